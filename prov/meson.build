@@ -1,0 +1,1 @@
+provider_dir = meson.current_build_dir()
