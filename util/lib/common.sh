@@ -1,0 +1,39 @@
+# shellcheck shell=bash
+# What all of the project's scripts share.
+
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+build=$(realpath --canonicalize-missing "${SRD_BUILD:-$root/build}")
+jobs=${SRD_JOBS:-$(nproc)}
+
+fail() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+# Prints the comment that the running script starts with.
+usage() {
+    sed -n '2,/^[^#]/s/^# \?//p' "$0" >&2
+    exit 2
+}
+
+# configure DIR [MESON OPTION...]
+configure() {
+    local dir=$1
+    shift
+    if [[ ! -f $dir/build.ninja ]]; then
+        meson setup "$@" "$dir" "$root"
+    elif (($#)); then
+        meson configure "$@" "$dir"
+    fi
+}
+
+# compile TARGET...: in the build directory.
+compile() { ninja -C "$build" -j "$jobs" "$@"; }
+
+# summary PASSED FAILED [SKIPPED]: the last line of a run. Succeeds if something passed and nothing failed.
+summary() {
+    local line="$1 passed, $2 failed"
+    ((${3:-0} == 0)) || line+=", $3 skipped"
+    echo "$line"
+    (($1 > 0 && $2 == 0))
+}
