@@ -1,0 +1,2 @@
+subdir('mpi')
+subdir('upstream')

@@ -1,0 +1,19 @@
+# The runner builds check.c with each MPI that it tries. This is for the warnings and the linters.
+mpi = dependency('ompi-c', required: false, include_type: 'system')
+if mpi.found()
+  executable('mpi-check', 'check.c', dependencies: mpi)
+endif
+
+mpi_run = find_program('./run')
+mpi_tests = {
+  'hpcc': [find_program('./hpcc'), []],
+  'system Open MPI': [mpi_run, ['mtl']],
+  'Open MPI 5 mtl': [with_prefix, ['SRD_OPENMPI5', files('run'), 'mtl']],
+  'Open MPI 5 btl': [with_prefix, ['SRD_OPENMPI5', files('run'), 'btl']],
+  'MPICH 5': [with_prefix, ['SRD_MPICH5', files('run'), 'mpich']],
+}
+foreach name, command : mpi_tests
+  foreach device, env : client_env
+    test(f'@name@ over @device@', command[0], args: command[1], env: env, kwargs: client_test)
+  endforeach
+endforeach
