@@ -1,0 +1,2 @@
+subdir('lib')
+executable('missing-ah', 'missing_ah.cpp', dependencies: libfabric) # for util/demo
