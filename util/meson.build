@@ -1,2 +1,3 @@
 subdir('lib')
 executable('missing-ah', 'missing_ah.cpp', dependencies: libfabric) # for util/demo
+subdir('srd-bench')

@@ -1,0 +1,85 @@
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "report.hpp"
+
+namespace bench {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+Json describe(const Placement& placement) {
+    return {{"version", SRD_VERSION},
+            {"libfabric", libfabric_version()},
+            {"placement", placement.description()},
+            {"cpus", placement.cpus}};
+}
+
+Json describe(const Job& job) {
+    return {{"test", name_of(job.test)},      {"size", job.size},
+            {"seconds", job.seconds},         {"thread_safe", job.thread_safe != 0},
+            {"posted_tags", job.posted_tags}, {"idle_peers", job.idle_peers}};
+}
+
+Json describe(const Row& row) {
+    Json entry = {{"label", row.label}, {"unit", unit_of(row.metric)}};
+    entry.update(describe(row.job));
+    return entry;
+}
+
+Json describe(const Cell& cell) {
+    Json entry = {{"median", or_null(cell.median())}, {"rounds", cell.values}};
+    if (!cell.resolved_provider.empty()) entry["ran_as"] = cell.resolved_provider;
+    if (cell.failure) entry["reason"] = cell.failure->what();
+    return entry;
+}
+
+void print(const Json& document) {
+    std::cout << document.dump(2, ' ', true, Json::error_handler_t::replace) << '\n';
+}
+
+}  // namespace
+
+void print_json(std::span<const Measurement> sweep, const Placement& placement) {
+    Json document = describe(placement);
+    for (const auto& [job, result] : sweep) {
+        Json entry = describe(job);
+        entry["provider"] = result.provider;
+        entry["operations"] = result.figures.operations;
+        if (is_round_trip(job.test)) {
+            entry["mean_us"] = result.figures.mean_us;
+            entry["p50_us"] = result.figures.p50_us;
+            entry["p99_us"] = result.figures.p99_us;
+        } else {
+            entry["million_per_second"] = result.figures.million_per_second();
+            entry["gigabytes_per_second"] = result.figures.gigabytes_per_second(job.size);
+        }
+        document["results"].push_back(entry);
+    }
+    print(document);
+}
+
+void print_json(const Comparison& comparison) {
+    Json document = describe(comparison.placement);
+    for (const Row& row : comparison.rows) {
+        Json entry = describe(row);
+        for (std::size_t i = 0; i < row.cells.size(); ++i) {
+            Json cell = {{"provider", comparison.plan.providers[i]}};
+            cell.update(describe(row.cells[i]));
+            if (comparison.plan.growth) cell["growth"] = or_null(comparison.growth(row, i));
+            entry["providers"].push_back(cell);
+        }
+        entry["advantage"] = or_null(row.advantage());
+        document["rows"].push_back(entry);
+    }
+    for (const Row& row : comparison.limits) {
+        Json entry = describe(row);
+        entry.update(describe(row.cells.front()));
+        document["limits"].push_back(entry);
+    }
+    print(document);
+}
+
+}  // namespace bench

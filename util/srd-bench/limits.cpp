@@ -1,0 +1,255 @@
+#include "limits.hpp"
+
+#include <netinet/udp.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+
+namespace bench {
+namespace {
+
+class Limit : public Workload {
+public:
+    Limit(const Role& role, Commons& commons)
+        : Workload(role),
+          ours_(role.leads() ? commons.from_leader : commons.from_follower),
+          theirs_(role.leads() ? commons.from_follower : commons.from_leader),
+          ring_(commons.ring) {}
+
+protected:
+    void advance(std::uint64_t steps = 1) { ours_.count.store(count_ += steps, std::memory_order_release); }
+
+    // Reads the partner's line only when what was last seen there is not enough.
+    void await_count(std::uint64_t count, std::uint64_t slack = 0) {
+        while (seen_ + slack < count) seen_ = theirs_.count.load(std::memory_order_acquire);
+    }
+
+    Commons::Line& ours_;
+    Commons::Line& theirs_;
+    std::span<Commons::Slot> ring_;
+    std::uint64_t count_ = 0;
+
+private:
+    std::uint64_t seen_ = 0;
+};
+
+// One line in each direction, with the flag beside the data: the least that a message queue can do.
+class CacheLine final : public Limit {
+public:
+    using Limit::Limit;
+
+    void lead(std::uint64_t iterations, Laps& laps) override {
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            put(i);
+            laps.mark();
+            get(i, count_);
+        }
+    }
+
+    void follow(std::uint64_t iterations) override {
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            get(i, count_ + 1);
+            put(i);
+        }
+    }
+
+    bool arrived_intact() const override { return payload_.arrived_intact(); }
+
+private:
+    void put(std::uint64_t message) {
+        std::memcpy(ours_.data.data(), payload_.outgoing(message).data(), role_.job.size);
+        advance();
+    }
+    void get(std::uint64_t message, std::uint64_t count) {
+        await_count(count);
+        std::memcpy(payload_.incoming(message).data(), theirs_.data.data(), role_.job.size);
+    }
+};
+
+// The leader copies out of the follower's memory, with one system call for each message.
+class CrossMemory final : public Workload {
+public:
+    explicit CrossMemory(const Role& role) : Workload(role) {
+        source_ = role.partner.exchange(Source{getpid(), payload_.memory().data()});
+        prctl(PR_SET_PTRACER, source_.process);  // under Yama, siblings need leave to read each other
+    }
+
+    void lead(std::uint64_t iterations, Laps&) override {
+        for (std::uint64_t message = 0; message < iterations * window; ++message) {
+            const iovec to{payload_.incoming(message).data(), role_.job.size};
+            const iovec from{source_.memory + payload_.outgoing_offset(message), role_.job.size};
+            or_fail(process_vm_readv(source_.process, &to, 1, &from, 1, 0), "copy across processes",
+                    Status::unavailable);
+        }
+    }
+
+    void follow(std::uint64_t) override {}
+    bool arrived_intact() const override { return !role_.leads() || payload_.arrived_intact(); }
+
+private:
+    struct Source {
+        pid_t process;
+        std::byte* memory;
+    };
+    Source source_{};
+};
+
+// Calls `visit` on each piece of a buffer.
+void in_pieces(std::span<std::byte> buffer, std::size_t piece_size, auto visit) {
+    for (std::size_t offset = 0; offset < buffer.size(); offset += piece_size)
+        visit(buffer.subspan(offset, std::min(piece_size, buffer.size() - offset)));
+}
+
+// The leader copies into a shared ring while the follower copies out of it.
+class Ring final : public Limit {
+public:
+    using Limit::Limit;
+
+    void lead(std::uint64_t iterations, Laps&) override {
+        for (std::uint64_t message = 0; message < iterations * window; ++message)
+            in_pieces(payload_.outgoing(message), sizeof(Commons::Slot), [&](std::span<std::byte> piece) {
+                await_count(count_ + 1, ring_.size());
+                std::memcpy(slot(), piece.data(), piece.size());
+                advance();
+            });
+        await_count(count_);
+    }
+
+    void follow(std::uint64_t iterations) override {
+        for (std::uint64_t message = 0; message < iterations * window; ++message)
+            in_pieces(payload_.incoming(message), sizeof(Commons::Slot), [&](std::span<std::byte> piece) {
+                await_count(count_ + 1);
+                std::memcpy(piece.data(), slot(), piece.size());
+                advance();
+            });
+    }
+
+    bool arrived_intact() const override { return role_.leads() || payload_.arrived_intact(); }
+
+private:
+    std::byte* slot() { return ring_[count_ % ring_.size()].data(); }
+};
+
+// A connected socket, polled without sleeping. Nothing is resent, so the path must not lose packets.
+class UdpSocket {
+public:
+    UdpSocket(Channel& partner, in_addr own_address)
+        : socket_(or_fail(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a UDP socket")) {
+        sockaddr_in address{.sin_family = AF_INET, .sin_addr = own_address};
+        auto* generic = reinterpret_cast<sockaddr*>(&address);
+        socklen_t length = sizeof address;
+        or_fail(bind(socket_.get(), generic, length), "bind a UDP socket");
+        or_fail(getsockname(socket_.get(), generic, &length), "name a UDP socket");
+        address = partner.exchange(address);
+        or_fail(connect(socket_.get(), generic, length), "connect a UDP socket");
+    }
+
+    void set(int level, int option, std::size_t value) {
+        const int narrow = static_cast<int>(value);
+        or_fail(setsockopt(socket_.get(), level, option, &narrow, sizeof narrow), "set a UDP option",
+                Status::unavailable);
+    }
+
+    std::size_t get(int level, int option) {
+        int value = 0;
+        socklen_t length = sizeof value;
+        or_fail(getsockopt(socket_.get(), level, option, &value, &length), "read a UDP option");
+        return value;
+    }
+
+    void send(std::span<const std::byte> buffer) {
+        or_fail(::send(socket_.get(), buffer.data(), buffer.size(), 0), "send a datagram");
+    }
+
+    std::size_t receive(std::span<std::byte> buffer) {
+        for (;;) {
+            const ssize_t length = recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+            if (length >= 0 || errno != EAGAIN) return or_fail(length, "receive a datagram");
+        }
+    }
+
+private:
+    Descriptor socket_;
+};
+
+class UdpLatency final : public Workload {
+public:
+    UdpLatency(const Role& role, in_addr address) : Workload(role), socket_(role.partner, address) {}
+
+    void lead(std::uint64_t iterations, Laps& laps) override {
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            socket_.send(payload_.outgoing(i));
+            laps.mark();
+            socket_.receive(payload_.incoming(i));
+        }
+    }
+
+    void follow(std::uint64_t iterations) override {
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            socket_.receive(payload_.incoming(i));
+            socket_.send(payload_.outgoing(i));
+        }
+    }
+
+    bool arrived_intact() const override { return payload_.arrived_intact(); }
+
+private:
+    UdpSocket socket_;
+};
+
+// Full GSO bursts into a GRO socket. The receiver's byte count, in shared memory, holds the sender
+// within the socket's buffer at no cost in packets.
+class UdpBandwidth final : public Limit {
+public:
+    UdpBandwidth(const Role& role, Commons& commons, in_addr address)
+        : Limit(role, commons), socket_(role.partner, address) {
+        constexpr std::size_t headers = 28, max_datagram = 65535 - headers, max_segments = 64;
+        const std::size_t segment = std::min(socket_.get(IPPROTO_IP, IP_MTU) - headers, max_datagram);
+        burst_ = std::min(max_datagram / segment, max_segments) * segment;
+        socket_.set(SOL_UDP, UDP_SEGMENT, segment);
+        socket_.set(SOL_UDP, UDP_GRO, 1);
+        socket_.set(SOL_SOCKET, SO_RCVBUF, MiB);
+        in_flight_ = std::max(burst_, socket_.get(SOL_SOCKET, SO_RCVBUF) / 2);  // the rest is for overhead
+    }
+
+    void lead(std::uint64_t iterations, Laps&) override {
+        for (std::uint64_t message = 0; message < iterations * window; ++message)
+            in_pieces(payload_.outgoing(message), burst_, [&](std::span<std::byte> piece) {
+                await_count(count_ += piece.size(), in_flight_);
+                socket_.send(piece);
+            });
+        await_count(count_);
+    }
+
+    void follow(std::uint64_t iterations) override {
+        for (std::uint64_t message = 0; message < iterations * window; ++message)
+            for (auto rest = payload_.incoming(message); !rest.empty();) {
+                const std::size_t length = socket_.receive(rest);
+                rest = rest.subspan(length);
+                advance(length);
+            }
+    }
+
+    bool arrived_intact() const override { return role_.leads() || payload_.arrived_intact(); }
+
+private:
+    UdpSocket socket_;
+    std::size_t burst_;
+    std::size_t in_flight_;
+};
+
+}  // namespace
+
+std::unique_ptr<Workload> make_limit(const Role& role, Commons& commons, in_addr address) {
+    switch (role.job.test) {
+    case Test::cache_line: return std::make_unique<CacheLine>(role, commons);
+    case Test::cross_memory: return std::make_unique<CrossMemory>(role);
+    case Test::ring: return std::make_unique<Ring>(role, commons);
+    case Test::udp_latency: return std::make_unique<UdpLatency>(role, address);
+    default: return std::make_unique<UdpBandwidth>(role, commons, address);
+    }
+}
+
+}  // namespace bench

@@ -1,0 +1,31 @@
+// What the machine allows: plain loops, paced and checked like the tests over libfabric.
+#pragma once
+
+#include <netinet/in.h>
+
+#include <array>
+#include <atomic>
+#include <memory>
+
+#include "workload.hpp"
+
+namespace bench {
+
+// The memory that the two sides of a limit share.
+struct Commons {
+    // Two lines apart, since a processor fetches lines in pairs.
+    struct alignas(128) Line {
+        std::atomic<std::uint64_t> count;
+        std::array<std::byte, 56> data;
+    };
+    using Slot = std::array<std::byte, 32 * KiB>;
+
+    Line from_leader;
+    Line from_follower;
+    std::array<Slot, 16> ring;
+};
+
+// `address` is this side's own, for the limits that use the network.
+std::unique_ptr<Workload> make_limit(const Role& role, Commons& commons, in_addr address);
+
+}  // namespace bench

@@ -1,0 +1,70 @@
+# These two files are mostly library templates and run once, so optimising them only slows the build.
+srd_bench_text = static_library(
+  'srd-bench-text',
+  'json.cpp',
+  'options.cpp',
+  dependencies: [
+    libfabric,
+    dependency('CLI11', include_type: 'system'),
+    dependency('nlohmann_json', include_type: 'system'),
+  ],
+  override_options: ['optimization=0'],
+)
+
+srd_bench = executable(
+  'srd-bench',
+  'channel.cpp',
+  'compare.cpp',
+  'fabric.cpp',
+  'job.cpp',
+  'limits.cpp',
+  'main.cpp',
+  'measure.cpp',
+  'namespaces.cpp',
+  'payload.cpp',
+  'table.cpp',
+  'tcp.cpp',
+  'testbed.cpp',
+  'transfers.cpp',
+  'workers.cpp',
+  dependencies: libfabric,
+  link_with: srd_bench_text,
+  install: true,
+)
+
+# Function, not speed. Both sides spin, so these run one at a time.
+briefly = ['--seconds', '0.01', '--timeout', '30']
+refusal = find_program('check-refusal')
+srd_bench_tests = {
+  'latency': [srd_bench, 'latency', '--size', '0,1,65,64K', briefly],
+  'rate': [srd_bench, 'rate', '--json', briefly],
+  'bandwidth': [srd_bench, 'bandwidth', '--size', '4097,1MiB', briefly],
+  'write': [srd_bench, 'write', '--size', '8,1MiB', briefly],
+  'read': [srd_bench, 'read', '--size', '8,1MiB', briefly],
+  'crowded': [srd_bench, 'latency', '--posted-tags', '100', '--idle-peers', '3', '--thread-safe', briefly],
+  'compare': [srd_bench, 'compare', '--quick', '--limits', '--rounds', '1', '--providers', 'srd,shm,absent', briefly],
+  'server': [find_program('check-server'), srd_bench, 'latency', briefly],
+  'loss': [find_program('check-namespaces'), srd_bench, 'bandwidth', '--size', '16K', '--loss', '1%', briefly],
+  'unknown flag': [refusal, '2', srd_bench, 'latency', '--no-such-flag'],
+  'bad size': [refusal, '2', srd_bench, 'rate', '--size', '64Q'],
+  'loss without namespaces': [refusal, '2', srd_bench, 'rate', '--loss', '1%'],
+  'absent provider': [refusal, '3', srd_bench, 'latency', '--provider', 'absent'],
+}
+# srd has no atomics, so shm stands in.
+srd_bench_tests += {'fetch-add': [srd_bench, 'fetch-add', '--provider', 'shm', briefly]}
+
+foreach name, command : srd_bench_tests
+  arguments = []
+  foreach index : range(1, command.length())
+    arguments += command[index]
+  endforeach
+  test(
+    'srd-bench ' + name,
+    command[0],
+    args: arguments,
+    env: {'FI_PROVIDER_PATH': provider_dir},
+    suite: 'tools',
+    is_parallel: false,
+    timeout: 120,
+  )
+endforeach

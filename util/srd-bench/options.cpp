@@ -1,0 +1,222 @@
+#include "options.hpp"
+
+#include <sched.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <map>
+
+#include "workers.hpp"
+
+namespace bench {
+namespace {
+
+constexpr const char* examples = R"(Examples:
+  srd-bench latency                              8 bytes over srd, on this host
+  srd-bench bandwidth -p shm --size 4K..1MiB     a sweep that doubles the size
+  srd-bench rate --namespaces --loss 1%          over a veth pair that drops packets
+  srd-bench compare --limits                     srd beside shm, sm2 and the bare machine
+  srd-bench compare --namespaces                 srd beside tcp and udp;ofi_rxd
+  srd-bench --server                             on one host, and on another:
+  srd-bench write --connect HOST
+
+Exit codes: 0 done, 1 a run failed, 2 bad usage, 3 provider, operation or namespaces
+not available, 4 a payload arrived wrong.)";
+
+struct TestCommand {
+    Test test;
+    const char* summary;
+    const char* default_size;  // none where the size is fixed
+};
+
+constexpr TestCommand test_commands[] = {
+    {Test::latency, "Half a round trip of tagged messages: mean, p50 and p99", "8"},
+    {Test::rate, "Tagged messages per second", "8"},
+    {Test::bandwidth, "Bytes per second in tagged messages", "1MiB"},
+    {Test::write, "Rate and bandwidth of RMA writes", "1MiB"},
+    {Test::read, "Rate and bandwidth of RMA reads", "1MiB"},
+    {Test::fetch_add, "The round trip of a 64-bit atomic fetch-add", nullptr},
+};
+
+std::uint64_t parse_size(const std::string& text) {
+    static const std::map<std::string, std::uint64_t> units = {
+        {"", 1},     {"b", 1},     {"k", KiB}, {"kb", KiB}, {"kib", KiB}, {"m", MiB},
+        {"mb", MiB}, {"mib", MiB}, {"g", GiB}, {"gb", GiB}, {"gib", GiB}};
+    std::uint64_t count = 0;
+    const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+    std::string suffix;
+    for (const char* c = rest; *c != '\0'; ++c)
+        if (*c != ' ') suffix += static_cast<char>(std::tolower(static_cast<unsigned char>(*c)));
+    const auto unit = units.find(suffix);
+    if (error != std::errc() || unit == units.end() || count > max_size / unit->second)
+        throw Failure(Status::usage,
+                      "--size: '" + text + "' is not a size up to 1GiB, such as 8, 64K or 1MiB");
+    return count * unit->second;
+}
+
+// Each item is a size, or a sweep FIRST..LAST that doubles.
+std::vector<std::uint64_t> parse_sizes(const std::vector<std::string>& items) {
+    std::vector<std::uint64_t> sizes;
+    for (const std::string& item : items) {
+        const std::size_t dots = item.find("..");
+        const std::uint64_t first = parse_size(item.substr(0, dots));
+        const std::uint64_t last = dots == std::string::npos ? first : parse_size(item.substr(dots + 2));
+        if (first > last) throw Failure(Status::usage, "--size: the sweep '" + item + "' must ascend");
+        for (std::uint64_t size = first; size < last; size = std::max<std::uint64_t>(2 * size, 1))
+            sizes.push_back(size);
+        sizes.push_back(last);
+    }
+    return sizes;
+}
+
+// The sign is required: a bare 0.5 could mean a half, or half a percent.
+double parse_loss(const std::string& text) {
+    char* rest = nullptr;
+    const double percent = std::strtod(text.c_str(), &rest);
+    if (rest == text.c_str() || std::string_view(rest) != "%" || !(percent >= 0 && percent <= 50))
+        throw Failure(Status::usage, "--loss: '" + text + "' is not a percentage from 0% to 50%");
+    return percent / 100;
+}
+
+// Unlike CLI::Range, this refuses NaN and says its bounds plainly.
+CLI::Validator between(double least, double most) {
+    std::ostringstream bounds;
+    bounds << std::setprecision(10) << least << " to " << most;
+    return {[=, bounds = bounds.str()](const std::string& text) {
+                char* rest = nullptr;
+                const double value = std::strtod(text.c_str(), &rest);
+                const bool good = !text.empty() && *rest == '\0' && value >= least && value <= most;
+                return good ? "" : "'" + text + "' is not a number from " + bounds;
+            },
+            ""};
+}
+
+const auto not_empty = [](const std::string& text) {
+    return std::string(text.empty() ? "needs a name" : "");
+};
+
+// What a server takes as well as a client.
+void add_process_options(CLI::App& command, Placement& placement) {
+    command.add_option("--port", placement.port, "The server's TCP port")
+        ->check(between(0, 65535))
+        ->capture_default_str();
+    command
+        .add_option("--cpus", placement.cpus, "The two sides' CPUs (default: the first two cores allowed)")
+        ->delimiter(',')
+        ->type_name("A,B")
+        ->check(between(0, CPU_SETSIZE - 1));
+    command.add_option("--timeout", placement.timeout, "Seconds without progress before a run fails")
+        ->check(between(0.1, max_seconds))
+        ->capture_default_str();
+}
+
+void add_run_options(CLI::App& command, Options& options) {
+    Placement& placement = options.placement;
+    auto* namespaces = command.add_flag("--namespaces", placement.namespaces,
+                                        "Run in two network namespaces joined by a veth pair");
+    command.add_option("--mtu", placement.mtu, "The veth pair's MTU")
+        ->check(between(576, 65535))
+        ->needs(namespaces)
+        ->capture_default_str();
+    command
+        .add_option_function<std::string>(
+            "--loss", [&](const std::string& text) { placement.loss = parse_loss(text); },
+            "Packets dropped in each direction, such as 1%")
+        ->type_name("PERCENT")
+        ->needs(namespaces);
+    command.add_option("--connect", placement.host, "Run against 'srd-bench --server' on this host")
+        ->type_name("HOST")
+        ->check(not_empty)
+        ->excludes(namespaces);
+    add_process_options(command, placement);
+    command.add_flag("--json", options.json, "Print JSON in place of a table");
+}
+
+void add_test(CLI::App& app, const TestCommand& test, Options& options, std::vector<std::string>& sizes) {
+    CLI::App& command = *app.add_subcommand(std::string(name_of(test.test)), test.summary);
+    Job& job = options.job;
+    command.add_option("-p,--provider", options.provider, "The libfabric provider")
+        ->check(not_empty)
+        ->capture_default_str();
+    if (test.default_size != nullptr)
+        command.add_option("-s,--size", sizes, "Sizes, such as 8,64K or the sweep 8..1MiB")
+            ->delimiter(',')
+            ->default_str(test.default_size);
+    command.add_option("-t,--seconds", job.seconds, "Time to measure each size for")
+        ->check(between(0.001, max_seconds))
+        ->capture_default_str();
+    command.add_flag_callback(
+        "--thread-safe", [&] { job.thread_safe = 1; }, "Ask for FI_THREAD_SAFE in place of FI_THREAD_DOMAIN");
+    command
+        .add_option("--posted-tags", job.posted_tags, "Receives for other tags that each side posts first")
+        ->check(between(0, max_posted_tags));
+    command
+        .add_option("--idle-peers", job.idle_peers,
+                    "Further peers that each side has met, and that stay silent")
+        ->check(between(0, max_idle_peers));
+    add_run_options(command, options);
+    command.callback([&] {
+        job.test = test.test;
+        if (sizes.empty()) sizes = {test.default_size != nullptr ? test.default_size : "8"};
+        options.sizes = parse_sizes(sizes);
+    });
+}
+
+void add_compare(CLI::App& app, Options& options) {
+    CLI::App& command =
+        *app.add_subcommand("compare", "Providers side by side: medians of interleaved rounds");
+    ComparisonPlan& plan = options.plan;
+    command.add_option("--providers", plan.providers, "The first is set against the best of the rest")
+        ->delimiter(',')
+        ->check(not_empty);
+    command
+        .add_option("--rounds", plan.rounds, "Runs of each provider for each row (default: 5, or 3 if quick)")
+        ->check(between(1, 1000));
+    command.add_option("-t,--seconds", plan.seconds, "Time for each run (default: 0.5, or 0.1 if quick)")
+        ->check(between(0.001, max_seconds));
+    command.add_flag("--quick", plan.quick, "Latency, rate and bandwidth only, in about ten seconds");
+    command.add_flag("--growth", plan.growth,
+                     "Show what posted tags, idle peers and thread safety add to latency");
+    auto* limits =
+        command.add_flag("--limits", plan.limits, "Also measure what the machine allows, with plain loops");
+    add_run_options(command, options);
+    limits->excludes("--connect");
+    command.callback([&] { options.command = Options::Command::compare; });
+}
+
+}  // namespace
+
+std::optional<Options> parse_options(int argc, char** argv) {
+    Options options;
+    options.placement.cpus = default_cpus();
+    std::vector<std::string> sizes;
+    bool serving = false;
+
+    CLI::App app("Measures a libfabric provider between two processes, and checks what arrives.",
+                 "srd-bench");
+    app.footer(examples);
+    app.set_version_flag("--version", "srd-bench " SRD_VERSION);
+    app.require_subcommand(0, 1);
+    auto* server = app.add_flag("--server", serving, "Serve clients that use --connect, until interrupted");
+    app.add_option("--listen", options.placement.host, "The server's address (default: all IPv4 addresses)")
+        ->type_name("ADDRESS")
+        ->needs(server);
+    add_process_options(app, options.placement);
+    for (const TestCommand& test : test_commands) add_test(app, test, options, sizes);
+    add_compare(app, options);
+
+    try {
+        app.parse(argc, argv);
+    } catch (const CLI::Success& answered) {
+        app.exit(answered);
+        return std::nullopt;
+    } catch (const CLI::ParseError& error) {
+        throw Failure(Status::usage, std::string(error.what()) + " (see --help)");
+    }
+    if (serving != app.get_subcommands().empty())
+        throw Failure(Status::usage, "give either a subcommand, such as latency, or --server (see --help)");
+    if (serving) options.command = Options::Command::serve;
+    return options;
+}
+
+}  // namespace bench

@@ -1,0 +1,30 @@
+// Results on standard output, as tables (table.cpp) or as JSON (json.cpp).
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <span>
+
+#include "compare.hpp"
+
+namespace bench {
+
+struct Measurement {
+    Job job;
+    Result result;
+};
+
+// The library that is loaded, which need not be the one that we were built against.
+inline std::string libfabric_version() {
+    return std::to_string(FI_MAJOR(fi_version())) + "." + std::to_string(FI_MINOR(fi_version()));
+}
+
+// A sweep is printed a line at a time, as it goes.
+void print_heading(const Measurement& first, const Placement& placement);
+void print_line(const Measurement& measurement);
+void print_table(const Comparison& comparison);
+
+void print_json(std::span<const Measurement> sweep, const Placement& placement);
+void print_json(const Comparison& comparison);
+
+}  // namespace bench

@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+#include <iostream>
+#include <map>
+#include <sstream>
+
+#include "report.hpp"
+
+namespace bench {
+namespace {
+
+using Line = std::vector<std::string>;
+
+// Three significant digits, and never an exponent.
+std::string figure(std::optional<double> value, const char* suffix = "") {
+    if (!value) return "-";
+    const int decimals =
+        *value > 0 ? std::clamp(2 - static_cast<int>(std::floor(std::log10(*value))), 0, 6) : 0;
+    std::ostringstream text;
+    text << std::fixed << std::setprecision(decimals) << *value << suffix;
+    return text.str();
+}
+
+void print_fields(const Line& fields) {
+    for (const std::string& field : fields) std::cout << std::setw(11) << field;
+    std::cout << std::endl;
+}
+
+// The first column is aligned to the left and the rest to the right.
+void print_aligned(const std::vector<Line>& lines) {
+    std::vector<std::size_t> widths(lines.front().size());
+    for (const Line& line : lines)
+        for (std::size_t i = 0; i < line.size(); ++i) widths[i] = std::max(widths[i], line[i].size());
+    std::cout << '\n';
+    for (const Line& line : lines) {
+        std::cout << line[0] << std::string(widths[0] - line[0].size(), ' ');
+        for (std::size_t i = 1; i < line.size(); ++i)
+            std::cout << std::string(3 + widths[i] - line[i].size(), ' ') << line[i];
+        std::cout << '\n';
+    }
+}
+
+Line medians(const Row& row) {
+    Line line{row.label + " (" + unit_of(row.metric) + ")"};
+    for (const Cell& cell : row.cells) line.push_back(figure(cell.median()));
+    return line;
+}
+
+// Why a figure is missing, or what it is really of.
+std::string note_on(const std::string& name, const Cell& cell) {
+    if (cell.failure) return name + ": " + cell.failure->what();
+    const bool renamed = !cell.resolved_provider.empty() && cell.resolved_provider != name;
+    return renamed ? name + " ran as " + cell.resolved_provider : "";
+}
+
+// Each note is given once, with the rows that it is about unless it is about them all.
+void print_notes(const Comparison& comparison) {
+    std::map<std::string, Line> labels_by_note;
+    for (const Row& row : comparison.rows)
+        for (std::size_t i = 0; i < row.cells.size(); ++i)
+            labels_by_note[note_on(comparison.plan.providers[i], row.cells[i])].push_back(row.label);
+    for (const Row& row : comparison.limits)
+        labels_by_note[note_on("limit", row.cells.front())].push_back(row.label);
+    labels_by_note.erase("");
+
+    if (!labels_by_note.empty()) std::cout << '\n';
+    for (const auto& [note, labels] : labels_by_note) {
+        std::cout << Failure::one_line(note);
+        if (labels.size() < comparison.rows.size())
+            for (const std::string& label : labels) std::cout << " [" << label << ']';
+        std::cout << '\n';
+    }
+}
+
+}  // namespace
+
+void print_heading(const Measurement& first, const Placement& placement) {
+    const Test test = first.job.test;
+    std::cout << name_of(test) << " over " << first.result.provider << ", libfabric " << libfabric_version()
+              << ", " << placement.description() << '\n';
+    print_fields(is_round_trip(test) ? Line{"size", "mean us", "p50 us", "p99 us"}
+                                     : Line{"size", "M/s", "GB/s"});
+}
+
+void print_line(const Measurement& measurement) {
+    const Figures& figures = measurement.result.figures;
+    const std::uint64_t size = measurement.job.size;
+    if (is_round_trip(measurement.job.test))
+        print_fields(
+            {format_size(size), figure(figures.mean_us), figure(figures.p50_us), figure(figures.p99_us)});
+    else
+        print_fields({format_size(size), figure(figures.million_per_second()),
+                      figure(figures.gigabytes_per_second(size))});
+}
+
+void print_table(const Comparison& comparison) {
+    const ComparisonPlan& plan = comparison.plan;
+    std::cout << "libfabric " << libfabric_version() << ", " << comparison.placement.description()
+              << ", median of " << plan.rounds << (plan.rounds == 1 ? " round\n" : " rounds\n");
+
+    Line heading{""};
+    for (const std::string& provider : plan.providers) heading.push_back(Failure::one_line(provider));
+    const bool has_peers = plan.providers.size() > 1;
+    if (plan.growth || has_peers) heading.push_back(heading[1] + (plan.growth ? " growth" : " advantage"));
+    std::vector<Line> lines{heading};
+    for (const Row& row : comparison.rows) {
+        lines.push_back(medians(row));
+        if (plan.growth || has_peers)
+            lines.back().push_back(figure(plan.growth ? comparison.growth(row, 0) : row.advantage(), "x"));
+    }
+    print_aligned(lines);
+
+    if (!comparison.limits.empty()) {
+        lines = {{"", "limit"}};
+        for (const Row& row : comparison.limits) lines.push_back(medians(row));
+        print_aligned(lines);
+    }
+    print_notes(comparison);
+}
+
+}  // namespace bench

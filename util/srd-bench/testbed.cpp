@@ -1,0 +1,119 @@
+#include "testbed.hpp"
+
+#include <arpa/inet.h>
+
+#include <iostream>
+#include <sstream>
+
+#include "limits.hpp"
+#include "measure.hpp"
+#include "tcp.hpp"
+#include "transfers.hpp"
+#include "workers.hpp"
+
+namespace bench {
+namespace {
+
+constexpr std::string_view greeting = "srd-bench " SRD_VERSION;
+
+enum class UserSetting { keep, replace };
+
+// Left alone, providers choose the host's main interface, wherever the partner is.
+void use_interface(const std::string& interface, UserSetting user_setting) {
+    if (interface.empty()) return;
+    for (const char* variable :
+         {"FI_SRD_IFACE", "FI_TCP_IFACE", "FI_UDP_IFACE", "FI_NET_IFACE", "FI_SOCKETS_IFACE"})
+        setenv(variable, interface.c_str(), user_setting == UserSetting::replace ? 1 : 0);
+}
+
+Job receive_job(Channel& client) {
+    const auto job = client.receive<Job>();
+    if (is_limit(job.test) || job.size > max_size || job.posted_tags > max_posted_tags ||
+        job.idle_peers > max_idle_peers)
+        throw Failure(Status::usage, "the server does not run such a job");
+    return job;
+}
+
+}  // namespace
+
+std::string Placement::description() const {
+    std::ostringstream text;
+    if (namespaces) {
+        text << "two namespaces, veth, MTU " << mtu;
+        if (loss > 0) text << ", " << loss * 100 << "% loss";
+    } else {
+        text << (host.empty() ? "one host" : "server " + Failure::one_line(host));
+    }
+    if (host.empty() && cpus[0] == cpus[1]) text << ", both sides on one CPU";
+    return text.str();
+}
+
+Testbed::Testbed(Placement placement) : placement_(std::move(placement)) {
+    if (placement_.namespaces) namespaces_.emplace(placement_.mtu, placement_.loss);
+}
+
+Result Testbed::run(const std::string& provider, const Job& job) const {
+    return placement_.host.empty() ? run_here(provider, job) : run_with_server(provider, job);
+}
+
+Result Testbed::run_here(const std::string& provider, const Job& job) const {
+    const Shared<Commons> commons;
+    Workers workers;
+    const auto start = [&](Side side, Channel& partner) {
+        workers.start(partner, [&](Heartbeat& heartbeat) {
+            pin_to(placement_.cpus[side == Side::leader ? 0 : 1]);
+            if (namespaces_) namespaces_->enter(side);
+            use_interface(namespaces_ ? Namespaces::interface : "lo", UserSetting::replace);
+            const in_addr address{inet_addr(namespaces_ ? Namespaces::address_of(side) : "127.0.0.1")};
+            const Role role{job, side, partner, heartbeat};
+            return measure(
+                *(is_limit(job.test) ? make_limit(role, *commons, address) : make_transfer(provider, role)),
+                role);
+        });
+    };
+    // Each worker's end stays open here too. So neither sees the other vanish, and a death is
+    // reported by the supervisor, which knows its cause.
+    auto [leader_end, follower_end] = Channel::pair();
+    start(Side::leader, leader_end);
+    start(Side::follower, follower_end);
+    return workers.finish(Seconds(placement_.timeout));
+}
+
+Result Testbed::run_with_server(const std::string& provider, const Job& job) const {
+    Channel server = connect_to(placement_.host, placement_.port, Seconds(placement_.timeout));
+    Workers workers;
+    workers.start(server, [&](Heartbeat& heartbeat) {
+        pin_to(placement_.cpus[0]);
+        use_interface(interface_of(server), UserSetting::keep);
+        server.send_bytes(greeting);
+        server.send_bytes(provider);
+        server.send(job);
+        const Role role{job, Side::leader, server, heartbeat};
+        return measure(*make_transfer(provider, role), role);
+    });
+    return workers.finish(Seconds(placement_.timeout));
+}
+
+void serve(const Placement& placement) {
+    Listener listener(placement.host, placement.port);
+    std::cout << "listening on port " << listener.port() << std::endl;
+    for (;;) {
+        Channel client = listener.accept();
+        try {
+            Workers workers;
+            workers.start(client, [&](Heartbeat& heartbeat) {
+                pin_to(placement.cpus[1]);
+                use_interface(interface_of(client), UserSetting::keep);
+                if (client.receive_bytes() != greeting) throw Channel::not_understood();
+                const std::string provider = client.receive_bytes();
+                const Role role{receive_job(client), Side::follower, client, heartbeat};
+                return measure(*make_transfer(provider, role), role);
+            });
+            workers.finish(Seconds(placement.timeout));
+        } catch (const Failure& failure) {
+            std::cerr << "srd-bench: " << failure.what() << '\n';
+        }
+    }
+}
+
+}  // namespace bench

@@ -1,0 +1,295 @@
+// The tests that run over libfabric.
+#include "transfers.hpp"
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "fabric.hpp"
+
+namespace bench {
+namespace {
+
+// A note is an empty message: a reply, a greeting or the end of a batch.
+enum Tag : std::uint64_t { data_tag = 1, note_tag, first_other_tag };
+
+// An endpoint and the one peer that it is talking to.
+struct Link {
+    Domain& domain;
+    fid_ep* endpoint;
+    fi_addr_t peer;
+
+    void expect(std::span<std::byte> buffer, Tag tag) const {
+        void* descriptor = buffer.empty() ? nullptr : domain.descriptor();
+        domain.receive("fi_trecv", [&](void* context) {
+            return fi_trecv(endpoint, buffer.data(), buffer.size(), descriptor, FI_ADDR_UNSPEC, tag, 0,
+                            context);
+        });
+    }
+    void inject(std::span<const std::byte> buffer, Tag tag) const {
+        domain.inject("fi_tinject",
+                      [&] { return fi_tinject(endpoint, buffer.data(), buffer.size(), peer, tag); });
+    }
+    void send_note() const { inject({}, note_tag); }
+    void await_note() const {
+        expect({}, note_tag);
+        domain.finish_receives();
+    }
+};
+
+class Transfer : public Workload {
+public:
+    Transfer(const std::string& provider, const Role& role)
+        : Workload(role),
+          domain_(provider, role.job, role.heartbeat),
+          link_{domain_, domain_.open_endpoint(), FI_ADDR_NOTAVAIL},
+          injects_(role.job.size <= std::min(inject_limit, domain_.info().tx_attr->inject_size)) {
+        role.partner.send_bytes(Domain::address_of(link_.endpoint));
+        const std::string partner_address = role.partner.receive_bytes();
+        link_.peer = domain_.insert(partner_address);
+        remote_ = role.partner.exchange(domain_.expose(payload_.memory(), link_.endpoint));
+
+        if (role.job.idle_peers != 0) {
+            if (role.leads()) greet_idle_peers();
+            host_idle_peers(provider, partner_address);
+            if (!role.leads()) greet_idle_peers();
+        }
+        domain_.post_other_tags(link_.endpoint, first_other_tag, role.job.posted_tags);
+    }
+
+    void progress() override { domain_.poll(); }
+    std::string provider() const override { return domain_.info().fabric_attr->prov_name; }
+
+protected:
+    void expect(std::uint64_t message) { link_.expect(payload_.incoming(message), data_tag); }
+
+    void send(std::uint64_t message) {
+        const auto buffer = payload_.outgoing(message);
+        if (injects_) return link_.inject(buffer, data_tag);
+        domain_.transmit("fi_tsend", [&](void* context) {
+            return fi_tsend(link_.endpoint, buffer.data(), buffer.size(), domain_.descriptor(), link_.peer,
+                            data_tag, context);
+        });
+    }
+
+    Domain domain_;
+    Link link_;
+    bool injects_;
+    RemoteMemory remote_;
+
+private:
+    // An idle peer has had one exchange with the measured endpoint, which so holds real state for it.
+    // Each side keeps the other's, in a domain that it never polls again.
+    void host_idle_peers(const std::string& provider, const std::string& partner_address) {
+        Domain& domain =
+            idle_domain_.emplace(provider, Job{.idle_peers = role_.job.idle_peers}, role_.heartbeat);
+        const fi_addr_t partner = domain.insert(partner_address);
+        for (std::uint32_t i = 0; i < role_.job.idle_peers; ++i) {
+            const Link idle{domain, domain.open_endpoint(), partner};
+            role_.partner.send_bytes(Domain::address_of(idle.endpoint));
+            idle.await_note();
+            idle.send_note();
+            poll_until_told(domain);
+            role_.partner.receive<Greeted>();
+        }
+    }
+
+    void greet_idle_peers() {
+        for (std::uint32_t i = 0; i < role_.job.idle_peers; ++i) {
+            poll_until_told(domain_);
+            const Link idle{domain_, link_.endpoint, domain_.insert(role_.partner.receive_bytes())};
+            idle.send_note();
+            idle.await_note();
+            role_.partner.send(Greeted{});
+        }
+    }
+
+    void poll_until_told(Domain& domain) {
+        while (!role_.partner.readable()) domain.poll();
+    }
+
+    struct Greeted {};
+    std::optional<Domain> idle_domain_;
+};
+
+// Each side posts its receive just after sending, while its own message is in flight.
+class PingPong final : public Transfer {
+public:
+    using Transfer::Transfer;
+
+    void lead(std::uint64_t iterations, Laps& laps) override {
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            send(i);
+            expect(i);
+            laps.mark();
+            domain_.finish_receives();
+        }
+        domain_.finish_transmits();
+    }
+
+    void follow(std::uint64_t iterations) override {
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            expect(i);
+            domain_.finish_receives();
+            send(i);
+        }
+        domain_.finish_transmits();
+    }
+
+    bool arrived_intact() const override { return payload_.arrived_intact(); }
+};
+
+class Stream final : public Transfer {
+public:
+    using Transfer::Transfer;
+
+    void lead(std::uint64_t iterations, Laps&) override {
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            for (unsigned message = 0; message < window; ++message) send(message);
+            link_.await_note();
+            domain_.finish_transmits();
+        }
+    }
+
+    // Receives are posted a window ahead, so that no message is unexpected and no reply waits for them.
+    void follow(std::uint64_t iterations) override {
+        expect_window();
+        for (std::uint64_t i = 1; i <= iterations; ++i) {
+            const bool more = i < iterations;
+            if (more) expect_window();
+            domain_.finish_receives(more ? window : 0);
+            link_.send_note();
+        }
+    }
+
+    bool arrived_intact() const override { return role_.leads() || payload_.arrived_intact(); }
+
+private:
+    void expect_window() {
+        for (unsigned message = 0; message < window; ++message) expect(message);
+    }
+};
+
+class Write final : public Transfer {
+public:
+    using Transfer::Transfer;
+
+    void lead(std::uint64_t iterations, Laps&) override {
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            for (unsigned message = 0; message < window; ++message) write(message);
+            domain_.finish_transmits();
+            link_.send_note();
+            link_.await_note();
+        }
+    }
+
+    void follow(std::uint64_t iterations) override {
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            link_.await_note();
+            link_.send_note();
+        }
+    }
+
+    bool arrived_intact() const override { return role_.leads() || payload_.arrived_intact(); }
+
+private:
+    void write(std::uint64_t message) {
+        const auto buffer = payload_.outgoing(message);
+        const std::uint64_t target = remote_.address + payload_.incoming_offset(message);
+        if (injects_)
+            return domain_.inject("fi_inject_write", [&] {
+                return fi_inject_write(link_.endpoint, buffer.data(), buffer.size(), link_.peer, target,
+                                       remote_.key);
+            });
+        domain_.transmit("fi_write", [&](void* context) {
+            return fi_write(link_.endpoint, buffer.data(), buffer.size(), domain_.descriptor(), link_.peer,
+                            target, remote_.key, context);
+        });
+    }
+};
+
+// A read is its own reply, so the target only polls until the batch is over.
+class Read final : public Transfer {
+public:
+    using Transfer::Transfer;
+
+    void lead(std::uint64_t iterations, Laps&) override {
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            for (unsigned message = 0; message < window; ++message) read(message);
+            domain_.finish_transmits();
+        }
+        link_.send_note();
+    }
+
+    void follow(std::uint64_t) override { link_.await_note(); }
+    bool arrived_intact() const override { return !role_.leads() || payload_.arrived_intact(); }
+
+private:
+    void read(std::uint64_t message) {
+        const auto buffer = payload_.incoming(message);
+        const std::uint64_t source = remote_.address + payload_.outgoing_offset(message);
+        domain_.transmit("fi_read", [&](void* context) {
+            return fi_read(link_.endpoint, buffer.data(), buffer.size(), domain_.descriptor(), link_.peer,
+                           source, remote_.key, context);
+        });
+    }
+};
+
+// Counts up in the follower's incoming buffer; the leader's receives each value fetched.
+class FetchAdd final : public Transfer {
+public:
+    FetchAdd(const std::string& provider, const Role& role) : Transfer(provider, role) {
+        std::size_t count = 0;
+        if (fi_fetch_atomicvalid(link_.endpoint, FI_UINT64, FI_SUM, &count) != 0)
+            throw Failure(Status::unavailable, provider + " has no 64-bit fetch-add");
+        operand_ = 1;
+        value_ = 0;
+    }
+
+    void prepare(const Batch&) override {}
+
+    void lead(std::uint64_t iterations, Laps& laps) override {
+        const std::uint64_t counter = remote_.address + payload_.incoming_offset(0);
+        void* descriptor = domain_.descriptor();
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            domain_.transmit("fi_fetch_atomic", [&](void* context) {
+                return fi_fetch_atomic(link_.endpoint, &operand_, 1, descriptor, &value_, descriptor,
+                                       link_.peer, counter, remote_.key, FI_UINT64, FI_SUM, context);
+            });
+            laps.mark();
+            domain_.finish_transmits();
+            all_in_sequence_ &= value_ == additions_++;
+        }
+        link_.send_note();
+    }
+
+    void follow(std::uint64_t iterations) override {
+        link_.await_note();
+        additions_ += iterations;
+    }
+
+    bool arrived_intact() const override { return role_.leads() ? all_in_sequence_ : value_ == additions_; }
+
+private:
+    std::uint64_t& operand_ = *reinterpret_cast<std::uint64_t*>(payload_.outgoing(0).data());
+    std::uint64_t& value_ = *reinterpret_cast<std::uint64_t*>(payload_.incoming(0).data());
+    std::uint64_t additions_ = 0;
+    bool all_in_sequence_ = true;
+};
+
+}  // namespace
+
+std::unique_ptr<Workload> make_transfer(const std::string& provider, const Role& role) {
+    switch (role.job.test) {
+    case Test::latency: return std::make_unique<PingPong>(provider, role);
+    case Test::write: return std::make_unique<Write>(provider, role);
+    case Test::read: return std::make_unique<Read>(provider, role);
+    case Test::fetch_add: return std::make_unique<FetchAdd>(provider, role);
+    default: return std::make_unique<Stream>(provider, role);
+    }
+}
+
+}  // namespace bench
