@@ -1,4 +1,5 @@
 // An MPI program that checks every byte it moves: messages, probes, collectives and windows.
+// With the argument --no-windows it leaves the last out.
 #include <mpi.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -273,8 +274,10 @@ int main(int argc, char** argv) {
     run("point-to-point, from 0 bytes to 4 MiB", point_to_point);
     run("probes", probes);
     run("collectives", collectives);
-    run("put, get and atomics between fences", one_sided);
-    use_locks = true;
-    run("put, get and atomics under locks", one_sided);
+    if (argc < 2 || strcmp(argv[1], "--no-windows") != 0) {
+        run("put, get and atomics between fences", one_sided);
+        use_locks = true;
+        run("put, get and atomics under locks", one_sided);
+    }
     return MPI_Finalize();
 }

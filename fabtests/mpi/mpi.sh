@@ -27,7 +27,7 @@ open_mpi_settings() {
     export OMPI_MCA_oob_tcp_if_include=$interface PRTE_MCA_prte_if_include=$interface
 }
 
-# mpi_run mtl|btl|mpich SECONDS PROGRAM: four ranks. Where we have namespaces each has a host name of its
+# mpi_run mtl|btl|mpich SECONDS COMMAND...: four ranks. Where we have namespaces each has a host name of its
 # own, because ranks on one host would reach each other's windows without the provider.
 mpi_run() {
     local options=(--oversubscribe --bind-to none)
@@ -47,15 +47,19 @@ mpi_run() {
         *) usage ;;
     esac
     if isolated; then options+=(-host 'host0,host1,host2,host3'); fi
-    client "$2" mpirun -n 4 "${options[@]}" "$3"
+    client "$2" mpirun -n 4 "${options[@]}" "${@:3}"
 }
 
 # mpi_check mtl|btl|mpich: builds our program with the MPI that is first in PATH, and runs it.
 mpi_check() {
     # A relocated MPI may remember a compiler that is not here.
     OMPI_CC=cc MPICH_CC=cc client 60 mpicc -O1 -o "$TMPDIR/check" "$mpi_dir/check.c"
-    mpi_run "$1" 120 "$TMPDIR/check"
-    local counters=(messages_sent messages_received)
-    if isolated; then counters+=(rma_writes rma_reads atomics); fi
-    expect_traffic "${counters[@]}"
+    if isolated; then
+        mpi_run "$1" 120 "$TMPDIR/check"
+        expect_traffic messages_sent messages_received rma_writes rma_reads atomics
+    else
+        # Open MPI 4.1's OFI btl crashes on a compare-and-swap between ranks of one host.
+        mpi_run "$1" 120 "$TMPDIR/check" --no-windows
+        expect_traffic messages_sent messages_received
+    fi
 }
