@@ -1,2 +1,3 @@
 subdir('mpi')
 subdir('upstream')
+subdir('behaviour')
