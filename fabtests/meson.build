@@ -1,3 +1,4 @@
 subdir('mpi')
 subdir('upstream')
 subdir('behaviour')
+subdir('examples')

@@ -5,7 +5,10 @@ behaviour = executable(
   'harness/node.cpp',
   'harness/process.cpp',
   'addresses.cpp',
+  'atomics.cpp',
   'completions.cpp',
+  'counters.cpp',
+  'endpoints.cpp',
   'errors.cpp',
   'info.cpp',
   'matching.cpp',
@@ -13,6 +16,9 @@ behaviour = executable(
   'objects.cpp',
   'processes.cpp',
   'rma.cpp',
+  'threads.cpp',
+  'triggers.cpp',
+  'waiting.cpp',
   dependencies: [catch, libfabric, threads],
   include_directories: public_include,
   override_options: ['optimization=0'],
@@ -34,6 +40,7 @@ behaviour_configurations = {
 # Each suite: the tests that it selects, and the configurations that it runs in.
 behaviour_suites = {
   'behaviour': ['~[huge]', behaviour_configurations.keys()],
+  'threads': ['[threads]', ['shm', 'udp-lossy']],
   'huge': ['[huge]', ['shm', 'udp']],
 }
 foreach suite, plan : behaviour_suites

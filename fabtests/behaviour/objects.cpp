@@ -3,7 +3,6 @@
 #include <rdma/fi_collective.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <filesystem>
 
 #include "harness/harness.hpp"

@@ -1,6 +1,7 @@
 #include "harness/process.hpp"
 
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -31,6 +32,11 @@ struct Process::Reply {
 
 namespace {
 
+bool readable(int socket) {
+    pollfd entry{socket, POLLIN};
+    return poll(&entry, 1, 0) > 0;
+}
+
 template <class T>
 void put(int socket, const T& record) {
     if (send(socket, &record, sizeof record, MSG_NOSIGNAL) < 0) fail("the other process has ended");
@@ -38,14 +44,20 @@ void put(int socket, const T& record) {
 
 template <class T>
 T get(int socket, Duration limit, Where where = {}) {
-    pollfd readable{socket, POLLIN};
-    until([&] { return poll(&readable, 1, 0) > 0; }, limit, where);
+    until([&] { return readable(socket); }, limit, where);
     T record;
     if (recv(socket, &record, sizeof record, 0) != sizeof record) fail("the other process has ended", where);
     return record;
 }
 
 }  // namespace
+
+SharedMemory::SharedMemory(size_t size)
+    : data_(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)), size_(size) {
+    if (data_ == MAP_FAILED) fail("cannot map shared memory");
+}
+
+SharedMemory::~SharedMemory() { munmap(data_, size_); }
 
 pid_t spawn(const std::function<void()>& body) {
     fflush(nullptr);  // Or a child that calls exit() prints our buffered output again.
@@ -115,6 +127,8 @@ void Process::submit(Invoker invoker, const void* task, size_t size) {
     memcpy(request.task, task, size);
     put(socket_, request);
 }
+
+bool Process::finished() const { return readable(socket_); }
 
 uint64_t Process::finish(Duration limit, Where where) {
     const auto reply = get<Reply>(socket_, limit, where);

@@ -43,6 +43,7 @@ public:
         static_assert(std::is_trivially_copyable_v<Task> && sizeof task <= max_task_size);
         submit(&invoke<Task>, &task, sizeof task);
     }
+    bool finished() const;
     uint64_t finish(Duration limit = patience, Where where = {});
 
     const Name& name() const { return greeting_.name; }
@@ -91,6 +92,19 @@ private:
     pid_t pid_ = 0;
     int socket_ = -1;
     Greeting greeting_;
+};
+
+// Memory that this process shares with the children that it forks afterwards.
+class SharedMemory {
+public:
+    explicit SharedMemory(size_t size);
+    SharedMemory(const SharedMemory&) = delete;
+    ~SharedMemory();
+    void* data() const { return data_; }
+
+private:
+    void* data_;
+    size_t size_;
 };
 
 // Runs `body` in a child that dies with this process. The caller reaps it.
