@@ -259,9 +259,9 @@ TEST_CASE_METHOD(Gated, "errors count towards the threshold of deferred work", "
 TEST_CASE_METHOD(EveryOperation, "deferred work that fails counts as an error", "[triggers]") {
     fid_cntr* completed = a.open_counter();
     bytes.key ^= 1;
-    set_context(context(1));
     fi_op_rma write{a.ep, rma, 0};
     fi_deferred_work work{{}, 0, gate, completed, FI_OP_WRITE, {.rma = &write}};
+    write.msg.context = &work.context;
     OK(queue(a, work));
     CHECK(a.next() == access_refused);
     CHECK(fi_cntr_readerr(completed) == 1);
@@ -301,6 +301,7 @@ TEST_CASE_METHOD(EveryOperation, "an endpoint can close with triggers armed", "[
     OK(fi_writemsg(a.ep, &rma, FI_TRIGGER));
     fi_op_rma write{a.ep, rma, 0};
     fi_deferred_work work{{}, 1, gate, nullptr, FI_OP_WRITE, {.rma = &write}};
+    write.msg.context = &work.context;
     OK(queue(a, work));
     CHECK(a.ep.close() == 0);
     OK(fi_cntr_add(gate, 1));

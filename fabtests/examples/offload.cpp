@@ -110,6 +110,7 @@ void run_target(int channel) {
                             .triggering_cntr = self.received,
                             .op_type = FI_OP_SEND,
                             .op = {.msg = &send_notice}};
+    send_notice.msg.context = &notify.context;
     CHECK(fi_control(&self.domain->fid, FI_QUEUE_WORK, &notify));
 
     std::thread waiter([&] {

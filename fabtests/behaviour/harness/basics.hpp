@@ -22,10 +22,10 @@
 #define POST(call) behaviour::post([&]() -> ssize_t { return (call); }, #call)
 
 // Catch2 2 has no SKIP.
-#define SKIP_BECAUSE(reason)         \
-    do {                             \
-        WARN("skipped: " << reason); \
-        return;                      \
+#define SKIP_BECAUSE(reason)           \
+    do {                               \
+        WARN("skipped: " << (reason)); \
+        return;                        \
     } while (false)
 
 namespace behaviour {
