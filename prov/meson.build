@@ -1,1 +1,91 @@
 provider_dir = meson.current_build_dir()
+provider_include = include_directories('.')
+
+# Everything below the libfabric objects, which the unit tests also link.
+core_sources = files(
+  'base/biased_lock.cpp',
+  'base/log.cpp',
+  'base/parse.cpp',
+  'base/settings.cpp',
+  'base/stats.cpp',
+  'device/address.cpp',
+  'device/shm/connections.cpp',
+  'device/shm/handshake.cpp',
+  'device/shm/link.cpp',
+  'device/shm/queue_pair.cpp',
+  'device/shm/single_copy.cpp',
+  'device/status.cpp',
+  'device/udp/faulty_network.cpp',
+  'device/udp/interfaces.cpp',
+  'device/udp/link.cpp',
+  'device/udp/open.cpp',
+  'device/udp/queue_pair.cpp',
+  'device/udp/send_window.cpp',
+  'device/udp/socket.cpp',
+  'memory/buffers.cpp',
+  'memory/regions.cpp',
+  'rdm/address_table.cpp',
+  'rdm/atomics.cpp',
+  'rdm/channels.cpp',
+  'rdm/dispatch.cpp',
+  'rdm/domain.cpp',
+  'rdm/endpoint.cpp',
+  'rdm/peers.cpp',
+  'rdm/progress_thread.cpp',
+  'rdm/receive.cpp',
+  'rdm/reporter.cpp',
+  'rdm/serve.cpp',
+  'rdm/transfer.cpp',
+  'rdm/transmit.cpp',
+  'rdm/triggers.cpp',
+  'rdm/unexpected.cpp',
+)
+api_sources = files(
+  'api/address_format.cpp',
+  'api/address_vector.cpp',
+  'api/atomic_calls.cpp',
+  'api/boundary.cpp',
+  'api/completion_queue.cpp',
+  'api/counter.cpp',
+  'api/deferred_work.cpp',
+  'api/domain.cpp',
+  'api/endpoint.cpp',
+  'api/endpoint_calls.cpp',
+  'api/event_queue.cpp',
+  'api/fabric.cpp',
+  'api/hints.cpp',
+  'api/info.cpp',
+  'api/memory_region.cpp',
+  'api/message_calls.cpp',
+  'api/placement.cpp',
+  'api/posting.cpp',
+  'api/provider.cpp',
+  'api/rma_calls.cpp',
+)
+
+version = meson.project_version().split('.')
+provider_options = {
+  'include_directories': [provider_include, public_include],
+  'dependencies': [libfabric, threads],
+  'gnu_symbol_visibility': 'inlineshidden',
+  'cpp_args': ['-DSRD_VERSION_MAJOR=' + version[0], '-DSRD_VERSION_MINOR=' + version[1]],
+}
+core_library = static_library('srd-core', core_sources, pic: true, kwargs: provider_options)
+core = declare_dependency(
+  link_with: core_library,
+  include_directories: [provider_include, public_include],
+  dependencies: [libfabric, threads],
+)
+
+# libfabric unloads providers at exit, perhaps while another thread is still inside one: hence nodelete.
+provider = shared_module(
+  'srd-fi',
+  api_sources,
+  link_with: core_library,
+  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'],
+  link_depends: 'exports.map',
+  install: true,
+  install_dir: get_option('libdir') / 'libfabric',
+  kwargs: provider_options,
+)
+install_headers('../include/rdma/fi_ext_srd.h', subdir: 'rdma')

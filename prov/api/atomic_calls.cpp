@@ -1,0 +1,165 @@
+// fi_atomic(3).
+#include "api/atomic_calls.hpp"
+
+#include "api/rma_calls.hpp"
+
+namespace srd::api {
+namespace {
+
+using rdm::AtomicForm;
+using std::size_t, std::uint64_t;
+
+void add_elements(Buffers& buffers, Elements elements, size_t element_size) {
+    for (const fi_ioc& part : parts_of(elements.parts, elements.count)) {
+        if (part.count > (limits::atomic_size - buffers.size()) / element_size)
+            refuse(FI_EMSGSIZE, "an atomic takes at most ", limits::atomic_size / element_size,
+                   " elements of this type");
+        add_part(buffers, part.addr, part.count * element_size);
+    }
+}
+
+struct Target {
+    fi_addr_t peer;
+    uint64_t address;
+    uint64_t key;
+    fi_datatype datatype;
+    fi_op op;
+    void* context;
+};
+
+ssize_t post(const Call& call, AtomicForm form, const Target& target, Elements operands,
+             Elements results = {}, Elements compares = {}) {
+    const fi_rma_ioc range{target.address, SIZE_MAX, target.key};
+    const fi_msg_atomic message{operands.parts,  nullptr,   operands.count, target.peer, &range, 1,
+                                target.datatype, target.op, target.context};
+    return post_atomic(call, form, message, results, compares);
+}
+
+ssize_t post_one(const Call& call, AtomicForm form, const Target& target, size_t count, const void* operands,
+                 void* results = nullptr, const void* compares = nullptr) {
+    const fi_ioc parts[] = {
+        {const_cast<void*>(operands), count}, {results, count}, {const_cast<void*>(compares), count}};
+    return post(call, form, target, {&parts[0], 1}, {&parts[1], 1}, {&parts[2], 1});
+}
+
+ssize_t write(fid_ep* ep, const void* operands, size_t count, void*, fi_addr_t peer, uint64_t address,
+              uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+    return post_one(Call::plain(ep), AtomicForm::base, {peer, address, key, datatype, op, context}, count,
+                    operands);
+}
+ssize_t writev(fid_ep* ep, const fi_ioc* operands, void**, size_t count, fi_addr_t peer, uint64_t address,
+               uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+    return post(Call::plain(ep), AtomicForm::base, {peer, address, key, datatype, op, context},
+                {operands, count});
+}
+ssize_t writemsg(fid_ep* ep, const fi_msg_atomic* message, uint64_t flags) {
+    return post_atomic(Call::with_flags(ep, flags), AtomicForm::base, required(message, "msg"));
+}
+ssize_t inject(fid_ep* ep, const void* operands, size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
+               fi_datatype datatype, fi_op op) {
+    return post_one(Call::inject(ep), AtomicForm::base, {peer, address, key, datatype, op, nullptr}, count,
+                    operands);
+}
+
+ssize_t fetch(fid_ep* ep, const void* operands, size_t count, void*, void* results, void*, fi_addr_t peer,
+              uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+    return post_one(Call::plain(ep), AtomicForm::fetch, {peer, address, key, datatype, op, context}, count,
+                    operands, results);
+}
+ssize_t fetchv(fid_ep* ep, const fi_ioc* operands, void**, size_t count, fi_ioc* results, void**,
+               size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype,
+               fi_op op, void* context) {
+    return post(Call::plain(ep), AtomicForm::fetch, {peer, address, key, datatype, op, context},
+                {operands, count}, {results, result_count});
+}
+ssize_t fetchmsg(fid_ep* ep, const fi_msg_atomic* message, fi_ioc* results, void**, size_t result_count,
+                 uint64_t flags) {
+    return post_atomic(Call::with_flags(ep, flags), AtomicForm::fetch, required(message, "msg"),
+                       {results, result_count});
+}
+
+ssize_t compare(fid_ep* ep, const void* operands, size_t count, void*, const void* compares, void*,
+                void* results, void*, fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype,
+                fi_op op, void* context) {
+    return post_one(Call::plain(ep), AtomicForm::compare, {peer, address, key, datatype, op, context}, count,
+                    operands, results, compares);
+}
+ssize_t comparev(fid_ep* ep, const fi_ioc* operands, void**, size_t count, const fi_ioc* compares, void**,
+                 size_t compare_count, fi_ioc* results, void**, size_t result_count, fi_addr_t peer,
+                 uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+    return post(Call::plain(ep), AtomicForm::compare, {peer, address, key, datatype, op, context},
+                {operands, count}, {results, result_count}, {compares, compare_count});
+}
+ssize_t comparemsg(fid_ep* ep, const fi_msg_atomic* message, const fi_ioc* compares, void**,
+                   size_t compare_count, fi_ioc* results, void**, size_t result_count, uint64_t flags) {
+    return post_atomic(Call::with_flags(ep, flags), AtomicForm::compare, required(message, "msg"),
+                       {results, result_count}, {compares, compare_count});
+}
+
+// Programs ask this of every pair, so a no is an answer and is not logged.
+template <AtomicForm form>
+int valid(fid_ep*, fi_datatype datatype, fi_op op, size_t* count) {
+    const rdm::Atomic atomic{datatype, op};
+    if (!atomic.valid(form)) return -FI_EOPNOTSUPP;
+    if (count) *count = limits::atomic_size / atomic.element_size();
+    return 0;
+}
+
+}  // namespace
+
+ssize_t post_atomic(const Call& call, AtomicForm form, const fi_msg_atomic& message, Elements results,
+                    Elements compares) {
+    const rdm::Atomic atomic{message.datatype, message.op};
+    if (!atomic.valid(form))
+        refuse(FI_EOPNOTSUPP, "atomic operation ", atomic.op, " on datatype ", atomic.datatype,
+               " is not supported in this call");
+    const size_t element_size = atomic.element_size();
+    const bool fetching = form != AtomicForm::base;
+
+    rdm::RemoteRequest request{{.kind = FI_ATOMIC | (fetching ? FI_READ : FI_WRITE),
+                                .peer = message.addr,
+                                .context = message.context,
+                                .data = message.data}};
+    request.atomic = atomic;
+    if (atomic.modifies()) add_elements(request.buffers, {message.msg_iov, message.iov_count}, element_size);
+    if (atomic.compares()) add_elements(request.compares, compares, element_size);
+    if (fetching) add_elements(request.results, results, element_size);
+
+    const size_t length = (atomic.modifies() ? request.buffers : request.results).size();
+    if ((fetching && request.results.size() != length) ||
+        (atomic.compares() && request.compares.size() != length))
+        refuse(FI_EINVAL, "the operands, compare values and results differ in count");
+    add_ranges(request.ranges, message.rma_iov, message.rma_iov_count, length, element_size);
+    return call.post(request);
+}
+
+int query_atomic(fid_domain*, fi_datatype datatype, fi_op op, fi_atomic_attr* attributes, uint64_t flags) {
+    if (flags & FI_TAGGED) return -FI_EOPNOTSUPP;
+    allow_only(flags, flags & FI_FETCH_ATOMIC ? FI_FETCH_ATOMIC : FI_COMPARE_ATOMIC);
+    const rdm::Atomic atomic{datatype, op};
+    if (!atomic.valid(flags == 0                 ? AtomicForm::base
+                      : flags == FI_FETCH_ATOMIC ? AtomicForm::fetch
+                                                 : AtomicForm::compare))
+        return -FI_EOPNOTSUPP;
+    if (attributes) *attributes = {limits::atomic_size / atomic.element_size(), atomic.element_size()};
+    return 0;
+}
+
+constinit fi_ops_atomic atomic_ops{
+    .size = sizeof(fi_ops_atomic),
+    .write = guarded<write>,
+    .writev = guarded<writev>,
+    .writemsg = guarded<writemsg>,
+    .inject = guarded<inject>,
+    .readwrite = guarded<fetch>,
+    .readwritev = guarded<fetchv>,
+    .readwritemsg = guarded<fetchmsg>,
+    .compwrite = guarded<compare>,
+    .compwritev = guarded<comparev>,
+    .compwritemsg = guarded<comparemsg>,
+    .writevalid = guarded<valid<AtomicForm::base>>,
+    .readwritevalid = guarded<valid<AtomicForm::fetch>>,
+    .compwritevalid = guarded<valid<AtomicForm::compare>>,
+};
+
+}  // namespace srd::api

@@ -1,0 +1,64 @@
+// The border with C. Every call from libfabric enters through guarded<>, so no exception unwinds into it.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <type_traits>
+
+#include "base/error.hpp"
+
+namespace srd::api {
+
+// Logs the exception that is being handled, and gives its negative FI_E* code.
+int current_exception_to_errno() noexcept;
+
+template <auto function>
+struct Guarded;
+
+template <class Result, class... Arguments, Result (*function)(Arguments...)>
+struct Guarded<function> {
+    static Result call(Arguments... arguments) noexcept {
+        try {
+            return function(arguments...);
+        } catch (...) {
+            [[maybe_unused]] const int code = current_exception_to_errno();
+            if constexpr (std::is_signed_v<Result>)
+                return code;
+            else
+                return Result();
+        }
+    }
+};
+
+template <auto function>
+inline constexpr auto guarded = &Guarded<function>::call;
+
+// Fills any slot of an operations table that we have nothing for.
+inline constexpr struct Unsupported {
+    template <class Result, class... Arguments>
+    using Function = Result (*)(Arguments...);
+
+    template <class Result, class... Arguments>
+    static Result refuse_call(Arguments...) {
+        refuse(FI_ENOSYS, "srd does not have this operation");
+    }
+
+    template <class Result, class... Arguments>
+    constexpr operator Function<Result, Arguments...>() const {
+        return guarded<refuse_call<Result, Arguments...>>;
+    }
+} unsupported;
+
+template <class T>
+T& required(T* argument, const char* name) {
+    if (!argument) [[unlikely]]
+        refuse(FI_EINVAL, name, " is null");
+    return *argument;
+}
+
+inline void allow_only(std::uint64_t flags, std::uint64_t allowed) {
+    if (flags & ~allowed) [[unlikely]]
+        refuse(FI_EBADFLAGS, "flags 0x", std::hex, flags & ~allowed, " are not supported here");
+}
+
+}  // namespace srd::api

@@ -1,0 +1,187 @@
+#include "api/completion_queue.hpp"
+
+#include "api/compat.hpp"
+
+namespace srd::api {
+namespace {
+
+ssize_t read(fid_cq* queue, void* entries, std::size_t count) {
+    return CompletionQueue::from(queue).read(entries, count, nullptr);
+}
+
+ssize_t read_from(fid_cq* queue, void* entries, std::size_t count, fi_addr_t* sources) {
+    return CompletionQueue::from(queue).read(entries, count, sources);
+}
+
+ssize_t read_error(fid_cq* queue, fi_cq_err_entry* entry, std::uint64_t flags) {
+    allow_only(flags, 0);
+    return CompletionQueue::from(queue).read_error(required(entry, "the entry"));
+}
+
+ssize_t wait_and_read_from(fid_cq* queue, void* entries, std::size_t count, fi_addr_t* sources,
+                           const void* condition, int timeout_ms) {
+    return CompletionQueue::from(queue).wait_and_read(entries, count, sources, condition, timeout_ms);
+}
+
+ssize_t wait_and_read(fid_cq* queue, void* entries, std::size_t count, const void* condition,
+                      int timeout_ms) {
+    return wait_and_read_from(queue, entries, count, nullptr, condition, timeout_ms);
+}
+
+int signal(fid_cq* queue) {
+    CompletionQueue::from(queue).signal();
+    return 0;
+}
+
+// With a device status, err_data is the peer as text.
+const char* explain(fid_cq*, int number, const void* error_data, char* buffer, std::size_t size) {
+    const bool in_range = number >= 0 && number <= UINT16_MAX;
+    const StatusInfo& status = describe(Status(in_range ? number : UINT16_MAX));
+    const char* peer = number != 0 && error_data ? static_cast<const char*>(error_data) : "";
+    thread_local std::array<char, 512> own_buffer;
+    const std::span<char> text = buffer && size > 0 ? std::span(buffer, size) : own_buffer;
+    std::snprintf(text.data(), text.size(), "%s (status %d, %s%s%.*s); %s", status.cause, number, status.name,
+                  *peer ? ", peer " : "", int{limits::error_data_size}, peer, status.remedy);
+    return text.data();
+}
+
+constinit fi_ops_cq queue_ops{
+    .size = sizeof(fi_ops_cq),
+    .read = guarded<read>,
+    .readfrom = guarded<read_from>,
+    .readerr = guarded<read_error>,
+    .sread = guarded<wait_and_read>,
+    .sreadfrom = guarded<wait_and_read_from>,
+    .signal = guarded<signal>,
+    .strerror = guarded<explain>,
+};
+
+}  // namespace
+
+CompletionQueue::CompletionQueue(Domain& domain, fi_cq_attr& attributes, void* context)
+    : DomainObject(domain, context),
+      format_(attributes.format == FI_CQ_FORMAT_UNSPEC ? FI_CQ_FORMAT_CONTEXT : attributes.format),
+      has_threshold_(attributes.wait_cond == FI_CQ_COND_THRESHOLD),
+      wait_object_(attributes.wait_obj),
+      waiter_(wait_object_.has_descriptor()),
+      drivers_(domain.core()) {
+    allow_only(attributes.flags, FI_AFFINITY);
+    if (format_ > FI_CQ_FORMAT_TAGGED) refuse(FI_EINVAL, "there is no CQ format ", format_);
+    attributes.format = format_;
+    ops = &queue_ops;
+}
+
+ssize_t CompletionQueue::read(void* entries, std::size_t count, fi_addr_t* sources) {
+    const auto guard = lock();
+    if (core_.size() < count || count == 0) drivers_.progress();
+    return take(entries, count, sources);
+}
+
+ssize_t CompletionQueue::take(void* entries, std::size_t count, fi_addr_t* sources) {
+    if (core_.empty()) return -FI_EAGAIN;
+    if (core_.front().failed) return -FI_EAVAIL;
+    if (count > 0) required(static_cast<char*>(entries), "the buffer for entries");
+    switch (format_) {
+    case FI_CQ_FORMAT_TAGGED: return take_as<fi_cq_tagged_entry>(entries, count, sources);
+    case FI_CQ_FORMAT_DATA: return take_as<fi_cq_data_entry>(entries, count, sources);
+    case FI_CQ_FORMAT_MSG: return take_as<fi_cq_msg_entry>(entries, count, sources);
+    default: return take_as<fi_cq_entry>(entries, count, sources);
+    }
+}
+
+template <class Entry>
+std::size_t CompletionQueue::take_as(void* entries, std::size_t count, fi_addr_t* sources) {
+    std::size_t taken = 0;
+    for (; taken < count && !core_.empty() && !core_.front().failed; ++taken, core_.pop()) {
+        std::memcpy(static_cast<Entry*>(entries) + taken, &core_.front().entry, sizeof(Entry));
+        if (sources) sources[taken] = core_.front().source;
+    }
+    return taken;
+}
+
+ssize_t CompletionQueue::wait_and_read(void* entries, std::size_t count, fi_addr_t* sources,
+                                       const void* condition, int timeout_ms) {
+    wait_object_.require_blocking();
+    // fi_cq(3) has the threshold in the pointer's place.
+    const std::size_t threshold =
+        has_threshold_ ? std::min(reinterpret_cast<std::size_t>(condition), count) : 0;
+    const std::uint64_t signals_before = [&] {
+        const auto guard = lock();
+        return signals_ - signal_pending_;
+    }();
+    ssize_t result = -FI_EAGAIN;
+    const auto finish = [&] {
+        result = take(entries, count, sources);
+        if (result == -FI_EAGAIN) signal_pending_ = false;
+        return true;
+    };
+    const bool finished = drivers_.wait(waiter_, deadline_after(timeout_ms), [&] {
+        const bool enough = core_.size() >= std::max<std::size_t>(threshold, 1) || core_.has_failures();
+        return (enough || signals_ != signals_before) && finish();
+    });
+    if (!finished) {
+        const auto guard = lock();
+        finish();
+    }
+    return result;
+}
+
+// It ends every blocking read that is under way, or else the next that finds nothing.
+void CompletionQueue::signal() {
+    wait_object_.require_blocking();
+    const auto guard = lock();
+    ++signals_;
+    signal_pending_ = true;
+    waiter_.notify();
+}
+
+bool CompletionQueue::try_wait() {
+    wait_object_.require_descriptor();
+    const auto guard = lock();
+    drivers_.progress();
+    if (!core_.empty() || std::exchange(signal_pending_, false)) return false;
+    waiter_.rearm_descriptor();
+    drivers_.hand_over();
+    return true;
+}
+
+ssize_t CompletionQueue::read_error(fi_cq_err_entry& entry) {
+    const auto guard = lock();
+    const auto oldest = core_.pop_failure();
+    if (!oldest) return -FI_EAGAIN;
+    const auto& [completion, failure] = *oldest;
+    std::memcpy(&entry, &completion.entry, sizeof completion.entry);
+    entry.olen = failure.overflow;
+    entry.err = failure.error;
+    entry.prov_errno = static_cast<int>(failure.status);
+    compat::cq_error_src_addr.set(&entry, domain().api_version(), completion.source);
+
+    const Bytes data = describe_peer(failure);
+    const bool has_size = domain().api_version() >= FI_VERSION(1, 5);
+    if (has_size && entry.err_data && entry.err_data_size > 0) {
+        auto* const buffer = static_cast<std::byte*>(entry.err_data);
+        entry.err_data_size = std::min(entry.err_data_size, data.size());
+        copy_bytes(buffer, data.data(), entry.err_data_size);
+        if (failure.status != Status::ok)
+            buffer[entry.err_data_size - 1] = std::byte{0};  // text, even if cut short
+    } else {
+        entry.err_data = data.empty() ? nullptr : error_data_.data();
+        if (has_size) entry.err_data_size = data.size();
+    }
+    return 1;
+}
+
+// Fills error_data_, which lasts until the next error is read.
+Bytes CompletionQueue::describe_peer(const rdm::Failure& failure) {
+    std::size_t size = 0;
+    if (failure.error == FI_EADDRNOTAVAIL) {
+        size = error_data_.size();
+        domain().address_format().copy_out(*failure.peer, error_data_.data(), size);
+    } else if (failure.status != Status::ok) {
+        size = to_string(failure.peer->place()).copy(error_data_.data(), error_data_.size() - 1);
+        error_data_[size++] = '\0';
+    }
+    return std::as_bytes(std::span(error_data_).first(size));
+}
+
+}  // namespace srd::api

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "api/domain.hpp"
+#include "api/limits.hpp"
+#include "api/progress_set.hpp"
+#include "api/wait_object.hpp"
+
+namespace srd::api {
+
+class CompletionQueue final : public DomainObject<CompletionQueue, fid_cq, FI_CLASS_CQ> {
+public:
+    CompletionQueue(Domain& domain, fi_cq_attr& attributes, void* context);
+
+    rdm::CompletionQueue& core() { return core_; }
+    ProgressSet& drivers() { return drivers_; }
+
+    ssize_t read(void* entries, std::size_t count, fi_addr_t* sources);
+    ssize_t wait_and_read(void* entries, std::size_t count, fi_addr_t* sources, const void* condition,
+                          int timeout_ms);
+    ssize_t read_error(fi_cq_err_entry& entry);
+    void signal();
+    // Whether the program may block on the descriptor.
+    bool try_wait();
+    void control(int command, void* argument) { wait_object_.control(command, argument, waiter_); }
+
+private:
+    ssize_t take(void* entries, std::size_t count, fi_addr_t* sources);
+    template <class Entry>
+    std::size_t take_as(void* entries, std::size_t count, fi_addr_t* sources);
+    Bytes describe_peer(const rdm::Failure& failure);
+
+    fi_cq_format format_;
+    bool has_threshold_;
+    WaitObject wait_object_;
+    rdm::Waiter waiter_;
+    rdm::CompletionQueue core_{waiter_};
+    ProgressSet drivers_;
+    std::uint64_t signals_ = 0;
+    bool signal_pending_ = false;  // the last one has not yet ended a wait
+    std::array<char, limits::error_data_size> error_data_{};
+};
+
+}  // namespace srd::api

@@ -1,0 +1,87 @@
+#include "api/domain.hpp"
+
+#include "api/address_vector.hpp"
+#include "api/atomic_calls.hpp"
+#include "api/compat.hpp"
+#include "api/completion_queue.hpp"
+#include "api/counter.hpp"
+#include "api/deferred_work.hpp"
+#include "api/endpoint.hpp"
+#include "api/event_queue.hpp"
+#include "api/memory_region.hpp"
+#include "api/placement.hpp"
+
+namespace srd::api {
+namespace {
+
+template <class T, class Attributes, class Fid>
+int open_on_domain(fid_domain* domain, Attributes* attributes, Fid** result, void* context) {
+    return open_object<T>(result, Domain::from(domain), required(attributes, "attr"), context);
+}
+
+int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** result, void* context) {
+    return open_object<EndpointHandle>(result, Domain::from(domain), required(info, "info"), context);
+}
+
+int open_endpoint_with_flags(fid_domain* domain, fi_info* info, fid_ep** result, std::uint64_t flags,
+                             void* context) {
+    allow_only(flags, 0);
+    return open_endpoint(domain, info, result, context);
+}
+
+constinit fi_ops_domain domain_ops{
+    .size = sizeof(fi_ops_domain),
+    .av_open = guarded<open_on_domain<AddressVector, fi_av_attr, fid_av>>,
+    .cq_open = guarded<open_on_domain<CompletionQueue, fi_cq_attr, fid_cq>>,
+    .endpoint = guarded<open_endpoint>,
+    .scalable_ep = unsupported,
+    .cntr_open = guarded<open_on_domain<Counter, fi_cntr_attr, fid_cntr>>,
+    .poll_open = unsupported,
+    .stx_ctx = unsupported,
+    .srx_ctx = unsupported,
+    .query_atomic = guarded<query_atomic>,
+    .query_collective = unsupported,
+    .endpoint2 = guarded<open_endpoint_with_flags>,
+};
+
+}  // namespace
+
+Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
+    : Object(context),
+      fabric_(fabric),
+      core_(Settings::from_environment(),
+            required(info.domain_attr, "domain_attr").data_progress == FI_PROGRESS_AUTO),
+      address_format_(info.addr_format),
+      interface_(choose_interface(core_.settings(),
+                                  {.family = address_format_.family(),
+                                   .domain_name = info.domain_attr->name,
+                                   .source = address_format_.decode_given(info.src_addr, info.src_addrlen)})),
+      mr_mode_(info.domain_attr->mr_mode == compat::mr_basic
+                   ? FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY
+                   : info.domain_attr->mr_mode),
+      av_type_(info.domain_attr->av_type) {
+    if (info.domain_attr->auth_key_size != 0) refuse(FI_EINVAL, "srd has no authorization keys");
+    ops = &domain_ops;
+    mr = &registration_ops;
+}
+
+// Every control operation is synchronous, so an event queue would hear of nothing.
+void Domain::bind(::fid* other, std::uint64_t flags) {
+    EventQueue::checked_from(other, "an event queue");
+    allow_only(flags, 0);
+}
+
+void Domain::control(int command, void* argument) {
+    auto* const work = static_cast<fi_deferred_work*>(argument);
+    switch (command) {
+    case FI_QUEUE_WORK: return queue_work(*this, required(work, "the work"));
+    case FI_CANCEL_WORK: return cancel_work(*this, required(work, "the work"));
+    case FI_FLUSH_WORK: return flush_work(*this, argument);
+    case FI_MAP_RAW_MR:
+        return map_raw_key(required(static_cast<struct fi_mr_map_raw*>(argument), "the raw key"));
+    case FI_UNMAP_KEY: return;  // mapping took nothing
+    default: return Object::control(command, argument);
+    }
+}
+
+}  // namespace srd::api

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <rdma/fi_domain.h>
+
+#include "api/address_format.hpp"
+#include "api/fabric.hpp"
+#include "rdm/domain.hpp"
+
+namespace srd::api {
+
+class Domain final : public Object<Domain, fid_domain, FI_CLASS_DOMAIN> {
+public:
+    Domain(Fabric& fabric, const fi_info& info, void* context);
+
+    rdm::Domain& core() { return core_; }
+    std::uint32_t api_version() const { return fabric_->api_version; }
+    const AddressFormat& address_format() const { return address_format_; }
+    const udp::Interface& interface() const { return interface_; }
+    int mr_mode() const { return mr_mode_; }
+    fi_av_type av_type() const { return av_type_; }
+
+    bool ours_to_close() const { return !core_.inherited(); }
+    void bind(::fid* other, std::uint64_t flags);
+    void control(int command, void* argument);
+
+private:
+    Use<Fabric> fabric_;
+    rdm::Domain core_;
+    AddressFormat address_format_;
+    udp::Interface interface_;
+    int mr_mode_;
+    fi_av_type av_type_;
+};
+
+// An object that is opened on a domain, and guarded by its lock.
+template <class Self, class Fid, std::size_t fid_class>
+class DomainObject : public Object<Self, Fid, fid_class> {
+public:
+    Domain& domain() const { return *domain_; }
+    BiasedLock::Guard lock() const { return domain_->core().lock(); }
+    bool ours_to_close() const { return domain_->ours_to_close(); }
+
+    // For an argument, which must be of this class and of that domain.
+    static Self& within(const Domain& domain, ::fid* object, const char* expected) {
+        Self& self = Self::checked_from(object, expected);
+        if (&self.domain() != &domain) refuse(FI_EINVAL, "the argument is ", expected, " of another domain");
+        return self;
+    }
+
+protected:
+    DomainObject(Domain& domain, void* context) : Object<Self, Fid, fid_class>(context), domain_(domain) {}
+
+private:
+    Use<Domain> domain_;
+};
+
+}  // namespace srd::api

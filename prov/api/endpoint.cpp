@@ -1,0 +1,218 @@
+#include "api/endpoint.hpp"
+
+#include <rdma/fi_ext_srd.h>
+
+#include "api/compat.hpp"
+#include "api/hints.hpp"
+#include "device/udp/open.hpp"
+
+namespace srd::api {
+namespace {
+
+constexpr std::array<std::uint64_t, 6> counted_flags{FI_SEND,  FI_RECV,        FI_READ,
+                                                     FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE};
+
+Endpoint::Direction direction_of(std::uint64_t flags) {
+    if (!(flags & FI_TRANSMIT) == !(flags & FI_RECV))
+        refuse(FI_EINVAL, "the flags must have either FI_TRANSMIT or FI_RECV");
+    return flags & FI_TRANSMIT ? Endpoint::transmit : Endpoint::receive;
+}
+
+ssize_t read_stats(fid_ep* handle, fi_srd_stat* results, std::size_t count) {
+    EndpointHandle& self = EndpointHandle::checked_from(&required(handle, "ep").fid, "an endpoint");
+    const std::span<const StatField> fields = stat_fields();
+    if (count > 0) required(results, "stats");
+    const auto guard = self.lock();
+    for (std::size_t index = 0; index < std::min(count, fields.size()); ++index)
+        results[index] = {fields[index].name, self.endpoint().core().stats().*fields[index].value};
+    return std::ssize(fields);
+}
+
+constinit fi_srd_ops_stats stats_ops{.size = sizeof(fi_srd_ops_stats), .read = guarded<read_stats>};
+
+// The program may have edited the fi_info, so it goes through the same checks as hints.
+InfoPointer validated(const fi_info& info, std::uint32_t api_version) {
+    try {
+        return answer_hints(required(info.ep_attr, "ep_attr").type == FI_EP_DGRAM ? FI_EP_DGRAM : FI_EP_RDM,
+                            &info, api_version);
+    } catch (const Error& error) {
+        refuse(FI_EINVAL, "the fi_info does not describe an endpoint of srd: ", error.what());
+    }
+}
+
+}  // namespace
+
+Endpoint::Endpoint(Domain& domain, const fi_info& info)
+    : domain_(domain), shared_memory_(domain.core().settings().shm) {
+    const InfoPointer answer = validated(info, domain.api_version());
+    caps_ = answer->caps;
+    if (caps_ & (compat::tagged_directed_recv | compat::exact_directed_recv)) caps_ |= FI_DIRECTED_RECV;
+    max_message_size_ = answer->ep_attr->max_msg_size;
+    queue_size_ = answer->tx_attr->size;
+    const Address anywhere{.gid = domain.interface().gid};
+    open_core(domain.address_format().decode_given(info.src_addr, info.src_addrlen).value_or(anywhere));
+}
+
+void Endpoint::open_core(const Address& name) {
+    require_not_enabled();
+    if (core_ && core_->address().same_endpoint(name)) return;
+    const auto open_network = [&](const QueuePairContext& context) {
+        return udp::open_queue_pair(context, name.place(), domain_.interface().gid);
+    };
+    // Whoever is given only a host and a port cannot know the qkey.
+    const bool named = name.qpn != 0 || !domain_.address_format().is_native();
+    core_ = domain_.core().open({open_network, shared_memory_, named});
+    core_->backlog_limit = queue_size_;
+}
+
+void Endpoint::forbid_shared_memory() {
+    require_not_enabled();
+    shared_memory_ = false;
+    core_->drop_shared_memory();
+}
+
+void Endpoint::require_not_enabled() const {
+    if (enabled()) refuse(FI_EOPBADSTATE, "the endpoint is enabled already");
+}
+
+void Endpoint::bind(::fid* other, std::uint64_t flags) {
+    require_not_enabled();
+    switch (other->fclass) {
+    case FI_CLASS_CQ: return bind_queue(CompletionQueue::within(domain_, other, "a completion queue"), flags);
+    case FI_CLASS_CNTR: return bind_counter(Counter::within(domain_, other, "a counter"), flags);
+    case FI_CLASS_EQ: events_ = Use(EventQueue::checked_from(other, "an event queue")); return;
+    default:
+        AddressVector& addresses =
+            AddressVector::within(domain_, other, "an address vector, a queue or a counter");
+        if (addresses_) refuse(FI_EINVAL, "the endpoint has an address vector already");
+        addresses_ = Use(addresses);
+    }
+}
+
+void Endpoint::bind_queue(CompletionQueue& queue, std::uint64_t flags) {
+    allow_only(flags, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION);
+    if (!(flags & (FI_TRANSMIT | FI_RECV)))
+        refuse(FI_EBADFLAGS, "a completion queue needs FI_TRANSMIT, FI_RECV or both");
+    if (((flags & FI_TRANSMIT) && queues_[transmit]) || ((flags & FI_RECV) && queues_[receive]))
+        refuse(FI_EINVAL, "the endpoint has a completion queue for that direction already");
+    for (const Direction direction : {transmit, receive}) {
+        if (!(flags & (direction == transmit ? FI_TRANSMIT : FI_RECV))) continue;
+        queues_[direction] = Use(queue);
+        forced_flags_[direction] = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+    }
+}
+
+void Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
+    allow_only(flags, FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE);
+    for (std::size_t what = 0; what < counters_.size(); ++what) {
+        if ((flags & counted_flags[what]) && counters_[what])
+            refuse(FI_EINVAL, "the endpoint has a counter for that already");
+    }
+    for (std::size_t what = 0; what < counters_.size(); ++what) {
+        if (!(flags & counted_flags[what])) continue;
+        counters_[what] = Use(counter);
+        counter_cores_[what] = counter.core().get();
+    }
+}
+
+template <class Visit>
+void Endpoint::for_each_progress_set(Visit visit) {
+    const auto guard = domain_.core().lock();
+    for (const Use<CompletionQueue>& queue : queues_) {
+        if (queue) visit(queue->drivers());
+    }
+    for (const Use<Counter>& counter : counters_) {
+        if (counter) visit(counter->drivers());
+    }
+}
+
+void Endpoint::enable() {
+    if (enabled()) return;
+    if (!addresses_) refuse(FI_ENOAV, "bind an address vector before enabling the endpoint");
+    const bool transmits_unheard = (caps_ & (FI_SEND | FI_READ | FI_WRITE)) && !queues_[transmit] &&
+                                   !counters_[sends] && !counters_[reads] && !counters_[writes];
+    const bool receives_unheard = (caps_ & FI_RECV) && !queues_[receive] && !counters_[receives];
+    if (transmits_unheard || receives_unheard)
+        refuse(FI_ENOCQ, "bind a completion queue for each direction before enabling the endpoint");
+
+    const auto core_of = [](const Use<CompletionQueue>& queue) { return queue ? &queue->core() : nullptr; };
+    domain_.core().start(*core_, {.addresses = &addresses_->table(),
+                                  .transmit_queue = core_of(queues_[transmit]),
+                                  .receive_queue = core_of(queues_[receive]),
+                                  .remote_reads = counter(remote_reads),
+                                  .remote_writes = counter(remote_writes),
+                                  .report_source = (caps_ & FI_SOURCE) != 0,
+                                  .unknown_source_is_error = (caps_ & FI_SOURCE_ERR) != 0});
+    usable_caps_ = caps_;
+    for_each_progress_set([this](ProgressSet& set) { set.add(*core_); });
+}
+
+void Endpoint::close() {
+    if (!enabled()) return;
+    for_each_progress_set([this](ProgressSet& set) { set.remove(*core_); });
+    domain_.core().stop(*core_);
+    const auto guard = domain_.core().lock();  // the address vector knows of it
+    core_.reset();
+}
+
+EndpointHandle::EndpointHandle(Domain& domain, const fi_info& info, void* context)
+    : DomainObject(domain, context),
+      owned_(std::make_unique<Endpoint>(domain, info)),
+      endpoint_(*owned_),
+      default_flags_{info.tx_attr ? info.tx_attr->op_flags : 0, info.rx_attr ? info.rx_attr->op_flags : 0} {
+    set_tables();
+}
+
+EndpointHandle::EndpointHandle(EndpointHandle& original, std::uint64_t flags)
+    : DomainObject(original.domain(), original.fid.context),
+      original_(original),
+      endpoint_(original.endpoint_),
+      default_flags_(original.default_flags_) {
+    set_default_flags(flags);
+    set_tables();
+}
+
+void EndpointHandle::set_tables() {
+    ops = &endpoint_ops;
+    cm = &connection_ops;
+    msg = &message_ops;
+    rma = &rma_ops;
+    tagged = &tagged_ops;
+    atomic = &atomic_ops;
+    collective = &collective_ops;
+}
+
+void EndpointHandle::set_default_flags(std::uint64_t flags) {
+    const Endpoint::Direction direction = direction_of(flags);
+    flags &= ~(FI_TRANSMIT | FI_RECV);
+    allow_only(flags, direction == Endpoint::transmit ? limits::transmit_defaults : limits::receive_defaults);
+    default_flags_[direction] = flags;
+}
+
+void EndpointHandle::control(int command, void* argument) {
+    const auto flags = [argument]() -> std::uint64_t& {
+        return required(static_cast<std::uint64_t*>(argument), "arg");
+    };
+    switch (command) {
+    case FI_ENABLE: return endpoint_.enable();
+    case FI_GETOPSFLAG: flags() = default_flags_[direction_of(flags())]; return;
+    case FI_SETOPSFLAG: return set_default_flags(flags());
+    case FI_ALIAS: {
+        const auto& alias = required(static_cast<struct fi_alias*>(argument), "arg");
+        ::fid*& result = required(alias.fid, "the pointer for the alias");
+        result = &(new EndpointHandle(*this, alias.flags))->fid;
+        return;
+    }
+    default: return Object::control(command, argument);
+    }
+}
+
+void* EndpointHandle::open_ops(std::string_view name) {
+    return name == FI_SRD_STATS_OPS ? &stats_ops : Object::open_ops(name);
+}
+
+void EndpointHandle::close() {
+    if (owned_) owned_->close();
+}
+
+}  // namespace srd::api

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <rdma/fi_endpoint.h>
+
+#include "api/address_vector.hpp"
+#include "api/completion_queue.hpp"
+#include "api/counter.hpp"
+#include "api/event_queue.hpp"
+
+namespace srd::api {
+
+// An endpoint's configuration and bindings, around the protocol that does its work.
+class Endpoint {
+public:
+    enum Direction { transmit, receive };
+    enum Counted { sends, receives, reads, writes, remote_reads, remote_writes };
+
+    Endpoint(Domain& domain, const fi_info& info);
+
+    rdm::Endpoint& core() { return *core_; }
+
+    void bind(::fid* other, std::uint64_t flags);
+    void enable();
+    void close();
+    void set_name(const Address& name) { open_core(name); }
+    void forbid_shared_memory();
+    void require_not_enabled() const;
+
+    // What may be posted: nothing until the endpoint is enabled.
+    std::uint64_t usable_caps() const { return usable_caps_; }
+    bool enabled() const { return usable_caps_ != 0; }
+    bool uses_shared_memory() const { return core_->devices()[1]; }
+    std::size_t max_message_size() const { return max_message_size_; }
+    // FI_COMPLETION unless the queue was bound for selective completion.
+    std::uint64_t forced_flags(Direction direction) const { return forced_flags_[direction]; }
+    rdm::Counter* counter(Counted what) const { return counter_cores_[what]; }
+
+private:
+    void open_core(const Address& name);
+    void bind_queue(CompletionQueue& queue, std::uint64_t flags);
+    void bind_counter(Counter& counter, std::uint64_t flags);
+    template <class Visit>
+    void for_each_progress_set(Visit visit);
+
+    std::unique_ptr<rdm::Endpoint> core_;
+    std::uint64_t usable_caps_ = 0;
+    std::size_t max_message_size_;
+    std::array<std::uint64_t, 2> forced_flags_{};
+    std::array<rdm::Counter*, 6> counter_cores_{};
+
+    Domain& domain_;
+    std::uint64_t caps_;
+    std::size_t queue_size_;
+    bool shared_memory_;
+    Use<AddressVector> addresses_;
+    Use<EventQueue> events_;
+    std::array<Use<CompletionQueue>, 2> queues_;
+    std::array<Use<Counter>, 6> counters_;
+};
+
+// What the program holds: an endpoint, or an alias of one, with its own default operation flags.
+class EndpointHandle final : public DomainObject<EndpointHandle, fid_ep, FI_CLASS_EP> {
+public:
+    EndpointHandle(Domain& domain, const fi_info& info, void* context);
+    explicit EndpointHandle(EndpointHandle& original, std::uint64_t flags);
+
+    Endpoint& endpoint() const { return endpoint_; }
+    std::uint64_t default_flags(Endpoint::Direction direction) const { return default_flags_[direction]; }
+
+    void bind(::fid* other, std::uint64_t flags) { endpoint_.bind(other, flags); }
+    void control(int command, void* argument);
+    void* open_ops(std::string_view name);
+    void close();
+
+private:
+    void set_tables();
+    void set_default_flags(std::uint64_t flags);
+
+    std::unique_ptr<Endpoint> owned_;
+    Use<EndpointHandle> original_;  // of an alias
+    Endpoint& endpoint_;
+    std::array<std::uint64_t, 2> default_flags_;
+};
+
+// An endpoint's tables, each defined in the file of its calls.
+extern fi_ops_ep endpoint_ops;
+extern fi_ops_cm connection_ops;
+extern fi_ops_collective collective_ops;
+extern fi_ops_msg message_ops;
+extern fi_ops_tagged tagged_ops;
+extern fi_ops_rma rma_ops;
+extern fi_ops_atomic atomic_ops;
+
+}  // namespace srd::api

@@ -1,0 +1,15 @@
+// What we offer, narrowed to what a program asks for.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <memory>
+
+namespace srd::api {
+
+using InfoPointer = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
+
+// Every attribute but names and addresses. Throws FI_ENODATA, naming the first hint that cannot be met.
+InfoPointer answer_hints(fi_ep_type type, const fi_info* hints, std::uint32_t api_version);
+
+}  // namespace srd::api

@@ -1,0 +1,109 @@
+#include "api/info.hpp"
+
+#include "api/address_format.hpp"
+#include "api/compat.hpp"
+#include "api/domain.hpp"
+#include "api/hints.hpp"
+#include "api/limits.hpp"
+#include "api/placement.hpp"
+#include "base/log.hpp"
+
+namespace srd::api {
+namespace {
+
+// fi_freeinfo will free it.
+void* heap_copy(const void* source, std::size_t size) {
+    void* copy = std::malloc(size);
+    if (!copy) throw std::bad_alloc();
+    return std::memcpy(copy, source, size);
+}
+
+char* heap_copy(const std::string& text) {
+    return static_cast<char*>(heap_copy(text.c_str(), text.size() + 1));
+}
+
+void set_address(void*& field, std::size_t& size, const AddressFormat::Encoded& encoded) {
+    field = heap_copy(encoded.storage.data(), encoded.size);
+    size = encoded.size;
+}
+
+PlacementWish read_wish(const char* node, const char* service, std::uint64_t flags, const fi_info* hints,
+                        const AddressFormat& format) {
+    PlacementWish wish{.family = format.family()};
+    if (hints) {
+        wish.source = format.decode_given(hints->src_addr, hints->src_addrlen);
+        wish.destination = format.decode_given(hints->dest_addr, hints->dest_addrlen);
+        if (const fi_domain_attr* domain = hints->domain_attr) {
+            const Domain* open = domain->domain ? Domain::try_from(&domain->domain->fid) : nullptr;
+            wish.domain_name = open ? open->interface().name.c_str() : domain->name;
+        }
+    }
+    if (!node && !service) return wish;
+    const bool local = flags & FI_SOURCE;
+    const std::optional<Address>& other_end = local ? wish.destination : wish.source;
+    const udp::Family family = other_end ? udp::family_of(other_end->gid) : wish.family;
+    const Place place =
+        udp::resolve(node || local ? node : "localhost", service, family, flags & FI_NUMERICHOST);
+    (local ? wish.source : wish.destination) = address_at(place);
+    return wish;
+}
+
+void check_handles(const fi_info& hints) {
+    const fi_fabric_attr* fabric = hints.fabric_attr;
+    const fi_domain_attr* domain = hints.domain_attr;
+    if (hints.handle || (fabric && fabric->name && std::string_view(fabric->name) != provider_name) ||
+        (fabric && fabric->fabric && !Fabric::try_from(&fabric->fabric->fid)) ||
+        (domain && domain->domain && !Domain::try_from(&domain->domain->fid)))
+        refuse(FI_ENODATA, "the hints name another provider's fabric, domain or handle");
+}
+
+std::vector<InfoPointer> list_entries(std::uint32_t api_version, const char* node, const char* service,
+                                      std::uint64_t flags, const fi_info* hints) {
+    std::vector<InfoPointer> entries;
+    for (const fi_ep_type type : {FI_EP_RDM, FI_EP_DGRAM}) {
+        try {
+            entries.push_back(answer_hints(type, hints, api_version));
+        } catch (const Error& error) {
+            log::info(type == FI_EP_RDM ? "no RDM entry: " : "no DGRAM entry: ", error.what());
+        }
+    }
+    if (entries.empty()) return entries;
+    if (hints) check_handles(*hints);
+
+    const Settings settings = Settings::from_environment();
+    const AddressFormat format(hints ? hints->addr_format : std::uint32_t{FI_FORMAT_UNSPEC});
+    const PlacementWish wish = read_wish(node, service, flags, hints, format);
+    const udp::Interface interface = choose_interface(settings, wish);
+    Address source = wish.source.value_or(Address{});
+    // A named service with no node listens everywhere, unless the user has chosen an interface.
+    if (source.qpn == 0 || !is_unspecified(source.gid) || !settings.interface.empty())
+        source.gid = interface.gid;
+
+    for (const InfoPointer& info : entries) {
+        info->addr_format = format.number();
+        set_address(info->src_addr, info->src_addrlen, format.encode(source));
+        if (wish.destination)
+            set_address(info->dest_addr, info->dest_addrlen, format.encode(*wish.destination));
+        info->fabric_attr->name = heap_copy(provider_name);
+        info->domain_attr->name = heap_copy(interface.name);
+        if (hints && hints->fabric_attr) info->fabric_attr->fabric = hints->fabric_attr->fabric;
+        if (hints && hints->domain_attr) info->domain_attr->domain = hints->domain_attr->domain;
+    }
+    return entries;
+}
+
+}  // namespace
+
+int get_info(std::uint32_t api_version, const char* node, const char* service, std::uint64_t flags,
+             const fi_info* hints, fi_info** result) {
+    // Otherwise ofi_rxd would stack on our DGRAM endpoint, and be listed ahead of us.
+    if (flags & compat::core_provider_only) return -FI_ENODATA;
+    std::vector<InfoPointer> entries = list_entries(api_version, node, service, flags, hints);
+    for (InfoPointer& entry : entries) {
+        *result = entry.release();
+        result = &(*result)->next;
+    }
+    return entries.empty() ? -FI_ENODATA : 0;
+}
+
+}  // namespace srd::api

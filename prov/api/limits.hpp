@@ -1,0 +1,31 @@
+// What the provider advertises, and the calls enforce.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include "rdm/endpoint.hpp"
+
+namespace srd::api {
+
+inline constexpr const char* provider_name = "srd";
+
+namespace limits {
+
+inline constexpr std::size_t inject_size = 4096;
+inline constexpr std::size_t message_size = SIZE_MAX / 2;
+inline constexpr std::size_t datagram_size = 1400;
+inline constexpr std::size_t iov_count = Buffers::max_parts;
+inline constexpr std::size_t rma_iov_count = rdm::wire::max_ranges;
+inline constexpr std::size_t atomic_size = rdm::wire::max_atomic_size;
+inline constexpr std::size_t default_queue_size = rdm::Endpoint::default_backlog_limit;
+inline constexpr std::size_t queue_size = 1 << 20;
+inline constexpr std::size_t error_data_size = 64;
+
+inline constexpr std::uint64_t completion_levels =
+    FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+// An endpoint's default operation flags.
+inline constexpr std::uint64_t transmit_defaults = FI_COMPLETION | FI_INJECT | completion_levels;
+inline constexpr std::uint64_t receive_defaults = FI_COMPLETION | FI_MULTI_RECV;
+
+}  // namespace limits
+}  // namespace srd::api

@@ -1,0 +1,137 @@
+// fi_msg(3) and fi_tagged(3). Descriptors are never needed, and so are not looked at.
+#include "api/message_calls.hpp"
+
+namespace srd::api {
+namespace {
+
+using std::size_t, std::uint64_t;
+
+struct Envelope {
+    fi_addr_t peer;
+    void* context = nullptr;
+    uint64_t tag = 0;
+    uint64_t ignore = 0;
+    uint64_t data = 0;
+};
+
+[[gnu::always_inline]] inline ssize_t post(const Call& call, uint64_t kind, const iovec* parts, size_t count,
+                                           const Envelope& envelope) {
+    rdm::Request request{kind,         0, envelope.peer, envelope.context, envelope.tag, envelope.ignore,
+                         envelope.data};
+    add_parts(request.buffers, parts, count);
+    return call.post(request);
+}
+
+[[gnu::always_inline]] inline ssize_t post_one(const Call& call, uint64_t kind, const void* buffer,
+                                               size_t size, const Envelope& envelope) {
+    const iovec part{const_cast<void*>(buffer), size};
+    return post(call, kind, &part, 1, envelope);
+}
+
+constexpr uint64_t untagged_send = FI_MSG | FI_SEND, untagged_receive = FI_MSG | FI_RECV;
+constexpr uint64_t tagged_send = FI_TAGGED | FI_SEND, tagged_receive = FI_TAGGED | FI_RECV;
+
+ssize_t recv(fid_ep* ep, void* buffer, size_t size, void*, fi_addr_t peer, void* context) {
+    return post_one(Call::plain(ep), untagged_receive, buffer, size, {peer, context});
+}
+ssize_t recvv(fid_ep* ep, const iovec* parts, void**, size_t count, fi_addr_t peer, void* context) {
+    return post(Call::plain(ep), untagged_receive, parts, count, {peer, context});
+}
+ssize_t send(fid_ep* ep, const void* buffer, size_t size, void*, fi_addr_t peer, void* context) {
+    return post_one(Call::plain(ep), untagged_send, buffer, size, {peer, context});
+}
+ssize_t sendv(fid_ep* ep, const iovec* parts, void**, size_t count, fi_addr_t peer, void* context) {
+    return post(Call::plain(ep), untagged_send, parts, count, {peer, context});
+}
+ssize_t inject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer) {
+    return post_one(Call::inject(ep), untagged_send, buffer, size, {peer});
+}
+ssize_t senddata(fid_ep* ep, const void* buffer, size_t size, void*, uint64_t data, fi_addr_t peer,
+                 void* context) {
+    return post_one(Call::plain(ep, FI_REMOTE_CQ_DATA), untagged_send, buffer, size,
+                    {.peer = peer, .context = context, .data = data});
+}
+ssize_t injectdata(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer) {
+    return post_one(Call::inject(ep, FI_REMOTE_CQ_DATA), untagged_send, buffer, size,
+                    {.peer = peer, .data = data});
+}
+
+ssize_t trecv(fid_ep* ep, void* buffer, size_t size, void*, fi_addr_t peer, uint64_t tag, uint64_t ignore,
+              void* context) {
+    return post_one(Call::plain(ep), tagged_receive, buffer, size, {peer, context, tag, ignore});
+}
+ssize_t trecvv(fid_ep* ep, const iovec* parts, void**, size_t count, fi_addr_t peer, uint64_t tag,
+               uint64_t ignore, void* context) {
+    return post(Call::plain(ep), tagged_receive, parts, count, {peer, context, tag, ignore});
+}
+ssize_t tsend(fid_ep* ep, const void* buffer, size_t size, void*, fi_addr_t peer, uint64_t tag,
+              void* context) {
+    return post_one(Call::plain(ep), tagged_send, buffer, size, {peer, context, tag});
+}
+ssize_t tsendv(fid_ep* ep, const iovec* parts, void**, size_t count, fi_addr_t peer, uint64_t tag,
+               void* context) {
+    return post(Call::plain(ep), tagged_send, parts, count, {peer, context, tag});
+}
+ssize_t tinject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer, uint64_t tag) {
+    return post_one(Call::inject(ep), tagged_send, buffer, size, {.peer = peer, .tag = tag});
+}
+ssize_t tsenddata(fid_ep* ep, const void* buffer, size_t size, void*, uint64_t data, fi_addr_t peer,
+                  uint64_t tag, void* context) {
+    return post_one(Call::plain(ep, FI_REMOTE_CQ_DATA), tagged_send, buffer, size,
+                    {.peer = peer, .context = context, .tag = tag, .data = data});
+}
+ssize_t tinjectdata(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer,
+                    uint64_t tag) {
+    return post_one(Call::inject(ep, FI_REMOTE_CQ_DATA), tagged_send, buffer, size,
+                    {.peer = peer, .tag = tag, .data = data});
+}
+
+template <class Message, uint64_t direction>
+ssize_t with_flags(fid_ep* ep, const Message* given, uint64_t flags) {
+    Message message = required(given, "msg");
+    // A probe takes no bytes, and programs leave its buffers unset.
+    if (direction == FI_RECV && (flags & (FI_PEEK | FI_DISCARD))) message.iov_count = 0;
+    return post_message(Call::with_flags(ep, flags), direction, message);
+}
+
+}  // namespace
+
+ssize_t post_message(const Call& call, uint64_t direction, const fi_msg& message) {
+    const uint64_t data = direction == FI_SEND ? message.data : 0;
+    return post(call, FI_MSG | direction, message.msg_iov, message.iov_count,
+                {message.addr, message.context, 0, 0, data});
+}
+
+ssize_t post_message(const Call& call, uint64_t direction, const fi_msg_tagged& message) {
+    const uint64_t data = direction == FI_SEND ? message.data : 0;
+    return post(call, FI_TAGGED | direction, message.msg_iov, message.iov_count,
+                {message.addr, message.context, message.tag, message.ignore, data});
+}
+
+constinit fi_ops_msg message_ops{
+    .size = sizeof(fi_ops_msg),
+    .recv = guarded<recv>,
+    .recvv = guarded<recvv>,
+    .recvmsg = guarded<with_flags<fi_msg, FI_RECV>>,
+    .send = guarded<send>,
+    .sendv = guarded<sendv>,
+    .sendmsg = guarded<with_flags<fi_msg, FI_SEND>>,
+    .inject = guarded<inject>,
+    .senddata = guarded<senddata>,
+    .injectdata = guarded<injectdata>,
+};
+
+constinit fi_ops_tagged tagged_ops{
+    .size = sizeof(fi_ops_tagged),
+    .recv = guarded<trecv>,
+    .recvv = guarded<trecvv>,
+    .recvmsg = guarded<with_flags<fi_msg_tagged, FI_RECV>>,
+    .send = guarded<tsend>,
+    .sendv = guarded<tsendv>,
+    .sendmsg = guarded<with_flags<fi_msg_tagged, FI_SEND>>,
+    .inject = guarded<tinject>,
+    .senddata = guarded<tsenddata>,
+    .injectdata = guarded<tinjectdata>,
+};
+
+}  // namespace srd::api

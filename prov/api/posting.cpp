@@ -1,0 +1,53 @@
+#include "api/posting.hpp"
+
+namespace srd::api {
+
+void Call::refuse_kind() const {
+    if (!handle_.endpoint().enabled()) refuse(FI_EOPBADSTATE, "the endpoint is not enabled");
+    refuse(FI_EOPNOTSUPP, "the operation is outside the capabilities that the endpoint was opened with");
+}
+
+void Call::check_special_receive(const rdm::Request& request) {
+    if ((request.flags & FI_MULTI_RECV) && request.buffers.parts() != 1)
+        refuse(FI_EINVAL, "a multi-receive buffer is one range");
+    if ((request.flags & FI_DISCARD) && !(request.flags & (FI_PEEK | FI_CLAIM)))
+        refuse(FI_EBADFLAGS, "FI_DISCARD needs FI_PEEK or FI_CLAIM");
+}
+
+// Leaves the request with a counter, to be posted when that reaches a threshold.
+ssize_t Call::arm(rdm::RemoteRequest request) const {
+    Domain& domain = handle_.domain();
+    rdm::Endpoint& core = handle_.endpoint().core();
+    // The buffer would have to be read now and yet not until the trigger fires.
+    if (request.flags & FI_INJECT) refuse(FI_EBADFLAGS, "a triggered operation cannot be an inject");
+    request.flags &= ~FI_TRIGGER;
+
+    fi_trigger_threshold condition{};
+    if (work_) {
+        condition = {work_->triggering_cntr, work_->threshold};
+    } else {
+        const auto& context =
+            required(static_cast<const fi_triggered_context*>(request.context), "the triggered context");
+        if (context.event_type != FI_TRIGGER_THRESHOLD)
+            refuse(FI_ENOSYS, "only FI_TRIGGER_THRESHOLD is supported");
+        condition = context.trigger.threshold;
+    }
+    const Counter& trigger = Counter::within(domain, condition.cntr);
+    const Counter* completion =
+        work_ && work_->completion_cntr ? &Counter::within(domain, work_->completion_cntr) : nullptr;
+
+    const auto guard = handle_.lock();
+    core.check_peer(request);
+    // Deferred work counts on its own counter, and on the endpoint's only if it has none and asks for a
+    // completion.
+    if (work_ && !(request.flags & FI_COMPLETION)) request.counter = nullptr;
+    if (completion) {
+        core.retain(completion->core());
+        request.counter = completion->core().get();
+    }
+    domain.core().triggers().arm(*trigger.core(), condition.threshold,
+                                 {rdm::Trigger::Transfer{&core, request}, work_});
+    return 0;
+}
+
+}  // namespace srd::api

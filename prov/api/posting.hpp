@@ -1,0 +1,136 @@
+// The checks and defaults that every data-transfer call shares, between its arguments and the protocol.
+#pragma once
+
+#include <rdma/fi_trigger.h>
+
+#include "api/endpoint.hpp"
+
+namespace srd::api {
+
+// One call on an endpoint, and where its operation flags come from.
+class Call {
+public:
+    // A call with no flags argument takes the endpoint's defaults.
+    static Call plain(fid_ep* handle, std::uint64_t extra_flags = 0) {
+        return {handle, Style::plain, extra_flags};
+    }
+    // An inject makes an entry only if it fails.
+    static Call inject(fid_ep* handle, std::uint64_t extra_flags = 0) {
+        return {handle, Style::inject, extra_flags};
+    }
+    static Call with_flags(fid_ep* handle, std::uint64_t flags) { return {handle, Style::with_flags, flags}; }
+    static Call deferred(fid_ep* handle, std::uint64_t flags, const fi_deferred_work& work) {
+        return {handle, Style::with_flags, flags, &work};
+    }
+
+    // Takes a request that has its kind, peer, context and buffers. Gives 0 or -FI_EAGAIN.
+    template <class Request>
+    [[gnu::always_inline]] ssize_t post(Request& request) const {
+        complete(request);
+        if (work_ || (request.flags & FI_TRIGGER)) [[unlikely]]
+            return arm(as_remote(request));
+        rdm::Domain& domain = handle_.domain().core();
+        rdm::Endpoint& core = handle_.endpoint().core();
+        const auto guard = domain.lock();
+        bool accepted = true;
+        if constexpr (std::is_same_v<Request, rdm::RemoteRequest>)
+            accepted = core.access(request);
+        else if (request.kind & FI_SEND)
+            accepted = core.send(request);
+        else
+            core.receive(request);
+        // Some programs try again without reading a queue.
+        if (!accepted) [[unlikely]]
+            core.progress();
+        domain.triggers().fire_due();
+        return accepted ? 0 : -FI_EAGAIN;
+    }
+
+private:
+    enum class Style { plain, inject, with_flags };
+
+    Call(fid_ep* handle, Style style, std::uint64_t flags, const fi_deferred_work* work = nullptr)
+        : handle_(EndpointHandle::from(handle)), style_(style), flags_(flags), work_(work) {}
+
+    // Inlined into each call, where the kind and the style are constants.
+    [[gnu::always_inline]] void complete(rdm::Request& request) const {
+        const Endpoint& endpoint = handle_.endpoint();
+        const std::uint64_t kind = request.kind;
+        const Endpoint::Direction direction = kind & FI_RECV ? Endpoint::receive : Endpoint::transmit;
+        if ((endpoint.usable_caps() & kind) != kind) [[unlikely]]
+            refuse_kind();
+
+        // FI_INJECT means nothing to a read, and FI_MULTI_RECV nothing to a tagged receive.
+        const std::uint64_t inapplicable =
+            (kind == (FI_RMA | FI_READ) ? FI_INJECT : 0) | (kind & FI_TAGGED ? FI_MULTI_RECV : 0);
+        std::uint64_t flags = flags_;
+        if (style_ == Style::with_flags) allow_only(flags, allowed_flags(kind));
+        if (style_ == Style::plain) flags |= handle_.default_flags(direction) & ~inapplicable;
+        if (style_ == Style::inject)
+            flags |= FI_INJECT |
+                     (counter_for(kind) ? handle_.default_flags(direction) & limits::completion_levels : 0);
+        else if (!work_)
+            flags |= endpoint.forced_flags(direction);
+        request.flags = flags;
+        request.counter = counter_for(kind);
+
+        if (direction == Endpoint::receive) {
+            const bool claims = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
+            if (!(endpoint.usable_caps() & FI_DIRECTED_RECV) || claims) request.peer = FI_ADDR_UNSPEC;
+            if (flags & (FI_MULTI_RECV | FI_DISCARD)) [[unlikely]]
+                check_special_receive(request);
+            return;
+        }
+        const std::size_t limit =
+            std::min(flags & FI_INJECT ? limits::inject_size : SIZE_MAX, endpoint.max_message_size());
+        if (request.buffers.size() > limit) [[unlikely]]
+            refuse(FI_EMSGSIZE, "the operation takes at most ", limit, " bytes, and was given ",
+                   request.buffers.size());
+    }
+
+    static constexpr std::uint64_t allowed_flags(std::uint64_t kind) {
+        constexpr std::uint64_t always = FI_COMPLETION | FI_MORE | FI_TRIGGER;
+        if (kind & FI_RECV)
+            return always | (kind & FI_TAGGED ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV);
+        const std::uint64_t carries_data = kind == (FI_RMA | FI_READ) ? 0 : FI_INJECT | FI_REMOTE_CQ_DATA;
+        return always | FI_FENCE | limits::completion_levels | carries_data;
+    }
+
+    rdm::Counter* counter_for(std::uint64_t kind) const {
+        return handle_.endpoint().counter(kind & FI_SEND   ? Endpoint::sends
+                                          : kind & FI_RECV ? Endpoint::receives
+                                          : kind & FI_READ ? Endpoint::reads
+                                                           : Endpoint::writes);
+    }
+
+    static rdm::RemoteRequest as_remote(const rdm::Request& request) { return {request}; }
+    static const rdm::RemoteRequest& as_remote(const rdm::RemoteRequest& request) { return request; }
+    static void check_special_receive(const rdm::Request& request);
+    [[noreturn]] void refuse_kind() const;
+    ssize_t arm(rdm::RemoteRequest request) const;
+
+    EndpointHandle& handle_;
+    Style style_;
+    std::uint64_t flags_;
+    const fi_deferred_work* work_;
+};
+
+inline void add_part(Buffers& buffers, const void* start, std::size_t size) {
+    if ((!start && size > 0) || size > limits::message_size - buffers.size()) [[unlikely]]
+        refuse(start ? FI_EMSGSIZE : FI_EINVAL, "a buffer of ", size, " bytes is null or too long");
+    buffers.add(start, size);
+}
+
+// One of the program's arrays of at most `limit` parts.
+template <class Part>
+std::span<const Part> parts_of(const Part* parts, std::size_t count, std::size_t limit = limits::iov_count) {
+    if (count > limit || (!parts && count > 0)) [[unlikely]]
+        refuse(FI_EINVAL, "a vector of ", count, " parts is null or over the limit of ", limit);
+    return {parts, count};
+}
+
+inline void add_parts(Buffers& buffers, const iovec* parts, std::size_t count) {
+    for (const iovec& part : parts_of(parts, count)) add_part(buffers, part.iov_base, part.iov_len);
+}
+
+}  // namespace srd::api

@@ -1,0 +1,90 @@
+// What an endpoint tells the thread that stands in for a program which has stopped polling.
+#pragma once
+
+#include <sys/timerfd.h>
+
+#include <atomic>
+#include <tuple>
+
+#include "base/clock.hpp"
+#include "base/descriptor.hpp"
+
+namespace srd {
+
+// Wakes the thread no later than asked, with a system call only if it would otherwise oversleep.
+class Alarm {
+public:
+    Alarm() : timer_(checked(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd")) {}
+
+    int descriptor() const { return timer_.get(); }
+
+    // Callers hold the domain's lock.
+    void ring_by(Time time) {
+        if (!bring_forward(time)) return;
+        const itimerspec setting{.it_value = to_timespec(time.time_since_epoch())};
+        ::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+    }
+
+    // The thread calls this before it looks for work, so that a request is either seen or rings.
+    void awake(bool rang) {
+        std::uint64_t expirations = 0;
+        if (rang) std::ignore = ::read(timer_.get(), &expirations, sizeof expirations);
+        wakes_at_.store(never);
+    }
+    void sleeping_until(Time time) { bring_forward(time); }
+
+private:
+    bool bring_forward(Time time) {
+        Time planned = wakes_at_.load();
+        while (time < planned) {
+            if (wakes_at_.compare_exchange_weak(planned, time)) return true;
+        }
+        return false;
+    }
+
+    Descriptor timer_;
+    std::atomic<Time> wakes_at_ = never;
+};
+
+class Attention {
+public:
+    explicit Attention(Alarm& alarm) : alarm_(alarm) {}
+
+    // The program is polling. It takes no lock: a count lost to a race only looks like fewer polls.
+    void note_poll() { polls_.store(polls() + 1, std::memory_order_relaxed); }
+    std::uint64_t polls() const { return polls_.load(std::memory_order_relaxed); }
+
+    // The program is about to sleep, so its polls so far say nothing of the future.
+    void note_leaving() { left_at_.store(polls()); }
+    bool has_left() const { return left_at_.load() == polls(); }
+
+    // There is work in flight, which the thread must come back to if the program does not.
+    void rouse() {
+        if (parked_.load(std::memory_order_relaxed)) [[unlikely]] {
+            parked_.store(false);
+            alarm_.ring_by(Clock::now() + rouse_delay);
+        }
+    }
+    void set_parked(bool parked) { parked_.store(parked); }
+    bool parked() const { return parked_.load(); }
+
+    // Something must be done by `time`, unless a poll does it first.
+    void need_by(Time time) {
+        if (time >= due()) return;
+        due_.store(time);
+        alarm_.ring_by(time);
+    }
+    void satisfied() { due_.store(never, std::memory_order_relaxed); }
+    Time due() const { return due_.load(); }
+
+private:
+    static constexpr Duration rouse_delay = 500us;
+
+    Alarm& alarm_;
+    std::atomic<std::uint64_t> polls_ = 0;
+    std::atomic<std::uint64_t> left_at_ = 0;
+    std::atomic<bool> parked_ = false;  // the thread has left the endpoint to its descriptors and deadline
+    std::atomic<Time> due_ = never;
+};
+
+}  // namespace srd

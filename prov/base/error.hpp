@@ -1,0 +1,40 @@
+// How a refusal travels to the C boundary, which logs the reason and returns the code.
+#pragma once
+
+#include <rdma/fi_errno.h>
+
+#include <cerrno>
+#include <stdexcept>
+#include <system_error>
+
+#include "base/text.hpp"
+
+namespace srd {
+
+class Error : public std::runtime_error {
+public:
+    Error(int code, const std::string& reason) : runtime_error(reason), code_(code) {}
+
+    // A positive FI_E* value.
+    int code() const { return code_; }
+
+private:
+    int code_;
+};
+
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(int code, const Parts&... reason) {
+    throw Error(code, concat(reason...));
+}
+
+// Passes on the result of a system call, or throws its errno.
+template <class Result>
+Result checked(Result result, const char* what) {
+    if (result < 0) {
+        const int code = errno;
+        refuse(code, what, ": ", std::generic_category().message(code));
+    }
+    return result;
+}
+
+}  // namespace srd

@@ -1,0 +1,87 @@
+// An intrusive list: joining and leaving allocate nothing, and a destroyed element leaves by itself.
+#pragma once
+
+#include <cstddef>
+
+namespace srd {
+
+// A base class of the element. One that is in several lists at once has a Hook for each, told apart by Tag.
+template <class Tag = void>
+class Hook {
+public:
+    Hook() = default;
+    Hook(const Hook&) = delete;
+    Hook& operator=(const Hook&) = delete;
+    ~Hook() { unlink(); }
+
+    bool linked() const { return next_ != this; }
+    void unlink() {
+        previous_->next_ = next_;
+        next_->previous_ = previous_;
+        next_ = previous_ = this;
+    }
+
+private:
+    template <class, class>
+    friend class List;
+
+    void move_before(Hook& position) {
+        if (linked()) unlink();
+        next_ = &position;
+        previous_ = position.previous_;
+        previous_->next_ = position.previous_ = this;
+    }
+
+    Hook* next_ = this;
+    Hook* previous_ = this;
+};
+
+template <class T, class Tag = void>
+class List {
+public:
+    // Stays valid when the element that it points to leaves the list.
+    class Iterator {
+    public:
+        explicit Iterator(Hook<Tag>* at) : at_(at), next_(at->next_) {}
+        T& operator*() const { return static_cast<T&>(*at_); }
+        void operator++() { *this = Iterator(next_); }
+        bool operator!=(const Iterator& other) const { return at_ != other.at_; }
+
+    private:
+        Hook<Tag>* at_;
+        Hook<Tag>* next_;
+    };
+
+    Iterator begin() { return Iterator(head_.next_); }
+    Iterator end() { return Iterator(&head_); }
+    bool empty() const { return !head_.linked(); }
+    T* front() { return empty() ? nullptr : static_cast<T*>(head_.next_); }
+
+    // Also takes the element out of the list that it was in.
+    void push_back(T& element) { static_cast<Hook<Tag>&>(element).move_before(head_); }
+
+    T* pop_front() {
+        T* element = front();
+        if (element) remove(*element);
+        return element;
+    }
+
+    void append(List& other) {
+        while (T* element = other.front()) push_back(*element);
+    }
+
+    template <class Predicate>
+    T* find(Predicate wanted) {
+        for (T& element : *this) {
+            if (wanted(element)) return &element;
+        }
+        return nullptr;
+    }
+
+    static void remove(T& element) { static_cast<Hook<Tag>&>(element).unlink(); }
+
+private:
+    Hook<Tag> head_;
+};
+
+}  // namespace srd

@@ -1,0 +1,131 @@
+#include "base/settings.hpp"
+
+#include <atomic>
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/parse.hpp"
+
+namespace srd {
+namespace {
+
+template <class Field, class Value>
+bool assign(Field& field, const std::optional<Value>& value) {
+    if (value) field = *value;
+    return value.has_value();
+}
+
+template <bool Settings::*field>
+bool apply_flag(Settings& settings, std::string_view text) {
+    return assign(settings.*field, parse::boolean(text));
+}
+
+std::optional<std::uint16_t> positive_16_bits(std::string_view text) {
+    const auto number = parse::integer(text);
+    if (!number || *number == 0 || *number > UINT16_MAX) return std::nullopt;
+    return static_cast<std::uint16_t>(*number);
+}
+
+bool apply_device(Settings& settings, std::string_view text) {
+    const std::string name = parse::lowercase(text);
+    if (name == "efa") settings.device = DeviceChoice::efa;
+    if (name == "udp") settings.device = DeviceChoice::udp;
+    return name == "efa" || name == "udp" || name == "auto";
+}
+
+bool apply_interface(Settings& settings, std::string_view text) {
+    settings.interface = text;
+    return true;
+}
+
+bool apply_ports(Settings& settings, std::string_view text) {
+    if (parse::lowercase(text) == "any") return true;
+    const auto [first, last] = parse::split(text, text.find(':') == std::string_view::npos ? '-' : ':');
+    PortRange& ports = settings.ports;
+    return assign(ports.first, positive_16_bits(first)) &&
+           assign(ports.last, positive_16_bits(last.value_or(first))) && ports.first <= ports.last;
+}
+
+bool apply_timeout(Settings& settings, std::string_view text) {
+    return assign(settings.timeout, parse::duration(parse::integer(text) ? concat(text, "ms") : text));
+}
+
+bool apply_unexpected_bytes(Settings& settings, std::string_view text) {
+    return assign(settings.unexpected_bytes, parse::size(text));
+}
+
+bool apply_fault(Faults& faults, const std::string& name, std::string_view value) {
+    if (name == "loss") return assign(faults.loss, parse::probability(value));
+    if (name == "dup") return assign(faults.duplication, parse::probability(value));
+    if (name == "reorder") return assign(faults.reordering, parse::probability(value));
+    if (name == "delay") return assign(faults.delay, parse::duration(value));
+    if (name == "seed") return assign(faults.seed, parse::integer(value));
+    if (name != "status") return false;
+    const auto [status, operation] = parse::split(value, '@');
+    return assign(faults.status, positive_16_bits(status)) &&
+           assign(faults.status_operation, parse::integer(operation.value_or("1"))) &&
+           faults.status_operation > 0;
+}
+
+bool apply_faults(Settings& settings, std::string_view text) {
+    while (!text.empty()) {
+        const auto [item, rest] = parse::split(text, ',');
+        const auto [name, value] = parse::split(item, '=');
+        if (!value || !apply_fault(settings.faults, parse::lowercase(name), *value)) return false;
+        text = rest.value_or("");
+    }
+    return true;
+}
+
+constexpr const char* yes_or_no = "1, yes, on, true, 0, no, off or false";
+
+constexpr SettingSpec specs[] = {
+    {"DEVICE", "The network device", "auto, efa or udp", "auto", apply_device},
+    {"SHM", "Reach peers on this host through shared memory", yes_or_no, "1", apply_flag<&Settings::shm>},
+    {"SINGLE_COPY", "Let large local transfers use cross-memory attach", yes_or_no, "1",
+     apply_flag<&Settings::single_copy>},
+    {"IFACE", "The network interface", "a name, an address or a subnet such as 10.0.0.0/8",
+     "that of the default route", apply_interface},
+    {"PORTS", "The UDP ports that endpoints may take", "any, a port or a range such as 9000-9100", "any",
+     apply_ports},
+    {"STRICT_AH", "Refuse RMA and atomics from peers that are not in the address vector", yes_or_no, "0",
+     apply_flag<&Settings::strict_ah>},
+    {"TIMEOUT_MS", "Silence after which a peer counts as dead", "milliseconds up to a day, or 0 for never",
+     "10000", apply_timeout},
+    {"UNEXPECTED_BYTES", "Memory of an endpoint for the payloads of messages that no receive has matched",
+     "a size such as 4096, 64K or 1MiB", "32MiB", apply_unexpected_bytes},
+    {"FAULTS", "Faults to inject, for testing programs",
+     "a list such as loss=5%,dup=1%,reorder=5%,delay=200us,seed=7,status=3@10", "none", apply_faults},
+    {"STATS", "Write each endpoint's counters to standard error when it closes", yes_or_no, "0",
+     apply_flag<&Settings::print_stats>},
+};
+
+}  // namespace
+
+std::span<const SettingSpec> setting_specs() { return specs; }
+
+void refuse_setting(std::string_view name, std::string_view value, std::string_view reason) {
+    // MPI libraries call fi_getinfo many times over.
+    static std::atomic<std::size_t> last_told;
+    const std::string message = concat("FI_SRD_", name, "=\"", value, "\" is refused: ", reason);
+    const std::size_t digest = std::hash<std::string>{}(message);
+    if (last_told.exchange(digest) != digest) log::tell_user("srd: " + message);
+    throw Error(FI_EINVAL, message);
+}
+
+Settings Settings::from_environment() {
+    Settings settings;
+    for (const SettingSpec& spec : specs) {
+        const char* value = std::getenv((std::string("FI_SRD_") + spec.name).c_str());
+        const std::string_view text = parse::trim(value ? value : "");
+        if (!text.empty() && !spec.apply(settings, text))
+            refuse_setting(spec.name, value, concat("it accepts ", spec.accepts));
+    }
+    // Ignoring it would leave open a job that its user believes to be closed.
+    if (const char* key = std::getenv("FI_SRD_AUTH_KEY"); key && *key)
+        refuse_setting("AUTH_KEY", "...", "this build has no job keys");
+    return settings;
+}
+
+}  // namespace srd

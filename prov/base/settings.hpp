@@ -1,0 +1,62 @@
+// The FI_SRD_* variables.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/bytes.hpp"
+#include "base/clock.hpp"
+
+namespace srd {
+
+enum class DeviceChoice { automatic, efa, udp };
+
+struct PortRange {
+    std::uint16_t first = 0;  // 0 lets the kernel choose
+    std::uint16_t last = 0;
+};
+
+struct Faults {
+    double loss = 0;
+    double duplication = 0;
+    double reordering = 0;
+    Duration delay{};
+    std::uint64_t seed = 1;
+    std::uint16_t status = 0;            // forced on...
+    std::uint64_t status_operation = 0;  // ...this operation of each endpoint, counted from 1
+
+    bool affect_datagrams() const { return loss > 0 || duplication > 0 || reordering > 0 || delay > 0s; }
+};
+
+struct Settings {
+    DeviceChoice device = DeviceChoice::automatic;
+    bool shm = true;
+    bool single_copy = true;
+    std::string interface;
+    PortRange ports;
+    bool strict_ah = false;
+    Duration timeout = 10s;  // 0 is never
+    std::uint64_t unexpected_bytes = 32 * MiB;
+    Faults faults;
+    bool print_stats = false;
+
+    // Refuses a bad value with refuse_setting().
+    static Settings from_environment();
+};
+
+struct SettingSpec {
+    const char* name;  // without FI_SRD_
+    const char* meaning;
+    const char* accepts;
+    const char* default_value;
+    bool (*apply)(Settings& settings, std::string_view text);
+};
+
+std::span<const SettingSpec> setting_specs();
+
+// Throws FI_EINVAL, and tells the user on standard error unless that was the last thing said.
+[[noreturn]] void refuse_setting(std::string_view name, std::string_view value, std::string_view reason);
+
+}  // namespace srd

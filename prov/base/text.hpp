@@ -1,0 +1,16 @@
+#pragma once
+
+#include <sstream>
+#include <string>
+
+namespace srd {
+
+template <class... Parts>
+[[gnu::cold, gnu::noinline]] std::string concat(const Parts&... parts) {
+    std::ostringstream text;
+    text.imbue(std::locale::classic());
+    (text << ... << parts);
+    return std::move(text).str();
+}
+
+}  // namespace srd

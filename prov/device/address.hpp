@@ -1,0 +1,66 @@
+// An endpoint's name: EFA's GID, queue-pair number and qkey.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <string>
+
+#include "base/bytes.hpp"
+
+namespace srd {
+
+// Over UDP this is an IPv6 address, or an IPv4 address mapped into one.
+using Gid = std::array<std::uint8_t, 16>;
+
+enum class Transport : std::uint8_t { udp = 1, efa = 2 };
+
+// Where a queue pair is. A later one may take the same place.
+struct Place {
+    Gid gid{};
+    std::uint16_t qpn = 0;  // over UDP, the port
+    Transport transport = Transport::udp;
+
+    auto operator<=>(const Place&) const = default;
+
+    struct Hash {
+        std::size_t operator()(const Place& place) const;
+    };
+};
+
+// Also the bytes that fi_getname gives.
+struct Address {
+    static constexpr std::uint8_t current_version = 1;
+    // In an address that came from a host name and port: whichever queue pair is there.
+    static constexpr std::uint32_t any_qkey = 0;
+
+    std::uint8_t version = current_version;
+    Transport transport = Transport::udp;
+    std::uint16_t qpn = 0;
+    std::uint32_t qkey = any_qkey;
+    Gid gid{};
+    std::uint64_t reserved = 0;
+
+    bool operator==(const Address&) const = default;
+
+    Place place() const { return {gid, qpn, transport}; }
+    bool well_formed() const {
+        return version == current_version && reserved == 0 &&
+               (transport == Transport::udp || transport == Transport::efa);
+    }
+    // Whether it can be a peer's address, rather than a wish such as "any port".
+    bool complete() const;
+    bool same_endpoint(const Address& other) const {
+        return place() == other.place() && (qkey == other.qkey || qkey == any_qkey || other.qkey == any_qkey);
+    }
+};
+static_assert(sizeof(Address) == 32 && WireFormat<Address>);
+
+bool is_ipv4(const Gid& gid);
+bool is_unspecified(const Gid& gid);  // 0.0.0.0 or ::
+std::string to_string(const Gid& gid);
+
+// "10.0.0.1:4000" or "[fe80::1]:4000". It leaves out the qkey, which is a secret.
+std::string to_string(const Place& place);
+
+}  // namespace srd

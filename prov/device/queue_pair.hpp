@@ -1,0 +1,137 @@
+// The contract between the protocol and a device.
+//
+// A queue pair reaches each peer over a link: an address handle, and the reliability state behind it. A link
+// carries packets both ways, reliably, at most once and in no promised order, until it fails with one of
+// EFA's statuses. Nothing arrives on it after that, and a new link to the same peer starts afresh.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/attention.hpp"
+#include "base/bytes.hpp"
+#include "base/clock.hpp"
+#include "base/settings.hpp"
+#include "base/stats.hpp"
+#include "device/address.hpp"
+#include "device/status.hpp"
+
+namespace srd {
+
+// Every link takes packets of this size.
+inline constexpr std::size_t guaranteed_packet_size = 1200;
+
+// Memory that a peer may read by RDMA.
+struct Window {
+    std::uint64_t address = 0;
+    std::uint64_t key = 0;  // 0 when there is no window
+
+    explicit operator bool() const { return key != 0; }
+};
+
+// Stands for every packet committed to a link so far. Later tickets are never smaller.
+enum class Ticket : std::uint64_t {};
+
+enum class Urgency { relaxed, prompt };
+
+// Known once the link is up.
+struct Abilities {
+    std::size_t packet_size = guaranteed_packet_size;
+    bool rdma_read = false;
+    // A committed packet reaches the peer even if this process is killed.
+    bool commit_is_delivery = false;
+};
+
+class Link {
+public:
+    // The layer above keeps its state for the link here.
+    void* owner = nullptr;
+
+    const Abilities& abilities() const { return abilities_; }
+
+    // Room for one packet of `least` to `most` bytes, where 0 < least <= packet_size. It is empty if the link
+    // is full or not up yet, and then on_advance() follows.
+    virtual MutableBytes reserve(std::size_t least, std::size_t most) = 0;
+    // Stages the first `size` bytes of what was last reserved.
+    virtual void commit(std::size_t size) = 0;
+    // Sends what is staged. Without it, that happens by the end of the next poll.
+    virtual void ring_doorbell() = 0;
+
+    // on_advance() follows when the ticket's packets have all been delivered.
+    virtual Ticket take_ticket(Urgency urgency) = 0;
+    virtual bool delivered(Ticket ticket) = 0;
+
+    // RDMA read. Status::unsupported says that this peer's memory cannot be read, now or later.
+    virtual Status read(const Window& /*window*/, std::uint64_t /*offset*/, MutableBytes /*into*/) {
+        return Status::unsupported;
+    }
+
+    // Gives the link up and tells the peer. No event follows, and the link must not be used again.
+    virtual void close() = 0;
+
+protected:
+    ~Link() = default;
+
+    Abilities abilities_;
+};
+
+// Called only from QueuePair::poll().
+class LinkEvents {
+public:
+    // A peer has opened a link to us. False turns it away.
+    virtual bool on_accept(Link& link, const Address& peer) = 0;
+    // The packet is lent for the length of the call, and may lie in memory that the peer can write.
+    virtual void on_packet(Link& link, Bytes packet) = 0;
+    // The link came up, has room again, or has delivered a ticket.
+    virtual void on_advance(Link& link) = 0;
+    // The link must not be used after this call. Status::unsupported asks for another device to be tried.
+    virtual void on_failure(Link& link, Status status) = 0;
+
+protected:
+    ~LinkEvents() = default;
+};
+
+// What a queue pair is opened with. It all outlives the queue pair.
+struct QueuePairContext {
+    LinkEvents& events;
+    const Settings& settings;
+    Stats& stats;
+    Attention& attention;
+    // Opened on a named service: peers need not know the qkey.
+    bool open_to_strangers = false;
+};
+
+class QueuePair {
+public:
+    virtual ~QueuePair() = default;
+
+    virtual const Address& address() const = 0;
+
+    // Starts a link, or gives null if this device cannot reach the peer.
+    virtual Link* connect(const Address& peer) = 0;
+
+    // Lets peers read `memory`. It gives no window if the device cannot, and then sends must do the job.
+    virtual Window expose(Bytes /*memory*/) { return {}; }
+    // After this no read through the window succeeds.
+    virtual void withdraw(const Window& /*window*/) {}
+
+    // Moves packets, raises events, and says whether there was anything to do. A quick poll may skip what
+    // needs a system call; descriptor() then becomes readable.
+    enum class Depth { quick, thorough };
+    virtual bool poll(Depth depth) = 0;
+
+    // Asks for descriptor() to become readable when there is work, and gives the time at which to poll
+    // regardless. Poll once more before sleeping.
+    virtual Time arm() = 0;
+    virtual int descriptor() const = 0;
+    // Whether quick polls are covering descriptor() for now. Safe without the lock.
+    virtual bool polls_descriptor() const = 0;
+
+    // Whether closing now would lose no committed packet, and no goodbye.
+    virtual bool drained() const = 0;
+    // Closes every link and takes no more, so that peers' operations fail at once with
+    // Status::no_destination.
+    virtual void say_goodbye() = 0;
+};
+
+}  // namespace srd

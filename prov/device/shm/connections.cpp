@@ -1,0 +1,162 @@
+// How links begin and end. The connector sends a hello with the rings, and the acceptor answers with a
+// welcome. Whatever goes wrong before that, the peers meet over the network instead.
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "base/log.hpp"
+#include "device/shm/queue_pair.hpp"
+
+namespace srd::shm {
+namespace {
+
+using State = ShmLink::State;
+
+// The pidfd comes last, if at all.
+Descriptor take_pidfd(Greeted& greeted, std::size_t required) {
+    if (greeted.descriptors.size() < required) refuse(FI_EINVAL, "the peer's greeting lacks its memory");
+    return greeted.descriptors.size() > required ? std::move(greeted.descriptors[required]) : Descriptor();
+}
+
+}  // namespace
+
+Link* ShmQueuePair::connect(const Address& peer) {
+    ShmLink* link = nullptr;
+    try {
+        if (peer.same_endpoint(address_)) {
+            link = &add_link(State::awaiting_welcome, {}, address_);
+            link->loop_back(bell_memory_, context_.settings.single_copy, window_table());
+        } else if (Descriptor socket = connect_to(peer.place())) {
+            link = &add_link(State::awaiting_welcome, std::move(socket), peer);
+            const Descriptor segment = create_shared_memory(sizeof(Segment));
+            link->map_segment(segment, connector);
+            greet(*link, &segment);
+        }
+        return link;
+    } catch (const Error& error) {
+        log::warn("no shared memory with ", to_string(peer.place()), ": ", error.what());
+        if (link) link->close();
+        return nullptr;
+    }
+}
+
+void ShmQueuePair::say_goodbye() {
+    stop_listening();
+    for (const auto& link : links_) link->close();
+}
+
+void ShmQueuePair::stop_listening() {
+    commons_.unwatch(listener_);
+    ::shutdown(listener_.get(), SHUT_RDWR);  // refuses peers although a forked child holds the socket
+    listener_ = {};
+}
+
+ShmLink& ShmQueuePair::add_link(State state, Descriptor socket, const Address& peer) {
+    const std::size_t group = links_made_++ % bell_groups_.size();
+    links_.push_back(std::make_unique<ShmLink>(commons_, state, std::move(socket), peer, 1ULL << group));
+    bell_groups_[group].push_back(*links_.back());
+    return *links_.back();
+}
+
+bool ShmQueuePair::handle_descriptors() {
+    epoll_event events[32];
+    const int count = ::epoll_wait(commons_.poller.get(), events, std::size(events), 0);
+    const std::span ready(events, std::max(count, 0));
+    // Hellos before welcomes, so that peers who connect to each other at once can settle on one link.
+    for (const epoll_event& event : ready) {
+        if (!event.data.ptr) accept_link();
+    }
+    for (const epoll_event& event : ready) {
+        if (event.data.ptr) handle_event(*static_cast<ShmLink*>(event.data.ptr));
+    }
+    return !ready.empty();
+}
+
+void ShmQueuePair::accept_link() {
+    try {
+        while (Descriptor socket = accept_from(listener_))
+            handle_event(add_link(State::awaiting_hello, std::move(socket), {}));
+    } catch (const Error& error) {
+        // Otherwise the listener would stay readable, and those in its queue would wait in vain.
+        log::warn("further peers on this host will use the network: ", error.what());
+        stop_listening();
+    }
+}
+
+void ShmQueuePair::handle_event(ShmLink& link) {
+    if (link.state() == State::closed) return;
+    if (link.state() == State::up) {
+        if (!link.peer_is_gone()) return;
+        // What it wrote before it went still counts, and so does what it read.
+        if (link.drain(context_.events, ring_capacity / cache_line) != ShmLink::Drained::corrupt &&
+            link.state() == State::up)
+            context_.events.on_advance(link);
+        return fail(link, Status::no_destination);
+    }
+    try {
+        std::optional<Greeted> greeted = receive_greeting(link.socket());
+        if (!greeted) return;
+        if (link.state() == State::awaiting_hello) return handle_hello(link, *greeted);
+        handle_welcome(link, *greeted);
+    } catch (const Error& error) {
+        const bool hung_up = error.code() == FI_ECONNRESET || error.code() == EPIPE;
+        log::write(hung_up ? log::Level::info : log::Level::warning,
+                   concat("a shared-memory link was not made: ", error.what()).c_str());
+        fail(link, Status::unsupported);
+    }
+}
+
+void ShmQueuePair::handle_hello(ShmLink& accepted, Greeted& hello) {
+    const Address& peer = hello.greeting.sender;
+    const std::uint32_t qkey = hello.greeting.recipient_qkey;
+    if (qkey != address_.qkey && !(qkey == Address::any_qkey && context_.open_to_strangers))
+        refuse(FI_EACCES, to_string(peer.place()), " does not know our qkey");
+    Descriptor pidfd = take_pidfd(hello, 2);
+
+    // When both sides connect at once, the one with the higher address gives way.
+    ShmLink* link = &accepted;
+    for (const auto& own : links_) {
+        if (own->state() != State::awaiting_welcome || !own->peer().same_endpoint(peer)) continue;
+        if (peer.place() < address_.place()) link = own.get();
+    }
+    try {
+        if (link != &accepted) link->take_socket_of(accepted);
+        link->map_segment(hello.descriptors[1], acceptor);
+        link->meet(hello.greeting, hello.descriptors[0], std::move(pidfd), context_.settings.single_copy);
+        if (!link->owner && !context_.events.on_accept(*link, peer)) return link->close();
+        greet(*link, nullptr);
+    } catch (const Error&) {
+        fail(*link, Status::unsupported);
+        throw;
+    }
+    context_.events.on_advance(*link);
+}
+
+void ShmQueuePair::handle_welcome(ShmLink& link, Greeted& welcome) {
+    Descriptor pidfd = take_pidfd(welcome, 1);
+    link.meet(welcome.greeting, welcome.descriptors[0], std::move(pidfd), context_.settings.single_copy);
+    context_.events.on_advance(link);
+    drain(link);  // the peer may have rung already
+}
+
+void ShmQueuePair::greet(ShmLink& link, const Descriptor* segment) {
+    std::vector<int> descriptors{bell_memory_.get()};
+    if (segment) descriptors.push_back(segment->get());
+    if (own_process_) descriptors.push_back(own_process_.get());
+    const Greeting greeting{.recipient_qkey = link.peer().qkey,
+                            .sender = address_,
+                            .bell_bit = link.bell_bit(),
+                            .window_table = window_table()};
+    send_greeting(link.socket(), greeting, descriptors);
+}
+
+void ShmQueuePair::fail(ShmLink& link, Status status) {
+    if (link.state() == State::closed) return;
+    link.close();
+    if (link.owner) context_.events.on_failure(link, status);
+}
+
+std::uint64_t ShmQueuePair::window_table() const {
+    return context_.settings.single_copy ? windows_.address() : 0;
+}
+
+}  // namespace srd::shm

@@ -1,0 +1,127 @@
+#include "device/shm/handshake.hpp"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+
+namespace srd::shm {
+namespace {
+
+constexpr std::size_t max_descriptors = 3;
+
+struct SocketName {
+    explicit SocketName(const Place& place) {
+        const std::string name =
+            concat("srd/", ::geteuid(), '/', int(place.transport), '/', to_string(place));
+        const std::size_t size = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+        length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + size);
+    }
+    const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
+
+    sockaddr_un address{.sun_family = AF_UNIX};
+    socklen_t length;
+};
+
+// A message that holds a Greeting and room for descriptors.
+struct Envelope {
+    explicit Envelope(Greeting& greeting) : data{&greeting, sizeof greeting} {}
+
+    iovec data;
+    alignas(cmsghdr) char control[CMSG_SPACE(max_descriptors * sizeof(int))]{};
+    msghdr message{
+        .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+};
+
+Descriptor open_socket() {
+    return Descriptor(checked(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket"));
+}
+
+ucred credentials_at(const Descriptor& socket) {
+    ucred credentials{};
+    socklen_t size = sizeof credentials;
+    checked(::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size), "SO_PEERCRED");
+    return credentials;
+}
+
+bool same_user(const Descriptor& socket) { return credentials_at(socket).uid == ::geteuid(); }
+
+}  // namespace
+
+Descriptor listen_at(const Place& place) {
+    Descriptor listener = open_socket();
+    const SocketName name(place);
+    checked(::bind(listener.get(), name.get(), name.length), "bind");
+    checked(::listen(listener.get(), SOMAXCONN), "listen");
+    return listener;
+}
+
+Descriptor connect_to(const Place& place) {
+    Descriptor socket = open_socket();
+    const SocketName name(place);
+    if (::connect(socket.get(), name.get(), name.length) != 0 || !same_user(socket)) return {};
+    return socket;
+}
+
+Descriptor accept_from(const Descriptor& listener) {
+    Descriptor socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (!socket && errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) checked(-1, "accept");
+    if (!socket || !same_user(socket)) return {};
+    return socket;
+}
+
+pid_t process_at(const Descriptor& socket) { return credentials_at(socket).pid; }
+
+Descriptor open_own_pidfd() { return Descriptor(static_cast<int>(::syscall(SYS_pidfd_open, ::getpid(), 0))); }
+
+void send_greeting(const Descriptor& socket, const Greeting& greeting, std::span<const int> descriptors) {
+    Greeting copy = greeting;
+    Envelope envelope(copy);
+    cmsghdr* rights = CMSG_FIRSTHDR(&envelope.message);
+    *rights = {
+        .cmsg_len = CMSG_LEN(descriptors.size_bytes()), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
+    envelope.message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+    checked(::sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL), "sending the greeting");
+}
+
+std::optional<Greeted> receive_greeting(const Descriptor& socket) {
+    Greeted greeted;
+    Envelope envelope(greeted.greeting);
+    const ssize_t size = ::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);
+    if (size < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
+    if (size <= 0) refuse(FI_ECONNRESET, "the peer hung up");
+
+    const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.message);
+    if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
+        Bytes numbers(reinterpret_cast<const std::byte*>(CMSG_DATA(rights)), rights->cmsg_len - CMSG_LEN(0));
+        while (const auto fd = take<int>(numbers)) greeted.descriptors.emplace_back(*fd);
+    }
+    if (greeted.greeting.version != layout_version)
+        refuse(FI_EINVAL, "the peer has shared-memory version ", greeted.greeting.version, " and we have ",
+               layout_version, "; use the same srd version on both sides");
+    if (envelope.message.msg_flags & MSG_CTRUNC) refuse(FI_EMFILE, "no descriptor is free; raise ulimit -n");
+    if (size != sizeof(Greeting) || (envelope.message.msg_flags & MSG_TRUNC) ||
+        !greeted.greeting.sender.complete())
+        refuse(FI_EINVAL, "the peer's greeting is malformed");
+    return greeted;
+}
+
+Descriptor create_shared_memory(std::size_t size) {
+    Descriptor memory(checked(::memfd_create("srd", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create"));
+    checked(::ftruncate(memory.get(), static_cast<off_t>(size)), "ftruncate");
+    checked(::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), "sealing memory");
+    return memory;
+}
+
+Mapping map_shared_memory(const Descriptor& memory, std::size_t size) {
+    struct stat status {};
+    checked(::fstat(memory.get(), &status), "fstat");
+    const int seals = ::fcntl(memory.get(), F_GET_SEALS);
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || status.st_size != static_cast<off_t>(size))
+        refuse(FI_EINVAL, "the peer's memory is unsealed or of the wrong size");
+    return Mapping(size, memory.get());
+}
+
+}  // namespace srd::shm

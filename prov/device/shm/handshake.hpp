@@ -1,0 +1,40 @@
+// How processes of one user and network namespace find each other and hand over memory: an abstract Unix
+// socket named for the queue pair's place, and sealed memfds. Nothing is left in the file system.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "device/shm/layout.hpp"
+
+namespace srd::shm {
+
+Descriptor listen_at(const Place& place);
+
+// These give no socket if there is nobody, or only another user. They throw when descriptors run out.
+Descriptor connect_to(const Place& place);
+Descriptor accept_from(const Descriptor& listener);
+
+// 0 if the process at the other end is not visible in our PID namespace.
+pid_t process_at(const Descriptor& socket);
+// No descriptor on a kernel without pidfds.
+Descriptor open_own_pidfd();
+
+void send_greeting(const Descriptor& socket, const Greeting& greeting, std::span<const int> descriptors);
+
+struct Greeted {
+    Greeting greeting;
+    std::vector<Descriptor> descriptors;
+};
+// Nothing if no message has come yet. Throws if the peer hung up or sent something else.
+std::optional<Greeted> receive_greeting(const Descriptor& socket);
+
+Descriptor create_shared_memory(std::size_t size);
+// Refuses memory that its creator could shrink, which would raise SIGBUS in us.
+Mapping map_shared_memory(const Descriptor& memory, std::size_t size);
+
+}  // namespace srd::shm

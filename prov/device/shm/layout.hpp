@@ -1,0 +1,53 @@
+// What two processes share, and what they say to set it up. Any change here needs a new layout_version.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "device/address.hpp"
+#include "device/shm/ring.hpp"
+
+namespace srd::shm {
+
+inline constexpr std::uint32_t layout_version = 1;
+
+// One for each queue pair, mapped by all its peers. It lets a reader ignore its idle links.
+struct Bell {
+    // A bit for each group of links that has news.
+    alignas(2 * cache_line) std::atomic<std::uint64_t> rung;
+    // Whoever clears this owes the owner a byte on the link's socket.
+    alignas(2 * cache_line) std::atomic<std::uint32_t> asleep;
+};
+
+// What one side of a link tells the other. It seldom changes, so both sides keep it cached.
+struct Signals {
+    static constexpr std::uint32_t ring_for_packets = 1;
+    static constexpr std::uint32_t ring_for_room = 2;
+    static constexpr std::uint32_t closed = 4;
+
+    alignas(2 * cache_line) std::atomic<std::uint32_t> flags;
+};
+
+enum Side : std::size_t { connector = 0, acceptor = 1 };
+
+// One for each link. Each array has an element for each Side; a side writes the ring with its index.
+struct Segment {
+    Signals signals[2];
+    RingControl controls[2];
+    alignas(4 * KiB) std::byte rings[2][ring_capacity];
+};
+
+static_assert(std::atomic<std::uint64_t>::is_always_lock_free,
+              "a lock would not be shared between processes");
+
+// The first message in each direction. It carries the sender's Bell, from the connector also the Segment, and
+// last a pidfd where the kernel has them.
+struct Greeting {
+    std::uint32_t version = layout_version;
+    std::uint32_t recipient_qkey = 0;
+    Address sender;
+    std::uint64_t bell_bit = 0;      // what to set in the sender's Bell for this link
+    std::uint64_t window_table = 0;  // in the sender's address space; 0 if it does not want single copies
+};
+
+}  // namespace srd::shm

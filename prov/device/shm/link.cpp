@@ -1,0 +1,184 @@
+#include "device/shm/link.hpp"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+namespace srd::shm {
+namespace {
+
+// Bounds the memory of a queue pair that streams to very many peers.
+constexpr unsigned max_wide_rings = 16;
+
+}  // namespace
+
+void LinkCommons::watch(const Descriptor& descriptor, ShmLink* link) const {
+    epoll_event event{.events = EPOLLIN, .data = {.ptr = link}};
+    if (descriptor) checked(::epoll_ctl(poller.get(), EPOLL_CTL_ADD, descriptor.get(), &event), "epoll_ctl");
+}
+
+// Closing is not enough while another process holds the same file.
+void LinkCommons::unwatch(const Descriptor& descriptor) const {
+    if (descriptor) ::epoll_ctl(poller.get(), EPOLL_CTL_DEL, descriptor.get(), nullptr);
+}
+
+ShmLink::ShmLink(LinkCommons& commons, State state, Descriptor socket, const Address& peer,
+                 std::uint64_t bell_bit)
+    : commons_(commons), state_(state), peer_(peer), bell_bit_(bell_bit), socket_(std::move(socket)) {
+    abilities_ = {.packet_size = RingWriter::largest_narrow_packet, .commit_is_delivery = true};
+    commons_.watch(socket_, this);
+}
+
+ShmLink::~ShmLink() { ShmLink::close(); }
+
+void ShmLink::map_segment(const Descriptor& memory, Side side) {
+    segment_ = map_shared_memory(memory, sizeof(Segment));
+    Segment& segment = *segment_.as<Segment>();
+    const std::size_t other = 1 - side;
+    writer_ = RingWriter(segment.rings[side], segment.controls[side]);
+    reader_ = RingReader(segment.rings[other], segment.controls[other]);
+    own_signals_ = &segment.signals[side];
+    peer_signals_ = &segment.signals[other];
+    own_flags_ = 0;
+    signal(Signals::ring_for_packets, true);
+}
+
+void ShmLink::meet(const Greeting& greeting, const Descriptor& bell, Descriptor pidfd, bool single_copy) {
+    peer_bell_ = map_shared_memory(bell, sizeof(Bell));
+    peer_bell_bit_ = greeting.bell_bit;
+    peer_ = greeting.sender;
+    peer_windows_ = {process_at(socket_), greeting.window_table};
+    abilities_.rdma_read = single_copy && peer_windows_.process != 0 && peer_windows_.table != 0;
+    peer_process_ = std::move(pidfd);
+    commons_.watch(peer_process_, this);
+    state_ = State::up;
+}
+
+void ShmLink::loop_back(const Descriptor& bell, bool single_copy, std::uint64_t window_table) {
+    int ends[2];
+    checked(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends), "socketpair");
+    socket_ = Descriptor(ends[0]);
+    loop_back_socket_ = Descriptor(ends[1]);
+    commons_.watch(socket_, this);
+
+    map_segment(create_shared_memory(sizeof(Segment)), connector);
+    Segment& segment = *segment_.as<Segment>();
+    reader_ = RingReader(segment.rings[connector], segment.controls[connector]);
+    peer_signals_ = own_signals_;
+    meet({.sender = peer_, .bell_bit = bell_bit_, .window_table = window_table}, bell, {}, single_copy);
+}
+
+void ShmLink::take_socket_of(ShmLink& other) {
+    signal(Signals::closed, true);
+    commons_.unwatch(socket_);
+    commons_.unwatch(other.socket_);
+    std::swap(socket_, other.socket_);
+    other.close();
+    commons_.watch(socket_, this);
+}
+
+MutableBytes ShmLink::reserve(std::size_t least, std::size_t most) {
+    // A peer that has closed will read nothing more, and the failure is on its way.
+    if (state_ != State::up || peer_gone_ || peer_signals(Signals::closed)) [[unlikely]]
+        return {};
+    if (most > RingWriter::largest_narrow_packet && !writer_.wide() && commons_.wide_rings < max_wide_rings) {
+        writer_.widen();
+        ++commons_.wide_rings;
+    }
+    const MutableBytes room = writer_.reserve(least, most);
+    if (room.empty()) [[unlikely]] {
+        // The reader must get past a skip record, which no commit has told it of.
+        if (peer_signals(Signals::ring_for_packets)) ring_peers_bell();
+        wait_for_reader();
+    }
+    return room;
+}
+
+void ShmLink::commit(std::size_t size) {
+    writer_.commit(size);
+    ++commons_.stats.shm_packets_sent;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (peer_signals(Signals::ring_for_packets)) ring_peers_bell();
+}
+
+Ticket ShmLink::take_ticket(Urgency) {
+    wait_for_reader();
+    return Ticket{writer_.position()};
+}
+
+bool ShmLink::delivered(Ticket ticket) {
+    if (writer_.consumed(static_cast<std::uint64_t>(ticket))) return true;
+    wait_for_reader();
+    return false;
+}
+
+Status ShmLink::read(const Window& window, std::uint64_t offset, MutableBytes into) {
+    if (!abilities_.rdma_read) return Status::unsupported;
+    const Status status = peer_windows_.read(window, offset, into);
+    if (status == Status::unsupported) abilities_.rdma_read = false;
+    if (status == Status::ok) ++commons_.stats.shm_single_copies;
+    return status;
+}
+
+void ShmLink::close() {
+    if (state_ == State::closed) return;
+    state_ = State::closed;
+    commons_.any_closed = true;
+    if (writer_.wide()) --commons_.wide_rings;
+    if (own_signals_) signal(Signals::closed, true);
+    commons_.unwatch(socket_);
+    commons_.unwatch(peer_process_);
+    ::shutdown(socket_.get(), SHUT_RDWR);  // reaches the peer although a forked child holds the socket
+}
+
+ShmLink::Drained ShmLink::drain(LinkEvents& events, unsigned budget) {
+    Drained result = Drained::nothing;
+    while (state_ == State::up) {
+        Bytes packet;
+        const RingReader::Found found = reader_.next(packet);
+        if (found == RingReader::Found::nothing) break;
+        if (found == RingReader::Found::corruption) return Drained::corrupt;
+        result = Drained::everything;
+        if (found == RingReader::Found::packet) {
+            ++commons_.stats.shm_packets_received;
+            events.on_packet(*this, packet);
+        }
+        reader_.release();
+        if (--budget == 0) {
+            result = Drained::budget_spent;
+            break;
+        }
+    }
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (result != Drained::nothing && peer_signals(Signals::ring_for_room)) ring_peers_bell();
+    return result;
+}
+
+bool ShmLink::signal(std::uint32_t flag, bool on) {
+    const std::uint32_t flags = on ? own_flags_ | flag : own_flags_ & ~flag;
+    if (flags == own_flags_) return false;
+    own_flags_ = flags;
+    own_signals_->flags.store(flags);
+    return true;
+}
+
+bool ShmLink::peer_is_gone() {
+    char wake_up = 0;
+    const ssize_t size = ::recv(socket_.get(), &wake_up, sizeof wake_up, 0);
+    if (size > 0) return false;
+    pollfd death{peer_process_.get(), POLLIN, 0};
+    peer_gone_ = size == 0 || (errno != EAGAIN && errno != EINTR) || ::poll(&death, 1, 0) > 0;
+    return peer_gone_;
+}
+
+void ShmLink::ring_peers_bell() {
+    Bell& bell = *peer_bell_.as<Bell>();
+    bell.rung.fetch_or(peer_bell_bit_);
+    if (bell.asleep.load() && bell.asleep.exchange(0))
+        ::send((loop_back_socket_ ? loop_back_socket_ : socket_).get(), "", 1, MSG_NOSIGNAL);
+}
+
+void ShmLink::wait_for_reader() {
+    if (!Hook<Waiting>::linked()) commons_.waiting.push_back(*this);
+}
+
+}  // namespace srd::shm

@@ -1,0 +1,101 @@
+// One side of a pair of rings.
+#pragma once
+
+#include "base/descriptor.hpp"
+#include "base/list.hpp"
+#include "device/queue_pair.hpp"
+#include "device/shm/handshake.hpp"
+#include "device/shm/layout.hpp"
+#include "device/shm/single_copy.hpp"
+
+namespace srd::shm {
+
+class ShmLink;
+struct InBellGroup;
+struct Polled;
+struct Waiting;
+
+// What the links of one queue pair have in common.
+struct LinkCommons {
+    Stats& stats;
+    Descriptor poller;               // epoll, over the listener and each link's socket and pidfd
+    List<ShmLink, Waiting> waiting;  // for their readers to move
+    unsigned wide_rings = 0;
+    bool any_closed = false;
+
+    void watch(const Descriptor& descriptor, ShmLink* link) const;
+    void unwatch(const Descriptor& descriptor) const;
+};
+
+class ShmLink final : public Link, public Hook<InBellGroup>, public Hook<Polled>, public Hook<Waiting> {
+public:
+    enum class State { awaiting_hello, awaiting_welcome, up, closed };
+    enum class Drained { nothing, everything, budget_spent, corrupt };
+
+    ShmLink(LinkCommons& commons, State state, Descriptor socket, const Address& peer,
+            std::uint64_t bell_bit);
+    ShmLink(const ShmLink&) = delete;
+    ShmLink& operator=(const ShmLink&) = delete;
+    ~ShmLink();
+
+    MutableBytes reserve(std::size_t least, std::size_t most) override;
+    void commit(std::size_t size) override;
+    void ring_doorbell() override {}
+    Ticket take_ticket(Urgency urgency) override;
+    bool delivered(Ticket ticket) override;
+    Status read(const Window& window, std::uint64_t offset, MutableBytes into) override;
+    void close() override;
+
+    State state() const { return state_; }
+    const Address& peer() const { return peer_; }
+    const Descriptor& socket() const { return socket_; }
+    std::uint64_t bell_bit() const { return bell_bit_; }
+
+    void map_segment(const Descriptor& memory, Side side);
+    // Brings the link up. `pidfd` may be empty.
+    void meet(const Greeting& greeting, const Descriptor& bell, Descriptor pidfd, bool single_copy);
+    // Brings up a link to this very queue pair, which reads the ring that it writes.
+    void loop_back(const Descriptor& bell, bool single_copy, std::uint64_t window_table);
+    // Abandons our own attempt to connect in favour of the peer's, which `other` accepted.
+    void take_socket_of(ShmLink& other);
+
+    bool has_packets() const { return reader_.ready(); }
+    Drained drain(LinkEvents& events, unsigned budget);
+    bool reader_moved() { return writer_.refresh(); }
+
+    // Sets or clears one of our Signals, and says whether that changed it.
+    bool signal(std::uint32_t flag, bool on);
+    // Consumes wake-up bytes, and says whether the peer has closed the link or died.
+    bool peer_is_gone();
+
+    // For the queue pair: whether a packet has come since it last looked.
+    bool recently_active = false;
+
+private:
+    bool peer_signals(std::uint32_t flag) const {
+        return peer_signals_->flags.load(std::memory_order_relaxed) & flag;
+    }
+    void ring_peers_bell();
+    void wait_for_reader();
+
+    LinkCommons& commons_;
+    State state_;
+    RingWriter writer_;
+    RingReader reader_;
+    Signals* own_signals_ = nullptr;
+    const Signals* peer_signals_ = nullptr;
+    std::uint32_t own_flags_ = 0;
+    bool peer_gone_ = false;
+
+    Address peer_;
+    std::uint64_t bell_bit_;
+    std::uint64_t peer_bell_bit_ = 0;
+    RemoteWindows peer_windows_;
+    Mapping segment_;
+    Mapping peer_bell_;
+    Descriptor socket_;
+    Descriptor peer_process_;
+    Descriptor loop_back_socket_;  // the other end of socket_, on a link to ourselves
+};
+
+}  // namespace srd::shm

@@ -1,0 +1,73 @@
+// Queue pairs between the processes of one host.
+//
+// A few busy links are polled directly. The others ask their writers to ring the bell, so a poll costs the
+// same however many there are. A writer runs no fence between publishing a record and looking for that
+// request, so a request can miss a record that is about to appear. Hence a link is still looked at for a
+// while after it asks.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "device/queue_pair.hpp"
+#include "device/shm/link.hpp"
+
+namespace srd::shm {
+
+class ShmQueuePair final : public QueuePair {
+public:
+    // `address` is that of the endpoint's network queue pair, which makes it unique.
+    ShmQueuePair(const QueuePairContext& context, const Address& address);
+
+    const Address& address() const override { return address_; }
+    Link* connect(const Address& peer) override;
+    Window expose(Bytes memory) override { return windows_.expose(memory); }
+    void withdraw(const Window& window) override { windows_.withdraw(window); }
+    bool poll(Depth depth) override;
+    Time arm() override;
+    int descriptor() const override { return commons_.poller.get(); }
+    bool polls_descriptor() const override { return false; }
+    bool drained() const override { return true; }
+    void say_goodbye() override;
+
+private:
+    // Setting links up and taking them down: connections.cpp
+    ShmLink& add_link(ShmLink::State state, Descriptor socket, const Address& peer);
+    bool handle_descriptors();
+    void accept_link();
+    void stop_listening();
+    void handle_event(ShmLink& link);
+    void handle_hello(ShmLink& accepted, Greeted& hello);
+    void handle_welcome(ShmLink& link, Greeted& welcome);
+    void greet(ShmLink& link, const Descriptor* segment);
+    void fail(ShmLink& link, Status status);
+    std::uint64_t window_table() const;
+
+    // Moving packets: queue_pair.cpp
+    bool drain(ShmLink& link);
+    bool answer_bell();
+    bool wake_writers();
+    void stop_polling_idle_links();
+    void remove_closed_links();
+
+    QueuePairContext context_;
+    LinkCommons commons_;
+    Descriptor bell_memory_;
+    Mapping bell_mapping_;
+    Bell& bell_;
+    List<ShmLink, Polled> polled_;
+    unsigned polled_count_ = 0;
+    unsigned polls_ = 0;
+    Time settled_at_{};  // until then, a request for the bell may have been missed
+
+    Address address_;
+    Descriptor listener_;
+    Descriptor own_process_;
+    WindowTable windows_;
+    std::array<List<ShmLink, InBellGroup>, 64> bell_groups_;
+    std::size_t links_made_ = 0;
+    std::vector<std::unique_ptr<ShmLink>> links_;
+};
+
+}  // namespace srd::shm

@@ -1,0 +1,153 @@
+// A ring of variable-length records with one writer and one reader, in different processes.
+//
+// A record starts on a cache line with a word that holds its size and a stamp of its position. The reader
+// polls that word, so a small packet crosses in one line, and a writer that dies mid-record has published
+// nothing. Neither side trusts the other: every position and size is private or checked.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+
+#include "base/bytes.hpp"
+
+namespace srd::shm {
+
+inline constexpr std::size_t ring_capacity = 256 * KiB;
+// A writer that turns back here never touches the rest, which then takes no memory.
+inline constexpr std::size_t narrow_ring_capacity = 32 * KiB;
+
+struct RingControl {
+    // Two lines apart, since CPUs fetch lines in pairs.
+    alignas(2 * cache_line) std::atomic<std::uint64_t> consumed;
+};
+
+namespace record {
+
+using Word = std::uint64_t;
+inline constexpr std::size_t header_size = sizeof(Word);
+inline constexpr std::uint32_t skip_to_start = UINT32_MAX;  // in place of a size
+
+constexpr std::uint32_t stamp(std::uint64_t position) {
+    return static_cast<std::uint32_t>(position / cache_line) | 1U << 31;
+}
+constexpr bool published(Word word, std::uint64_t position) { return word >> 32 == stamp(position); }
+constexpr std::size_t footprint(std::size_t size) { return round_up(header_size + size, cache_line); }
+
+inline std::atomic_ref<Word> word_at(std::byte* ring, std::uint64_t position) {
+    return std::atomic_ref(*reinterpret_cast<Word*>(ring + position % ring_capacity));
+}
+
+}  // namespace record
+
+class RingWriter {
+public:
+    // Several fit in the ring, so that the two sides can copy at the same time.
+    static constexpr std::size_t largest_narrow_packet = narrow_ring_capacity / 4 - record::header_size;
+    static constexpr std::size_t largest_wide_packet = 32 * KiB - record::header_size;
+
+    RingWriter() = default;
+    RingWriter(std::byte* ring, const RingControl& control) : ring_(ring), control_(&control) {}
+
+    bool wide() const { return limit_ == ring_capacity; }
+    void widen() { limit_ = ring_capacity; }
+
+    MutableBytes reserve(std::size_t least, std::size_t most) {
+        const std::size_t size =
+            std::max(least, std::min(most, wide() ? largest_wide_packet : largest_narrow_packet));
+        const std::size_t footprint = record::footprint(size);
+        if (position_ % ring_capacity + footprint >= limit_ && !skip_to_start()) [[unlikely]]
+            return {};
+        if (!has_room(footprint)) [[unlikely]]
+            return {};
+        return {ring_ + position_ % ring_capacity + record::header_size, size};
+    }
+
+    void commit(std::size_t size) {
+        publish(static_cast<std::uint32_t>(size), position_ + record::footprint(size));
+    }
+
+    std::uint64_t position() const { return position_; }
+
+    // Reading `consumed` pulls a line from the other core, so it is done only when the old value will not do.
+    bool consumed(std::uint64_t position) {
+        if (consumed_ < position) refresh();
+        return consumed_ >= position;
+    }
+    // Says whether the reader has moved.
+    bool refresh() {
+        const std::uint64_t now = std::min(control_->consumed.load(std::memory_order_acquire), position_);
+        if (now <= consumed_) return false;
+        consumed_ = now;
+        return true;
+    }
+
+private:
+    // One line more than the record, since publish() may write the word that follows it.
+    bool has_room(std::size_t footprint) {
+        const std::uint64_t end = position_ + footprint + cache_line;
+        return end <= ring_capacity || consumed(end - ring_capacity);
+    }
+
+    bool skip_to_start() {
+        const std::size_t rest = ring_capacity - position_ % ring_capacity;
+        if (!has_room(rest)) return false;
+        publish(record::skip_to_start, position_ + rest);
+        return true;
+    }
+
+    void publish(std::uint32_t size, std::uint64_t next) {
+        // An old payload could pass for the next record. Clearing only then leaves that line in the reader's
+        // cache.
+        const auto next_word = record::word_at(ring_, next);
+        if (record::published(next_word.load(std::memory_order_relaxed), next)) [[unlikely]]
+            next_word.store(0, std::memory_order_relaxed);
+        const record::Word word = record::Word{record::stamp(position_)} << 32 | size;
+        record::word_at(ring_, position_).store(word, std::memory_order_release);
+        position_ = next;
+    }
+
+    std::byte* ring_ = nullptr;
+    const RingControl* control_ = nullptr;
+    std::uint64_t position_ = 0;
+    std::uint64_t consumed_ = 0;
+    std::size_t limit_ = narrow_ring_capacity;
+};
+
+class RingReader {
+public:
+    enum class Found { nothing, packet, skip, corruption };
+
+    RingReader() = default;
+    RingReader(std::byte* ring, RingControl& control) : ring_(ring), control_(&control) {}
+
+    bool ready() const {
+        return record::published(record::word_at(ring_, position_).load(std::memory_order_relaxed),
+                                 position_);
+    }
+
+    // Moves past the next record. A packet stays valid until release().
+    Found next(Bytes& packet) {
+        const record::Word word = record::word_at(ring_, position_).load(std::memory_order_acquire);
+        if (!record::published(word, position_)) return Found::nothing;
+        const auto size = static_cast<std::uint32_t>(word);
+        const std::size_t offset = position_ % ring_capacity;
+        if (size == record::skip_to_start) {
+            position_ += ring_capacity - offset;
+            return Found::skip;
+        }
+        if (!fits_within(offset + record::header_size, size, ring_capacity)) return Found::corruption;
+        packet = {ring_ + offset + record::header_size, size};
+        position_ += record::footprint(size);
+        return Found::packet;
+    }
+
+    void release() { control_->consumed.store(position_, std::memory_order_release); }
+
+private:
+    std::byte* ring_ = nullptr;
+    RingControl* control_ = nullptr;
+    std::uint64_t position_ = 0;
+};
+
+}  // namespace srd::shm

@@ -1,0 +1,40 @@
+// All that the reliability core knows of the world. Sockets implement it, and so does the tests' simulator.
+#pragma once
+
+#include "base/bytes.hpp"
+#include "base/clock.hpp"
+#include "device/address.hpp"
+
+namespace srd::udp {
+
+class DatagramEvents {
+public:
+    virtual void on_datagram(const Place& from, Bytes datagram) = 0;
+    // Nothing listens where we sent the datagram that starts with `quoted`.
+    virtual void on_refusal(Bytes quoted) = 0;
+
+protected:
+    ~DatagramEvents() = default;
+};
+
+class Network {
+public:
+    virtual ~Network() = default;
+
+    virtual Time now() const = 0;
+    virtual Place place() const = 0;
+    virtual std::size_t receive_window() const = 0;
+    virtual std::size_t datagram_size(const Place& to) const = 0;
+
+    // Sends `datagrams`, cut every `segment_size` bytes. False asks for a later try; anything else may be
+    // lost.
+    virtual bool send(const Place& to, Bytes datagrams, std::size_t segment_size) = 0;
+    // Says whether anything arrived. Refusals may wait for a thorough call.
+    virtual bool receive(DatagramEvents& events, bool thorough) = 0;
+
+    virtual int descriptor() const = 0;
+    // When receive() must be called although the descriptor is quiet.
+    virtual Time deadline() const { return never; }
+};
+
+}  // namespace srd::udp

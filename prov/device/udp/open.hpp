@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "device/queue_pair.hpp"
+
+namespace srd::udp {
+
+// Opens a queue pair on a real socket. Port 0 takes any port. An unspecified GID listens on every interface,
+// and then the queue pair's name has `name_gid`.
+std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Place& place,
+                                           const Gid& name_gid);
+
+}  // namespace srd::udp

@@ -1,0 +1,49 @@
+// SRD in software: the links of one socket, and which datagram belongs to which.
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "device/queue_pair.hpp"
+#include "device/udp/link.hpp"
+
+namespace srd::udp {
+
+class UdpQueuePair final : public QueuePair, private DatagramEvents {
+public:
+    // `name` is our address. It differs from the network's place when that is every interface.
+    UdpQueuePair(const QueuePairContext& context, std::unique_ptr<Network> network, const Address& name);
+
+    const Address& address() const override { return commons_.address; }
+    Link* connect(const Address& peer) override;
+    bool poll(Depth depth) override;
+    Time arm() override;
+    int descriptor() const override { return network_->descriptor(); }
+    bool polls_descriptor() const override { return commons_.busy.load(std::memory_order_relaxed); }
+    bool drained() const override;
+    void say_goodbye() override;
+
+private:
+    void on_datagram(const Place& from, Bytes datagram) override;
+    void on_refusal(Bytes quoted) override;
+    void on_hello(const Place& from, const Header& header, Bytes body);
+    void send_reset(const Place& to, const Header& cause, Status status);
+
+    UdpLink& add_link(const Address& peer);
+    UdpLink* find_link(ConnectionId id);
+    void remove_link(UdpLink& link);
+    void run_timers();
+
+    std::unique_ptr<Network> network_;
+    LinkCommons commons_;
+    std::unordered_map<ConnectionId, UdpLink> links_;
+    std::unordered_multimap<Place, UdpLink*, Place::Hash> links_by_place_;
+    UdpLink* last_found_ = nullptr;
+    std::uint32_t links_made_ = 0;
+    Time now_{};  // of this poll
+    bool now_is_fresh_ = false;
+    Time last_work_{};
+    bool leaving_ = false;
+};
+
+}  // namespace srd::udp

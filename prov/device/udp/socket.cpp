@@ -1,0 +1,227 @@
+#include "device/udp/socket.hpp"
+
+#include <linux/errqueue.h>
+#include <netinet/udp.h>
+#include <sys/socket.h>
+
+#include <array>
+
+#include "base/log.hpp"
+#include "base/random.hpp"
+#include "device/udp/wire.hpp"
+
+namespace srd::udp {
+namespace {
+
+constexpr std::size_t buffer_size = 64 * KiB;  // what receive offload can join
+constexpr unsigned buffer_count = 8;
+constexpr int wanted_socket_buffer = 4 * MiB;  // the kernel grants no more than its own limit
+
+bool set_option(const Descriptor& socket, int level, int name, int value) {
+    return ::setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
+}
+
+int get_option(const Descriptor& socket, int level, int name) {
+    int value = 0;
+    socklen_t size = sizeof value;
+    ::getsockopt(socket.get(), level, name, &value, &size);
+    return value;
+}
+
+Descriptor open_socket(int family) {
+    return Descriptor(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+}
+
+Place bound_place(const Descriptor& socket) {
+    SocketAddress address;
+    socklen_t size = SocketAddress::capacity;
+    checked(::getsockname(socket.get(), address.get(), &size), "getsockname");
+    return address.place();
+}
+
+template <class Value>
+std::optional<Value> find_control(msghdr& message, int level, int type) {
+    for (cmsghdr* control = CMSG_FIRSTHDR(&message); control; control = CMSG_NXTHDR(&message, control)) {
+        if (control->cmsg_level != level || control->cmsg_type != type) continue;
+        Value value;
+        std::memcpy(&value, CMSG_DATA(control), sizeof value);
+        return value;
+    }
+    return std::nullopt;
+}
+
+// With IP_RECVERR, the next call reports an ICMP error that some earlier datagram caused, and does nothing
+// else.
+bool may_be_from_icmp(int error) {
+    return error == ECONNREFUSED || error == EHOSTUNREACH || error == ENETUNREACH;
+}
+
+}  // namespace
+
+Socket::Socket(const Place& place, PortRange ports, Offload offload)
+    : socket_(open_socket(SocketAddress(place).family())),
+      segmenting_(offload == Offload::on),
+      buffers_(buffer_count * buffer_size) {
+    checked(socket_.get(), "opening a UDP socket");
+    set_option(socket_, SOL_SOCKET, SO_RCVBUF, wanted_socket_buffer);
+    set_option(socket_, SOL_SOCKET, SO_SNDBUF, wanted_socket_buffer);
+    // The kernel's figure includes its own overhead, which for a lone datagram is about as much again.
+    receive_window_ = get_option(socket_, SOL_SOCKET, SO_RCVBUF) / 2;
+    if (is_ipv4(place.gid)) {
+        set_option(socket_, SOL_IP, IP_RECVERR, 1);
+    } else {
+        set_option(socket_, SOL_IPV6, IPV6_RECVERR, 1);
+        set_option(socket_, SOL_IPV6, IPV6_V6ONLY, 1);
+    }
+    if (offload == Offload::on) set_option(socket_, SOL_UDP, UDP_GRO, 1);
+    bind(place, place.qpn != 0 ? PortRange{place.qpn, place.qpn} : ports);
+}
+
+void Socket::bind(const Place& place, PortRange ports) {
+    const unsigned count = ports.last - ports.first + 1U;
+    const unsigned start = unguessable<unsigned>() % count;  // so that ranks do not queue for the same ports
+    for (unsigned tried = 0; tried < count; ++tried) {
+        const SocketAddress address(
+            {place.gid, static_cast<std::uint16_t>(ports.first + (start + tried) % count)});
+        if (::bind(socket_.get(), address.get(), address.size()) == 0) {
+            place_ = bound_place(socket_);
+            return;
+        }
+        if (errno != EADDRINUSE) checked(-1, concat("binding to ", to_string(address.place())).c_str());
+    }
+    refuse(FI_EADDRINUSE, "no UDP port from ", ports.first, " to ", ports.last, " is free on ",
+           to_string(place.gid), "; choose another service or widen FI_SRD_PORTS");
+}
+
+Socket::Offload Socket::working_offload() {
+    struct Count final : DatagramEvents {
+        void on_datagram(const Place&, Bytes datagram) override {
+            whole += datagram.size() == sizeof(Header);
+        }
+        void on_refusal(Bytes) override {}
+        int whole = 0;
+    };
+    static const Offload offload = [] {
+        if (!route_to({ipv4_loopback, 1})) {  // nowhere to try it, so take the kernel's word
+            return set_option(open_socket(AF_INET), SOL_UDP, UDP_SEGMENT, 0) ? Offload::on : Offload::off;
+        }
+        Socket socket({ipv4_loopback}, {}, Offload::on);
+        const std::array<std::byte, 2 * sizeof(Header)> two{};
+        if (socket.send_once(SocketAddress(socket.place()), two, sizeof(Header)) == 0)
+            wait_readable(socket.descriptor(), Clock::now() + 50ms);
+        Count count;
+        while (socket.receive(count, false)) continue;
+        if (count.whole == 2) return Offload::on;
+        log::info("UDP segmentation offload does not work here");
+        return Offload::off;
+    }();
+    return offload;
+}
+
+std::size_t Socket::datagram_size(const Place& to) const {
+    const std::optional<Route> route = route_to(to);
+    return route ? route->datagram_size : min_datagram_size;
+}
+
+bool Socket::send(const Place& to, Bytes datagrams, std::size_t segment_size) {
+    const SocketAddress address(to);
+    if (segmenting_ || datagrams.size() <= segment_size) {
+        const int error = send_once(address, datagrams, segment_size);
+        if (datagrams.size() <= segment_size || (error != EIO && error != EINVAL && error != EMSGSIZE))
+            return error != EAGAIN;
+        // EIO is the interface's answer. The others mean that this route's MTU has shrunk, and the kernel
+        // will fragment a lone datagram.
+        if (error == EIO) {
+            log::info("the interface refuses UDP segmentation offload; sending datagrams one by one");
+            segmenting_ = false;
+        }
+    }
+    for (std::size_t offset = 0; offset < datagrams.size(); offset += segment_size) {
+        const Bytes datagram = datagrams.subspan(offset, std::min(segment_size, datagrams.size() - offset));
+        if (send_once(address, datagram, segment_size) == EAGAIN) return offset > 0;
+    }
+    return true;
+}
+
+int Socket::send_once(const SocketAddress& to, Bytes datagrams, std::size_t segment_size) {
+    iovec data{const_cast<std::byte*>(datagrams.data()), datagrams.size()};
+    alignas(cmsghdr) char space[CMSG_SPACE(sizeof(std::uint16_t))]{};
+    const msghdr message{const_cast<sockaddr*>(to.get()), to.size(), &data, 1, space, sizeof space};
+    cmsghdr* control = CMSG_FIRSTHDR(&message);
+    *control = {.cmsg_len = CMSG_LEN(sizeof(std::uint16_t)), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
+    const auto size = static_cast<std::uint16_t>(segment_size);
+    std::memcpy(CMSG_DATA(control), &size, sizeof size);
+
+    for (int attempt = 0; attempt < 2; ++attempt) {
+        const ssize_t sent = datagrams.size() > segment_size ? ::sendmsg(socket_.get(), &message, 0)
+                                                             : ::sendto(socket_.get(), data.iov_base,
+                                                                        data.iov_len, 0, to.get(), to.size());
+        if (sent >= 0) return 0;
+        if (!may_be_from_icmp(errno)) break;
+        errors_queued_ = true;
+    }
+    return errno;
+}
+
+bool Socket::receive(DatagramEvents& events, bool thorough) {
+    struct Slot {
+        SocketAddress from;
+        iovec data;
+        alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    } slots[buffer_count];
+    mmsghdr messages[buffer_count];
+    // Asking for a second datagram that is not there would delay the first.
+    const unsigned wanted = was_idle_ && !thorough ? 1 : buffer_count;
+    for (unsigned index = 0; index < wanted; ++index) {
+        Slot& slot = slots[index];
+        slot.data = {buffers_.as<std::byte>() + index * buffer_size, buffer_size};
+        messages[index] = {
+            {slot.from.get(), SocketAddress::capacity, &slot.data, 1, slot.control, sizeof slot.control}};
+    }
+    const int count = ::recvmmsg(socket_.get(), messages, wanted, 0, nullptr);
+    was_idle_ = count <= 0;
+    if (count < 0) {
+        if (errno != EAGAIN) return errors_queued_ = true;
+        // Only now, since what a peer sent before it went must be read before the news that it has gone.
+        return (errors_queued_ || thorough) && receive_refusals(events);
+    }
+    for (int index = 0; index < count; ++index) {
+        const Place from = slots[index].from.place();
+        Bytes rest(static_cast<const std::byte*>(slots[index].data.iov_base), messages[index].msg_len);
+        const int joined = find_control<int>(messages[index].msg_hdr, SOL_UDP, UDP_GRO).value_or(0);
+        do {
+            const std::size_t size = joined > 0 ? std::min<std::size_t>(joined, rest.size()) : rest.size();
+            events.on_datagram(from, rest.first(size));
+            rest = rest.subspan(size);
+        } while (!rest.empty());
+    }
+    return true;
+}
+
+bool Socket::receive_refusals(DatagramEvents& events) {
+    errors_queued_ = false;
+    for (bool found = false;; found = true) {
+        std::array<std::byte, sizeof(Header)> quoted;
+        iovec data{quoted.data(), quoted.size()};
+        alignas(cmsghdr) char control[CMSG_SPACE(sizeof(sock_extended_err) + SocketAddress::capacity) + 64];
+        msghdr message{nullptr, 0, &data, 1, control, sizeof control};
+        const ssize_t size = ::recvmsg(socket_.get(), &message, MSG_ERRQUEUE);
+        if (size < 0) return found;
+        const auto error = is_ipv4(place_.gid)
+                               ? find_control<sock_extended_err>(message, SOL_IP, IP_RECVERR)
+                               : find_control<sock_extended_err>(message, SOL_IPV6, IPV6_RECVERR);
+        if (error && error->ee_errno == ECONNREFUSED) events.on_refusal(Bytes(quoted).first(size));
+    }
+}
+
+// Connecting a UDP socket looks the route up and sends nothing.
+std::optional<Route> route_to(const Place& to) {
+    const SocketAddress address(to);
+    const Descriptor socket = open_socket(address.family());
+    if (::connect(socket.get(), address.get(), address.size()) != 0) return std::nullopt;
+    const int size = is_ipv4(to.gid) ? get_option(socket, SOL_IP, IP_MTU) - 28  // the IP and UDP headers
+                                     : get_option(socket, SOL_IPV6, IPV6_MTU) - 48;
+    return Route{bound_place(socket).gid, static_cast<std::size_t>(std::max(size, 0))};
+}
+
+}  // namespace srd::udp

@@ -1,0 +1,51 @@
+// The kernel's UDP, with segmentation offload in both directions where it works.
+#pragma once
+
+#include "base/descriptor.hpp"
+#include "base/settings.hpp"
+#include "device/udp/network.hpp"
+#include "device/udp/socket_address.hpp"
+
+namespace srd::udp {
+
+class Socket final : public Network {
+public:
+    enum class Offload { off, on };
+
+    // Takes the place's port, or else a free one of `ports`.
+    Socket(const Place& place, PortRange ports, Offload offload);
+
+    // Found once, by sending a segmented datagram to ourselves.
+    static Offload working_offload();
+
+    Time now() const override { return Clock::now(); }
+    Place place() const override { return place_; }
+    std::size_t receive_window() const override { return receive_window_; }
+    std::size_t datagram_size(const Place& to) const override;
+    bool send(const Place& to, Bytes datagrams, std::size_t segment_size) override;
+    bool receive(DatagramEvents& events, bool thorough) override;
+    int descriptor() const override { return socket_.get(); }
+
+private:
+    void bind(const Place& place, PortRange ports);
+    // Gives errno, or 0.
+    int send_once(const SocketAddress& to, Bytes datagrams, std::size_t segment_size);
+    bool receive_refusals(DatagramEvents& events);
+
+    Descriptor socket_;
+    Place place_;
+    std::size_t receive_window_ = 0;
+    bool segmenting_;
+    bool errors_queued_ = false;
+    bool was_idle_ = true;
+    Mapping buffers_;
+};
+
+// The address from which the kernel would reach `to`, and the largest datagram that the route takes.
+struct Route {
+    Gid source;
+    std::size_t datagram_size;
+};
+std::optional<Route> route_to(const Place& to);
+
+}  // namespace srd::udp

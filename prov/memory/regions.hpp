@@ -1,0 +1,52 @@
+// Registered memory, and the check that guards every remote access to it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <unordered_map>
+
+#include "base/bytes.hpp"
+
+namespace srd {
+
+// What a peer names.
+struct RemoteRange {
+    std::uint64_t address;
+    std::uint64_t length;
+    std::uint64_t key;
+};
+
+class WriteObserver {
+public:
+    virtual void on_remote_write() = 0;
+
+protected:
+    ~WriteObserver() = default;
+};
+
+struct Region {
+    MutableBytes memory;
+    std::uint64_t first_address = 0;  // what peers call its first byte
+    std::uint64_t access = 0;         // FI_REMOTE_READ and FI_REMOTE_WRITE
+    WriteObserver* observer = nullptr;
+};
+
+class RegionTable {
+public:
+    // With no key, it draws one that cannot be guessed. Throws if the key is in use.
+    std::uint64_t add(const Region& region, std::optional<std::uint64_t> key);
+    void remove(std::uint64_t key) { regions_.erase(key); }
+
+    // The memory of `range`, if its key exists, covers it and grants all of `access`.
+    std::optional<MutableBytes> resolve(const RemoteRange& range, std::uint64_t access) const;
+
+    // Observers are rare, so most writes need no second look-up.
+    void observe(std::uint64_t key, WriteObserver& observer);
+    WriteObserver* observer_of(std::uint64_t key) const;
+
+private:
+    std::unordered_map<std::uint64_t, Region> regions_;
+    bool any_observed_ = false;
+};
+
+}  // namespace srd

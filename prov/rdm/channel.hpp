@@ -1,0 +1,58 @@
+// The protocol's state for one link.
+#pragma once
+
+#include <list>
+#include <unordered_map>
+#include <vector>
+
+#include "rdm/fetch_policy.hpp"
+#include "rdm/matcher.hpp"
+#include "rdm/operation.hpp"
+
+namespace srd::rdm {
+
+struct Peer;
+struct Open;
+struct Busy;       // has work that no event will prompt
+struct Throttled;  // we have asked its peer to hold back
+
+struct Channel : Hook<Open>, Hook<Busy>, Hook<Throttled> {
+    Channel(Peer& peer, QueuePair& device, Link& link) : peer(peer), device(&device), link(&link) {}
+
+    Peer& peer;
+    QueuePair* device;
+    Link* link;
+
+    // Sending. Replies go first, then requests in order, then pushes.
+    std::uint32_t next_number = 0;
+    wire::Throttle asked_of_us = wire::Throttle::none;
+    std::size_t backlog = 0;  // operations in `requests` and `paused`
+    std::size_t started = 0;  // the program's operations that have begun and not ended, for FI_FENCE
+    std::list<std::vector<std::byte>> replies;
+    List<Operation, Queued> requests;
+    List<Operation, Queued> paused;
+    List<Operation, Queued> pushes;
+    List<Operation, Queued> unconfirmed;
+
+    // Receiving.
+    std::uint32_t expected_number = 0;
+    wire::Throttle asked_of_peer = wire::Throttle::none;
+    std::unordered_map<std::uint32_t, std::vector<std::byte>> early;
+    Operation* assembling = nullptr;  // where segments go: this...
+    Unexpected* storing = nullptr;    // ...or this
+    List<Operation, Queued> fetches;
+    FetchPolicy fetch_policy;
+
+    List<Operation, OfChannel> operations;
+    List<Unexpected, OfChannel> unexpected;  // those that still need the channel
+
+    // Liveness.
+    bool heard = false;  // since the last tick
+    bool ever_heard = false;
+    Duration silence{};
+    Status broken = Status::ok;  // it is failed once the device's poll has returned
+
+    bool depends_on_peer() const { return !operations.empty() || !replies.empty() || storing; }
+};
+
+}  // namespace srd::rdm

@@ -1,0 +1,170 @@
+// How channels and their operations begin and end, and how a peer is found to be dead.
+#include "base/log.hpp"
+#include "rdm/endpoint.hpp"
+
+namespace srd::rdm {
+
+// Null if no device can reach the peer.
+Channel* Endpoint::connect(Peer& peer) {
+    for (QueuePair* device : {local_.get(), network_.get()}) {
+        if (Link* link = device ? device->connect(peer.address) : nullptr)
+            return &add_channel(peer, *device, *link);
+    }
+    return nullptr;
+}
+
+bool Endpoint::on_accept(Link& link, const Address& address) {
+    Peer* peer = peers_.meet(address);
+    if (peer)
+        add_channel(*peer, *polling_, link);
+    else
+        log::warn("refused ", to_string(address.place()), ": too many peers are not in the address vector");
+    return peer;
+}
+
+Channel& Endpoint::add_channel(Peer& peer, QueuePair& device, Link& link) {
+    Channel& channel = channel_pool_.create(peer, device, link);
+    link.owner = &channel;
+    channels_.push_back(channel);
+    ++peer.channels;
+    if (!peer.channel) peer.channel = &channel;
+    return channel;
+}
+
+void Endpoint::on_advance(Link& link) {
+    Channel& channel = *static_cast<Channel*>(link.owner);
+    channel.heard = true;
+    while (Operation* send = channel.unconfirmed.front()) {
+        if (!link.delivered(Ticket{send->order})) break;
+        finish(*send, Status::ok);
+    }
+    pump(channel);
+}
+
+void Endpoint::on_failure(Link& link, Status status) {
+    Channel& channel = *static_cast<Channel*>(link.owner);
+    if (status == Status::unsupported) {
+        // Shared memory did not come about. Nothing has been sent, so the requests can simply take the
+        // network.
+        Link* other = channel.backlog > 0 ? network_->connect(channel.peer.address) : nullptr;
+        if (other) {
+            other->owner = &channel;
+            channel.link = other;
+            channel.device = network_.get();
+            return;
+        }
+        status = Status::unreachable;
+    }
+    fail(channel, status);
+}
+
+// The link is closed already.
+void Endpoint::fail(Channel& channel, Status status) {
+    Peer& peer = channel.peer;
+    if (channel.broken != Status::ok) status = channel.broken;
+    if (!channel.operations.empty() && !closing_)
+        log::warn(to_string(peer.address.place()), ": ", describe(status).cause);
+    channel.broken = status;
+    while (Operation* operation = channel.operations.front()) finish(*operation, status);
+    // They stay, so that a receive for a message that the program has already probed gets its error.
+    while (Unexpected* message = channel.unexpected.pop_front()) {
+        const bool whole = message->stored == message->arrival.length;
+        message->status = whole ? Status::ok : status;
+        message->channel = nullptr;
+    }
+    if (peer.channel == &channel) peer.channel = nullptr;
+    channel_pool_.destroy(channel);
+    if (--peer.channels > 0 && !peer.channel)
+        peer.channel = channels_.find([&](const Channel& other) { return &other.peer == &peer; });
+    peers_.forget_if_unused(peer);
+}
+
+void Endpoint::mark_busy(Channel& channel) {
+    if (!channel.Hook<Busy>::linked()) busy_.push_back(channel);
+}
+
+bool Endpoint::tend_busy_channels() {
+    List<Channel, Busy> turn;
+    turn.append(busy_);
+    while (Channel* channel = turn.pop_front()) {
+        if (channel->broken != Status::ok) {
+            channel->link->close();
+            fail(*channel, channel->broken);
+            continue;
+        }
+        fetch(*channel);
+        pump(*channel);
+    }
+    return true;
+}
+
+Duration Endpoint::tick_interval() const {
+    return settings_.timeout == 0s ? 250ms : std::clamp<Duration>(settings_.timeout / 10, 1ms, 250ms);
+}
+
+bool Endpoint::depends_on_peers() {
+    return settings_.timeout > 0s &&
+           channels_.find([](const Channel& channel) { return channel.depends_on_peer(); });
+}
+
+// Silence is counted in ticks and not by the clock, so that a job which was suspended whole resumes unharmed.
+// A busy peer's progress thread answers the pings.
+void Endpoint::tick() {
+    for (Channel& channel : channels_) {
+        const bool heard = std::exchange(channel.heard, false);
+        channel.ever_heard |= heard;
+        const bool silent = !heard && channel.depends_on_peer() && settings_.timeout > 0s;
+        channel.silence = silent ? channel.silence + tick_interval() : 0s;
+        if (channel.silence > settings_.timeout) {
+            channel.broken = channel.ever_heard ? Status::unresponsive : Status::unreachable;
+            mark_busy(channel);
+        } else if (silent && channel.silence >= settings_.timeout / 4 && channel.ever_heard &&
+                   channel.replies.empty()) {
+            reply(channel, {wire::Kind::ping});
+        }
+    }
+}
+
+void Endpoint::join(Operation& operation, Channel& channel) {
+    operation.channel = &channel;
+    channel.operations.push_back(operation);
+}
+
+// Reports the operation to whoever waits for it, here or at the peer, and releases it.
+void Endpoint::finish(Operation& operation, Status status) {
+    Channel& channel = *operation.channel;
+    const Request& request = operation.request;
+    // A sink tells the source that it has finished. A source need only speak up when it gives up.
+    const bool tell_partner = operation.is_source()
+                                  ? operation.role == Role::serve_read && status != Status::ok
+                                  : operation.partner != PoolId::none;
+    if (operation.role == Role::receive) {
+        end_receive(operation, status, channel.peer);
+    } else if (is_server(operation.role)) {
+        if (status == Status::ok)
+            report_served(request, operation.ranges, !operation.is_source(), channel.peer);
+    } else if (status == Status::ok) {
+        reporter_.transmitted(request, operation.length);
+    } else {
+        reporter_.failed(request, operation.length, status, channel.peer);
+    }
+    if (tell_partner) send_done(channel, operation.partner, status);
+    release(operation);
+}
+
+void Endpoint::release(Operation& operation) {
+    if (Channel* channel = operation.channel) {
+        const Stage stage = operation.stage;
+        const bool unstarted = stage == Stage::waiting || stage == Stage::paused;
+        if (unstarted || stage == Stage::segmenting) --channel->backlog;
+        if (is_initiator(operation.role) && !unstarted) --channel->started;
+        if (channel->started == 0 && !channel->requests.empty())
+            mark_busy(*channel);  // a fence may have lifted
+        if (channel->assembling == &operation) channel->assembling = nullptr;
+        if (operation.is_source() && operation.window) channel->device->withdraw(operation.window);
+        if (is_server(operation.role)) --serving_;
+    }
+    operations_.destroy(operation);
+}
+
+}  // namespace srd::rdm

@@ -1,0 +1,66 @@
+// Completions and errors, in the order in which they happened. It grows rather than loses one.
+#pragma once
+
+#include <rdma/fi_eq.h>
+
+#include <optional>
+
+#include "base/fifo.hpp"
+#include "device/address.hpp"
+#include "device/status.hpp"
+#include "rdm/waiter.hpp"
+
+namespace srd::rdm {
+
+struct Completion {
+    fi_cq_tagged_entry entry;  // the other formats are prefixes of it
+    fi_addr_t source = FI_ADDR_NOTAVAIL;
+    bool failed = false;  // then it stands for the oldest Failure
+};
+
+struct Failure {
+    int error = 0;
+    Status status = Status::ok;
+    std::size_t overflow = 0;  // olen
+    std::optional<Address> peer;
+};
+
+class CompletionQueue {
+public:
+    explicit CompletionQueue(Waiter& waiter) : waiter_(waiter) {}
+
+    void push(const Completion& completion) {
+        completions_.push_back(completion);
+        waiter_.notify();
+    }
+    void push(Completion completion, const Failure& failure) {
+        completion.failed = true;
+        failures_.push_back(failure);
+        push(completion);
+    }
+
+    bool empty() const { return completions_.empty(); }
+    std::size_t size() const { return completions_.size(); }
+    bool has_failures() const { return !failures_.empty(); }
+    const Completion& front() { return completions_.front(); }
+    void pop() { completions_.pop_front(); }
+
+    // The oldest error, even from behind completions that have not been read.
+    std::optional<std::pair<Completion, Failure>> pop_failure() {
+        if (failures_.empty()) return std::nullopt;
+        std::size_t index = 0;
+        while (!completions_[index].failed) ++index;
+        const std::pair result(completions_[index], failures_.front());
+        for (; index > 0; --index) completions_[index] = completions_[index - 1];
+        completions_.pop_front();
+        failures_.pop_front();
+        return result;
+    }
+
+private:
+    Fifo<Completion> completions_;
+    Fifo<Failure> failures_;
+    Waiter& waiter_;
+};
+
+}  // namespace srd::rdm

@@ -1,0 +1,129 @@
+// From packets, in any order, to the code that handles each kind.
+#include "base/log.hpp"
+#include "rdm/endpoint.hpp"
+
+namespace srd::rdm {
+namespace {
+
+using wire::Kind;
+using wire::require;
+
+// More requests than any device has in flight.
+constexpr std::uint32_t max_early_distance = 1 << 22;
+constexpr std::size_t max_early_packets = 1 << 19;
+
+}  // namespace
+
+void Endpoint::on_packet(Link& link, Bytes packet) {
+    Channel& channel = *static_cast<Channel*>(link.owner);
+    if (channel.broken != Status::ok) [[unlikely]]
+        return;
+    channel.heard = true;
+    try {
+        Bytes body = packet;
+        const auto header = wire::expect<wire::Header>(body);
+        if (!wire::is_numbered(header.kind)) return dispatch(channel, header, body);
+        if (header.number != channel.expected_number) [[unlikely]] {
+            require(header.number - channel.expected_number < max_early_distance &&
+                        channel.early.size() < max_early_packets,
+                    "a request is far out of order");
+            require(channel.early.try_emplace(header.number, packet.begin(), packet.end()).second,
+                    "a request came twice");
+            return;
+        }
+        ++channel.expected_number;
+        dispatch(channel, header, body);
+        if (!channel.early.empty()) [[unlikely]]
+            dispatch_early(channel);
+        return;
+    } catch (const wire::Violation& violation) {
+        log::warn(to_string(channel.peer.address.place()), " broke the protocol: ", violation.what);
+        ++stats_.protocol_violations;
+        channel.broken = Status::bad_response;
+    } catch (const std::bad_alloc&) {
+        // The packet cannot be had again, and both sides must learn that it was lost.
+        channel.broken = Status::internal_error;
+    }
+    mark_busy(channel);
+}
+
+void Endpoint::dispatch_early(Channel& channel) {
+    while (const auto held = channel.early.extract(channel.expected_number)) {
+        Bytes body = held.mapped();
+        const auto header = wire::expect<wire::Header>(body);
+        ++channel.expected_number;
+        dispatch(channel, header, body);
+    }
+}
+
+void Endpoint::dispatch(Channel& channel, const wire::Header& header, Bytes body) {
+    if (header.kind <= Kind::atomic) {
+        require(!channel.assembling && !channel.storing,
+                "a request began before the last one's payload ended");
+        // The program's buffers are no longer ours. The peer's operation ends with the link.
+        if (closing_) [[unlikely]]
+            return;
+    }
+    switch (header.kind) {
+    case Kind::message: return on_message(channel, header.flags, body);
+    case Kind::write: return on_write(channel, header, body);
+    case Kind::read: return on_read(channel, header, body);
+    case Kind::atomic: return on_atomic(channel, header, body);
+    case Kind::segment: return on_segment(channel, body);
+    case Kind::throttle: return on_throttle(channel, wire::Throttle{header.detail});
+    case Kind::offer: return on_offer(channel, body);
+    case Kind::pull: return on_pull(channel, body);
+    case Kind::data: return on_data(channel, body);
+    case Kind::done: return on_done(channel, Status{header.detail}, body);
+    case Kind::ping: return channel.replies.empty() ? reply(channel, {Kind::pong}) : void();
+    case Kind::pong: return;
+    }
+    throw wire::Violation{"a packet is of no known kind"};
+}
+
+void Endpoint::on_segment(Channel& channel, Bytes payload) {
+    if (channel.assembling) return accept_payload(channel, *channel.assembling, payload);
+    if (channel.storing) return store_more(channel, *channel.storing, payload);
+    require(closing_, "a segment belongs to nothing");
+}
+
+void Endpoint::on_done(Channel& channel, Status status, Bytes body) {
+    Operation* operation = find_operation(channel, wire::expect<PoolId>(body));
+    if (!operation) return;
+    if (operation->role == Role::read && operation->stage != Stage::waiting) {
+        require(status != Status::ok || operation->length == 0, "a read ended without its data");
+        operation->partner = PoolId::none;
+    } else {
+        require(operation->stage == Stage::announced || operation->stage == Stage::pushing,
+                "an operation ended too soon");
+    }
+    if (operation->role == Role::atomic && status == Status::ok) {
+        require(body.size() == operation->request.buffers.size(), "an atomic's result has the wrong size");
+        operation->request.buffers.write(0, body);
+    }
+    finish(*operation, status);
+}
+
+void Endpoint::on_throttle(Channel& channel, wire::Throttle level) {
+    require(level <= wire::Throttle::pause_messages, "a throttle is of no known level");
+    channel.asked_of_us = level;
+    if (level == wire::Throttle::pause_messages) return;
+    // Paused messages go before all but a request that is half sent.
+    Operation* half_sent = channel.requests.front();
+    List<Operation, Queued> order;
+    if (half_sent && half_sent->stage == Stage::segmenting) order.push_back(*half_sent);
+    for (Operation& message : channel.paused) message.stage = Stage::waiting;
+    order.append(channel.paused);
+    order.append(channel.requests);
+    channel.requests.append(order);
+    pump(channel);
+}
+
+// Null for an operation that has ended: packets for it may still be on their way.
+Operation* Endpoint::find_operation(Channel& channel, PoolId id) {
+    Operation* operation = operations_.find(id);
+    require(!operation || operation->channel == &channel, "a packet names another peer's operation");
+    return operation;
+}
+
+}  // namespace srd::rdm

@@ -1,0 +1,71 @@
+// An endpoint's life: opening its devices, polling them, and closing.
+#include "rdm/endpoint.hpp"
+
+#include "base/log.hpp"
+#include "device/shm/queue_pair.hpp"
+
+namespace srd::rdm {
+
+Endpoint::Endpoint(const Settings& settings, RegionTable& regions, Alarm& alarm, const Options& options)
+    : settings_(settings), regions_(regions), attention_(alarm) {
+    const QueuePairContext context{*this, settings, stats_, attention_, options.open_to_strangers};
+    network_ = options.open_network(context);
+    if (!options.shared_memory) return;
+    try {
+        local_ = std::make_unique<shm::ShmQueuePair>(context, address());
+    } catch (const Error& error) {
+        log::warn("peers on this host will use the network: ", error.what());
+    }
+}
+
+void Endpoint::start(const Bindings& bindings) {
+    reporter_.bind(bindings);
+    peers_.attach(*bindings.addresses);
+}
+
+bool Endpoint::poll(QueuePair::Depth depth) {
+    // First, so that the devices send what it stages.
+    bool worked = !busy_.empty() && tend_busy_channels();
+    for (QueuePair* device : {local_.get(), network_.get()}) {
+        polling_ = device;
+        if (device) worked |= device->poll(depth);
+    }
+    return worked;
+}
+
+Time Endpoint::arm() { return std::min(network_->arm(), local_ ? local_->arm() : never); }
+
+void Endpoint::begin_closing() {
+    closing_ = true;
+    reporter_.fall_silent();
+    for (Channel& channel : channels_) {
+        for (Operation& operation : channel.operations) {
+            // The peer would be left with half a request, or the program without a payload that it has let go
+            // of.
+            const bool half_sent =
+                operation.stage == Stage::segmenting || operation.stage == Stage::assembling;
+            const bool reported = is_initiator(operation.role) && (operation.request.flags & FI_INJECT);
+            if (!half_sent && !reported) release(operation);
+        }
+        pump(channel);
+    }
+}
+
+bool Endpoint::owes_delivery() {
+    for (Channel& channel : channels_) {
+        const auto unsent = [](const Operation& operation) {
+            return is_initiator(operation.role) && operation.stage != Stage::unconfirmed;
+        };
+        if (!channel.replies.empty() || channel.operations.find(unsent)) return true;
+    }
+    return !network_->drained();
+}
+
+void Endpoint::say_goodbye() {
+    for (QueuePair* device : devices()) {
+        if (device) device->say_goodbye();
+    }
+    while (Channel* channel = channels_.front()) fail(*channel, Status::flushed);
+}
+
+}  // namespace srd::rdm

@@ -1,0 +1,192 @@
+// The reliable-datagram protocol, written once for all devices. Callers hold the domain's lock.
+//
+// Small payloads travel with their request, in one packet or in segments. For a large one the source
+// announces it, and the sink fetches it: by RDMA read where the link can, and otherwise by asking the source
+// to push. Messages, writes and reads differ only in who is the source and where the sink's memory comes
+// from.
+//
+// Each group of methods below has a file of its own.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <set>
+
+#include "rdm/channel.hpp"
+#include "rdm/reporter.hpp"
+
+namespace srd::rdm {
+
+class Endpoint final : private LinkEvents {
+public:
+    // Posting to a peer with this many requests not yet sent gives -FI_EAGAIN.
+    static constexpr std::size_t default_backlog_limit = 4096;
+
+    struct Options {
+        std::function<std::unique_ptr<QueuePair>(const QueuePairContext&)> open_network;
+        bool shared_memory = true;
+        bool open_to_strangers = false;
+    };
+
+    // endpoint.cpp: life cycle and progress
+    Endpoint(const Settings& settings, RegionTable& regions, Alarm& alarm, const Options& options);
+
+    const Address& address() const { return network_->address(); }
+    const Stats& stats() const { return stats_; }
+    Attention& attention() { return attention_; }
+    void drop_shared_memory() { local_.reset(); }
+    void start(const Bindings& bindings);
+    // Keeps alive a counter that requests name although it is not bound here.
+    void retain(std::shared_ptr<Counter> counter) { retained_.insert(std::move(counter)); }
+
+    // For a program that polls.
+    void progress() {
+        attention_.note_poll();
+        if (poll(QueuePair::Depth::quick)) attention_.rouse();
+    }
+    // As in QueuePair, over both devices.
+    bool poll(QueuePair::Depth depth);
+    Time arm();
+    std::array<QueuePair*, 2> devices() const { return {network_.get(), local_.get()}; }
+
+    // Closing: no more completions, then deliver what was reported as sent, then tell the peers.
+    void begin_closing();
+    bool owes_delivery();
+    void say_goodbye();
+
+    // channels.cpp: liveness. While it depends on peers, it needs a tick() every tick_interval().
+    Duration tick_interval() const;
+    void tick();
+    bool depends_on_peers();
+
+    // transmit.cpp. These throw for an unknown peer, and give false when its backlog is full.
+    [[nodiscard]] bool send(const Request& request);
+    [[nodiscard]] bool access(const RemoteRequest& request);
+    std::size_t backlog_limit = default_backlog_limit;
+    void check_peer(const Request& request) {
+        if (!(request.kind & FI_RECV) || request.peer != FI_ADDR_UNSPEC) peers_.at(request.peer);
+    }
+    // Posts whatever the backlog, and reports a refusal as an error entry. For triggers, which have no
+    // caller.
+    void post_unattended(const RemoteRequest& request);
+    void report_cancelled(const Request& request) { reporter_.failed(request, FI_ECANCELED); }
+
+    // receive.cpp
+    void receive(const Request& request);
+    // Cancels a receive that nothing has matched, or a request of which nothing has been sent.
+    bool cancel(const void* context);
+    std::size_t min_multi_receive = 64;
+
+    // serve.cpp: ends every peer's transfer that uses the region.
+    void revoke(std::uint64_t key);
+
+private:
+    // channels.cpp
+    bool on_accept(Link& link, const Address& address) override;
+    void on_advance(Link& link) override;
+    void on_failure(Link& link, Status status) override;
+    Channel* connect(Peer& peer);
+    Channel& add_channel(Peer& peer, QueuePair& device, Link& link);
+    void fail(Channel& channel, Status status);
+    bool tend_busy_channels();
+    void mark_busy(Channel& channel);
+    void join(Operation& operation, Channel& channel);
+    void finish(Operation& operation, Status status);
+    void release(Operation& operation);
+
+    // transmit.cpp
+    bool send_at_once(Channel& channel, const Request& request);
+    bool enqueue(Role role, const Request& request, const RemoteRequest* remote);
+    void pump(Channel& channel);
+    bool pump_requests(Channel& channel);
+    bool emit_request(Channel& channel, Operation& operation);
+    bool emit_segments(Channel& channel, Operation& operation);
+    void await_delivery(Channel& channel, Operation& operation);
+    template <class... Parts>
+    void reply(Channel& channel, const wire::Header& header, const Parts&... parts);
+    void send_reply(Channel& channel, Bytes head, Bytes tail);
+    void send_done(Channel& channel, PoolId operation, Status status, Bytes fetched = {});
+
+    // dispatch.cpp
+    void on_packet(Link& link, Bytes packet) override;
+    void dispatch(Channel& channel, const wire::Header& header, Bytes body);
+    void dispatch_early(Channel& channel);
+    void on_segment(Channel& channel, Bytes payload);
+    void on_done(Channel& channel, Status status, Bytes body);
+    void on_throttle(Channel& channel, wire::Throttle level);
+    Operation* find_operation(Channel& channel, PoolId id);
+
+    // receive.cpp
+    void on_message(Channel& channel, std::uint8_t flags, Bytes body);
+    Matcher& matcher_for(bool tagged) { return tagged ? tagged_ : untagged_; }
+    Operation& take_receive(Matcher& matcher, Operation& posted, std::size_t length);
+    void begin_receiving(Operation& receive, const Arrival& arrival, Channel& channel, Bytes payload);
+    void receive_unexpected(Operation& receive, Unexpected& message);
+    void probe(const Request& request);
+    void end_receive(Operation& receive, Status status, const Peer& from);
+
+    // unexpected.cpp
+    void store(Channel& channel, const Arrival& arrival, Bytes payload);
+    void store_more(Channel& channel, Unexpected& message, Bytes payload);
+    void discard(Unexpected& message);
+    void adjust_throttle(Channel& channel);
+
+    // serve.cpp
+    struct Admitted;
+    Admitted admit(Channel& channel, const wire::Header& header, Bytes& body, std::uint64_t kind,
+                   std::uint64_t access);
+    void on_write(Channel& channel, const wire::Header& header, Bytes body);
+    void on_read(Channel& channel, const wire::Header& header, Bytes body);
+    void on_atomic(Channel& channel, const wire::Header& header, Bytes body);
+    Operation& begin_serving(Role role, Channel& channel, const Admitted& admitted);
+    void report_served(const Request& request, const RemoteRanges& ranges, bool modified, const Peer& from);
+
+    // transfer.cpp
+    void accept_payload(Channel& channel, Operation& sink, Bytes payload);
+    void begin_fetch(Channel& channel, Operation& sink);
+    void fetch(Channel& channel);
+    void push(Channel& channel);
+    Window expose(Channel& channel, const Operation& source);
+    void on_offer(Channel& channel, Bytes body);
+    void on_pull(Channel& channel, Bytes body);
+    void on_data(Channel& channel, Bytes body);
+
+    const Settings& settings_;
+    RegionTable& regions_;
+    Stats stats_;
+    Attention attention_;
+    Reporter reporter_{stats_};
+    PeerTable peers_;
+    std::unique_ptr<QueuePair> network_;
+    std::unique_ptr<QueuePair> local_;
+    QueuePair* polling_ = nullptr;  // the device whose events we are handling
+
+    StashPool stash_pool_;
+    Matcher tagged_;
+    Matcher untagged_;
+    List<Unexpected, ByArrival> claimed_;
+    List<Channel, Open> channels_;
+    List<Channel, Busy> busy_;
+    List<Channel, Throttled> throttled_;
+    Pool<Channel> channel_pool_;
+    Pool<Operation> operations_;
+    Pool<Unexpected> unexpected_;
+
+    std::size_t unexpected_count_ = 0;
+    std::size_t serving_ = 0;  // operations that use registered memory
+    std::uint64_t posted_ = 0;
+    bool closing_ = false;
+    std::set<std::shared_ptr<Counter>> retained_;
+};
+
+template <class... Parts>
+void Endpoint::reply(Channel& channel, const wire::Header& header, const Parts&... parts) {
+    std::array<std::byte, (sizeof header + ... + sizeof parts)> packet;
+    MutableBytes output = packet;
+    put(output, header);
+    (put(output, parts), ...);
+    send_reply(channel, packet, {});
+}
+
+}  // namespace srd::rdm

@@ -1,0 +1,4 @@
+#pragma once
+namespace srd::rdm {
+struct FetchPolicy {};
+}  // namespace srd::rdm

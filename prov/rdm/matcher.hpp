@@ -1,0 +1,139 @@
+// Pairs messages with receives, each in its own order. Exact tags are hashed and wildcards kept apart, so a
+// deep queue of other tags costs nothing.
+#pragma once
+
+#include <vector>
+
+#include "rdm/operation.hpp"
+#include "rdm/peers.hpp"
+
+namespace srd::rdm {
+
+// The first packet of a message, decoded.
+struct Arrival {
+    std::uint8_t flags = 0;
+    std::uint64_t tag = 0;
+    std::uint64_t data = 0;
+    std::uint64_t length = 0;
+    PoolId sender = PoolId::none;
+    Window window;
+};
+
+struct ByTag;
+struct ByArrival;
+
+// A message that no receive has matched.
+struct Unexpected : Hook<ByTag>, Hook<ByArrival>, Hook<OfChannel> {
+    Unexpected(const Arrival& arrival, Peer& peer) : arrival(arrival), peer(peer) {}
+
+    Arrival arrival;
+    Peer& peer;
+    Channel* channel = nullptr;  // set while more is to come or a reply is owed
+    Status status = Status::ok;  // of the channel, if it failed meanwhile
+    std::size_t stored = 0;
+    void* claimant = nullptr;
+    Stash payload;
+};
+
+// Lists of elements by the hash of their tag. Each keeps the order in which its elements were added.
+template <class T, class Tag, std::uint64_t (*tag_of)(const T&)>
+class TagBuckets {
+public:
+    List<T, Tag>& bucket(std::uint64_t tag) { return buckets_[tag * 0x9e3779b97f4a7c15 >> shift_]; }
+    std::span<List<T, Tag>> buckets() { return buckets_; }
+
+    void add(T& element) {
+        if (count_ == buckets_.size()) [[unlikely]]
+            grow();
+        bucket(tag_of(element)).push_back(element);
+        ++count_;
+    }
+    void remove(T& element) {
+        List<T, Tag>::remove(element);
+        --count_;
+    }
+
+private:
+    [[gnu::noinline]] void grow() {
+        std::vector<List<T, Tag>> old =
+            std::exchange(buckets_, std::vector<List<T, Tag>>(2 * buckets_.size()));
+        --shift_;
+        for (List<T, Tag>& list : old) {
+            for (T& element : list) bucket(tag_of(element)).push_back(element);
+        }
+    }
+
+    std::vector<List<T, Tag>> buckets_{16};
+    unsigned shift_ = 60;
+    std::size_t count_ = 0;
+};
+
+class Matcher {
+public:
+    void add(Operation& receive) {
+        receive.order = ++posts_;
+        if (receive.request.ignore == 0)
+            exact_.add(receive);
+        else
+            wildcards_.push_back(receive);
+    }
+    void remove(Operation& receive) {
+        if (receive.request.ignore == 0)
+            exact_.remove(receive);
+        else
+            wildcards_.remove(receive);
+    }
+
+    // The earliest receive that takes the message.
+    Operation* find_receive(std::uint64_t tag, const Peer& from) {
+        const auto takes = [&](const Operation& receive) { return accepts(receive.request, tag, from); };
+        Operation* const exact = exact_.bucket(tag).find(takes);
+        for (Operation& wildcard : wildcards_) {
+            if (exact && exact->order < wildcard.order) break;
+            if (takes(wildcard)) return &wildcard;
+        }
+        return exact;
+    }
+
+    Operation* find_receive(const void* context) {
+        const auto has_context = [&](const Operation& receive) { return receive.request.context == context; };
+        for (auto& bucket : exact_.buckets()) {
+            if (Operation* receive = bucket.find(has_context)) return receive;
+        }
+        return wildcards_.find(has_context);
+    }
+
+    void add(Unexpected& message) {
+        by_tag_.add(message);
+        by_arrival_.push_back(message);
+    }
+    void remove(Unexpected& message) {
+        by_tag_.remove(message);
+        by_arrival_.remove(message);
+    }
+
+    // The earliest message that the receive takes.
+    Unexpected* find_message(const Request& receive) {
+        if (by_arrival_.empty()) return nullptr;
+        const auto taken = [&](const Unexpected& message) {
+            return accepts(receive, message.arrival.tag, message.peer);
+        };
+        return receive.ignore == 0 ? by_tag_.bucket(receive.tag).find(taken) : by_arrival_.find(taken);
+    }
+
+private:
+    static bool accepts(const Request& receive, std::uint64_t tag, const Peer& from) {
+        return ((receive.tag ^ tag) & ~receive.ignore) == 0 &&
+               (receive.peer == FI_ADDR_UNSPEC || receive.peer == from.index);
+    }
+    static std::uint64_t receive_tag(const Operation& receive) { return receive.request.tag; }
+    static std::uint64_t message_tag(const Unexpected& message) { return message.arrival.tag; }
+
+    TagBuckets<Operation, Queued, receive_tag> exact_;
+    List<Operation, Queued> wildcards_;
+    std::uint64_t posts_ = 0;
+    TagBuckets<Unexpected, ByTag, message_tag> by_tag_;
+    List<Unexpected, ByArrival> by_arrival_;
+};
+
+}  // namespace srd::rdm

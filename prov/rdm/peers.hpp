@@ -1,0 +1,59 @@
+// The endpoints that one endpoint deals with. A peer that reached us without being inserted is implicit: it
+// has no index, until fi_av_insert adopts it.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "rdm/address_table.hpp"
+
+namespace srd::rdm {
+
+struct Channel;
+
+struct Peer {
+    Address address;
+    fi_addr_t index = FI_ADDR_NOTAVAIL;
+    // Our requests take this one, which keeps them in order. Replies take the channel that the request came
+    // on.
+    Channel* channel = nullptr;
+    std::size_t channels = 0;
+    std::size_t unexpected = 0;  // messages of its that we hold
+
+    bool inserted() const { return index != FI_ADDR_NOTAVAIL; }
+};
+
+class PeerTable final : private AddressTable::Observer {
+public:
+    static constexpr std::size_t max_implicit_peers = 1 << 16;
+
+    void attach(AddressTable& addresses);
+
+    // Throws if the index is not in the address vector.
+    Peer& at(fi_addr_t index) {
+        if (index < by_index_.size() && by_index_[index]) [[likely]]
+            return *by_index_[index];
+        return first_use(index);
+    }
+
+    // The peer that has just contacted us, or null if there are too many implicit ones.
+    Peer* meet(const Address& address);
+
+    void forget_if_unused(Peer& peer) {
+        if (!peer.inserted() && peer.channels == 0 && peer.unexpected == 0) forget(peer);
+    }
+
+private:
+    void on_insert(fi_addr_t index, const Address& address) override;
+    void on_remove(fi_addr_t index, const Address& address) override;
+    Peer& first_use(fi_addr_t index);
+    Peer* find(const Address& address, fi_addr_t index);
+    void forget(Peer& peer);
+
+    std::vector<Peer*> by_index_;
+    std::unordered_multimap<Place, Peer, Place::Hash> peers_;
+    AddressTable* addresses_ = nullptr;
+    std::size_t implicit_ = 0;
+};
+
+}  // namespace srd::rdm

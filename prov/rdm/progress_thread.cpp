@@ -1,0 +1,166 @@
+#include "rdm/progress_thread.hpp"
+
+#include <pthread.h>
+
+#include <csignal>
+
+#include "base/log.hpp"
+#include "rdm/endpoint.hpp"
+#include "rdm/triggers.hpp"
+
+namespace srd::rdm {
+namespace {
+
+// How long after the last poll that it saw the thread takes over. Each look costs a polling program a few
+// microseconds of its core, so patience grows for as long as the polls go on.
+constexpr Duration eager_patience = 100us;
+constexpr Duration usual_patience = 1ms;
+constexpr Duration most_patience = 2ms;
+
+constexpr std::size_t own_descriptors = 2;
+
+// The program's signals are not ours to take. A new thread inherits the mask.
+class SignalsBlocked {
+public:
+    SignalsBlocked() {
+        sigset_t all;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &before_);
+    }
+    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+private:
+    sigset_t before_;
+};
+
+}  // namespace
+
+ProgressThread::ProgressThread(BiasedLock& lock, Triggers& triggers, bool eager)
+    : lock_(lock), triggers_(triggers), least_patience_(eager ? eager_patience : usual_patience) {}
+
+ProgressThread::~ProgressThread() { stop({}, never); }
+
+template <class Change>
+void ProgressThread::visit(Change change) {
+    ++visitors_;
+    interrupt_.raise();
+    const std::lock_guard lock(mutex_);
+    --visitors_;
+    visitors_gone_.notify_one();
+    change();
+}
+
+void ProgressThread::add(Endpoint& endpoint) {
+    visit([&] {
+        if (stopping_) refuse(FI_EOPBADSTATE, "the process is exiting");
+        if (!thread_.joinable()) {
+            const SignalsBlocked blocked;
+            thread_ = std::thread([this] { run(); });
+        }
+        charges_.push_back({.endpoint = &endpoint, .patience = least_patience_});
+    });
+}
+
+void ProgressThread::remove(Endpoint& endpoint) {
+    visit(
+        [&] { std::erase_if(charges_, [&](const Charge& charge) { return charge.endpoint == &endpoint; }); });
+}
+
+void ProgressThread::hand_over(Endpoint& endpoint) {
+    endpoint.attention().note_leaving();
+    if (!endpoint.attention().parked()) interrupt_.raise();
+}
+
+void ProgressThread::stop(std::function<void()> last_job, Time deadline) {
+    if (!thread_.joinable()) return;
+    last_job_ = std::move(last_job);
+    stopping_ = true;
+    interrupt_.raise();
+    if (deadline == never || ended_.get_future().wait_until(deadline) == std::future_status::ready)
+        thread_.join();
+    else
+        thread_.detach();
+}
+
+void ProgressThread::run() {
+    pthread_setname_np(pthread_self(), "srd-progress");
+    for (bool last = false; !last;) {
+        try {
+            std::unique_lock lock(mutex_);
+            visitors_gone_.wait(lock, [this] { return visitors_ == 0; });
+            last = stopping_;
+            if (!last)
+                take_turn();
+            else if (last_job_)
+                last_job_();
+        } catch (const std::exception& error) {
+            log::write(log::Level::warning, error.what());
+            std::this_thread::sleep_for(usual_patience);
+        }
+    }
+    ended_.set_value();
+}
+
+void ProgressThread::take_turn() {
+    fds_ = {{interrupt_.get(), POLLIN, 0}, {alarm_.descriptor(), POLLIN, 0}};
+    Time deadline = never;
+    for (Charge& charge : charges_) deadline = std::min(deadline, look_after(charge, fds_));
+
+    alarm_.sleeping_until(deadline);
+    if (lock_.wanted()) std::this_thread::yield();
+    wait_for(fds_, deadline);
+
+    if (fds_[0].revents) interrupt_.clear();
+    alarm_.awake(fds_[1].revents != 0);
+    const pollfd* fd = fds_.data() + own_descriptors;
+    for (Charge& charge : charges_) {
+        for (std::size_t index = 0; index < charge.endpoint->devices().size(); ++index)
+            charge.readable |= fd++->revents != 0;
+    }
+}
+
+// Adds a descriptor for each device, and gives the time at which to look again.
+Time ProgressThread::look_after(Charge& charge, std::vector<pollfd>& fds) {
+    Attention& attention = charge.endpoint->attention();
+    const Time now = Clock::now();
+    if (const std::uint64_t polls = attention.polls(); polls != std::exchange(charge.polls, polls)) {
+        charge.attended_until = now + charge.patience;
+        charge.patience = std::min(2 * charge.patience, most_patience);
+    }
+    const bool attended = now < charge.attended_until && !attention.has_left();
+    if (attended)
+        attention.set_parked(false);
+    else
+        charge.patience = least_patience_;
+
+    const bool time_is_up = attended ? charge.tick_at <= now : !attention.parked() || charge.wake_at <= now;
+    if (std::exchange(charge.readable, false) || time_is_up || attention.due() <= now)
+        serve(charge, attended);
+
+    for (const QueuePair* device : charge.endpoint->devices()) {
+        const bool watched = device && !(attended && device->polls_descriptor());
+        fds.push_back({watched ? device->descriptor() : -1, POLLIN, 0});
+    }
+    return std::min(attended ? charge.attended_until : charge.wake_at, attention.due());
+}
+
+void ProgressThread::serve(Charge& charge, bool attended) {
+    Endpoint& endpoint = *charge.endpoint;
+    const BiasedLock::Guard guard(lock_, BiasedLock::Caller::helper);
+    const Time now = Clock::now();
+    if (charge.tick_at <= now) {
+        endpoint.tick();
+        charge.tick_at = now + endpoint.tick_interval();
+    }
+    bool worked = endpoint.poll(QueuePair::Depth::thorough);
+    charge.wake_at = now;
+    if (!worked && !attended) {
+        const Time wanted = endpoint.arm();
+        worked = endpoint.poll(QueuePair::Depth::quick);
+        if (!worked) charge.wake_at = std::min(wanted, endpoint.depends_on_peers() ? charge.tick_at : never);
+    }
+    endpoint.attention().set_parked(!worked && !attended);
+    triggers_.fire_due();
+}
+
+}  // namespace srd::rdm

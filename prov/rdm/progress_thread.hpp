@@ -1,0 +1,81 @@
+// Stands in for the NIC that keeps working while a program computes or sleeps.
+//
+// While the program polls an endpoint, the thread only looks in now and then, without the lock, and watches
+// the descriptors that quick polls skip. Once the polls stop it runs the whole protocol, and sleeps on the
+// devices' descriptors when there is nothing to do. An idle endpoint costs no CPU.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/attention.hpp"
+#include "base/biased_lock.hpp"
+
+namespace srd::rdm {
+
+class Endpoint;
+class Triggers;
+
+// All but hand_over() are called without the domain's lock.
+class ProgressThread {
+public:
+    // An `eager` thread, for FI_PROGRESS_AUTO, takes over sooner from a program that polls only briefly.
+    ProgressThread(BiasedLock& lock, Triggers& triggers, bool eager);
+    ProgressThread(const ProgressThread&) = delete;
+    ProgressThread& operator=(const ProgressThread&) = delete;
+    ~ProgressThread();
+
+    Alarm& alarm() { return alarm_; }
+    void add(Endpoint& endpoint);
+    // Afterwards the thread holds none of the endpoint's descriptors.
+    void remove(Endpoint& endpoint);
+    // The program is going to sleep until this endpoint has done something.
+    void hand_over(Endpoint& endpoint);
+
+    // Has the thread run `last_job` and end. It stops waiting at the deadline, since a program may exit from
+    // a signal handler that interrupted the lock's holder.
+    void stop(std::function<void()> last_job, Time deadline);
+
+private:
+    struct Charge {
+        Endpoint* endpoint;
+        std::uint64_t polls = 0;  // as last seen
+        Time attended_until{};
+        Duration patience{};
+        Time tick_at{};
+        Time wake_at{};  // while it is parked
+        bool readable = false;
+    };
+
+    template <class Change>
+    void visit(Change change);
+    void run();
+    void take_turn();
+    Time look_after(Charge& charge, std::vector<pollfd>& fds);
+    void serve(Charge& charge, bool attended);
+
+    BiasedLock& lock_;
+    Triggers& triggers_;
+    Duration least_patience_;
+    Alarm alarm_;
+    EventDescriptor interrupt_;
+
+    // The thread holds this even as it sleeps, and lets go only for visitors.
+    std::mutex mutex_;
+    std::condition_variable visitors_gone_;
+    std::atomic<int> visitors_ = 0;
+    std::vector<Charge> charges_;
+    std::vector<pollfd> fds_;
+
+    std::atomic<bool> stopping_ = false;
+    std::function<void()> last_job_;
+    std::promise<void> ended_;
+    std::thread thread_;
+};
+
+}  // namespace srd::rdm

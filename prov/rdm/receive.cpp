@@ -1,0 +1,199 @@
+// Receives, and the messages that they match.
+#include "base/error.hpp"
+#include "rdm/endpoint.hpp"
+
+namespace srd::rdm {
+namespace {
+
+Arrival decode(std::uint8_t flags, Bytes& body) {
+    const auto envelope = wire::expect<wire::Envelope>(body);
+    Arrival arrival{flags, flags & wire::tagged ? envelope.tag : 0, envelope.data, body.size()};
+    if (!(flags & (wire::has_transfer | wire::rendezvous))) [[likely]]
+        return arrival;
+    const auto transfer = wire::expect<wire::Transfer>(body);
+    arrival.sender = transfer.sender;
+    arrival.length = transfer.length;
+    if (flags & wire::rendezvous) {
+        arrival.window = wire::expect<Window>(body);
+        wire::require(body.empty() && arrival.sender != PoolId::none, "an announcement is malformed");
+    } else {
+        wire::require(body.size() <= arrival.length && arrival.length <= wire::max_eager_size,
+                      "a message has a wrong length");
+    }
+    return arrival;
+}
+
+// From here on, the request describes the message that it matched.
+void take_envelope(Request& request, const Arrival& arrival) {
+    request.tag = arrival.tag;
+    if (!(arrival.flags & wire::has_data)) return;
+    request.data = arrival.data;
+    request.flags |= FI_REMOTE_CQ_DATA;
+}
+
+}  // namespace
+
+void Endpoint::receive(const Request& request) {
+    check_peer(request);
+    if (request.flags & (FI_PEEK | FI_CLAIM)) [[unlikely]]
+        return probe(request);
+
+    Matcher& matcher = matcher_for(request.kind & FI_TAGGED);
+    Operation& posted = operations_.create(Role::receive, Stage::posted, request);
+    matcher.add(posted);
+    while (Unexpected* message = matcher.find_message(request)) {
+        Operation& receive = take_receive(matcher, posted, message->arrival.length);
+        const bool takes_more = &receive != &posted && posted.stage == Stage::posted;
+        matcher.remove(*message);
+        receive_unexpected(receive, *message);
+        if (!takes_more) return;
+    }
+}
+
+void Endpoint::on_message(Channel& channel, std::uint8_t flags, Bytes body) {
+    const Arrival arrival = decode(flags, body);
+    ++stats_.messages_received;
+    Matcher& matcher = matcher_for(flags & wire::tagged);
+    Operation* posted = matcher.find_receive(arrival.tag, channel.peer);
+    if (!posted) return store(channel, arrival, body);
+
+    Operation& receive = take_receive(matcher, *posted, arrival.length);
+    take_envelope(receive.request, arrival);
+    receive.length = arrival.length;
+    if (flags & (wire::has_transfer | wire::rendezvous))
+        return begin_receiving(receive, arrival, channel, body);
+    receive.request.buffers.write(0, body);
+    end_receive(receive, Status::ok, channel.peer);
+    operations_.destroy(receive);
+}
+
+// The operation that will hold a message: the posted one itself, or a slice of a multi-receive buffer.
+Operation& Endpoint::take_receive(Matcher& matcher, Operation& posted, std::size_t length) {
+    if (!(posted.request.flags & FI_MULTI_RECV)) [[likely]] {
+        matcher.remove(posted);
+        return posted;
+    }
+    const MutableBytes free = posted.request.buffers.contiguous_at(posted.moved);
+    const std::size_t taken = std::min(length, free.size());
+    Operation& slice = operations_.create(Role::receive, Stage::posted, posted.request);
+    slice.request.buffers = Buffers(free.data(), taken);
+    slice.parent = &posted;
+    ++posted.children;
+    posted.moved += taken;
+    if (free.size() - taken < std::max<std::size_t>(min_multi_receive, 1)) {
+        matcher.remove(posted);
+        posted.stage = Stage::retired;
+    }
+    return slice;
+}
+
+// For a message that is not whole yet, or whose sender awaits a reply.
+void Endpoint::begin_receiving(Operation& receive, const Arrival& arrival, Channel& channel, Bytes payload) {
+    join(receive, channel);
+    receive.partner = arrival.sender;
+    if (!(arrival.flags & wire::rendezvous)) return accept_payload(channel, receive, payload);
+    receive.window = arrival.window;
+    begin_fetch(channel, receive);
+}
+
+// The message has left the matcher.
+void Endpoint::receive_unexpected(Operation& receive, Unexpected& message) {
+    take_envelope(receive.request, message.arrival);
+    receive.length = message.arrival.length;
+    const Bytes payload = message.payload.bytes().first(message.stored);
+    if (Channel* channel = message.channel) {
+        if (channel->storing == &message) channel->storing = nullptr;
+        begin_receiving(receive, message.arrival, *channel, payload);
+        channel->link->ring_doorbell();
+        attention_.rouse();
+    } else {
+        if (message.status == Status::ok) receive.request.buffers.write(0, payload);
+        end_receive(receive, message.status, message.peer);
+        operations_.destroy(receive);
+    }
+    discard(message);
+}
+
+// FI_PEEK, FI_CLAIM and FI_DISCARD.
+void Endpoint::probe(const Request& request) {
+    const auto take = [&](Unexpected& message, std::uint64_t kept_flags) {
+        Operation& receive = operations_.create(Role::receive, Stage::posted, request);
+        receive.request.flags &= kept_flags;
+        if (request.flags & FI_DISCARD) {
+            receive.request.buffers = {};
+            receive.request.counter = nullptr;
+        }
+        if (request.flags & FI_PEEK) tagged_.remove(message);
+        receive_unexpected(receive, message);
+    };
+    if (!(request.flags & FI_PEEK)) {
+        Unexpected* message =
+            claimed_.find([&](const Unexpected& other) { return other.claimant == request.context; });
+        if (!message) refuse(FI_EINVAL, "no message was claimed with this context");
+        return take(*message, ~std::uint64_t{0});
+    }
+
+    // A peek is no receive: it is not counted, and its answer always makes an entry.
+    Request answer = request;
+    answer.flags |= FI_COMPLETION;
+    answer.counter = nullptr;
+    answer.buffers = {};
+    poll(QueuePair::Depth::quick);
+    attention_.rouse();
+    Unexpected* message = tagged_.find_message(request);
+    if (!message) return reporter_.failed(answer, FI_ENOMSG);
+    take_envelope(answer, message->arrival);
+    reporter_.received(answer, message->arrival.length, message->peer);
+
+    if (request.flags & FI_DISCARD) return take(*message, ~FI_COMPLETION);
+    if (!(request.flags & FI_CLAIM)) return;
+    tagged_.remove(*message);
+    message->claimant = request.context;
+    claimed_.push_back(*message);
+}
+
+void Endpoint::end_receive(Operation& receive, Status status, const Peer& from) {
+    Operation* const buffer = receive.parent;
+    const bool last = buffer && --buffer->children == 0 && buffer->stage == Stage::retired;
+    const bool cancelled = last && buffer->status == Status::flushed;
+    if (last && !cancelled) receive.request.flags |= releases_buffer;
+
+    if (status == Status::ok) [[likely]]
+        reporter_.received(receive.request, receive.length, from);
+    else if (!(receive.request.flags & FI_PEEK))
+        reporter_.failed(receive.request, receive.length, status, from);
+
+    if (cancelled) report_cancelled(buffer->request);
+    if (last) operations_.destroy(*buffer);
+}
+
+bool Endpoint::cancel(const void* context) {
+    for (Matcher* matcher : {&tagged_, &untagged_}) {
+        Operation* receive = matcher->find_receive(context);
+        if (!receive) continue;
+        matcher->remove(*receive);
+        if (receive->request.flags & FI_MULTI_RECV) receive->request.flags |= releases_buffer;
+        // A multi-receive buffer is handed back only when its slices are full.
+        receive->stage = Stage::retired;
+        receive->status = Status::flushed;
+        if (receive->children > 0) return true;
+        report_cancelled(receive->request);
+        operations_.destroy(*receive);
+        return true;
+    }
+    for (Channel& channel : channels_) {
+        Operation* request = channel.operations.find([&](const Operation& operation) {
+            return operation.request.context == context &&
+                   (operation.stage == Stage::waiting || operation.stage == Stage::paused);
+        });
+        if (!request) continue;
+        report_cancelled(request->request);
+        release(*request);
+        mark_busy(channel);
+        attention_.rouse();
+        return true;
+    }
+    return false;
+}
+
+}  // namespace srd::rdm

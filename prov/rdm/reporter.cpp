@@ -1,0 +1,31 @@
+#include "rdm/reporter.hpp"
+
+namespace srd::rdm {
+
+void Reporter::failed(const Request& request, std::size_t length, Status status, const Peer& peer) {
+    Completion completion = describe(request, length);
+    if (request.kind & FI_RECV) completion.source = source_id(peer);
+    push_failure(request, completion,
+                 {.error = srd::describe(status).error, .status = status, .peer = peer.address});
+}
+
+void Reporter::failed(const Request& request, int error) {
+    push_failure(request, describe(request, 0), {.error = error});
+}
+
+void Reporter::truncated(const Request& request, std::size_t length, const Peer& from) {
+    Completion completion = describe(request, request.buffers.size());
+    completion.source = source_id(from);
+    push_failure(request, completion,
+                 {.error = FI_ETRUNC, .overflow = length - request.buffers.size(), .peer = from.address});
+}
+
+void Reporter::push_failure(const Request& request, const Completion& completion, const Failure& failure) {
+    if (silent_) return;
+    if (CompletionQueue* queue = request.kind & FI_RECV ? bound_.receive_queue : bound_.transmit_queue)
+        queue->push(completion, failure);
+    if (request.counter) request.counter->add_errors(1);
+    if (failure.error != FI_ENOMSG && failure.error != FI_ECANCELED) ++stats_.errors;
+}
+
+}  // namespace srd::rdm

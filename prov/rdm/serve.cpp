@@ -1,0 +1,158 @@
+// The target's side of RMA and atomics. The AH rule, and key, range and right, are checked before any byte
+// moves.
+#include "rdm/endpoint.hpp"
+
+namespace srd::rdm {
+
+// A peer's request, decoded and judged. One that is refused has no buffers.
+struct Endpoint::Admitted {
+    PoolId initiator;
+    Status status = Status::ok;
+    std::uint64_t length = 0;
+    Request request;
+    RemoteRanges ranges;
+};
+
+Endpoint::Admitted Endpoint::admit(Channel& channel, const wire::Header& header, Bytes& body,
+                                   std::uint64_t kind, std::uint64_t access) {
+    Admitted admitted{wire::expect<PoolId>(body)};
+    admitted.request.kind = kind;
+    if (header.flags & wire::has_data) {
+        admitted.request.flags = FI_REMOTE_CQ_DATA;
+        admitted.request.data = wire::expect<std::uint64_t>(body);
+    }
+    const unsigned count = wire::Access::unpack(header.detail).ranges;
+    wire::require(count <= wire::max_ranges, "a request has too many ranges");
+    for (unsigned index = 0; index < count; ++index) {
+        const auto range = wire::expect<RemoteRange>(body);
+        wire::require(!__builtin_add_overflow(admitted.length, range.length, &admitted.length),
+                      "a request's length wraps");
+        admitted.ranges.push_back(range);
+        if (const std::optional<MutableBytes> memory = regions_.resolve(range, access))
+            admitted.request.buffers.add(memory->data(), memory->size());
+        else
+            admitted.status = Status::remote_access;
+    }
+    if (settings_.strict_ah && !channel.peer.inserted()) admitted.status = Status::unknown_peer;
+    if (admitted.status != Status::ok) admitted.request.buffers = {};
+    return admitted;
+}
+
+void Endpoint::on_write(Channel& channel, const wire::Header& header, Bytes body) {
+    const Admitted write = admit(channel, header, body, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE);
+    if (header.flags & wire::rendezvous) {
+        const auto window = wire::expect<Window>(body);
+        if (write.status != Status::ok) return send_done(channel, write.initiator, write.status);
+        Operation& sink = begin_serving(Role::serve_write, channel, write);
+        sink.window = window;
+        return begin_fetch(channel, sink);
+    }
+    wire::require(write.length <= wire::max_eager_size, "a write is too long to come unasked");
+    if (body.size() != write.length)
+        return accept_payload(channel, begin_serving(Role::serve_write, channel, write), body);
+
+    // Programs poll the last bytes of a small write to learn that the rest has come.
+    if (body.size() <= guaranteed_packet_size)
+        write.request.buffers.write_ascending(0, body);
+    else
+        write.request.buffers.write(0, body);
+    if (write.status == Status::ok) report_served(write.request, write.ranges, true, channel.peer);
+    send_done(channel, write.initiator, write.status);
+}
+
+void Endpoint::on_read(Channel& channel, const wire::Header& header, Bytes body) {
+    const Admitted read = admit(channel, header, body, FI_RMA | FI_REMOTE_READ, FI_REMOTE_READ);
+    if (read.status != Status::ok || read.length == 0) {
+        if (read.status == Status::ok) report_served(read.request, read.ranges, false, channel.peer);
+        return send_done(channel, read.initiator, read.status);
+    }
+    Operation& source = begin_serving(Role::serve_read, channel, read);
+    if (source.length > wire::max_eager_size) source.window = expose(channel, source);
+    if (source.window)
+        return reply(channel, {wire::Kind::offer},
+                     wire::Offer{source.partner, operations_.id_of(source), source.window});
+    source.stage = Stage::pushing;
+    source.goal = source.length;
+    channel.pushes.push_back(source);
+    pump(channel);
+}
+
+void Endpoint::on_atomic(Channel& channel, const wire::Header& header, Bytes body) {
+    const wire::Access detail = wire::Access::unpack(header.detail);
+    const Atomic atomic{detail.datatype, detail.op};
+    const bool fetching = header.flags & wire::fetching;
+    wire::require(atomic.valid(!fetching           ? AtomicForm::base
+                               : atomic.compares() ? AtomicForm::compare
+                                                   : AtomicForm::fetch),
+                  "an atomic is of no known kind");
+    const std::uint64_t access = (fetching ? FI_REMOTE_READ : 0) | (atomic.modifies() ? FI_REMOTE_WRITE : 0);
+    const Admitted admitted =
+        admit(channel, header, body, FI_ATOMIC | (fetching ? FI_REMOTE_READ : FI_REMOTE_WRITE), access);
+    const std::size_t length = admitted.length;
+    wire::require(
+        length <= wire::max_atomic_size && body.size() == length * (atomic.modifies() + atomic.compares()),
+        "an atomic has a wrong length");
+    if (admitted.status != Status::ok) return send_done(channel, admitted.initiator, admitted.status);
+
+    const Buffers& targets = admitted.request.buffers;
+    for (std::size_t offset = 0; offset < length; offset += targets.contiguous_at(offset).size()) {
+        const MutableBytes target = targets.contiguous_at(offset);
+        wire::require(target.size() % atomic.element_size() == 0, "an atomic has part of an element");
+        if (reinterpret_cast<std::uintptr_t>(target.data()) % atomic.alignment() != 0)
+            return send_done(channel, admitted.initiator, Status::remote_access);
+    }
+    alignas(std::max_align_t) std::array<std::byte, wire::max_atomic_size> old_values;
+    for (std::size_t offset = 0; offset < length; offset += targets.contiguous_at(offset).size()) {
+        atomic.apply(targets.contiguous_at(offset), atomic.modifies() ? body.subspan(offset) : Bytes(),
+                     atomic.compares() ? body.subspan(length + offset) : Bytes(),
+                     MutableBytes(old_values).subspan(offset));
+    }
+    report_served(admitted.request, admitted.ranges, atomic.modifies(), channel.peer);
+    send_done(channel, admitted.initiator, Status::ok, Bytes(old_values).first(fetching ? length : 0));
+}
+
+Operation& Endpoint::begin_serving(Role role, Channel& channel, const Admitted& admitted) {
+    Operation& operation = operations_.create(role, Stage::announced, admitted.request);
+    operation.status = admitted.status;
+    operation.length = admitted.length;
+    operation.partner = admitted.initiator;
+    operation.ranges = admitted.ranges;
+    join(operation, channel);
+    ++serving_;
+    return operation;
+}
+
+void Endpoint::report_served(const Request& request, const RemoteRanges& ranges, bool modified,
+                             const Peer& from) {
+    reporter_.served(request, request.buffers.size(), from);
+    if (!modified || closing_) return;
+    // An operation counts once, however many of its ranges share a counter.
+    InlineVector<WriteObserver*, wire::max_ranges> told;
+    for (const RemoteRange& range : ranges) {
+        WriteObserver* observer = regions_.observer_of(range.key);
+        if (!observer || std::find(told.begin(), told.end(), observer) != told.end()) continue;
+        observer->on_remote_write();
+        told.push_back(observer);
+    }
+}
+
+void Endpoint::revoke(std::uint64_t key) {
+    if (serving_ == 0) return;
+    const auto in_region = [key](const RemoteRange& range) { return range.key == key; };
+    for (Channel& channel : channels_) {
+        for (Operation& operation : channel.operations) {
+            if (!is_server(operation.role) ||
+                std::none_of(operation.ranges.begin(), operation.ranges.end(), in_region))
+                continue;
+            if (operation.stage == Stage::assembling) {  // its remaining segments must still be swallowed
+                operation.status = Status::remote_access;
+                operation.request.buffers = {};
+            } else {
+                finish(operation, Status::remote_access);
+            }
+        }
+    }
+    attention_.rouse();
+}
+
+}  // namespace srd::rdm
