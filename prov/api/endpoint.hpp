@@ -30,6 +30,7 @@ public:
     std::uint64_t usable_caps() const { return usable_caps_; }
     bool enabled() const { return usable_caps_ != 0; }
     bool uses_shared_memory() const { return core_->devices()[1]; }
+    bool is_datagram() const { return max_message_size_ == limits::datagram_size; }
     std::size_t max_message_size() const { return max_message_size_; }
     // FI_COMPLETION unless the queue was bound for selective completion.
     std::uint64_t forced_flags(Direction direction) const { return forced_flags_[direction]; }

@@ -14,6 +14,13 @@ udp::Interface choose_interface(const Settings& settings, const PlacementWish& w
         std::erase_if(candidates, [&](const auto& other) { return !wanted(other); });
     };
 
+    const auto selected = [&](const udp::Interface& other) {
+        return settings.interface.empty() || udp::selects(settings.interface, other);
+    };
+    if (!settings.interface.empty() && std::none_of(candidates.begin(), candidates.end(), selected))
+        refuse_setting("IFACE", settings.interface,
+                       "it accepts the name, address or subnet of an interface that is up");
+
     if (wish.source && !is_unspecified(wish.source->gid)) {
         const Gid& gid = wish.source->gid;
         // Loopback answers to all of 127.0.0.0/8.
@@ -23,11 +30,8 @@ udp::Interface choose_interface(const Settings& settings, const PlacementWish& w
         if (candidates.empty()) refuse(FI_EADDRNOTAVAIL, "no interface has the address ", to_string(gid));
         candidates.front().gid = gid;
         candidates.resize(1);
-    } else if (!settings.interface.empty()) {
-        keep([&](const udp::Interface& other) { return udp::selects(settings.interface, other); });
-        if (candidates.empty())
-            refuse_setting("IFACE", settings.interface,
-                           "it accepts the name, address or subnet of an interface that is up");
+    } else {
+        keep(selected);
     }
 
     const std::optional<Address>& example = wish.source ? wish.source : wish.destination;

@@ -2,8 +2,10 @@
 
 namespace srd::api {
 
-void Call::refuse_kind() const {
+void Call::refuse_kind(std::uint64_t kind) const {
     if (!handle_.endpoint().enabled()) refuse(FI_EOPBADSTATE, "the endpoint is not enabled");
+    if (handle_.endpoint().is_datagram() && !(kind & FI_MSG))
+        refuse(FI_ENOSYS, "a datagram endpoint has only untagged messages");
     refuse(FI_EOPNOTSUPP, "the operation is outside the capabilities that the endpoint was opened with");
 }
 

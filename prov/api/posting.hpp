@@ -58,7 +58,7 @@ private:
         const std::uint64_t kind = request.kind;
         const Endpoint::Direction direction = kind & FI_RECV ? Endpoint::receive : Endpoint::transmit;
         if ((endpoint.usable_caps() & kind) != kind) [[unlikely]]
-            refuse_kind();
+            refuse_kind(kind);
 
         // FI_INJECT means nothing to a read, and FI_MULTI_RECV nothing to a tagged receive.
         const std::uint64_t inapplicable =
@@ -106,7 +106,7 @@ private:
     static rdm::RemoteRequest as_remote(const rdm::Request& request) { return {request}; }
     static const rdm::RemoteRequest& as_remote(const rdm::RemoteRequest& request) { return request; }
     static void check_special_receive(const rdm::Request& request);
-    [[noreturn]] void refuse_kind() const;
+    [[noreturn]] void refuse_kind(std::uint64_t kind) const;
     ssize_t arm(rdm::RemoteRequest request) const;
 
     EndpointHandle& handle_;

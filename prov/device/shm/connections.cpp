@@ -30,6 +30,7 @@ Link* ShmQueuePair::connect(const Address& peer) {
             const Descriptor segment = create_shared_memory(sizeof(Segment));
             link->map_segment(segment, connector);
             greet(*link, &segment);
+            link->watch_listener();
         }
         return link;
     } catch (const Error& error) {
@@ -94,14 +95,14 @@ void ShmQueuePair::handle_event(ShmLink& link) {
     }
     try {
         std::optional<Greeted> greeted = receive_greeting(link.socket());
-        if (!greeted) return;
+        if (!greeted) return link.peer_has_died() ? fail(link, Status::no_destination) : void();
         if (link.state() == State::awaiting_hello) return handle_hello(link, *greeted);
         handle_welcome(link, *greeted);
     } catch (const Error& error) {
         const bool hung_up = error.code() == FI_ECONNRESET || error.code() == EPIPE;
         log::write(hung_up ? log::Level::info : log::Level::warning,
                    concat("a shared-memory link was not made: ", error.what()).c_str());
-        fail(link, Status::unsupported);
+        fail(link, link.peer_has_died() ? Status::no_destination : Status::unsupported);
     }
 }
 

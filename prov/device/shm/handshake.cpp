@@ -73,7 +73,9 @@ Descriptor accept_from(const Descriptor& listener) {
 
 pid_t process_at(const Descriptor& socket) { return credentials_at(socket).pid; }
 
-Descriptor open_own_pidfd() { return Descriptor(static_cast<int>(::syscall(SYS_pidfd_open, ::getpid(), 0))); }
+Descriptor open_pidfd(pid_t process) {
+    return Descriptor(static_cast<int>(::syscall(SYS_pidfd_open, process, 0)));
+}
 
 void send_greeting(const Descriptor& socket, const Greeting& greeting, std::span<const int> descriptors) {
     Greeting copy = greeting;

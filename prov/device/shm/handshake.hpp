@@ -21,8 +21,8 @@ Descriptor accept_from(const Descriptor& listener);
 
 // 0 if the process at the other end is not visible in our PID namespace.
 pid_t process_at(const Descriptor& socket);
-// No descriptor on a kernel without pidfds.
-Descriptor open_own_pidfd();
+// No descriptor if the process is gone, or the kernel has no pidfds; errno says which.
+Descriptor open_pidfd(pid_t process);
 
 void send_greeting(const Descriptor& socket, const Greeting& greeting, std::span<const int> descriptors);
 

@@ -30,6 +30,15 @@ ShmLink::ShmLink(LinkCommons& commons, State state, Descriptor socket, const Add
 
 ShmLink::~ShmLink() { ShmLink::close(); }
 
+void ShmLink::watch_listener() {
+    const pid_t process = process_at(socket_);
+    if (process == 0) return;
+    peer_process_ = open_pidfd(process);
+    peer_gone_ = !peer_process_ && errno == ESRCH;
+    if (peer_gone_) ::shutdown(socket_.get(), SHUT_RD);  // which raises an event
+    commons_.watch(peer_process_, this);
+}
+
 void ShmLink::map_segment(const Descriptor& memory, Side side) {
     segment_ = map_shared_memory(memory, sizeof(Segment));
     Segment& segment = *segment_.as<Segment>();
@@ -48,6 +57,7 @@ void ShmLink::meet(const Greeting& greeting, const Descriptor& bell, Descriptor 
     peer_ = greeting.sender;
     peer_windows_ = {process_at(socket_), greeting.window_table};
     abilities_.rdma_read = single_copy && peer_windows_.process != 0 && peer_windows_.table != 0;
+    commons_.unwatch(peer_process_);
     peer_process_ = std::move(pidfd);
     commons_.watch(peer_process_, this);
     state_ = State::up;
@@ -165,9 +175,13 @@ bool ShmLink::peer_is_gone() {
     char wake_up = 0;
     const ssize_t size = ::recv(socket_.get(), &wake_up, sizeof wake_up, 0);
     if (size > 0) return false;
-    pollfd death{peer_process_.get(), POLLIN, 0};
-    peer_gone_ = size == 0 || (errno != EAGAIN && errno != EINTR) || ::poll(&death, 1, 0) > 0;
+    peer_gone_ = size == 0 || (errno != EAGAIN && errno != EINTR) || peer_has_died();
     return peer_gone_;
+}
+
+bool ShmLink::peer_has_died() const {
+    pollfd death{peer_process_.get(), POLLIN, 0};
+    return peer_gone_ || ::poll(&death, 1, 0) > 0;
 }
 
 void ShmLink::ring_peers_bell() {

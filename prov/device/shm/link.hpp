@@ -51,6 +51,8 @@ public:
     const Descriptor& socket() const { return socket_; }
     std::uint64_t bell_bit() const { return bell_bit_; }
 
+    // Until the welcome brings a pidfd: a dead listener's socket may live on in its forked child.
+    void watch_listener();
     void map_segment(const Descriptor& memory, Side side);
     // Brings the link up. `pidfd` may be empty.
     void meet(const Greeting& greeting, const Descriptor& bell, Descriptor pidfd, bool single_copy);
@@ -67,6 +69,7 @@ public:
     bool signal(std::uint32_t flag, bool on);
     // Consumes wake-up bytes, and says whether the peer has closed the link or died.
     bool peer_is_gone();
+    bool peer_has_died() const;
 
     // For the queue pair: whether a packet has come since it last looked.
     bool recently_active = false;

@@ -23,7 +23,7 @@ ShmQueuePair::ShmQueuePair(const QueuePairContext& context, const Address& addre
       bell_(*bell_mapping_.as<Bell>()),
       address_(address),
       listener_(listen_at(address.place())),
-      own_process_(open_own_pidfd()) {
+      own_process_(open_pidfd(::getpid())) {
     commons_.watch(listener_, nullptr);
 }
 
