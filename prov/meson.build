@@ -32,6 +32,7 @@ core_sources = files(
   'rdm/endpoint.cpp',
   'rdm/peers.cpp',
   'rdm/progress_thread.cpp',
+  'rdm/rdma.cpp',
   'rdm/receive.cpp',
   'rdm/reporter.cpp',
   'rdm/serve.cpp',
@@ -63,12 +64,15 @@ api_sources = files(
   'api/rma_calls.cpp',
 )
 
+# A wide load of fields that were just stored one by one waits for the whole store queue, and so for a peer's cache.
+speed_args = cpp.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt', '-mprfchw')
+
 version = meson.project_version().split('.')
 provider_options = {
   'include_directories': [provider_include, public_include],
   'dependencies': [libfabric, threads],
   'gnu_symbol_visibility': 'inlineshidden',
-  'cpp_args': ['-DSRD_VERSION_MAJOR=' + version[0], '-DSRD_VERSION_MINOR=' + version[1]],
+  'cpp_args': ['-DSRD_VERSION_MAJOR=' + version[0], '-DSRD_VERSION_MINOR=' + version[1]] + speed_args,
 }
 core_library = static_library('srd-core', core_sources, pic: true, kwargs: provider_options)
 core = declare_dependency(

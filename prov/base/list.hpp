@@ -60,6 +60,11 @@ public:
     // Also takes the element out of the list that it was in.
     void push_back(T& element) { static_cast<Hook<Tag>&>(element).move_before(head_); }
 
+    void push_front(T& element) {
+        remove(element);
+        static_cast<Hook<Tag>&>(element).move_before(*head_.next_);
+    }
+
     T* pop_front() {
         T* element = front();
         if (element) remove(*element);

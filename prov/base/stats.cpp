@@ -26,6 +26,12 @@ constexpr StatField fields[] = {
     {"udp_resends", &Stats::udp_resends},
     {"udp_duplicates", &Stats::udp_duplicates},
     {"udp_bad_datagrams", &Stats::udp_bad_datagrams},
+    {"efa_packets_sent", &Stats::efa_packets_sent},
+    {"efa_packets_received", &Stats::efa_packets_received},
+    {"efa_rdma_reads", &Stats::efa_rdma_reads},
+    {"efa_rdma_writes", &Stats::efa_rdma_writes},
+    {"efa_not_ready", &Stats::efa_not_ready},
+    {"efa_bad_packets", &Stats::efa_bad_packets},
     {"faults_injected", &Stats::faults_injected},
 };
 static_assert(sizeof(Stats) == std::size(fields) * sizeof(std::uint64_t), "a counter has no name");

@@ -28,6 +28,12 @@ struct Stats {
     std::uint64_t udp_resends = 0;
     std::uint64_t udp_duplicates = 0;
     std::uint64_t udp_bad_datagrams = 0;
+    std::uint64_t efa_packets_sent = 0;
+    std::uint64_t efa_packets_received = 0;
+    std::uint64_t efa_rdma_reads = 0;
+    std::uint64_t efa_rdma_writes = 0;
+    std::uint64_t efa_not_ready = 0;
+    std::uint64_t efa_bad_packets = 0;
     std::uint64_t faults_injected = 0;
 };
 

@@ -39,14 +39,15 @@ struct Address {
     std::uint16_t qpn = 0;
     std::uint32_t qkey = any_qkey;
     Gid gid{};
-    std::uint64_t reserved = 0;
+    // Differs between hosts where the GID does not tell which host it is on; otherwise 0.
+    std::uint64_t host = 0;
 
     bool operator==(const Address&) const = default;
 
     Place place() const { return {gid, qpn, transport}; }
     bool well_formed() const {
-        return version == current_version && reserved == 0 &&
-               (transport == Transport::udp || transport == Transport::efa);
+        return version == current_version &&
+               (transport == Transport::efa || (transport == Transport::udp && host == 0));
     }
     // Whether it can be a peer's address, rather than a wish such as "any port".
     bool complete() const;

@@ -11,6 +11,7 @@
 #include "base/attention.hpp"
 #include "base/bytes.hpp"
 #include "base/clock.hpp"
+#include "base/pool.hpp"
 #include "base/settings.hpp"
 #include "base/stats.hpp"
 #include "device/address.hpp"
@@ -21,12 +22,25 @@ namespace srd {
 // Every link takes packets of this size.
 inline constexpr std::size_t guaranteed_packet_size = 1200;
 
-// Memory that a peer may read by RDMA.
+// Memory that a peer may reach by RDMA.
 struct Window {
     std::uint64_t address = 0;
     std::uint64_t key = 0;  // 0 when there is no window
 
     explicit operator bool() const { return key != 0; }
+};
+
+enum class Direction { read, write };
+
+struct Rdma {
+    Direction direction;
+    MutableBytes local;  // not empty, and no larger than rdma_size
+    Window remote;
+    std::uint64_t offset = 0;  // into the window
+    PoolId token;              // comes back with the completion
+    // The window is a region of the peer's program, which the peer guards by the AH rule.
+    bool program_region = false;
+    std::optional<std::uint32_t> immediate;  // for a write, if the link has them
 };
 
 // Stands for every packet committed to a link so far. Later tickets are never smaller.
@@ -38,6 +52,15 @@ enum class Urgency { relaxed, prompt };
 struct Abilities {
     std::size_t packet_size = guaranteed_packet_size;
     bool rdma_read = false;
+    bool rdma_write = false;
+    bool write_with_immediate = false;
+    std::size_t rdma_size = 0;
+    // RDMA is a copy by the CPU that asks for it, so sends may be faster.
+    bool rdma_takes_cpu = false;
+    // The peer's regions can be reached by RDMA, where their keys are the device's.
+    bool program_regions = false;
+    // For a datagram endpoint: the link may lose packets, and does not fail when its peer has gone.
+    bool lossy = false;
     // A committed packet reaches the peer even if this process is killed.
     bool commit_is_delivery = false;
 };
@@ -61,12 +84,16 @@ public:
     virtual Ticket take_ticket(Urgency urgency) = 0;
     virtual bool delivered(Ticket ticket) = 0;
 
-    // RDMA read. Status::unsupported says that this peer's memory cannot be read, now or later.
-    virtual Status read(const Window& /*window*/, std::uint64_t /*offset*/, MutableBytes /*into*/) {
-        return Status::unsupported;
-    }
+    // Lets the peer read or write `memory`. It gives no window if it cannot, and then sends must do the job.
+    virtual Window expose(MutableBytes /*memory*/, Direction /*direction*/) { return {}; }
+    // Afterwards no read through the window succeeds, and no write is under way.
+    virtual void withdraw(const Window& /*window*/, Direction /*direction*/) {}
+    // Stages RDMA that the abilities allow, which ends in on_rdma_done(). False if the link is full, as for
+    // reserve().
+    virtual bool start(const Rdma& /*rdma*/) { return false; }
 
-    // Gives the link up and tells the peer. No event follows, and the link must not be used again.
+    // Gives the link up and tells the peer. No event follows, and the link must not be used again. RDMA that
+    // has started must have ended, unless the queue pair is closing.
     virtual void close() = 0;
 
 protected:
@@ -84,7 +111,11 @@ public:
     virtual void on_packet(Link& link, Bytes packet) = 0;
     // The link came up, has room again, or has delivered a ticket.
     virtual void on_advance(Link& link) = 0;
-    // The link must not be used after this call. Status::unsupported asks for another device to be tried.
+    // A failure here is that request's alone. It also says that the link has room for another.
+    virtual void on_rdma_done(Link& link, PoolId token, Status status) = 0;
+    // The peer's write with immediate has landed.
+    virtual void on_immediate(Link& link, std::uint32_t immediate, std::size_t length) = 0;
+    // No RDMA is under way, and none will be reported. The link must not be used after this call.
     virtual void on_failure(Link& link, Status status) = 0;
 
 protected:
@@ -109,11 +140,6 @@ public:
 
     // Starts a link, or gives null if this device cannot reach the peer.
     virtual Link* connect(const Address& peer) = 0;
-
-    // Lets peers read `memory`. It gives no window if the device cannot, and then sends must do the job.
-    virtual Window expose(Bytes /*memory*/) { return {}; }
-    // After this no read through the window succeeds.
-    virtual void withdraw(const Window& /*window*/) {}
 
     // Moves packets, raises events, and says whether there was anything to do. A quick poll may skip what
     // needs a system call; descriptor() then becomes readable.

@@ -16,6 +16,17 @@ struct RemoteRange {
     std::uint64_t key;
 };
 
+// A key that the network device knows too. Its low half is the device's own.
+struct DeviceKey {
+    static constexpr std::uint64_t mark = 0x4efaULL << 48;
+
+    static std::uint64_t wrap(std::uint32_t device_key) { return mark | device_key; }
+    static std::optional<std::uint32_t> unwrap(std::uint64_t key) {
+        const auto low = static_cast<std::uint32_t>(key);
+        return wrap(low) == key ? std::optional(low) : std::nullopt;
+    }
+};
+
 class WriteObserver {
 public:
     virtual void on_remote_write() = 0;

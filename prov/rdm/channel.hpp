@@ -5,7 +5,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "rdm/fetch_policy.hpp"
 #include "rdm/matcher.hpp"
 #include "rdm/operation.hpp"
 
@@ -17,10 +16,10 @@ struct Busy;       // has work that no event will prompt
 struct Throttled;  // we have asked its peer to hold back
 
 struct Channel : Hook<Open>, Hook<Busy>, Hook<Throttled> {
-    Channel(Peer& peer, QueuePair& device, Link& link) : peer(peer), device(&device), link(&link) {}
+    Channel(Peer& peer, Link& link) : peer(peer), link(&link) {}
 
     Peer& peer;
-    QueuePair* device;
+
     Link* link;
 
     // Sending. Replies go first, then requests in order, then pushes.
@@ -43,6 +42,7 @@ struct Channel : Hook<Open>, Hook<Busy>, Hook<Throttled> {
     List<Operation, Queued> fetches;
     FetchPolicy fetch_policy;
 
+    std::size_t copies = 0;  // RDMA under way
     List<Operation, OfChannel> operations;
     List<Unexpected, OfChannel> unexpected;  // those that still need the channel
 

@@ -7,8 +7,7 @@ namespace srd::rdm {
 // Null if no device can reach the peer.
 Channel* Endpoint::connect(Peer& peer) {
     for (QueuePair* device : {local_.get(), network_.get()}) {
-        if (Link* link = device ? device->connect(peer.address) : nullptr)
-            return &add_channel(peer, *device, *link);
+        if (Link* link = device ? device->connect(peer.address) : nullptr) return &add_channel(peer, *link);
     }
     return nullptr;
 }
@@ -16,14 +15,14 @@ Channel* Endpoint::connect(Peer& peer) {
 bool Endpoint::on_accept(Link& link, const Address& address) {
     Peer* peer = peers_.meet(address);
     if (peer)
-        add_channel(*peer, *polling_, link);
+        add_channel(*peer, link);
     else
         log::warn("refused ", to_string(address.place()), ": too many peers are not in the address vector");
     return peer;
 }
 
-Channel& Endpoint::add_channel(Peer& peer, QueuePair& device, Link& link) {
-    Channel& channel = channel_pool_.create(peer, device, link);
+Channel& Endpoint::add_channel(Peer& peer, Link& link) {
+    Channel& channel = channel_pool_.create(peer, link);
     link.owner = &channel;
     channels_.push_back(channel);
     ++peer.channels;
@@ -38,19 +37,20 @@ void Endpoint::on_advance(Link& link) {
         if (!link.delivered(Ticket{send->order})) break;
         finish(*send, Status::ok);
     }
+    if (!channel.fetches.empty()) fetch(channel);
     pump(channel);
 }
 
 void Endpoint::on_failure(Link& link, Status status) {
     Channel& channel = *static_cast<Channel*>(link.owner);
-    if (status == Status::unsupported) {
+    if (status == Status::unsupported && link.abilities().commit_is_delivery) {
         // Shared memory did not come about. Nothing has been sent, so the requests can simply take the
         // network.
         Link* other = channel.backlog > 0 ? network_->connect(channel.peer.address) : nullptr;
         if (other) {
             other->owner = &channel;
             channel.link = other;
-            channel.device = network_.get();
+
             return;
         }
         status = Status::unreachable;
@@ -58,14 +58,17 @@ void Endpoint::on_failure(Link& link, Status status) {
     fail(channel, status);
 }
 
-// The link is closed already.
+// The link is closed already, or is about to be.
 void Endpoint::fail(Channel& channel, Status status) {
     Peer& peer = channel.peer;
     if (channel.broken != Status::ok) status = channel.broken;
     if (!channel.operations.empty() && !closing_)
         log::warn(to_string(peer.address.place()), ": ", describe(status).cause);
     channel.broken = status;
-    while (Operation* operation = channel.operations.front()) finish(*operation, status);
+    while (Operation* operation = channel.operations.front()) {
+        operation->copying = 0;
+        finish(*operation, status);
+    }
     // They stay, so that a receive for a message that the program has already probed gets its error.
     while (Unexpected* message = channel.unexpected.pop_front()) {
         const bool whole = message->stored == message->arrival.length;
@@ -79,6 +82,12 @@ void Endpoint::fail(Channel& channel, Status status) {
     peers_.forget_if_unused(peer);
 }
 
+// Fails the channel as soon as that is safe.
+void Endpoint::give_up(Channel& channel, Status status) {
+    if (channel.broken == Status::ok) channel.broken = status;
+    mark_busy(channel);
+}
+
 void Endpoint::mark_busy(Channel& channel) {
     if (!channel.Hook<Busy>::linked()) busy_.push_back(channel);
 }
@@ -87,13 +96,14 @@ bool Endpoint::tend_busy_channels() {
     List<Channel, Busy> turn;
     turn.append(busy_);
     while (Channel* channel = turn.pop_front()) {
-        if (channel->broken != Status::ok) {
-            channel->link->close();
+        if (channel->broken == Status::ok) {
+            fetch(*channel);
+            pump(*channel);
+        } else if (channel->copies == 0) {  // until then, the device is still using the program's buffers
+            Link& link = *channel->link;
             fail(*channel, channel->broken);
-            continue;
+            link.close();
         }
-        fetch(*channel);
-        pump(*channel);
     }
     return true;
 }
@@ -116,8 +126,7 @@ void Endpoint::tick() {
         const bool silent = !heard && channel.depends_on_peer() && settings_.timeout > 0s;
         channel.silence = silent ? channel.silence + tick_interval() : 0s;
         if (channel.silence > settings_.timeout) {
-            channel.broken = channel.ever_heard ? Status::unresponsive : Status::unreachable;
-            mark_busy(channel);
+            give_up(channel, channel.ever_heard ? Status::unresponsive : Status::unreachable);
         } else if (silent && channel.silence >= settings_.timeout / 4 && channel.ever_heard &&
                    channel.replies.empty()) {
             reply(channel, {wire::Kind::ping});
@@ -132,6 +141,11 @@ void Endpoint::join(Operation& operation, Channel& channel) {
 
 // Reports the operation to whoever waits for it, here or at the peer, and releases it.
 void Endpoint::finish(Operation& operation, Status status) {
+    if (operation.copying > 0) [[unlikely]] {
+        operation.status = status;
+        if (!std::exchange(operation.ending, true) && is_server(operation.role)) ++servers_ending_;
+        return;
+    }
     Channel& channel = *operation.channel;
     const Request& request = operation.request;
     // A sink tells the source that it has finished. A source need only speak up when it gives up.
@@ -161,8 +175,17 @@ void Endpoint::release(Operation& operation) {
         if (channel->started == 0 && !channel->requests.empty())
             mark_busy(*channel);  // a fence may have lifted
         if (channel->assembling == &operation) channel->assembling = nullptr;
-        if (operation.is_source() && operation.window) channel->device->withdraw(operation.window);
-        if (is_server(operation.role)) --serving_;
+        if (operation.exposed)
+            channel->link->withdraw(operation.exposed,
+                                    operation.is_source() ? Direction::read : Direction::write);
+        if (is_server(operation.role)) {
+            --serving_;
+            servers_ending_ -= operation.ending;
+        }
+        if (operation.timed) {
+            channel->fetch_policy.end(*operation.timed, operation.wanted(), Clock::now());
+            if (!channel->fetches.empty()) mark_busy(*channel);
+        }
     }
     operations_.destroy(operation);
 }

@@ -22,7 +22,10 @@ void Endpoint::on_packet(Link& link, Bytes packet) {
     try {
         Bytes body = packet;
         const auto header = wire::expect<wire::Header>(body);
-        if (!wire::is_numbered(header.kind)) return dispatch(channel, header, body);
+        if (link.abilities().lossy) [[unlikely]]
+            require(header.kind == Kind::message && !(header.flags & ~wire::has_data),
+                    "a datagram is not a plain message");
+        if (!wire::is_numbered(header.kind) || link.abilities().lossy) return dispatch(channel, header, body);
         if (header.number != channel.expected_number) [[unlikely]] {
             require(header.number - channel.expected_number < max_early_distance &&
                         channel.early.size() < max_early_packets,
@@ -35,16 +38,14 @@ void Endpoint::on_packet(Link& link, Bytes packet) {
         dispatch(channel, header, body);
         if (!channel.early.empty()) [[unlikely]]
             dispatch_early(channel);
-        return;
     } catch (const wire::Violation& violation) {
         log::warn(to_string(channel.peer.address.place()), " broke the protocol: ", violation.what);
         ++stats_.protocol_violations;
-        channel.broken = Status::bad_response;
+        give_up(channel, Status::bad_response);
     } catch (const std::bad_alloc&) {
         // The packet cannot be had again, and both sides must learn that it was lost.
-        channel.broken = Status::internal_error;
+        give_up(channel, Status::internal_error);
     }
-    mark_busy(channel);
 }
 
 void Endpoint::dispatch_early(Channel& channel) {
@@ -74,6 +75,7 @@ void Endpoint::dispatch(Channel& channel, const wire::Header& header, Bytes body
     case Kind::offer: return on_offer(channel, body);
     case Kind::pull: return on_pull(channel, body);
     case Kind::data: return on_data(channel, body);
+    case Kind::written: return on_written(channel, body);
     case Kind::done: return on_done(channel, Status{header.detail}, body);
     case Kind::ping: return channel.replies.empty() ? reply(channel, {Kind::pong}) : void();
     case Kind::pong: return;
@@ -90,7 +92,7 @@ void Endpoint::on_segment(Channel& channel, Bytes payload) {
 void Endpoint::on_done(Channel& channel, Status status, Bytes body) {
     Operation* operation = find_operation(channel, wire::expect<PoolId>(body));
     if (!operation) return;
-    if (operation->role == Role::read && operation->stage != Stage::waiting) {
+    if (operation->role == Role::read && operation->stage == Stage::fetching) {
         require(status != Status::ok || operation->length == 0, "a read ended without its data");
         operation->partner = PoolId::none;
     } else {
@@ -123,7 +125,7 @@ void Endpoint::on_throttle(Channel& channel, wire::Throttle level) {
 Operation* Endpoint::find_operation(Channel& channel, PoolId id) {
     Operation* operation = operations_.find(id);
     require(!operation || operation->channel == &channel, "a packet names another peer's operation");
-    return operation;
+    return operation && !operation->ending ? operation : nullptr;
 }
 
 }  // namespace srd::rdm

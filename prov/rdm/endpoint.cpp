@@ -26,10 +26,8 @@ void Endpoint::start(const Bindings& bindings) {
 bool Endpoint::poll(QueuePair::Depth depth) {
     // First, so that the devices send what it stages.
     bool worked = !busy_.empty() && tend_busy_channels();
-    for (QueuePair* device : {local_.get(), network_.get()}) {
-        polling_ = device;
-        if (device) worked |= device->poll(depth);
-    }
+    if (local_) worked |= local_->poll(depth);
+    worked |= network_->poll(depth);
     return worked;
 }
 
@@ -45,7 +43,7 @@ void Endpoint::begin_closing() {
             const bool half_sent =
                 operation.stage == Stage::segmenting || operation.stage == Stage::assembling;
             const bool reported = is_initiator(operation.role) && (operation.request.flags & FI_INJECT);
-            if (!half_sent && !reported) release(operation);
+            if (!half_sent && !reported && operation.copying == 0) release(operation);
         }
         pump(channel);
     }
@@ -62,10 +60,10 @@ bool Endpoint::owes_delivery() {
 }
 
 void Endpoint::say_goodbye() {
+    while (Channel* channel = channels_.front()) fail(*channel, Status::flushed);
     for (QueuePair* device : devices()) {
         if (device) device->say_goodbye();
     }
-    while (Channel* channel = channels_.front()) fail(*channel, Status::flushed);
 }
 
 }  // namespace srd::rdm

@@ -87,8 +87,9 @@ private:
     void on_advance(Link& link) override;
     void on_failure(Link& link, Status status) override;
     Channel* connect(Peer& peer);
-    Channel& add_channel(Peer& peer, QueuePair& device, Link& link);
+    Channel& add_channel(Peer& peer, Link& link);
     void fail(Channel& channel, Status status);
+    void give_up(Channel& channel, Status status);
     bool tend_busy_channels();
     void mark_busy(Channel& channel);
     void join(Operation& operation, Channel& channel);
@@ -147,10 +148,23 @@ private:
     void begin_fetch(Channel& channel, Operation& sink);
     void fetch(Channel& channel);
     void push(Channel& channel);
-    Window expose(Channel& channel, const Operation& source);
+    bool plan_fetch(Channel& channel, Operation& sink);
+    void pull(Channel& channel, Operation& sink, std::uint64_t begin, const Window& window);
+    void advance_sink(Channel& channel, Operation& sink);
+    bool push_packets(Channel& channel, Operation& source, std::size_t& budget);
+    Window expose_source(Channel& channel, const Operation& source);
     void on_offer(Channel& channel, Bytes body);
     void on_pull(Channel& channel, Bytes body);
     void on_data(Channel& channel, Bytes body);
+    void on_written(Channel& channel, Bytes body);
+    Operation* expect_bytes(Channel& channel, PoolId id, std::uint64_t count);
+
+    // rdma.cpp
+    std::optional<Rdma> as_direct_rdma(const Channel& channel, Operation& operation);
+    bool start_rdma(Channel& channel, Operation& operation, const Rdma& rdma);
+    bool start_next_copy(Channel& channel, Operation& operation);
+    void on_rdma_done(Link& link, PoolId token, Status status) override;
+    void on_immediate(Link& link, std::uint32_t immediate, std::size_t length) override;
 
     const Settings& settings_;
     RegionTable& regions_;
@@ -160,7 +174,6 @@ private:
     PeerTable peers_;
     std::unique_ptr<QueuePair> network_;
     std::unique_ptr<QueuePair> local_;
-    QueuePair* polling_ = nullptr;  // the device whose events we are handling
 
     StashPool stash_pool_;
     Matcher tagged_;
@@ -174,7 +187,8 @@ private:
     Pool<Unexpected> unexpected_;
 
     std::size_t unexpected_count_ = 0;
-    std::size_t serving_ = 0;  // operations that use registered memory
+    std::size_t serving_ = 0;         // operations that use registered memory
+    std::size_t servers_ending_ = 0;  // those of them that wait only for their RDMA to end
     std::uint64_t posted_ = 0;
     bool closing_ = false;
     std::set<std::shared_ptr<Counter>> retained_;

@@ -4,6 +4,7 @@
 #include "base/list.hpp"
 #include "base/pool.hpp"
 #include "memory/stash.hpp"
+#include "rdm/fetch_policy.hpp"
 #include "rdm/request.hpp"
 
 namespace srd::rdm {
@@ -26,8 +27,8 @@ enum class Stage : std::uint8_t {
     announced,    // awaits the peer's pull or done
     pushing,      // Channel::pushes
     assembling,   // Channel::assembling: awaits segments
-    fetching,     // Channel::fetches
-    pulling,      // awaits data packets
+    fetching,     // a sink: in Channel::fetches, or awaiting what it has asked for
+    direct,       // the device is doing it all by RDMA
     retired,      // a multi-receive buffer that takes no more messages
 };
 
@@ -37,15 +38,21 @@ struct Operation : Hook<Queued>, Hook<OfChannel> {
     Role role;
     Stage stage;
     Status status = Status::ok;
+    bool ending = false;                       // with `status`, once its RDMA has
+    std::optional<FetchPolicy::Method> timed;  // a fetch that the channel's policy is timing
     Request request;
     Channel* channel = nullptr;
 
     std::uint64_t length = 0;       // of the whole payload, which may be more than the buffers take
-    std::uint64_t moved = 0;        // bytes so far
-    std::uint64_t goal = 0;         // where `moved` stops
+    std::uint64_t next = 0;         // the bytes that this side has yet to send, take or ask for...
+    std::uint64_t end = 0;          // ...end here
+    std::uint64_t missing = 0;      // bytes that a fetching sink lacks
+    std::uint64_t copying = 0;      // bytes from `next` on that RDMA is moving
     PoolId partner = PoolId::none;  // the peer's side of the transfer
-    Window window;                  // a source's own, or for a sink the peer's
-    std::uint64_t order = 0;        // a receive's place among those posted, or a send's Ticket
+    Window exposed;                 // our buffers, to the peer
+    Window remote;                  // the peer's, to us, from byte `remote_start` of the payload on
+    std::uint64_t remote_start = 0;
+    std::uint64_t order = 0;  // a receive's place among those posted, or a send's Ticket
 
     // A multi-receive buffer hands a slice to one child for each message.
     Operation* parent = nullptr;
@@ -55,6 +62,7 @@ struct Operation : Hook<Queued>, Hook<OfChannel> {
     RemoteRanges ranges;
     Stash stash;  // an inject's payload, or an atomic's operands
 
+    std::size_t wanted() const { return std::min<std::size_t>(length, request.buffers.size()); }
     bool is_source() const { return role == Role::send || role == Role::write || role == Role::serve_read; }
 };
 

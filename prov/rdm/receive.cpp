@@ -73,13 +73,13 @@ Operation& Endpoint::take_receive(Matcher& matcher, Operation& posted, std::size
         matcher.remove(posted);
         return posted;
     }
-    const MutableBytes free = posted.request.buffers.contiguous_at(posted.moved);
+    const MutableBytes free = posted.request.buffers.contiguous_at(posted.next);
     const std::size_t taken = std::min(length, free.size());
     Operation& slice = operations_.create(Role::receive, Stage::posted, posted.request);
     slice.request.buffers = Buffers(free.data(), taken);
     slice.parent = &posted;
     ++posted.children;
-    posted.moved += taken;
+    posted.next += taken;
     if (free.size() - taken < std::max<std::size_t>(min_multi_receive, 1)) {
         matcher.remove(posted);
         posted.stage = Stage::retired;
@@ -92,7 +92,7 @@ void Endpoint::begin_receiving(Operation& receive, const Arrival& arrival, Chann
     join(receive, channel);
     receive.partner = arrival.sender;
     if (!(arrival.flags & wire::rendezvous)) return accept_payload(channel, receive, payload);
-    receive.window = arrival.window;
+    receive.remote = arrival.window;
     begin_fetch(channel, receive);
 }
 

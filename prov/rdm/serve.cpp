@@ -44,7 +44,7 @@ void Endpoint::on_write(Channel& channel, const wire::Header& header, Bytes body
         const auto window = wire::expect<Window>(body);
         if (write.status != Status::ok) return send_done(channel, write.initiator, write.status);
         Operation& sink = begin_serving(Role::serve_write, channel, write);
-        sink.window = window;
+        sink.remote = window;
         return begin_fetch(channel, sink);
     }
     wire::require(write.length <= wire::max_eager_size, "a write is too long to come unasked");
@@ -52,7 +52,7 @@ void Endpoint::on_write(Channel& channel, const wire::Header& header, Bytes body
         return accept_payload(channel, begin_serving(Role::serve_write, channel, write), body);
 
     // Programs poll the last bytes of a small write to learn that the rest has come.
-    if (body.size() <= guaranteed_packet_size)
+    if (body.size() <= wire::max_ordered_write_size)
         write.request.buffers.write_ascending(0, body);
     else
         write.request.buffers.write(0, body);
@@ -67,12 +67,12 @@ void Endpoint::on_read(Channel& channel, const wire::Header& header, Bytes body)
         return send_done(channel, read.initiator, read.status);
     }
     Operation& source = begin_serving(Role::serve_read, channel, read);
-    if (source.length > wire::max_eager_size) source.window = expose(channel, source);
-    if (source.window)
+    if (source.length > wire::max_eager_size) source.exposed = expose_source(channel, source);
+    if (source.exposed)
         return reply(channel, {wire::Kind::offer},
-                     wire::Offer{source.partner, operations_.id_of(source), source.window});
+                     wire::Offer{source.partner, operations_.id_of(source), source.exposed});
     source.stage = Stage::pushing;
-    source.goal = source.length;
+    source.end = source.length;
     channel.pushes.push_back(source);
     pump(channel);
 }
@@ -152,6 +152,7 @@ void Endpoint::revoke(std::uint64_t key) {
             }
         }
     }
+    while (servers_ending_ > 0) poll(QueuePair::Depth::thorough);
     attention_.rouse();
 }
 

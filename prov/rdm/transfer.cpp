@@ -6,7 +6,7 @@ namespace {
 
 using wire::require;
 
-// What one channel moves before the others, and the program, get a turn.
+// What one channel pushes before the others, and the program, get a turn.
 constexpr std::size_t bytes_per_turn = 2 * MiB;
 
 }  // namespace
@@ -14,91 +14,124 @@ constexpr std::size_t bytes_per_turn = 2 * MiB;
 // Part of a payload that came with its request or in a segment.
 void Endpoint::accept_payload(Channel& channel, Operation& sink, Bytes payload) {
     sink.stage = Stage::assembling;
-    require(payload.size() <= sink.length - sink.moved, "a payload is longer than it said");
-    sink.request.buffers.write(sink.moved, payload);
-    sink.moved += payload.size();
-    if (sink.moved < sink.length)
+    require(payload.size() <= sink.length - sink.next, "a payload is longer than it said");
+    sink.request.buffers.write(sink.next, payload);
+    sink.next += payload.size();
+    if (sink.next < sink.length)
         channel.assembling = &sink;
     else
         finish(sink, sink.status);
 }
 
 // No window if the peer could not use one.
-Window Endpoint::expose(Channel& channel, const Operation& source) {
-    const Bytes memory = source.request.buffers.contiguous_at(0);
-    if (!channel.link->abilities().rdma_read || memory.size() < source.length) return {};
-    return channel.device->expose(memory);
+Window Endpoint::expose_source(Channel& channel, const Operation& source) {
+    const MutableBytes memory = source.request.buffers.contiguous_at(0);
+    return memory.size() < source.length ? Window{} : channel.link->expose(memory, Direction::read);
 }
 
 void Endpoint::begin_fetch(Channel& channel, Operation& sink) {
-    sink.goal = std::min<std::uint64_t>(sink.length, sink.request.buffers.size());
     sink.stage = Stage::fetching;
+    sink.missing = sink.end = sink.wanted();
+    if (sink.missing == 0) return finish(sink, Status::ok);
     channel.fetches.push_back(sink);
-    if (sink.window)
-        mark_busy(channel);
-    else
-        fetch(channel);
+    fetch(channel);
 }
 
+// Starts on the bytes from `next` to `end` of each sink in turn.
 void Endpoint::fetch(Channel& channel) {
-    std::size_t budget = bytes_per_turn;
+    if (channel.broken != Status::ok) return;
     while (Operation* sink = channel.fetches.front()) {
-        if (sink->moved == sink->goal) {
-            finish(*sink, Status::ok);
-        } else if (!sink->window) {
-            channel.fetches.remove(*sink);
-            sink->stage = Stage::pulling;
-            reply(channel, {wire::Kind::pull},
-                  wire::Pull{sink->partner, operations_.id_of(*sink), sink->moved, sink->goal});
-        } else if (budget == 0) {
-            return mark_busy(channel);
-        } else {
-            const MutableBytes room = sink->request.buffers.contiguous_at(sink->moved);
-            const MutableBytes part = room.first(std::min({room.size(), sink->goal - sink->moved, budget}));
-            budget -= part.size();
-            // Whatever went wrong, the source can push the rest, or else tell us why not.
-            if (channel.link->read(sink->window, sink->moved, part) == Status::ok)
-                sink->moved += part.size();
-            else
-                sink->window = {};
+        if (!channel.link->abilities().rdma_read) sink->remote = {};
+        if (!plan_fetch(channel, *sink)) return;
+        if (sink->remote) {
+            if (!start_next_copy(channel, *sink)) return;
+            continue;
         }
+        channel.fetches.remove(*sink);
+        // A source serves one pull at a time. If it has one, the end of that brings us back here.
+        if (sink->missing == sink->end - sink->next) pull(channel, *sink, sink->next, {});
     }
+}
+
+// Where there is a choice of method, makes it once. False if the sink must wait for earlier ones.
+bool Endpoint::plan_fetch(Channel& channel, Operation& sink) {
+    if (!sink.remote || sink.timed || !channel.link->abilities().rdma_takes_cpu ||
+        sink.wanted() <= wire::max_eager_size)
+        return true;
+    sink.timed = channel.fetch_policy.begin(sink.wanted(), Clock::now());
+    if (sink.timed == FetchPolicy::push) sink.remote = {};
+    if (sink.timed == FetchPolicy::halves) {
+        const std::size_t half = round_up(sink.end / 2, cache_line);
+        const MutableBytes second = sink.request.buffers.contiguous_at(half);
+        if (second.size() >= sink.end - half)
+            sink.exposed = channel.link->expose(second.first(sink.end - half), Direction::write);
+        if (sink.exposed) pull(channel, sink, half, sink.exposed);
+    }
+    return sink.timed.has_value();
+}
+
+// Leaves the bytes from `begin` to `end` to the source.
+void Endpoint::pull(Channel& channel, Operation& sink, std::uint64_t begin, const Window& window) {
+    reply(channel, {wire::Kind::pull},
+          wire::Pull{sink.partner, operations_.id_of(sink), begin, sink.end, window});
+    sink.end = begin;
+}
+
+// Some of its bytes have come.
+void Endpoint::advance_sink(Channel& channel, Operation& sink) {
+    if (sink.missing == 0) return finish(sink, Status::ok);
+    if (sink.next == sink.end || sink.copying > 0) return;
+    channel.fetches.push_front(sink);
+    fetch(channel);
 }
 
 void Endpoint::push(Channel& channel) {
-    constexpr std::size_t headers_size = sizeof(wire::Header) + sizeof(wire::Data);
-    std::size_t pushed = 0;
+    std::size_t budget = bytes_per_turn;
     while (Operation* source = channel.pushes.front()) {
-        while (source->moved < source->goal) {
-            if (pushed >= bytes_per_turn) return mark_busy(channel);
-            // A small read is answered in one packet.
-            const std::size_t rest = headers_size + source->goal - source->moved;
-            MutableBytes packet =
-                channel.link->reserve(rest <= guaranteed_packet_size ? rest : headers_size + 1, rest);
-            if (packet.empty()) return;
-            put(packet, wire::Header{wire::Kind::data});
-            put(packet, wire::Data{source->partner, source->moved});
-            source->request.buffers.read(source->moved, packet);
-            channel.link->commit(headers_size + packet.size());
-            source->moved += packet.size();
-            pushed += packet.size();
+        if (source->next < source->end && source->remote && channel.link->abilities().rdma_write) {
+            if (!start_next_copy(channel, *source)) return;
+            continue;
         }
+        if (!push_packets(channel, *source, budget)) return;
         channel.pushes.remove(*source);
         source->stage = Stage::announced;
         // A reader that was made no offer does not know whom to tell that it is done.
-        if (source->role == Role::serve_read && !source->window) finish(*source, Status::ok);
+        if (source->role == Role::serve_read && !source->exposed) finish(*source, Status::ok);
     }
+}
+
+// False if the link is full or the budget spent.
+bool Endpoint::push_packets(Channel& channel, Operation& source, std::size_t& budget) {
+    constexpr std::size_t headers_size = sizeof(wire::Header) + sizeof(wire::Data);
+    while (source.next < source.end) {
+        if (budget == 0) {
+            mark_busy(channel);
+            return false;
+        }
+        // A small read is answered in one packet.
+        const std::size_t rest = headers_size + source.end - source.next;
+        MutableBytes packet =
+            channel.link->reserve(rest <= guaranteed_packet_size ? rest : headers_size + 1, rest);
+        if (packet.empty()) return false;
+        put(packet, wire::Header{wire::Kind::data});
+        put(packet, wire::Data{source.partner, source.next});
+        source.request.buffers.read(source.next, packet);
+        channel.link->commit(headers_size + packet.size());
+        source.next += packet.size();
+        budget -= std::min(budget, packet.size());
+    }
+    return true;
 }
 
 void Endpoint::on_offer(Channel& channel, Bytes body) {
     const auto offer = wire::expect<wire::Offer>(body);
     Operation* sink = find_operation(channel, offer.sink);
     if (!sink) return;
-    require(sink->role == Role::read && sink->stage == Stage::pulling && sink->moved == 0 &&
+    require(sink->role == Role::read && sink->stage == Stage::fetching && sink->missing == sink->length &&
                 sink->partner == PoolId::none && offer.source != PoolId::none,
             "an offer answers no read");
     sink->partner = offer.source;
-    sink->window = offer.window;
+    sink->remote = offer.window;
     begin_fetch(channel, *sink);
 }
 
@@ -110,8 +143,9 @@ void Endpoint::on_pull(Channel& channel, Bytes body) {
                 pull.end <= source->length,
             "a pull asks for what was not announced");
     source->partner = pull.sink;
-    source->moved = pull.begin;
-    source->goal = pull.end;
+    source->remote = pull.window;
+    source->remote_start = source->next = pull.begin;
+    source->end = pull.end;
     source->stage = Stage::pushing;
     channel.pushes.push_back(*source);
     pump(channel);
@@ -119,14 +153,28 @@ void Endpoint::on_pull(Channel& channel, Bytes body) {
 
 void Endpoint::on_data(Channel& channel, Bytes body) {
     const auto data = wire::expect<wire::Data>(body);
-    Operation* sink = find_operation(channel, data.sink);
+    Operation* sink = expect_bytes(channel, data.sink, body.size());
     if (!sink) return;
-    require(sink->stage == Stage::pulling && fits_within(data.offset, body.size(), sink->goal) &&
-                body.size() <= sink->goal - sink->moved,
-            "data came that was not asked for");
+    require(fits_within(data.offset, body.size(), sink->wanted()), "data lies outside its buffer");
     sink->request.buffers.write(data.offset, body);
-    sink->moved += body.size();
-    if (sink->moved == sink->goal) finish(*sink, Status::ok);
+    sink->missing -= body.size();
+    advance_sink(channel, *sink);
+}
+
+void Endpoint::on_written(Channel& channel, Bytes body) {
+    const auto written = wire::expect<wire::Written>(body);
+    Operation* sink = expect_bytes(channel, written.sink, written.length);
+    if (!sink) return;
+    sink->missing -= written.length;
+    advance_sink(channel, *sink);
+}
+
+// The sink for `count` bytes that its source has moved, or null if it has ended.
+Operation* Endpoint::expect_bytes(Channel& channel, PoolId id, std::uint64_t count) {
+    Operation* sink = find_operation(channel, id);
+    require(!sink || (sink->stage == Stage::fetching && count <= sink->missing - (sink->end - sink->next)),
+            "data came that was not asked for");
+    return sink;
 }
 
 }  // namespace srd::rdm

@@ -148,6 +148,8 @@ bool Endpoint::enqueue(Role role, const Request& request, const RemoteRequest* r
     Operation& operation = operations_.create(role, Stage::waiting, request);
     operation.length = length;
     if (remote) operation.ranges = remote->ranges;
+    // Nothing answers a datagram.
+    if (channel->link->abilities().lossy) operation.request.flags &= ~answered_levels;
     try {
         if (role == Role::atomic) {
             const MutableBytes copy =
@@ -204,6 +206,13 @@ bool Endpoint::pump_requests(Channel& channel) {
             }
             if ((operation->request.flags & FI_FENCE) && (channel.started > 0 || !channel.paused.empty()))
                 return true;
+            if (const std::optional<Rdma> rdma = as_direct_rdma(channel, *operation)) {
+                if (!start_rdma(channel, *operation, *rdma)) return false;
+                operation->stage = Stage::direct;
+                ++channel.started;
+                --channel.backlog;
+                continue;
+            }
             if (!emit_request(channel, *operation)) return false;
         }
         if (!emit_segments(channel, *operation)) return false;
@@ -213,7 +222,7 @@ bool Endpoint::pump_requests(Channel& channel) {
     return true;
 }
 
-// Sends the first packet, and leaves in `moved` and `goal` what segments must carry.
+// Sends the first packet, and leaves in `next` and `end` what segments must carry.
 bool Endpoint::emit_request(Channel& channel, Operation& operation) {
     const bool rendezvous = payload_stays_here(channel, operation);
     const Headers built(channel, operation, rendezvous);
@@ -231,32 +240,32 @@ bool Endpoint::emit_request(Channel& channel, Operation& operation) {
     std::memcpy(packet.data(), headers.data(), headers.size());
     packet = packet.subspan(headers.size());
     if (rendezvous) {
-        operation.window = expose(channel, operation);
-        put(packet, operation.window);
+        operation.exposed = expose_source(channel, operation);
+        put(packet, operation.exposed);
         stats_.rendezvous_sent += operation.role == Role::send;
     } else if (payload > 0) {
         operation.request.buffers.read(0, packet);
-        operation.moved = packet.size();
+        operation.next = packet.size();
     } else {
         copy_bytes(packet.data(), operands.data(), operands.size());
     }
     channel.link->commit(size);
     ++channel.next_number;
     ++channel.started;
-    operation.goal = payload;
+    operation.end = payload;
     operation.stage = Stage::segmenting;
     return true;
 }
 
 bool Endpoint::emit_segments(Channel& channel, Operation& operation) {
     constexpr std::size_t header_size = sizeof(wire::Header);
-    while (operation.moved < operation.goal) {
+    while (operation.next < operation.end) {
         MutableBytes packet =
-            channel.link->reserve(header_size + 1, header_size + operation.goal - operation.moved);
+            channel.link->reserve(header_size + 1, header_size + operation.end - operation.next);
         if (packet.empty()) return false;
         put(packet, wire::Header{.kind = Kind::segment, .number = channel.next_number++});
-        operation.request.buffers.read(operation.moved, packet);
-        operation.moved += packet.size();
+        operation.request.buffers.read(operation.next, packet);
+        operation.next += packet.size();
         channel.link->commit(header_size + packet.size());
     }
     return true;
@@ -267,10 +276,10 @@ void Endpoint::await_delivery(Channel& channel, Operation& operation) {
     channel.requests.remove(operation);
     operation.stage = Stage::announced;
     if (operation.role == Role::read) {
-        operation.stage = Stage::pulling;
-        operation.goal = operation.length;
+        operation.stage = Stage::fetching;
+        operation.missing = operation.length;
     }
-    if (wants_done(operation) || operation.moved < operation.length) return;
+    if (wants_done(operation) || operation.next < operation.length) return;
     if (ends_at_commit(operation.request, *channel.link)) return finish(operation, Status::ok);
     const Ticket ticket =
         channel.link->take_ticket(observed(operation.request) ? Urgency::prompt : Urgency::relaxed);

@@ -16,6 +16,11 @@ constexpr std::size_t envelopes_for_any_peer = 1024;
 }  // namespace
 
 void Endpoint::store(Channel& channel, const Arrival& arrival, Bytes payload) {
+    // The sender of a datagram cannot be asked to hold back.
+    if (channel.link->abilities().lossy &&
+        (stats_.unexpected_bytes + arrival.length > settings_.unexpected_bytes ||
+         unexpected_count_ >= max_envelopes))
+        return;
     const bool eager = !(arrival.flags & wire::rendezvous);
     Unexpected& message = unexpected_.create(arrival, channel.peer);
     ++channel.peer.unexpected;

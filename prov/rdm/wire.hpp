@@ -12,6 +12,7 @@
 //   offer     Header  Offer           the data of a read can be fetched
 //   pull      Header  Pull            push me these bytes
 //   data      Header  Data  payload
+//   written   Header  Written         I have put bytes in your window
 //   done      Header  PoolId  [fetched values]
 //   ping, pong
 #pragma once
@@ -34,6 +35,7 @@ enum class Kind : std::uint8_t {
     offer,
     pull,
     data,
+    written,
     done,
     ping,
     pong
@@ -77,6 +79,12 @@ struct Pull {
     PoolId sink;
     std::uint64_t begin;
     std::uint64_t end;
+    Window window;  // of those bytes, if the source may write them itself
+};
+
+struct Written {
+    PoolId sink;
+    std::uint64_t length;
 };
 
 struct Data {
@@ -101,6 +109,8 @@ enum class Throttle : std::uint16_t { none, keep_payloads, pause_messages };
 
 // Longer payloads go by rendezvous.
 inline constexpr std::size_t max_eager_size = 64 * KiB;
+// A write up to this size is one packet, and its bytes land in ascending order.
+inline constexpr std::size_t max_ordered_write_size = 1024;
 inline constexpr std::size_t max_ranges = 4;
 // Of each of an atomic's arrays. An atomic is always one packet.
 inline constexpr std::size_t max_atomic_size = 512;

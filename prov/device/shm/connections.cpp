@@ -20,6 +20,7 @@ Descriptor take_pidfd(Greeted& greeted, std::size_t required) {
 }  // namespace
 
 Link* ShmQueuePair::connect(const Address& peer) {
+    if (peer.host != address_.host) return nullptr;
     ShmLink* link = nullptr;
     try {
         if (peer.same_endpoint(address_)) {
@@ -157,7 +158,7 @@ void ShmQueuePair::fail(ShmLink& link, Status status) {
 }
 
 std::uint64_t ShmQueuePair::window_table() const {
-    return context_.settings.single_copy ? windows_.address() : 0;
+    return context_.settings.single_copy ? commons_.read_windows.address() : 0;
 }
 
 }  // namespace srd::shm

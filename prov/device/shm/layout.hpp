@@ -1,6 +1,7 @@
 // What two processes share, and what they say to set it up. Any change here needs a new layout_version.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -28,12 +29,23 @@ struct Signals {
     alignas(2 * cache_line) std::atomic<std::uint32_t> flags;
 };
 
+// Memory of one side that the other may write. single_copy.hpp has the rules.
+struct WriteSlot {
+    // An iovec, which the writer hands to the kernel in place.
+    alignas(cache_line) std::atomic<std::uint64_t> address;  // set by the writer
+    std::atomic<std::uint64_t> length;                       // set by the owner
+    std::atomic<std::uint64_t> key;
+    std::atomic<std::uint32_t> writing;
+};
+using WriteSlots = std::array<WriteSlot, 8>;
+
 enum Side : std::size_t { connector = 0, acceptor = 1 };
 
 // One for each link. Each array has an element for each Side; a side writes the ring with its index.
 struct Segment {
     Signals signals[2];
     RingControl controls[2];
+    WriteSlots write_slots[2];
     alignas(4 * KiB) std::byte rings[2][ring_capacity];
 };
 

@@ -8,6 +8,8 @@ namespace {
 
 // Bounds the memory of a queue pair that streams to very many peers.
 constexpr unsigned max_wide_rings = 16;
+// What one poll copies for a link.
+constexpr std::size_t rdma_size = 2 * MiB;
 
 }  // namespace
 
@@ -24,7 +26,10 @@ void LinkCommons::unwatch(const Descriptor& descriptor) const {
 ShmLink::ShmLink(LinkCommons& commons, State state, Descriptor socket, const Address& peer,
                  std::uint64_t bell_bit)
     : commons_(commons), state_(state), peer_(peer), bell_bit_(bell_bit), socket_(std::move(socket)) {
-    abilities_ = {.packet_size = RingWriter::largest_narrow_packet, .commit_is_delivery = true};
+    abilities_ = {.packet_size = RingWriter::largest_narrow_packet,
+                  .rdma_size = rdma_size,
+                  .rdma_takes_cpu = true,
+                  .commit_is_delivery = true};
     commons_.watch(socket_, this);
 }
 
@@ -33,10 +38,10 @@ ShmLink::~ShmLink() { ShmLink::close(); }
 void ShmLink::watch_listener() {
     const pid_t process = process_at(socket_);
     if (process == 0) return;
-    peer_process_ = open_pidfd(process);
-    peer_gone_ = !peer_process_ && errno == ESRCH;
+    process_.pidfd = open_pidfd(process);
+    peer_gone_ = !process_.pidfd && errno == ESRCH;
     if (peer_gone_) ::shutdown(socket_.get(), SHUT_RD);  // which raises an event
-    commons_.watch(peer_process_, this);
+    commons_.watch(process_.pidfd, this);
 }
 
 void ShmLink::map_segment(const Descriptor& memory, Side side) {
@@ -47,6 +52,8 @@ void ShmLink::map_segment(const Descriptor& memory, Side side) {
     reader_ = RingReader(segment.rings[other], segment.controls[other]);
     own_signals_ = &segment.signals[side];
     peer_signals_ = &segment.signals[other];
+    own_slots_ = &segment.write_slots[side];
+    peer_slots_ = &segment.write_slots[other];
     own_flags_ = 0;
     signal(Signals::ring_for_packets, true);
 }
@@ -55,11 +62,13 @@ void ShmLink::meet(const Greeting& greeting, const Descriptor& bell, Descriptor 
     peer_bell_ = map_shared_memory(bell, sizeof(Bell));
     peer_bell_bit_ = greeting.bell_bit;
     peer_ = greeting.sender;
-    peer_windows_ = {process_at(socket_), greeting.window_table};
-    abilities_.rdma_read = single_copy && peer_windows_.process != 0 && peer_windows_.table != 0;
-    commons_.unwatch(peer_process_);
-    peer_process_ = std::move(pidfd);
-    commons_.watch(peer_process_, this);
+    process_.id = process_at(socket_);
+    process_.window_table = greeting.window_table;
+    abilities_.rdma_read = single_copy && process_.id != 0 && process_.window_table != 0;
+    abilities_.rdma_write = abilities_.rdma_read && pidfd;
+    commons_.unwatch(process_.pidfd);
+    process_.pidfd = std::move(pidfd);
+    commons_.watch(process_.pidfd, this);
     state_ = State::up;
 }
 
@@ -105,6 +114,7 @@ MutableBytes ShmLink::reserve(std::size_t least, std::size_t most) {
 
 void ShmLink::commit(std::size_t size) {
     writer_.commit(size);
+    if (std::exchange(last_commit_poll_, commons_.polls) == commons_.polls) writer_.prefetch_ahead();
     ++commons_.stats.shm_packets_sent;
     std::atomic_signal_fence(std::memory_order_seq_cst);
     if (peer_signals(Signals::ring_for_packets)) ring_peers_bell();
@@ -121,22 +131,43 @@ bool ShmLink::delivered(Ticket ticket) {
     return false;
 }
 
-Status ShmLink::read(const Window& window, std::uint64_t offset, MutableBytes into) {
-    if (!abilities_.rdma_read) return Status::unsupported;
-    const Status status = peer_windows_.read(window, offset, into);
-    if (status == Status::unsupported) abilities_.rdma_read = false;
+Window ShmLink::expose(MutableBytes memory, Direction direction) {
+    if (direction == Direction::read)
+        return abilities_.rdma_read ? commons_.read_windows.expose(memory) : Window{};
+    return abilities_.rdma_write ? write_windows_.expose(*own_slots_, memory) : Window{};
+}
+
+void ShmLink::withdraw(const Window& window, Direction direction) {
+    if (direction == Direction::read)
+        commons_.read_windows.withdraw(window);
+    else
+        write_windows_.withdraw(*own_slots_, window, process_);
+}
+
+bool ShmLink::start(const Rdma& rdma) {
+    if (Hook<Copying>::linked()) return false;
+    rdma_ = rdma;
+    commons_.copying.push_back(*this);
+    return true;
+}
+
+void ShmLink::copy(LinkEvents& events) {
+    const Status status =
+        rdma_.direction == Direction::read ? process_.read(rdma_) : process_.write(rdma_, *peer_slots_);
+    if (status == Status::unsupported) abilities_.rdma_read = abilities_.rdma_write = false;
     if (status == Status::ok) ++commons_.stats.shm_single_copies;
-    return status;
+    events.on_rdma_done(*this, rdma_.token, status);
 }
 
 void ShmLink::close() {
     if (state_ == State::closed) return;
     state_ = State::closed;
     commons_.any_closed = true;
+    Hook<Copying>::unlink();
     if (writer_.wide()) --commons_.wide_rings;
     if (own_signals_) signal(Signals::closed, true);
     commons_.unwatch(socket_);
-    commons_.unwatch(peer_process_);
+    commons_.unwatch(process_.pidfd);
     ::shutdown(socket_.get(), SHUT_RDWR);  // reaches the peer although a forked child holds the socket
 }
 
@@ -147,6 +178,7 @@ ShmLink::Drained ShmLink::drain(LinkEvents& events, unsigned budget) {
         const RingReader::Found found = reader_.next(packet);
         if (found == RingReader::Found::nothing) break;
         if (found == RingReader::Found::corruption) return Drained::corrupt;
+        if (result != Drained::nothing) reader_.prefetch_ahead();
         result = Drained::everything;
         if (found == RingReader::Found::packet) {
             ++commons_.stats.shm_packets_received;
@@ -177,11 +209,6 @@ bool ShmLink::peer_is_gone() {
     if (size > 0) return false;
     peer_gone_ = size == 0 || (errno != EAGAIN && errno != EINTR) || peer_has_died();
     return peer_gone_;
-}
-
-bool ShmLink::peer_has_died() const {
-    pollfd death{peer_process_.get(), POLLIN, 0};
-    return peer_gone_ || ::poll(&death, 1, 0) > 0;
 }
 
 void ShmLink::ring_peers_bell() {

@@ -14,12 +14,16 @@ class ShmLink;
 struct InBellGroup;
 struct Polled;
 struct Waiting;
+struct Copying;
 
 // What the links of one queue pair have in common.
 struct LinkCommons {
     Stats& stats;
     Descriptor poller;               // epoll, over the listener and each link's socket and pidfd
     List<ShmLink, Waiting> waiting;  // for their readers to move
+    List<ShmLink, Copying> copying;  // have RDMA for the next poll to do
+    WindowTable read_windows;
+    unsigned polls = 0;
     unsigned wide_rings = 0;
     bool any_closed = false;
 
@@ -27,7 +31,11 @@ struct LinkCommons {
     void unwatch(const Descriptor& descriptor) const;
 };
 
-class ShmLink final : public Link, public Hook<InBellGroup>, public Hook<Polled>, public Hook<Waiting> {
+class ShmLink final : public Link,
+                      public Hook<InBellGroup>,
+                      public Hook<Polled>,
+                      public Hook<Waiting>,
+                      public Hook<Copying> {
 public:
     enum class State { awaiting_hello, awaiting_welcome, up, closed };
     enum class Drained { nothing, everything, budget_spent, corrupt };
@@ -43,7 +51,9 @@ public:
     void ring_doorbell() override {}
     Ticket take_ticket(Urgency urgency) override;
     bool delivered(Ticket ticket) override;
-    Status read(const Window& window, std::uint64_t offset, MutableBytes into) override;
+    Window expose(MutableBytes memory, Direction direction) override;
+    void withdraw(const Window& window, Direction direction) override;
+    bool start(const Rdma& rdma) override;
     void close() override;
 
     State state() const { return state_; }
@@ -63,13 +73,14 @@ public:
 
     bool has_packets() const { return reader_.ready(); }
     Drained drain(LinkEvents& events, unsigned budget);
+    void copy(LinkEvents& events);
     bool reader_moved() { return writer_.refresh(); }
 
     // Sets or clears one of our Signals, and says whether that changed it.
     bool signal(std::uint32_t flag, bool on);
     // Consumes wake-up bytes, and says whether the peer has closed the link or died.
     bool peer_is_gone();
-    bool peer_has_died() const;
+    bool peer_has_died() const { return peer_gone_ || process_.dead(); }
 
     // For the queue pair: whether a packet has come since it last looked.
     bool recently_active = false;
@@ -88,16 +99,21 @@ private:
     Signals* own_signals_ = nullptr;
     const Signals* peer_signals_ = nullptr;
     std::uint32_t own_flags_ = 0;
+    unsigned last_commit_poll_ = 0;
     bool peer_gone_ = false;
 
     Address peer_;
     std::uint64_t bell_bit_;
     std::uint64_t peer_bell_bit_ = 0;
-    RemoteWindows peer_windows_;
+    PeerProcess process_;
+    Rdma rdma_{};
+    WriteWindows write_windows_;
+    WriteSlots* own_slots_ = nullptr;
+    WriteSlots* peer_slots_ = nullptr;
     Mapping segment_;
     Mapping peer_bell_;
     Descriptor socket_;
-    Descriptor peer_process_;
+
     Descriptor loop_back_socket_;  // the other end of socket_, on a link to ourselves
 };
 

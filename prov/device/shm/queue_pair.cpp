@@ -34,7 +34,8 @@ bool ShmQueuePair::poll(Depth depth) {
     }
     if (bell_.rung.load(std::memory_order_relaxed) != 0) worked |= answer_bell();
     if (!commons_.waiting.empty()) worked |= wake_writers();
-    if (++polls_ % polls_per_idle_check == 0) [[unlikely]]
+    if (!commons_.copying.empty()) worked |= run_copies();
+    if (++commons_.polls % polls_per_idle_check == 0) [[unlikely]]
         stop_polling_idle_links();
     if (depth == Depth::thorough) worked |= handle_descriptors();
     if (commons_.any_closed) [[unlikely]]
@@ -92,6 +93,13 @@ bool ShmQueuePair::wake_writers() {
         context_.events.on_advance(*link);
     }
     return worked;
+}
+
+bool ShmQueuePair::run_copies() {
+    List<ShmLink, Copying> turn;
+    turn.append(commons_.copying);
+    while (ShmLink* link = turn.pop_front()) link->copy(context_.events);
+    return true;
 }
 
 // An idle link first asks for the bell, and is dropped only at the next check.

@@ -22,8 +22,7 @@ public:
 
     const Address& address() const override { return address_; }
     Link* connect(const Address& peer) override;
-    Window expose(Bytes memory) override { return windows_.expose(memory); }
-    void withdraw(const Window& window) override { windows_.withdraw(window); }
+
     bool poll(Depth depth) override;
     Time arm() override;
     int descriptor() const override { return commons_.poller.get(); }
@@ -48,6 +47,7 @@ private:
     bool drain(ShmLink& link);
     bool answer_bell();
     bool wake_writers();
+    bool run_copies();
     void stop_polling_idle_links();
     void remove_closed_links();
 
@@ -58,13 +58,13 @@ private:
     Bell& bell_;
     List<ShmLink, Polled> polled_;
     unsigned polled_count_ = 0;
-    unsigned polls_ = 0;
+
     Time settled_at_{};  // until then, a request for the bell may have been missed
 
     Address address_;
     Descriptor listener_;
     Descriptor own_process_;
-    WindowTable windows_;
+
     std::array<List<ShmLink, InBellGroup>, 64> bell_groups_;
     std::size_t links_made_ = 0;
     std::vector<std::unique_ptr<ShmLink>> links_;

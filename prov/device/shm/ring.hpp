@@ -67,6 +67,12 @@ public:
         publish(static_cast<std::uint32_t>(size), position_ + record::footprint(size));
     }
 
+    // In a burst, owning the lines ahead keeps the CPU's store queue from filling behind each record. After a
+    // lone record it would only make the reader's next look a miss.
+    void prefetch_ahead() const {
+        __builtin_prefetch(ring_ + (position_ + 6 * cache_line) % ring_capacity, 1);
+    }
+
     std::uint64_t position() const { return position_; }
 
     // Reading `consumed` pulls a line from the other core, so it is done only when the old value will not do.
@@ -141,6 +147,8 @@ public:
         position_ += record::footprint(size);
         return Found::packet;
     }
+
+    void prefetch_ahead() const { __builtin_prefetch(ring_ + (position_ + 2 * cache_line) % ring_capacity); }
 
     void release() { control_->consumed.store(position_, std::memory_order_release); }
 

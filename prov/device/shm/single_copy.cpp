@@ -3,6 +3,10 @@
 #include <sys/uio.h>
 
 #include <atomic>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <thread>
 
 #include "base/log.hpp"
 #include "base/random.hpp"
@@ -14,6 +18,25 @@ namespace {
 constexpr std::size_t table_size = 1 << 16;
 
 std::uint16_t index_of(const Window& window) { return static_cast<std::uint16_t>(window.key); }
+
+bool refused(ssize_t result) {
+    if (result >= 0 || errno == EFAULT) return false;
+    log::info("cross-memory attach failed with errno ", errno, "; copying twice instead");
+    return true;
+}
+
+// False once every thread has stopped, which none does inside a system call. True if we cannot tell.
+bool may_be_running(pid_t process) {
+    std::error_code error;
+    for (const auto& thread :
+         std::filesystem::directory_iterator(concat("/proc/", process, "/task"), error)) {
+        std::string status;
+        std::getline(std::ifstream(thread.path() / "stat"), status);
+        const std::size_t name_end = status.rfind(") ");
+        if (name_end != std::string::npos && !std::strchr("TtZX", status[name_end + 2])) return true;
+    }
+    return error && ::kill(process, 0) == 0;
+}
 
 }  // namespace
 
@@ -38,17 +61,56 @@ void WindowTable::withdraw(const Window& window) {
     free_.push_back(index_of(window));
 }
 
-Status RemoteWindows::read(const Window& window, std::uint64_t offset, MutableBytes into) const {
+bool PeerProcess::dead() const {
+    pollfd death{pidfd.get(), POLLIN, 0};
+    return ::poll(&death, 1, 0) > 0;
+}
+
+Status PeerProcess::read(const Rdma& rdma) const {
     std::uint64_t key = 0;
-    const iovec local[] = {{into.data(), into.size()}, {&key, sizeof key}};
-    const iovec remote[] = {{reinterpret_cast<void*>(window.address + offset), into.size()},
-                            {reinterpret_cast<void*>(table + index_of(window) * sizeof key), sizeof key}};
-    if (::process_vm_readv(process, local, 2, remote, 2, 0) < 0 && errno != EFAULT) {
-        log::info("cross-memory attach to process ", process, " failed with errno ", errno,
-                  "; copying twice instead");
-        return Status::unsupported;
+    const iovec local[] = {{rdma.local.data(), rdma.local.size()}, {&key, sizeof key}};
+    const iovec remote[] = {
+        {reinterpret_cast<void*>(rdma.remote.address + rdma.offset), rdma.local.size()},
+        {reinterpret_cast<void*>(window_table + index_of(rdma.remote) * sizeof key), sizeof key}};
+    if (refused(::process_vm_readv(id, local, 2, remote, 2, 0))) return Status::unsupported;
+    return key == rdma.remote.key ? Status::ok : Status::remote_access;
+}
+
+Status PeerProcess::write(const Rdma& rdma, WriteSlots& its_slots) const {
+    static_assert(offsetof(WriteSlot, length) == offsetof(iovec, iov_len));
+    if (dead()) return Status::no_destination;  // its id may be another's by now
+    WriteSlot& slot = its_slots[index_of(rdma.remote) % its_slots.size()];
+    const iovec local{rdma.local.data(), rdma.local.size()};
+    ssize_t written = 0;
+    slot.writing = 1;
+    if (slot.key == rdma.remote.key && fits_within(rdma.offset, local.iov_len, slot.length)) {
+        slot.address = rdma.remote.address + rdma.offset;
+        written = ::process_vm_writev(id, &local, 1, reinterpret_cast<const iovec*>(&slot), 1, 0);
     }
-    return key == window.key ? Status::ok : Status::remote_access;
+    slot.writing = 0;
+    if (refused(written)) return Status::unsupported;
+    return written == std::ssize(rdma.local) ? Status::ok : Status::remote_access;
+}
+
+Window WriteWindows::expose(WriteSlots& slots, MutableBytes memory) {
+    for (std::size_t index = 0; index < slots.size(); ++index) {
+        // A writer that was stopped may still come back to its slot.
+        if (taken_[index] || slots[index].writing) continue;
+        taken_[index] = true;
+        const Window window{reinterpret_cast<std::uint64_t>(memory.data()), ++serial_ << 16 | index};
+        slots[index].length = memory.size();
+        slots[index].key = window.key;
+        return window;
+    }
+    return {};
+}
+
+void WriteWindows::withdraw(WriteSlots& slots, const Window& window, const PeerProcess& writer) {
+    WriteSlot& slot = slots[index_of(window)];
+    slot.key = 0;
+    slot.length = 0;
+    while (slot.writing && !writer.dead() && may_be_running(writer.id)) std::this_thread::sleep_for(10us);
+    taken_[index_of(window)] = false;
 }
 
 }  // namespace srd::shm
