@@ -14,3 +14,20 @@ else
   )
   catch = declare_dependency(dependencies: catch2, link_with: catch_main, include_directories: test_include)
 endif
+
+unit = executable(
+  'srd-unit',
+  'base/settings_test.cpp',
+  'base/structures_test.cpp',
+  'device/naming_test.cpp',
+  'device/queue_pair_suite.cpp',
+  'device/shm/ring_test.cpp',
+  'device/udp/network_test.cpp',
+  'device/udp/windows_test.cpp',
+  'rdm/endpoint_test.cpp',
+  'rdm/tables_test.cpp',
+  dependencies: [catch, core],
+  override_options: ['optimization=0'],
+)
+test('unit', unit, args: '~[threads]', suite: 'unit', timeout: 120)
+test('unit-threads', unit, args: '[threads]', suite: ['unit', 'threads'], timeout: 120)

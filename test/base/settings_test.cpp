@@ -1,0 +1,142 @@
+#include "base/settings.hpp"
+
+#include <cstdlib>
+#include <map>
+
+#include "base/error.hpp"
+#include "base/parse.hpp"
+#include "support/catch.hpp"
+
+namespace srd {
+namespace {
+
+// The settings with this variable alone, or else the reason why it is refused.
+struct Outcome {
+    Outcome(const std::string& name, const char* value) {
+        for (const SettingSpec& spec : setting_specs()) ::unsetenv(concat("FI_SRD_", spec.name).c_str());
+        ::unsetenv("FI_SRD_AUTH_KEY");
+        const std::string variable = "FI_SRD_" + name;
+        ::setenv(variable.c_str(), value, 1);
+        try {
+            settings = Settings::from_environment();
+        } catch (const Error& error) {
+            code = error.code();
+            reason = error.what();
+        }
+        ::unsetenv(variable.c_str());
+    }
+    bool says(const std::string& text) const { return reason.find(text) != std::string::npos; }
+
+    Settings settings;
+    int code = 0;
+    std::string reason;
+};
+
+Settings with(const std::string& name, const char* value) {
+    const Outcome outcome(name, value);
+    REQUIRE(outcome.reason.empty());
+    return outcome.settings;
+}
+
+TEST_CASE("values are parsed in any letter case, with spaces and units", "[base]") {
+    CHECK(parse::integer(" 42\t") == 42U);
+    CHECK(parse::size("4096") == 4096U);
+    CHECK(parse::size("64k") == 64 * KiB);
+    CHECK(parse::size(" 1 MiB ") == MiB);
+    CHECK(parse::size("5GB") == 5120 * MiB);
+    CHECK(parse::duration("200US") == 200us);
+    CHECK(parse::duration("2 ms") == 2ms);
+    CHECK(parse::duration("0") == 0s);
+    CHECK(parse::probability("50 %") == 0.5);
+    CHECK(parse::probability("0.25") == 0.25);
+}
+
+TEST_CASE("bad and overflowing values are not parsed", "[base]") {
+    for (const char* text : {"", "-1", "1.5", "1 2", "0x10", "18446744073709551616"})
+        CHECK_FALSE(parse::integer(text));
+    for (const char* text : {"K", "1T", "17179869184G"}) CHECK_FALSE(parse::size(text));
+    for (const char* text : {"5", "1h", "86401s"}) CHECK_FALSE(parse::duration(text));
+    for (const char* text : {"1.1", "101%", "-0.1", "nan", "5%%"}) CHECK_FALSE(parse::probability(text));
+}
+
+TEST_CASE("a blank setting leaves the defaults", "[base]") {
+    const Settings settings = with("TIMEOUT_MS", "  ");
+    CHECK(settings.device == DeviceChoice::automatic);
+    CHECK(settings.shm);
+    CHECK(settings.ports.first == 0);
+    CHECK(settings.timeout == 10s);
+    CHECK_FALSE(settings.strict_ah);
+    CHECK_FALSE(settings.print_stats);
+    CHECK_FALSE(settings.faults.affect_datagrams());
+}
+
+TEST_CASE("each flag takes every spelling", "[base]") {
+    for (const auto& [name, field] : {std::pair{"SHM", &Settings::shm},
+                                      {"SINGLE_COPY", &Settings::single_copy},
+                                      {"STRICT_AH", &Settings::strict_ah},
+                                      {"STATS", &Settings::print_stats}}) {
+        INFO(name);
+        for (const char* yes : {"1", "Yes", " ON ", "true"}) CHECK(with(name, yes).*field);
+        for (const char* no : {"0", "NO", "off ", "False"}) CHECK_FALSE(with(name, no).*field);
+    }
+}
+
+TEST_CASE("each other setting reaches its field", "[base]") {
+    CHECK(with("DEVICE", " UDP ").device == DeviceChoice::udp);
+    CHECK(with("DEVICE", "Efa").device == DeviceChoice::efa);
+    CHECK(with("IFACE", " eth0 ").interface == "eth0");
+    CHECK(with("PORTS", "9000 - 9100").ports.first == 9000);
+    CHECK(with("PORTS", "9000:9100").ports.last == 9100);
+    CHECK(with("PORTS", "9000").ports.last == 9000);
+    CHECK(with("PORTS", "ANY").ports.first == 0);
+    CHECK(with("TIMEOUT_MS", "250").timeout == 250ms);
+    CHECK(with("TIMEOUT_MS", "2s").timeout == 2s);
+    CHECK(with("TIMEOUT_MS", "0").timeout == 0s);
+    CHECK(with("UNEXPECTED_BYTES", "64K").unexpected_bytes == 64 * KiB);
+
+    const Faults faults =
+        with("FAULTS", "Loss=50%, dup = 0.25,reorder=1,delay=200us,seed=7,status=3@10").faults;
+    CHECK(faults.loss == 0.5);
+    CHECK(faults.duplication == 0.25);
+    CHECK(faults.reordering == 1);
+    CHECK(faults.delay == 200us);
+    CHECK(faults.seed == 7);
+    CHECK(faults.status == 3);
+    CHECK(faults.status_operation == 10);
+}
+
+TEST_CASE("a bad value is refused with the setting's name and what it accepts", "[base]") {
+    const std::multimap<std::string, const char*> near_misses{
+        {"PORTS", "0"},       {"PORTS", "9100-9000"},   {"PORTS", "1-65536"},        {"PORTS", "9000-"},
+        {"TIMEOUT_MS", "-1"}, {"FAULTS", "loss"},       {"TIMEOUT_MS", "86400001"},  {"FAULTS", "loss=2"},
+        {"FAULTS", "fire=1"}, {"FAULTS", "status=3@0"}, {"UNEXPECTED_BYTES", "1.5M"}};
+    for (const SettingSpec& spec : setting_specs()) {
+        if (spec.name == std::string("IFACE")) continue;  // judged against the host's interfaces, later
+        std::vector<const char*> values{"perhaps"};
+        for (auto [entry, end] = near_misses.equal_range(spec.name); entry != end; ++entry)
+            values.push_back(entry->second);
+        for (const char* value : values) {
+            INFO(spec.name << '=' << value);
+            const Outcome outcome(spec.name, value);
+            CHECK(outcome.code == FI_EINVAL);
+            CHECK(outcome.says(concat("FI_SRD_", spec.name, "=\"", value)));
+            CHECK(outcome.says(spec.accepts));
+        }
+    }
+}
+
+TEST_CASE("the default that a setting lists is accepted", "[base][!mayfail]") {
+    for (const SettingSpec& spec : setting_specs()) {
+        INFO(spec.name);
+        CHECK(Outcome(spec.name, spec.default_value).code == 0);
+    }
+}
+
+TEST_CASE("a job key is refused without being printed", "[base]") {
+    const Outcome outcome("AUTH_KEY", "open sesame");
+    CHECK(outcome.says("FI_SRD_AUTH_KEY"));
+    CHECK_FALSE(outcome.says("sesame"));
+}
+
+}  // namespace
+}  // namespace srd

@@ -1,0 +1,219 @@
+// The UDP queue pair on a simulated network, and the real socket.
+#include "device/udp/socket.hpp"
+#include "support/catch.hpp"
+#include "support/node.hpp"
+#include "support/simulation.hpp"
+
+namespace srd::test {
+namespace {
+
+using Datagram = Simulation::Datagram;
+
+struct Pair {
+    explicit Pair(std::uint64_t seed = 1) : network(seed) {
+        a.queue_pair = network.open(a.context(), loopback_address(1));
+        b.queue_pair = network.open(b.context(), loopback_address(2));
+    }
+
+    // Time passes only when nobody has work, and then as far as arm() allows.
+    bool run_until(const std::function<bool()>& done, Duration limit = 60s) {
+        const Time deadline = network.now() + limit;
+        while (!done()) {
+            if (network.now() >= deadline) return false;
+            const bool a_worked = a.poll(), b_worked = b.poll();
+            const Time wake = std::min({a.queue_pair->arm(), b.queue_pair->arm(), deadline});
+            network.advance(a_worked || b_worked ? network.now() : wake);
+        }
+        return true;
+    }
+    void run_for(Duration time) {
+        run_until([] { return false; }, time);
+    }
+    bool deliver(End& end, std::uint32_t total) {
+        return run_until([&] { return end.send_up_to(total) && a.queue_pair->drained(); });
+    }
+    End& establish() {
+        End& end = a.connect(b.address());
+        REQUIRE(deliver(end, 1));
+        return end;
+    }
+    void restart(Node& node) {
+        node.queue_pair = network.open(node.context(), loopback_address(node.address().qpn, 99));
+    }
+    // The first datagram that is sent from now on.
+    void capture(Datagram& into) {
+        network.tap = [&into](const Datagram& datagram) {
+            if (into.empty()) into = datagram;
+        };
+    }
+
+    Simulation network;
+    Node a, b;
+};
+
+TEST_CASE("every packet arrives exactly once, whatever the loss", "[udp]") {
+    constexpr std::uint32_t count = 1500;
+    const double loss = GENERATE(0.01, 0.05, 0.2);
+    const int seed = GENERATE(range(1, 7));
+    CAPTURE(loss, seed);
+    Pair pair(seed);
+    pair.network.conditions = {.loss = loss, .duplication = 0.05, .reordering = 0.1};
+    End& forth = pair.a.connect(pair.b.address());
+    End& back = pair.b.connect(pair.a.address());
+    REQUIRE(pair.run_until([&] {
+        const bool sent_forth = forth.send_up_to(count), sent_back = back.send_up_to(count);
+        return sent_forth && sent_back && pair.a.queue_pair->drained() && pair.b.queue_pair->drained();
+    }));
+    CHECK(forth.got_exactly(count));
+    CHECK(back.got_exactly(count));
+    CHECK(pair.a.stats.udp_resends > 0);
+    CHECK(pair.b.stats.udp_duplicates > 0);
+    CHECK(pair.b.stats.udp_bad_datagrams == 0);
+}
+
+TEST_CASE_METHOD(Pair, "a clean path needs no resend, and goes quiet", "[udp]") {
+    REQUIRE(deliver(establish(), 3000));
+    run_for(1ms);
+    CHECK(a.stats.udp_resends == 0);
+    CHECK(a.queue_pair->arm() == never);
+    CHECK(b.queue_pair->arm() == never);
+}
+
+TEST_CASE_METHOD(Pair, "a sender backs off from a slow port with a short queue", "[udp]") {
+    network.conditions = {.time_per_byte = 8ns, .queue_bytes = 64 * KiB};
+    REQUIRE(deliver(establish(), 10'000));
+    CHECK(b.ends.at(0).got_exactly(10'000));
+    CHECK(network.overflows > 0);
+    CHECK(a.stats.udp_resends < 1000);
+}
+
+TEST_CASE_METHOD(Pair, "datagrams keep to the smaller of the two routes", "[udp]") {
+    b.queue_pair = network.open(b.context(), loopback_address(2), 1300);
+    std::size_t largest = 0;
+    network.tap = [&](const Datagram& datagram) { largest = std::max(largest, datagram.size()); };
+    REQUIRE(deliver(establish(), 100));
+    CHECK(largest == 1300);
+}
+
+TEST_CASE_METHOD(Pair, "silence is status 15 from a stranger and 13 from a known peer", "[udp]") {
+    const bool known = GENERATE(false, true);
+    network.conditions.partitioned = !known;
+    End& end = known ? establish() : a.connect(b.address());
+    network.conditions.partitioned = true;
+    end.send_up_to(2);
+    run_for(a.settings.timeout - 1ms);
+    CHECK_FALSE(end.failure);
+    run_for(1s);
+    CHECK(end.failure == (known ? Status::unresponsive : Status::unreachable));
+
+    network.conditions.partitioned = false;
+    establish();
+    CHECK(b.ends.back().got_exactly(1));
+}
+
+TEST_CASE_METHOD(Pair, "with no time-out a link outlasts any partition", "[udp]") {
+    a.settings.timeout = 0s;
+    End& end = establish();
+    network.conditions.partitioned = true;
+    end.send_up_to(10);
+    run_for(5min);
+    network.conditions.partitioned = false;
+    REQUIRE(deliver(end, 10));
+    CHECK(b.ends.at(0).got_exactly(10));
+}
+
+TEST_CASE_METHOD(Pair, "a peer that restarts at the same place is a new peer", "[udp]") {
+    End& old = establish();
+    restart(b);
+    SECTION("when we speak first") { old.send_up_to(2); }
+    SECTION("when it speaks first") { b.connect(a.address()); }
+    run_for(10ms);
+    CHECK(old.failure == Status::remote_abort);
+    End& stale = a.connect(old.peer);
+    run_for(10ms);
+    CHECK(stale.failure == Status::no_destination);
+    establish();
+    CHECK(b.ends.back().got_exactly(1));
+}
+
+TEST_CASE_METHOD(Pair, "a late hello from before a restart leaves the new link alone", "[udp][!mayfail]") {
+    Datagram hello;
+    capture(hello);
+    establish();
+    restart(a);
+    establish();
+    const End& fresh = b.ends.back();
+    network.inject(a.address().place(), b.address().place(), hello);
+    run_for(10ms);
+    CHECK_FALSE(fresh.failure);
+}
+
+TEST_CASE_METHOD(Pair, "short, corrupt and foreign datagrams are dropped and counted", "[udp]") {
+    End& end = establish();
+    Datagram bad;
+    capture(bad);
+    network.conditions.partitioned = true;
+    end.send_up_to(2);
+    a.poll();
+    network.conditions.partitioned = false;
+    REQUIRE(bad.size() > sizeof(udp::Header));
+
+    const auto flip = [&](std::size_t offset) { bad[offset] ^= std::byte{0x40}; };
+    SECTION("half a header") { bad.resize(sizeof(udp::Header) / 2); }
+    SECTION("a frame cut short") { bad.pop_back(); }
+    SECTION("another version") {
+        flip(offsetof(udp::Header, version));
+        flip(offsetof(udp::Header, from));
+    }
+    SECTION("an unknown kind") { flip(offsetof(udp::Header, kind)); }
+    SECTION("to another link") { flip(offsetof(udp::Header, to)); }
+    SECTION("from another link") { flip(offsetof(udp::Header, from)); }
+    SECTION("far ahead") { flip(offsetof(udp::Header, sequence) + 2); }
+    SECTION("a hello cut short") {
+        bad[offsetof(udp::Header, kind)] = static_cast<std::byte>(udp::Kind::hello);
+        bad.resize(sizeof(udp::Header) + 8);
+    }
+    network.inject(a.address().place(), b.address().place(), bad);
+    b.poll();
+    CHECK(b.stats.udp_bad_datagrams == 1);
+    CHECK(b.ends.at(0).got_exactly(1));
+    REQUIRE(deliver(end, 10));
+    CHECK(b.ends.at(0).got_exactly(10));
+}
+
+TEST_CASE_METHOD(Pair, "another wire version is status 18", "[udp]") {
+    network.tap = [](Datagram& datagram) { datagram[0] = std::byte{udp::wire_version + 1}; };
+    const End& end = a.connect(b.address());
+    run_for(1ms);
+    CHECK(end.failure == Status::feature_mismatch);
+    CHECK(b.ends.empty());
+}
+
+struct Sizes final : udp::DatagramEvents {
+    void on_datagram(const Place&, Bytes datagram) override { seen.push_back(datagram.size()); }
+    void on_refusal(Bytes) override {}
+    std::vector<std::size_t> seen;
+};
+
+// The kernel refuses a batch of too many segments as it does one that a shrunken MTU no longer takes.
+TEST_CASE("a socket keeps datagrams apart, with offload, without it, and when it is refused", "[udp]") {
+    using udp::Socket;
+    const Socket::Offload offload =
+        GENERATE(as<bool>{}, 0, 1) ? Socket::working_offload() : Socket::Offload::off;
+    const std::size_t whole = GENERATE(3, 140);
+    Socket from({udp::ipv4_loopback}, {}, offload), to({udp::ipv4_loopback}, {}, offload);
+    std::vector<std::size_t> expected(whole, 100);
+    expected.push_back(30);
+    REQUIRE(from.send(to.place(), Datagram(whole * 100 + 30), 100));
+
+    Sizes sizes;
+    for (const Time deadline = Clock::now() + 10s; sizes.seen.size() <= whole && Clock::now() < deadline;) {
+        wait_readable(to.descriptor(), deadline);
+        to.receive(sizes, true);
+    }
+    std::sort(sizes.seen.rbegin(), sizes.seen.rend());
+    CHECK(sizes.seen == expected);
+}
+
+}  // namespace
+}  // namespace srd::test

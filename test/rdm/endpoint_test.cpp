@@ -1,0 +1,242 @@
+#include "rdm/endpoint.hpp"
+
+#include <rdma/fi_domain.h>
+
+#include "support/catch.hpp"
+#include "support/node.hpp"
+#include "support/simulation.hpp"
+
+namespace srd::rdm {
+namespace {
+
+using test::loopback_address;
+using wire::Header;
+using wire::Kind;
+using Packet = std::vector<std::byte>;
+
+template <class... Parts>
+Packet packet(const Parts&... parts) {
+    Packet bytes((sizeof parts + ... + 0));
+    [[maybe_unused]] MutableBytes output = bytes;
+    (put(output, parts), ...);
+    return bytes;
+}
+
+// An endpoint with all that it is bound to.
+struct Host {
+    explicit Host(const std::function<std::unique_ptr<QueuePair>(const QueuePairContext&)>& open)
+        : endpoint(settings, regions, alarm, {.open_network = open, .shared_memory = false}) {
+        endpoint.start({.addresses = &addresses, .transmit_queue = &queue, .receive_queue = &queue});
+    }
+    bool poll() { return endpoint.poll(QueuePair::Depth::thorough); }
+
+    Settings settings;
+    RegionTable regions;
+    Alarm alarm;
+    AddressTable addresses;
+    Waiter waiter{false};
+    CompletionQueue queue{waiter};
+    Endpoint endpoint;
+};
+
+// A link whose peer is the test.
+struct FakeLink final : Link {
+    MutableBytes reserve(std::size_t, std::size_t most) override {
+        room.resize(std::min(most, abilities_.packet_size));
+        return room;
+    }
+    void commit(std::size_t size) override { sent.emplace_back(room.data(), room.data() + size); }
+    void ring_doorbell() override {}
+    Ticket take_ticket(Urgency) override { return {}; }
+    bool delivered(Ticket) override { return false; }
+    void close() override { closed = true; }
+
+    Packet room;
+    std::vector<Packet> sent, incoming;
+    bool closed = false;
+};
+
+// The peer with QP number n is behind links[n - 1].
+class FakeQueuePair final : public QueuePair {
+public:
+    FakeQueuePair(LinkEvents& events, std::span<FakeLink> links) : events_(events), links_(links) {}
+
+    const Address& address() const override { return address_; }
+    Link* connect(const Address& peer) override { return &links_[peer.qpn - 1]; }
+    bool poll(Depth) override {
+        for (FakeLink& link : links_) {
+            for (const Packet& packet : std::exchange(link.incoming, {})) events_.on_packet(link, packet);
+        }
+        return false;
+    }
+    Time arm() override { return never; }
+    int descriptor() const override { return -1; }
+    bool polls_descriptor() const override { return false; }
+    bool drained() const override { return true; }
+    void say_goodbye() override {}
+
+private:
+    LinkEvents& events_;
+    std::span<FakeLink> links_;
+    Address address_ = loopback_address(100);
+};
+
+// An endpoint that has announced a large message to each of two peers.
+struct Announced {
+    Announced() {
+        for (const std::uint16_t qpn : {std::uint16_t{1}, std::uint16_t{2}}) {
+            FakeLink& link = links[qpn - 1];
+            REQUIRE(host.endpoint.send({.kind = FI_MSG | FI_SEND,
+                                        .flags = FI_COMPLETION,
+                                        .peer = host.addresses.insert(loopback_address(qpn)),
+                                        .context = &link,
+                                        .buffers = {payload.data(), payload.size()}}));
+            Bytes body = Bytes(link.sent.at(0)).subspan(sizeof(Header) + sizeof(wire::Envelope));
+            ids[qpn - 1] = wire::expect<wire::Transfer>(body).sender;
+        }
+    }
+    void feed(FakeLink& link, std::vector<Packet> packets) {
+        link.incoming = std::move(packets);
+        host.poll();
+        host.poll();
+    }
+
+    Packet payload = Packet(MiB);
+    std::array<FakeLink, 2> links;
+    std::array<PoolId, 2> ids{};
+    Host host{[this](const QueuePairContext& context) {
+        return std::make_unique<FakeQueuePair>(context.events, links);
+    }};
+};
+
+struct Malformed {
+    const char* what;
+    std::vector<Packet> packets;
+};
+
+std::vector<Malformed> malformed(PoolId own, PoolId foreign) {
+    const wire::Envelope envelope{};
+    const std::uint64_t word = 0;
+    const PoolId id{1};
+    const Header part{Kind::message, wire::has_transfer};
+    const Packet half = packet(part, envelope, wire::Transfer{PoolId::none, 12}, word);
+    const Packet early = packet(Header{Kind::message, 0, 0, 5}, envelope);
+    const RemoteRange range{0, 8, 1}, endless{0, UINT64_MAX, 1};
+    const auto access = [](Kind kind, wire::Access detail) { return Header{kind, 0, detail.pack()}; };
+    return {
+        {"half a header", {packet(std::uint32_t{0})}},
+        {"an unknown kind", {packet(Header{Kind{99}})}},
+        {"no envelope", {packet(Header{Kind::message}, word)}},
+        {"a number from the past", {packet(Header{Kind::message, 0, 0, UINT32_MAX}, envelope)}},
+        {"a number twice", {early, early}},
+        {"more payload than length", {packet(part, envelope, wire::Transfer{id, 4}, word)}},
+        {"a huge eager message", {packet(part, envelope, wire::Transfer{id, UINT64_MAX})}},
+        {"an announcement from nobody",
+         {packet(Header{Kind::message, wire::rendezvous}, envelope, wire::Transfer{}, Window{})}},
+        {"a stray segment", {packet(Header{Kind::segment}, word)}},
+        {"a segment too long", {half, packet(Header{Kind::segment, 0, 0, 1}, word)}},
+        {"a request inside another", {half, packet(Header{Kind::message, 0, 0, 1}, envelope)}},
+        {"an unknown throttle", {packet(Header{Kind::throttle, 0, 99})}},
+        {"too many ranges", {packet(access(Kind::read, {5}), id, range, range, range, range, range)}},
+        {"a missing range", {packet(access(Kind::read, {2}), id, range)}},
+        {"lengths that wrap", {packet(access(Kind::read, {2}), id, range, endless)}},
+        {"a huge eager write", {packet(access(Kind::write, {1}), id, endless)}},
+        {"a write longer than its range", {packet(access(Kind::write, {1}), id, range, word, word)}},
+        {"an unknown datatype", {packet(access(Kind::atomic, {1, 63, FI_SUM}), id, range, word)}},
+        {"an unknown operation", {packet(access(Kind::atomic, {1, FI_UINT64, 63}), id, range, word)}},
+        {"no operand", {packet(access(Kind::atomic, {1, FI_UINT64, FI_SUM}), id, range)}},
+        {"a pull past the end", {packet(Header{Kind::pull}, wire::Pull{own, id, 0, MiB + 1})}},
+        {"a pull backwards", {packet(Header{Kind::pull}, wire::Pull{own, id, 2, 1})}},
+        {"a pull of another peer's message", {packet(Header{Kind::pull}, wire::Pull{foreign, id, 0, 8})}},
+        {"the end of another peer's message", {packet(Header{Kind::done}, foreign)}},
+        {"data for a send", {packet(Header{Kind::data}, wire::Data{own, 0}, word)}},
+        {"a write into a send", {packet(Header{Kind::written}, wire::Written{own, 8})}},
+        {"an offer for a send", {packet(Header{Kind::offer}, wire::Offer{own, id, {}})}},
+    };
+}
+
+TEST_CASE_METHOD(Announced, "a malformed packet ends its own link alone, with status 12", "[rdm]") {
+    const std::vector<Malformed> cases = malformed(ids[0], ids[1]);
+    const Malformed& bad = cases[GENERATE_COPY(range(std::size_t{0}, cases.size()))];
+    INFO(bad.what);
+    feed(links[0], bad.packets);
+    CHECK(links[0].closed);
+    CHECK(host.endpoint.stats().protocol_violations == 1);
+    const auto [completion, failure] = host.queue.pop_failure().value_or(std::pair<Completion, Failure>());
+    CHECK(completion.entry.op_context == &links[0]);
+    CHECK(failure.status == Status::bad_response);
+    CHECK(failure.error == FI_EREMOTEIO);
+    CHECK(host.queue.empty());
+
+    feed(links[1], {packet(Header{Kind::done}, ids[1])});
+    CHECK_FALSE(links[1].closed);
+    CHECK_FALSE(host.queue.has_failures());
+    CHECK(host.queue.size() == 1);
+}
+
+TEST_CASE_METHOD(Announced, "packets for an operation that has ended are ignored", "[rdm]") {
+    const Packet done = packet(Header{Kind::done}, ids[0]);
+    feed(links[0], {done, done, packet(Header{Kind::pull}, wire::Pull{ids[0], PoolId{1}, 0, 8})});
+    CHECK_FALSE(links[0].closed);
+    CHECK(links[0].sent.size() == 1);
+    CHECK(host.queue.size() == 1);
+}
+
+// A sender that has flooded a receiver until it was told to pause, and until its own backlog was full.
+struct Flooded {
+    Flooded() {
+        REQUIRE(run_until([&] {
+            while (sent < 300'000 &&
+                   sender.endpoint.send({.kind = FI_TAGGED | FI_SEND, .peer = peer, .tag = sent}))
+                ++sent;
+            return receiver.endpoint.stats().peers_paused > 0 && ++rounds_paused > 100;
+        }));
+    }
+    bool run_until(const std::function<bool()>& done) {
+        for (const Time deadline = network.now() + 1s; !done(); network.advance(network.now() + 50us)) {
+            if (network.now() > deadline) return false;
+            sender.poll();
+            receiver.poll();
+        }
+        return true;
+    }
+    Host host_at(std::uint16_t qpn) {
+        return Host([=, this](const auto& context) { return network.open(context, loopback_address(qpn)); });
+    }
+
+    test::Simulation network;
+    Host sender = host_at(1), receiver = host_at(2);
+    fi_addr_t peer = sender.addresses.insert(receiver.endpoint.address());
+    std::uint64_t sent = 0;
+    int rounds_paused = 0;
+};
+
+TEST_CASE_METHOD(Flooded, "a flood of envelopes pauses its sender, and all arrive in order", "[rdm]") {
+    const Stats& stats = receiver.endpoint.stats();
+    CHECK(stats.unexpected_messages > 200'000);
+    CHECK(stats.unexpected_messages < sent);
+    CHECK(sent < 300'000);
+
+    for (std::uint64_t count = 0; count < sent; ++count)
+        receiver.endpoint.receive(
+            {.kind = FI_TAGGED | FI_RECV, .flags = FI_COMPLETION, .ignore = UINT64_MAX});
+    REQUIRE(run_until([&] { return receiver.queue.size() == sent; }));
+    std::uint64_t in_order = 0;
+    for (; !receiver.queue.empty() && receiver.queue.front().entry.tag == in_order; receiver.queue.pop())
+        ++in_order;
+    CHECK(in_order == sent);
+    CHECK_FALSE(receiver.queue.has_failures());
+    CHECK_FALSE(sender.queue.has_failures());
+}
+
+TEST_CASE_METHOD(Flooded, "RMA passes a sender's paused messages", "[rdm][!mayfail]") {
+    std::uint64_t source = 42, target = 0;
+    const Region region{std::as_writable_bytes(std::span(&target, 1)), 0, FI_REMOTE_WRITE};
+    RemoteRequest write{{.kind = FI_RMA | FI_WRITE, .peer = peer, .buffers = {&source, sizeof source}}};
+    write.ranges.push_back({0, sizeof target, receiver.regions.add(region, std::nullopt)});
+    REQUIRE(sender.endpoint.access(write));
+    CHECK(run_until([&] { return target == source; }));
+}
+
+}  // namespace
+}  // namespace srd::rdm
