@@ -1,0 +1,64 @@
+// Completion rings and the channels that carry their events.
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <vector>
+
+#include "abi.hpp"
+#include "memory.hpp"
+
+namespace efasim {
+
+// Our end of a socket pair. The program reads events from the other end, and closes it.
+class Channel {
+public:
+    Channel();
+
+    int program_end() const { return program_end_; }
+    bool abandoned() const;
+
+    [[nodiscard]] bool raise(std::uint64_t cookie);
+    // Takes back the events with this cookie that the program has not read, and counts them.
+    std::uint32_t withdraw(std::uint64_t cookie);
+
+private:
+    srd::Descriptor our_end_;
+    int program_end_;
+    ino_t inode_;  // of the program's end, whose number may have been reused
+};
+
+class CompletionQueue {
+public:
+    struct Shape {
+        std::uint32_t depth;
+        std::uint32_t entry_size;
+        bool with_source_gid;
+    };
+
+    CompletionQueue(int file, const Shape& shape, std::shared_ptr<Channel> channel, std::uint64_t cookie);
+
+    const Ring& ring() const { return ring_; }
+    bool with_source_gid() const { return shape_.with_source_gid; }
+
+    // The program sees nothing until publish().
+    void stage(const Completion& completion) { staged_.push_back(completion); }
+    void publish();
+
+    // Gives the number of events that the program has read, all of which it must acknowledge.
+    std::uint32_t stop_events();
+
+private:
+    void write(Completion completion);
+
+    Shape shape_;
+    Ring ring_;
+    std::vector<Completion> staged_;
+    std::uint32_t produced_ = 0;
+    std::shared_ptr<Channel> channel_;
+    std::uint64_t cookie_;
+    std::uint32_t events_ = 0;
+};
+
+}  // namespace efasim

@@ -1,0 +1,57 @@
+// What the launcher tells the emulator in each process, and how an emulated device is named.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "device/address.hpp"
+
+namespace efasim {
+
+enum Generation : unsigned { no_rdma, rdma_read, rdma_write };
+
+// The low half of a GID: 24 bits that the launch drew, 8 for the device, and the wire's IPv4 address.
+enum class DeviceId : std::uint64_t {};
+
+srd::Gid gid_of(DeviceId device);
+// Nothing if no emulated device could have this GID.
+std::optional<DeviceId> device_of(const srd::Gid& gid);
+// Where the wire reaches a queue pair.
+srd::Place place_of(DeviceId device, std::uint16_t qpn);
+
+struct Config {
+    static constexpr const char* variable = "EFASIM_CONFIG";
+    static constexpr unsigned max_devices = 32;
+
+    std::uint32_t launch = 0;
+    std::uint32_t ipv4 = 0;
+    unsigned generation = rdma_write;
+    unsigned devices = 1;
+    double reorder = 0;
+    double loss = 0;
+    std::uint64_t seed = 1;
+    unsigned forced_status = 0;
+    std::uint64_t forced_request = 0;  // counted from 1
+    bool force_rdma_only = false;
+    unsigned timeout_ms = 10'000;
+    unsigned max_qp = 256;
+    unsigned max_ah = 8192;
+    unsigned max_mr = 262'144;
+    bool verbose = false;
+
+    DeviceId device_id(unsigned device) const {
+        return DeviceId{std::uint64_t{launch} << 40 | std::uint64_t{device} << 32 | ipv4};
+    }
+    unsigned part_id() const { return 0xefa0 + generation; }
+
+    std::string encode() const;
+    // This process's. Outside a launch it has no devices.
+    static const Config& current();
+};
+
+inline constexpr unsigned amazon_vendor_id = 0x1d0f;
+inline constexpr unsigned uverbs_major = 231;
+inline constexpr unsigned first_uverbs_minor = 192;
+
+}  // namespace efasim

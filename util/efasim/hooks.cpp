@@ -1,0 +1,153 @@
+// The functions of libc through which libibverbs reaches the kernel. Whatever is not about an emulated device
+// passes through.
+
+// These would rename or wrap the functions that are defined here.
+#undef _FORTIFY_SOURCE
+#undef _FILE_OFFSET_BITS
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <cstdarg>
+
+#include "base/log.hpp"
+#include "base/parse.hpp"
+#include "nic.hpp"
+
+namespace {
+
+using efasim::Nic;
+
+// The definition that ours hides. It is found on first use, which may precede this library's constructors.
+#define NEXT(function)                                                                         \
+    ([] {                                                                                      \
+        static constinit std::atomic<void*> found = nullptr;                                   \
+        if (!found.load(std::memory_order_relaxed)) found = ::dlsym(RTLD_NEXT, #function);     \
+        return reinterpret_cast<decltype(&(function))>(found.load(std::memory_order_relaxed)); \
+    }())
+
+int fail(int error) {
+    errno = error;
+    return -1;
+}
+
+int at_boundary(auto action) noexcept {
+    try {
+        return action();
+    } catch (const srd::Error& error) {
+        // libibverbs provokes these two to learn what the kernel has.
+        if (error.code() != EPROTONOSUPPORT && error.code() != ENOSPC) srd::log::info(error.what());
+        return fail(error.code());
+    } catch (const std::exception&) {
+        return fail(ENOMEM);
+    }
+}
+
+std::optional<unsigned> device_at(const char* declared_non_null) {
+    constexpr std::string_view prefix = "/dev/infiniband/uverbs";
+    // Programs do pass null, and the compiler would drop the check.
+    const char* volatile const path = declared_non_null;
+    if (!path || std::strncmp(path, prefix.data(), prefix.size()) != 0) return std::nullopt;
+    const auto number = srd::parse::integer(path + prefix.size());
+    if (!number || *number >= efasim::Config::current().devices) return std::nullopt;
+    return static_cast<unsigned>(*number);
+}
+
+template <class Stat>
+int describe(unsigned device, Stat* status) {
+    *status = {};
+    status->st_mode = S_IFCHR | 0666;
+    status->st_nlink = 1;
+    status->st_rdev = makedev(efasim::uverbs_major, efasim::first_uverbs_minor + device);
+    return 0;
+}
+
+int open_path(auto next, const char* path, int flags, auto... mode) {
+    const auto device = device_at(path);
+    if (!device) return next(path, flags, mode...);
+    return at_boundary([&] { return Nic::instance().open(*device, flags & O_CLOEXEC); });
+}
+
+bool takes_mode(int flags) { return (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE; }
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier): glibc's names
+#pragma GCC visibility push(default)
+extern "C" {
+
+int open(const char* path, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    const mode_t mode = takes_mode(flags) ? va_arg(rest, mode_t) : 0;
+    va_end(rest);
+    return open_path(NEXT(open), path, flags, mode);
+}
+
+int __open_2(const char* path, int flags) { return open_path(NEXT(__open_2), path, flags); }
+
+int close(int descriptor) {
+    if (Nic::device_behind(descriptor)) {
+        at_boundary([&] {
+            Nic::instance().close(descriptor);
+            return 0;
+        });
+    }
+    return NEXT(close)(descriptor);
+}
+
+int stat(const char* path, struct stat* status) noexcept {
+    const auto device = device_at(path);
+    return device ? describe(*device, status) : NEXT(stat)(path, status);
+}
+
+int fstat(int descriptor, struct stat* status) noexcept {
+    const auto device = Nic::device_behind(descriptor);
+    return device ? describe(*device, status) : NEXT(fstat)(descriptor, status);
+}
+
+// What a library calls if it was built for glibc 2.32 or older.
+int __xstat(int /*version*/, const char* path, struct stat* status) { return stat(path, status); }
+int __fxstat(int /*version*/, int descriptor, struct stat* status) { return fstat(descriptor, status); }
+
+// On 64-bit Linux the large-file names are the same functions.
+static_assert(sizeof(struct stat) == sizeof(struct stat64));
+[[gnu::alias("open")]] int open64(const char*, int, ...);
+[[gnu::alias("__open_2")]] int __open64_2(const char*, int);
+int stat64(const char* path, struct stat64* status) noexcept {
+    return stat(path, reinterpret_cast<struct stat*>(status));
+}
+int fstat64(int descriptor, struct stat64* status) noexcept {
+    return fstat(descriptor, reinterpret_cast<struct stat*>(status));
+}
+
+int ioctl(int descriptor, unsigned long request, ...) noexcept {
+    va_list rest;
+    va_start(rest, request);
+    const auto argument = va_arg(rest, std::uintptr_t);
+    va_end(rest);
+    if (request != RDMA_VERBS_IOCTL || !Nic::device_behind(descriptor))
+        return NEXT(ioctl)(descriptor, request, argument);
+    return at_boundary([&] {
+        Nic::instance().execute(descriptor, argument);
+        return 0;
+    });
+}
+
+// libibverbs looks at sysfs only if RDMA netlink fails.
+int socket(int domain, int type, int protocol) noexcept {
+    if (domain == AF_NETLINK && protocol == NETLINK_RDMA) return fail(EPROTONOSUPPORT);
+    return NEXT(socket)(domain, type, protocol);
+}
+
+// libibverbs would ask netlink. Nothing is pinned, so fork() is as safe as on a current kernel.
+ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+}
+#pragma GCC visibility pop
+// NOLINTEND(bugprone-reserved-identifier)

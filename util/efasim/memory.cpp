@@ -1,0 +1,47 @@
+#include "memory.hpp"
+
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+namespace efasim {
+namespace {
+
+// MADV_POPULATE_READ and MADV_POPULATE_WRITE, which Linux has from 5.14.
+constexpr int populate_read = 22, populate_write = 23;
+
+}  // namespace
+
+bool dma(MutableBytes to, Bytes from) {
+    if (from.empty()) return true;
+    const iovec target{to.data(), from.size()}, source{const_cast<std::byte*>(from.data()), from.size()};
+    // Not through libc, where a sanitizer would take the device's access for the program's.
+    const long copied = ::syscall(SYS_process_vm_readv, ::gettid(), &target, 1UL, &source, 1UL, 0UL);
+    if (copied >= 0 || errno == EFAULT) return copied == std::ssize(from);
+    std::memcpy(to.data(), from.data(), from.size());  // some sandboxes forbid the call
+    return true;
+}
+
+bool can_pin(std::uint64_t address, std::uint64_t length, bool writable) {
+    const std::size_t slack = address % Ring::page_size();
+    const MutableBytes pages = memory_at(address - slack, length + slack);
+    const int advice = writable ? populate_write : populate_read;
+    if (::madvise(pages.data(), 0, advice) != 0) return ::msync(pages.data(), pages.size(), MS_ASYNC) == 0;
+    return ::madvise(pages.data(), pages.size(), advice) == 0;
+}
+
+Ring::Ring(int file, std::size_t size)
+    : size_(srd::round_up(std::max<std::size_t>(size, 1), page_size())),
+      offset_(srd::checked(::lseek(file, 0, SEEK_END), "lseek")) {
+    srd::checked(::ftruncate(file, static_cast<off_t>(key() + size_)), "making room for a ring");
+    void* const pages = ::mmap(nullptr, page_size() + size_, PROT_READ | PROT_WRITE, MAP_SHARED, file,
+                               static_cast<off_t>(offset_));
+    srd::checked(pages == MAP_FAILED ? -1 : 0, "mapping a ring");
+    pages_ = static_cast<std::byte*>(pages);
+}
+
+Ring::~Ring() {
+    ::madvise(pages_, page_size() + size_, MADV_REMOVE);
+    ::munmap(pages_, page_size() + size_);
+}
+
+}  // namespace efasim

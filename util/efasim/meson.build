@@ -1,0 +1,83 @@
+# Only the headers are used: the emulator sits beneath whichever libibverbs a command loads.
+efasim_verbs = dependency('libibverbs', required: false, include_type: 'system')
+if not efasim_verbs.found()
+  efasim = disabler()
+  subdir_done()
+endif
+efasim_headers = [
+  efasim_verbs.partial_dependency(compile_args: true, includes: true),
+  core.partial_dependency(compile_args: true, includes: true),
+]
+
+# The library is loaded into every program of a launch, and most of those have no sanitizer's runtime.
+unsanitized = []
+efasim_wire = core_library
+if get_option('b_sanitize') != 'none'
+  unsanitized = ['-fno-sanitize=all']
+  wire_sources = []
+  foreach source : core_sources
+    if import('fs').name(import('fs').parent(source)) in ['base', 'device', 'udp']
+      wire_sources += source
+    endif
+  endforeach
+  efasim_wire = static_library(
+    'efasim-wire',
+    wire_sources,
+    cpp_args: unsanitized,
+    dependencies: efasim_headers,
+    pic: true,
+  )
+endif
+
+# It has its own C++ runtime, so as not to displace a newer one that the command needs.
+efasim_preload = shared_library(
+  'efasim',
+  'command.cpp',
+  'completion_queue.cpp',
+  'config.cpp',
+  'context.cpp',
+  'hooks.cpp',
+  'log.cpp',
+  'memory.cpp',
+  'network.cpp',
+  'nic.cpp',
+  'queries.cpp',
+  'queue_pair.cpp',
+  'wire.cpp',
+  cpp_args: unsanitized,
+  dependencies: [efasim_headers, threads, cpp.find_library('dl', required: false)],
+  link_with: efasim_wire,
+  link_args: unsanitized + [
+    '-static-libstdc++',
+    '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  ],
+  link_depends: 'exports.map',
+  gnu_symbol_visibility: 'inlineshidden',
+  install: true,
+  install_dir: get_option('libdir') / 'efasim',
+)
+
+# From the installed launcher up to the prefix, and down to the library.
+preload_directory = get_option('libdir') / 'efasim'
+foreach level : get_option('bindir').split('/')
+  preload_directory = '..' / preload_directory
+endforeach
+
+# Mostly library templates that run once, so optimising it only slows the build.
+efasim = executable(
+  'efasim',
+  'config.cpp',
+  'main.cpp',
+  'options.cpp',
+  'sysfs.cpp',
+  cpp_args: unsanitized + [
+    '-DEFASIM_PRELOAD="libefasim.so"',
+    '-DEFASIM_PRELOAD_DIRECTORY="@0@"'.format(preload_directory),
+  ],
+  dependencies: [efasim_headers, dependency('CLI11', include_type: 'system')],
+  link_with: efasim_wire,
+  link_args: unsanitized,
+  link_depends: efasim_preload,
+  override_options: ['optimization=0'],
+  install: true,
+)

@@ -1,0 +1,250 @@
+#include "nic.hpp"
+
+#include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+
+#include "base/log.hpp"
+
+namespace efasim {
+namespace {
+
+using namespace std::chrono_literals;
+using srd::Clock;
+
+// A doorbell wakes nobody, so the thread naps for a fraction of the time since it last had work.
+constexpr srd::Duration shortest_nap = 20us, longest_nap = 2ms;
+constexpr int idle_time_per_nap = 8;
+
+// One more than the device behind each descriptor.
+constinit std::array<std::atomic<std::uint8_t>, 1 << 20> devices_by_descriptor{};
+
+Nic* current = nullptr;
+thread_local bool visiting = false;
+
+// The thread often shares a core with a program that spins, and has to get in front of it.
+void ask_for_prompt_wakeups() {
+    ::prctl(PR_SET_TIMERSLACK, 1UL);
+    struct {
+        std::uint32_t size, policy;
+        std::uint64_t flags;
+        std::int32_t nice;
+        std::uint32_t priority;
+        std::uint64_t slice_ns, deadline, period;
+    } scheduling{};
+    if (::syscall(SYS_sched_getattr, 0, &scheduling, sizeof scheduling, 0) != 0) return;
+    scheduling.slice_ns = 100'000;  // from Linux 6.12, a thread with a shorter slice runs sooner
+    ::syscall(SYS_sched_setattr, 0, &scheduling, 0);
+}
+
+// A thread that is started meanwhile never takes the program's signals.
+class SignalsBlocked {
+public:
+    SignalsBlocked() {
+        sigset_t all;
+        ::sigfillset(&all);
+        ::pthread_sigmask(SIG_SETMASK, &all, &before_);
+    }
+    ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+private:
+    sigset_t before_;
+};
+
+}  // namespace
+
+// Holds the lock for one of the program's threads, which a busy engine would otherwise starve.
+class Nic::Visit {
+public:
+    explicit Visit(Nic& nic) : nic_(nic) { enter(nic); }
+    ~Visit() { leave(nic_); }
+
+    // Lets the engine run until `done` says so, or peers have had time enough.
+    void wait_until(auto done) {
+        for (const Time limit = Clock::now() + 2 * Wire::patience; !done() && Clock::now() < limit;) {
+            nic_.engine_->wake_up.raise();
+            leave(nic_);
+            std::this_thread::sleep_for(50us);
+            enter(nic_);
+        }
+    }
+
+    static void enter(Nic& nic) {
+        visiting = true;
+        ++nic.visitors_waiting_;
+        nic.mutex_.lock();
+        --nic.visitors_waiting_;
+    }
+    static void leave(Nic& nic) {
+        nic.mutex_.unlock();
+        visiting = false;
+    }
+
+private:
+    Nic& nic_;
+};
+
+// Never destroyed, since libraries close their devices from destructors of their own.
+Nic& Nic::instance() {
+    [[maybe_unused]] static const bool started = [] {
+        current = new Nic;
+        ::pthread_atfork([] { Visit::enter(*current); }, [] { Visit::leave(*current); }, in_forked_child);
+        return std::atexit(before_exit) == 0;
+    }();
+    return *current;
+}
+
+std::optional<unsigned> Nic::device_behind(int descriptor) {
+    if (descriptor < 0 || descriptor >= std::ssize(devices_by_descriptor)) return std::nullopt;
+    const unsigned entry = devices_by_descriptor[descriptor].load();
+    return entry ? std::optional(entry - 1) : std::nullopt;
+}
+
+void Nic::for_each_queue_pair(auto action) {
+    for (const auto& [descriptor, context] : contexts_) {
+        for (const auto& [handle, queue_pair] : context.queue_pairs()) action(*queue_pair);
+    }
+}
+
+int Nic::open(unsigned device, bool close_on_exec) {
+    const Visit visit(*this);
+    const int file = srd::checked(::memfd_create("efasim", close_on_exec ? MFD_CLOEXEC : 0), "memfd_create");
+    if (file >= std::ssize(devices_by_descriptor)) {
+        ::close(file);
+        srd::refuse(EMFILE, "too many descriptors are open");
+    }
+    contexts_.erase(file);  // closed behind our back, as by close_range()
+    contexts_.try_emplace(file, *this, device, file);
+    devices_by_descriptor[file] = static_cast<std::uint8_t>(device + 1);
+    return file;
+}
+
+void Nic::execute(int descriptor, std::uint64_t ioctl_argument) {
+    const Command command(ioctl_argument);
+    Visit visit(*this);
+    const auto found = contexts_.find(descriptor);
+    if (found == contexts_.end()) srd::refuse(EBADF, "the device has been closed");
+    // A device would have seen the doorbells that rang before this command.
+    for (const auto& [handle, queue_pair] : found->second.queue_pairs()) queue_pair->poll_doorbells();
+    last_busy_ = Clock::now();
+    if (engine_) engine_->wake_up.raise();
+    found->second.execute(command);
+    await_departures(visit);
+}
+
+void Nic::close(int descriptor) {
+    if (::getpid() != process_) return;  // the child of a vfork() shares our memory
+    std::unique_ptr<Engine> stopped;     // joins its thread once the lock is free
+    Visit visit(*this);
+    devices_by_descriptor[descriptor] = 0;
+    contexts_.erase(descriptor);
+    await_departures(visit);
+    if (!contexts_.empty() || !engine_) return;
+    departing_.clear();
+    engine_->wake_up.raise();
+    stopped = std::move(engine_);
+}
+
+// The program may exit as soon as we return, and a device would still deliver its verdicts.
+void Nic::await_departures(Visit& visit) {
+    visit.wait_until([&] { return departing_.empty(); });
+}
+
+// The sockets close with the process, and from then on the kernel refuses peers for us.
+void Nic::before_exit() {
+    if (visiting) return;  // exit() from a signal handler
+    Visit visit(*current);
+    visit.wait_until([] {
+        bool settled = true;
+        current->for_each_queue_pair([&](QueuePair& queue_pair) { settled &= queue_pair.wire().settled(); });
+        return settled;
+    });
+}
+
+// If the child kept the sockets, the parent's queue pairs would seem to outlive it.
+void Nic::in_forked_child() {
+    Nic* const parent = std::exchange(current, new Nic);
+    current->inherited_ = parent;
+    visiting = false;
+    for (const auto& [descriptor, context] : parent->contexts_) devices_by_descriptor[descriptor] = 0;
+    parent->for_each_queue_pair([](QueuePair& queue_pair) { ::close(queue_pair.wire().descriptor()); });
+    for (const auto& wire : parent->departing_) ::close(wire->descriptor());
+}
+
+Usage Nic::usage(unsigned device) const {
+    Usage usage;
+    for (const auto& [descriptor, context] : contexts_) {
+        if (context.device() == device) context.add_to(usage);
+    }
+    return usage;
+}
+
+Switchboard& Nic::switchboard() {
+    if (!engine_) {
+        auto engine = std::make_unique<Engine>();
+        engine->switchboard.epoll = srd::Descriptor(srd::checked(::epoll_create1(EPOLL_CLOEXEC), "epoll"));
+        const SignalsBlocked blocked;
+        engine->thread = std::jthread([this, &started = *engine] { run(started); });
+        engine_ = std::move(engine);
+    }
+    return engine_->switchboard;
+}
+
+void Nic::run(Engine& engine) try {
+    ::pthread_setname_np(::pthread_self(), "efasim");
+    ask_for_prompt_wakeups();
+    std::array<pollfd, 2> sources{{{engine.switchboard.epoll.get(), POLLIN}, {engine.wake_up.get(), POLLIN}}};
+    for (;;) {
+        while (visitors_waiting_ > 0) std::this_thread::sleep_for(shortest_nap);
+        std::unique_lock lock(mutex_);
+        if (engine_.get() != &engine) return;
+        if (sources[1].revents) engine.wake_up.clear();
+        if (sources[0].revents) {
+            std::array<epoll_event, 64> events;
+            const int count = ::epoll_wait(sources[0].fd, events.data(), events.size(), 0);
+            for (int index = 0; index < count; ++index)
+                static_cast<Wire*>(events[index].data.ptr)->note_readable();
+        }
+        const Time next = work();
+        lock.unlock();
+        srd::wait_for(sources, next);
+    }
+} catch (const std::exception& error) {
+    srd::log::tell_user(srd::concat("efasim: the device has failed: ", error.what()));
+    std::abort();
+}
+
+Time Nic::work() {
+    const Time start = Clock::now();
+    Time next = srd::never;
+    bool busy = false;
+    const auto service = [&](Wire& wire) {
+        busy |= wire.service(start);
+        next = std::min(next, wire.deadline());
+    };
+    for_each_queue_pair([&](QueuePair& queue_pair) {
+        busy |= queue_pair.poll_doorbells();
+        service(queue_pair.wire());
+    });
+    for (const auto& wire : departing_) service(*wire);
+    std::erase_if(departing_, [](const auto& wire) { return wire->gone(); });
+
+    // Only now that the verdicts have left, since a program may exit as soon as it sees a completion.
+    bool has_doorbells = !departing_.empty();
+    for (const auto& [descriptor, context] : contexts_) {
+        for (const auto& [handle, queue] : context.completion_queues()) queue->publish();
+        has_doorbells |= !context.completion_queues().empty();
+    }
+
+    const Time now = Clock::now();
+    if (busy) last_busy_ = now;
+    if (!has_doorbells) return srd::never;
+    // Even an urgent timer waits for a nap, or a program on the same core would never run.
+    const srd::Duration nap = std::min((now - last_busy_) / idle_time_per_nap, longest_nap);
+    return std::max(now + shortest_nap, std::min(next, now + nap));
+}
+
+}  // namespace efasim

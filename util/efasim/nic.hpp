@@ -1,0 +1,59 @@
+// The emulated devices of one process, and the thread that does their work.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+#include "context.hpp"
+
+namespace efasim {
+
+class Nic {
+public:
+    // A forked child gets a new one.
+    static Nic& instance();
+    // The device that a descriptor stands for. It takes no lock, so that any close() may ask.
+    static std::optional<unsigned> device_behind(int descriptor);
+
+    // For the program's threads.
+    int open(unsigned device, bool close_on_exec);
+    void execute(int descriptor, std::uint64_t ioctl_argument);
+    void close(int descriptor);
+
+    // For contexts, which run under the lock.
+    Usage usage(unsigned device) const;
+    Switchboard& switchboard();
+    void see_off(std::unique_ptr<Wire> wire) { departing_.push_back(std::move(wire)); }
+
+private:
+    // Exists from the first queue pair until the last context is closed.
+    struct Engine {
+        Switchboard switchboard;
+        srd::EventDescriptor wake_up;
+        std::jthread thread;
+    };
+    class Visit;
+
+    Nic() = default;
+
+    void run(Engine& engine);
+    // Gives the time at which to look again.
+    Time work();
+    void for_each_queue_pair(auto action);
+    void await_departures(Visit& visit);
+
+    static void before_exit();
+    static void in_forked_child();
+
+    std::mutex mutex_;
+    std::atomic<unsigned> visitors_waiting_ = 0;
+    pid_t process_ = ::getpid();
+    std::unique_ptr<Engine> engine_;
+    std::vector<std::unique_ptr<Wire>> departing_;
+    std::map<int, Context> contexts_;
+    Time last_busy_{};
+    Nic* inherited_ = nullptr;  // the parent's, which a child can neither use nor destroy
+};
+
+}  // namespace efasim

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config.hpp"
+
+namespace efasim {
+
+// Exit statuses of our own, as env(1) has them.
+inline constexpr int launcher_failed = 125, command_not_runnable = 126, command_not_found = 127;
+
+struct Options {
+    Config config;
+    std::string interface = "127.0.0.1";
+    std::vector<std::string> command;
+};
+
+// Exits after --help, --version or a mistake.
+Options parse_options(int argc, char** argv);
+
+}  // namespace efasim
