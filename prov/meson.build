@@ -58,11 +58,36 @@ api_sources = files(
   'api/info.cpp',
   'api/memory_region.cpp',
   'api/message_calls.cpp',
+  'api/nic.cpp',
   'api/placement.cpp',
   'api/posting.cpp',
   'api/provider.cpp',
   'api/rma_calls.cpp',
 )
+
+# Only rdma-core's headers are needed: its libraries are loaded at run time, if they are there.
+verbs = dependency('libibverbs', required: get_option('efa')).partial_dependency(compile_args: true, includes: true)
+efa_args = []
+efa_found = verbs.found() and cpp.has_header_symbol(
+  'infiniband/efadv.h', 'efadv_create_cq', dependencies: verbs, required: get_option('efa'),
+)
+if efa_found
+  core_sources += files(
+    'device/efa/device.cpp',
+    'device/efa/discovery.cpp',
+    'device/efa/link.cpp',
+    'device/efa/protection_domain.cpp',
+    'device/efa/queue_pair.cpp',
+    'device/efa/verbs.cpp',
+    'device/efa/work_queues.cpp',
+    'device/efa/work_queues_setup.cpp',
+  )
+  if cpp.has_header_symbol('infiniband/efadv.h', 'EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE', dependencies: verbs)
+    efa_args += '-DSRD_EFADV_HAS_RDMA_WRITE'
+  endif
+else
+  core_sources += files('device/efa/absent.cpp')
+endif
 
 # A wide load of fields that were just stored one by one waits for the whole store queue, and so for a peer's cache.
 speed_args = cpp.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt', '-mprfchw')
@@ -70,9 +95,9 @@ speed_args = cpp.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt', 
 version = meson.project_version().split('.')
 provider_options = {
   'include_directories': [provider_include, public_include],
-  'dependencies': [libfabric, threads],
+  'dependencies': [libfabric, threads, verbs, dependency('dl')],
   'gnu_symbol_visibility': 'inlineshidden',
-  'cpp_args': ['-DSRD_VERSION_MAJOR=' + version[0], '-DSRD_VERSION_MINOR=' + version[1]] + speed_args,
+  'cpp_args': ['-DSRD_VERSION_MAJOR=' + version[0], '-DSRD_VERSION_MINOR=' + version[1]] + speed_args + efa_args,
 }
 core_library = static_library('srd-core', core_sources, pic: true, kwargs: provider_options)
 core = declare_dependency(

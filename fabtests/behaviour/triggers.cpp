@@ -327,6 +327,7 @@ TEST_CASE("an endpoint can close with operations in flight", "[triggers][bad inp
     // The buffers are ours again: nothing more is written to them, or sent from them.
     out.scribble();
     copy = out;
+    fetched = 42;
     CHECK(peer.run([](Child& child) {
         child.node.polled = true;
         child.node.receive(child.message = Buffer(large));

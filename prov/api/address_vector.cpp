@@ -13,10 +13,10 @@ int insert(fid_av* handle, const void* packed, std::size_t count, fi_addr_t* res
            void* context) {
     AddressVector& vector = AddressVector::from(handle);
     const AddressFormat& format = vector.domain().address_format();
-    const Address own{.gid = vector.domain().interface().gid};
+
     const auto* next = count > 0 ? &required(static_cast<const std::byte*>(packed), "addr") : nullptr;
     // An address of the other IP family could not be reached, and has another size.
-    const std::size_t size = format.encode(own).size;
+    const std::size_t size = format.encode(vector.domain().placement().address).size;
     Addresses addresses(count);
     for (std::optional<Address>& address : addresses)
         address = format.decode(std::exchange(next, next + size), size);
@@ -27,7 +27,7 @@ std::optional<Address> resolve(const AddressVector& vector, const std::string& n
                                const std::string& service) {
     try {
         return address_at(udp::resolve(node.c_str(), service.c_str(),
-                                       udp::family_of(vector.domain().interface().gid), false));
+                                       udp::family_of(vector.domain().placement().address.gid), false));
     } catch (const Error& error) {
         log::warn(error.what());
         return std::nullopt;
@@ -145,16 +145,27 @@ int AddressVector::insert(std::span<const std::optional<Address>> addresses, fi_
     const auto guard = lock();
     int inserted = 0;
     for (std::size_t position = 0; position < addresses.size(); ++position) {
-        const std::optional<Address>& address = addresses[position];
-        const bool good = address && address->complete();
-        const fi_addr_t index = good ? table_.insert(*address) : FI_ADDR_NOTAVAIL;
-        if (!good) log::warn("address ", position, " is malformed or incomplete, and was not inserted");
-        if (good && (flags & FI_AV_USER_ID)) table_.at(index).source_id = results[position];
+        fi_addr_t index = FI_ADDR_NOTAVAIL;
+        int error = 0;
+        try {
+            const std::optional<Address>& address = addresses[position];
+            if (!address || !address->complete()) refuse(FI_EINVAL, "it is malformed or incomplete");
+            index = table_.insert(*address, domain().device().admit(*address));
+            if (flags & FI_AV_USER_ID) table_.at(index).source_id = results[position];
+            ++inserted;
+        } catch (const Error& refusal) {
+            log::warn("address ", position, " was not inserted: ", refusal.what());
+            error = refusal.code();
+        }
         if (results) results[position] = index;
-        if (errors) errors[position] = good ? 0 : FI_EINVAL;
-        inserted += good;
+        if (errors) errors[position] = error;
     }
     return inserted;
+}
+
+void AddressVector::close() {
+    const auto guard = lock();
+    table_.release_handles();
 }
 
 void AddressVector::set_user_id(fi_addr_t index, fi_addr_t id) {

@@ -16,6 +16,7 @@ public:
     int insert(std::span<const std::optional<Address>> addresses, fi_addr_t* results, std::uint64_t flags,
                void* context);
     void set_user_id(fi_addr_t index, fi_addr_t id);
+    void close();
 
 private:
     fi_av_type type_;

@@ -9,7 +9,6 @@
 #include "api/endpoint.hpp"
 #include "api/event_queue.hpp"
 #include "api/memory_region.hpp"
-#include "api/placement.hpp"
 
 namespace srd::api {
 namespace {
@@ -52,13 +51,16 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       core_(Settings::from_environment(),
             required(info.domain_attr, "domain_attr").data_progress == FI_PROGRESS_AUTO),
       address_format_(info.addr_format),
-      interface_(choose_interface(core_.settings(),
-                                  {.family = address_format_.family(),
-                                   .domain_name = info.domain_attr->name,
-                                   .source = address_format_.decode_given(info.src_addr, info.src_addrlen)})),
-      mr_mode_(info.domain_attr->mr_mode == compat::mr_basic
-                   ? FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY
-                   : info.domain_attr->mr_mode),
+      mr_mode_(info.domain_attr->mr_mode == compat::mr_basic ? basic_mr_mode : info.domain_attr->mr_mode),
+      placement_(list_placements(core_.settings(),
+                                 {.family = address_format_.family(),
+                                  .needs_ip = !address_format_.is_native(),
+                                  .domain_name = info.domain_attr->name,
+                                  .source = address_format_.decode_given(info.src_addr, info.src_addrlen)})
+                     .front()),
+      // A device makes its own keys, takes virtual addresses, pins pages, and counts nothing.
+      device_(placement_.open(core_.settings(),
+                              (mr_mode_ & basic_mr_mode) == basic_mr_mode && !(info.caps & FI_RMA_EVENT))),
       av_type_(info.domain_attr->av_type) {
     if (info.domain_attr->auth_key_size != 0) refuse(FI_EINVAL, "srd has no authorization keys");
     ops = &domain_ops;

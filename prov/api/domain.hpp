@@ -4,6 +4,7 @@
 
 #include "api/address_format.hpp"
 #include "api/fabric.hpp"
+#include "api/placement.hpp"
 #include "rdm/domain.hpp"
 
 namespace srd::api {
@@ -15,9 +16,16 @@ public:
     rdm::Domain& core() { return core_; }
     std::uint32_t api_version() const { return fabric_->api_version; }
     const AddressFormat& address_format() const { return address_format_; }
-    const udp::Interface& interface() const { return interface_; }
+    const Placement& placement() const { return placement_; }
+    Device& device() const { return *device_; }
     int mr_mode() const { return mr_mode_; }
     fi_av_type av_type() const { return av_type_; }
+
+    // Throws if the device does RMA behind our back.
+    void require_countable_rma() const {
+        if (device_->serves_regions())
+            refuse(FI_EINVAL, "to count remote accesses, open the domain with FI_RMA_EVENT");
+    }
 
     bool ours_to_close() const { return !core_.inherited(); }
     void bind(::fid* other, std::uint64_t flags);
@@ -27,8 +35,9 @@ private:
     Use<Fabric> fabric_;
     rdm::Domain core_;
     AddressFormat address_format_;
-    udp::Interface interface_;
     int mr_mode_;
+    Placement placement_;
+    std::unique_ptr<Device> device_;
     fi_av_type av_type_;
 };
 

@@ -4,7 +4,6 @@
 
 #include "api/compat.hpp"
 #include "api/hints.hpp"
-#include "device/udp/open.hpp"
 
 namespace srd::api {
 namespace {
@@ -49,19 +48,21 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info)
     if (caps_ & (compat::tagged_directed_recv | compat::exact_directed_recv)) caps_ |= FI_DIRECTED_RECV;
     max_message_size_ = answer->ep_attr->max_msg_size;
     queue_size_ = answer->tx_attr->size;
-    const Address anywhere{.gid = domain.interface().gid};
-    open_core(domain.address_format().decode_given(info.src_addr, info.src_addrlen).value_or(anywhere));
+
+    open_core(domain.address_format()
+                  .decode_given(info.src_addr, info.src_addrlen)
+                  .value_or(domain.placement().address));
 }
 
 void Endpoint::open_core(const Address& name) {
     require_not_enabled();
     if (core_ && core_->address().same_endpoint(name)) return;
     const auto open_network = [&](const QueuePairContext& context) {
-        return udp::open_queue_pair(context, name.place(), domain_.interface().gid);
+        return domain_.device().open_queue_pair(context, name);
     };
     // Whoever is given only a host and a port cannot know the qkey.
     const bool named = name.qpn != 0 || !domain_.address_format().is_native();
-    core_ = domain_.core().open({open_network, shared_memory_, named});
+    core_ = domain_.core().open({open_network, shared_memory_, named, is_datagram()});
     core_->backlog_limit = queue_size_;
 }
 
@@ -104,6 +105,7 @@ void Endpoint::bind_queue(CompletionQueue& queue, std::uint64_t flags) {
 
 void Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
     allow_only(flags, FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE);
+    if (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) domain_.require_countable_rma();
     for (std::size_t what = 0; what < counters_.size(); ++what) {
         if ((flags & counted_flags[what]) && counters_[what])
             refuse(FI_EINVAL, "the endpoint has a counter for that already");

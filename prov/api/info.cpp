@@ -5,6 +5,7 @@
 #include "api/domain.hpp"
 #include "api/hints.hpp"
 #include "api/limits.hpp"
+#include "api/nic.hpp"
 #include "api/placement.hpp"
 #include "base/log.hpp"
 
@@ -29,13 +30,13 @@ void set_address(void*& field, std::size_t& size, const AddressFormat::Encoded& 
 
 PlacementWish read_wish(const char* node, const char* service, std::uint64_t flags, const fi_info* hints,
                         const AddressFormat& format) {
-    PlacementWish wish{.family = format.family()};
+    PlacementWish wish{.family = format.family(), .needs_ip = node || service || !format.is_native()};
     if (hints) {
         wish.source = format.decode_given(hints->src_addr, hints->src_addrlen);
         wish.destination = format.decode_given(hints->dest_addr, hints->dest_addrlen);
         if (const fi_domain_attr* domain = hints->domain_attr) {
             const Domain* open = domain->domain ? Domain::try_from(&domain->domain->fid) : nullptr;
-            wish.domain_name = open ? open->interface().name.c_str() : domain->name;
+            wish.domain_name = open ? open->placement().name.c_str() : domain->name;
         }
     }
     if (!node && !service) return wish;
@@ -57,37 +58,49 @@ void check_handles(const fi_info& hints) {
         refuse(FI_ENODATA, "the hints name another provider's fabric, domain or handle");
 }
 
+void place(fi_info& info, const Placement& placement, const PlacementWish& wish, const AddressFormat& format,
+           const Settings& settings) {
+    Address source = placement.address;
+    if (!placement.efa && wish.source) {
+        source.qpn = wish.source->qpn;
+        // A named service with no node listens everywhere, unless the user has chosen an interface.
+        if (source.qpn != 0 && is_unspecified(wish.source->gid) && settings.interface.empty())
+            source.gid = wish.source->gid;
+    }
+    info.addr_format = format.number();
+    set_address(info.src_addr, info.src_addrlen, format.encode(source));
+    if (wish.destination) set_address(info.dest_addr, info.dest_addrlen, format.encode(*wish.destination));
+    info.fabric_attr->name = heap_copy(provider_name);
+    info.domain_attr->name = heap_copy(placement.name);
+    if (placement.efa) info.nic = describe_nic(*placement.efa);
+}
+
 std::vector<InfoPointer> list_entries(std::uint32_t api_version, const char* node, const char* service,
                                       std::uint64_t flags, const fi_info* hints) {
-    std::vector<InfoPointer> entries;
+    std::vector<fi_ep_type> types;
     for (const fi_ep_type type : {FI_EP_RDM, FI_EP_DGRAM}) {
         try {
-            entries.push_back(answer_hints(type, hints, api_version));
+            answer_hints(type, hints, api_version);
+            types.push_back(type);
         } catch (const Error& error) {
             log::info(type == FI_EP_RDM ? "no RDM entry: " : "no DGRAM entry: ", error.what());
         }
     }
-    if (entries.empty()) return entries;
+    if (types.empty()) return {};
     if (hints) check_handles(*hints);
 
     const Settings settings = Settings::from_environment();
     const AddressFormat format(hints ? hints->addr_format : std::uint32_t{FI_FORMAT_UNSPEC});
     const PlacementWish wish = read_wish(node, service, flags, hints, format);
-    const udp::Interface interface = choose_interface(settings, wish);
-    Address source = wish.source.value_or(Address{});
-    // A named service with no node listens everywhere, unless the user has chosen an interface.
-    if (source.qpn == 0 || !is_unspecified(source.gid) || !settings.interface.empty())
-        source.gid = interface.gid;
-
-    for (const InfoPointer& info : entries) {
-        info->addr_format = format.number();
-        set_address(info->src_addr, info->src_addrlen, format.encode(source));
-        if (wish.destination)
-            set_address(info->dest_addr, info->dest_addrlen, format.encode(*wish.destination));
-        info->fabric_attr->name = heap_copy(provider_name);
-        info->domain_attr->name = heap_copy(interface.name);
-        if (hints && hints->fabric_attr) info->fabric_attr->fabric = hints->fabric_attr->fabric;
-        if (hints && hints->domain_attr) info->domain_attr->domain = hints->domain_attr->domain;
+    const std::vector<Placement> placements = list_placements(settings, wish);
+    std::vector<InfoPointer> entries;
+    for (const fi_ep_type type : types) {
+        for (const Placement& placement : placements) {
+            fi_info& info = *entries.emplace_back(answer_hints(type, hints, api_version));
+            place(info, placement, wish, format, settings);
+            if (hints && hints->fabric_attr) info.fabric_attr->fabric = hints->fabric_attr->fabric;
+            if (hints && hints->domain_attr) info.domain_attr->domain = hints->domain_attr->domain;
+        }
     }
     return entries;
 }

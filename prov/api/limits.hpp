@@ -9,6 +9,8 @@ namespace srd::api {
 
 inline constexpr const char* provider_name = "srd";
 
+inline constexpr int basic_mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+
 namespace limits {
 
 inline constexpr std::size_t inject_size = 4096;

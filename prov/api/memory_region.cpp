@@ -60,9 +60,15 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
 
     const Region region{
         {static_cast<std::byte*>(part.iov_base), part.iov_len}, first_address_, attributes.access};
+    std::optional<std::uint64_t> chosen_key =
+        own_key ? std::nullopt : std::optional(attributes.requested_key);
+    if (std::optional<DeviceRegion> served = domain.device().register_region(
+            region.memory, region.access & FI_REMOTE_READ, region.access & FI_REMOTE_WRITE)) {
+        chosen_key = DeviceKey::wrap(served->key);
+        registration_ = std::move(served->registration);
+    }
     const auto guard = lock();
-    key =
-        domain.core().regions().add(region, own_key ? std::nullopt : std::optional(attributes.requested_key));
+    key = domain.core().regions().add(region, chosen_key);
 }
 
 void MemoryRegion::bind(::fid* other, std::uint64_t flags) {
@@ -70,6 +76,7 @@ void MemoryRegion::bind(::fid* other, std::uint64_t flags) {
     if (EndpointHandle::try_from(other)) return void(EndpointHandle::within(domain(), other, "an endpoint"));
     Counter& counter = Counter::within(domain(), other, "a counter");
     allow_only(flags, FI_REMOTE_WRITE);
+    domain().require_countable_rma();
     if (counter_) refuse(FI_EINVAL, "the region has a counter already");
     const auto guard = lock();
     if (remote_) domain().core().regions().observe(key, *counter.core());
@@ -77,7 +84,8 @@ void MemoryRegion::bind(::fid* other, std::uint64_t flags) {
 }
 
 void MemoryRegion::control(int command, void* argument) {
-    if (command == FI_ENABLE || command == FI_REFRESH) return;  // it is live from the start, and pins nothing
+    if (command == FI_ENABLE) return;                     // it is live from the start
+    if (command == FI_REFRESH && !registration_) return;  // no page is pinned
     if (command != FI_GET_RAW_MR) return Object::control(command, argument);
     const auto& raw = required(static_cast<struct fi_mr_raw_attr*>(argument), "arg");
     allow_only(raw.flags, 0);

@@ -16,6 +16,7 @@ public:
 private:
     std::uint64_t first_address_ = 0;
     bool remote_;  // only then has it a key in the table
+    DeviceResource registration_;
     Use<Counter> counter_;
 };
 

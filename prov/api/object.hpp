@@ -2,6 +2,8 @@
 #pragma once
 
 #include <atomic>
+#include <cstdio>
+#include <cstring>
 #include <string_view>
 #include <utility>
 
@@ -10,7 +12,7 @@
 namespace srd::api {
 
 // `Fid` is libfabric's public structure, and `Self` the class that derives from this. Self may hide the
-// defaults of close(), bind(), control() and open_ops().
+// defaults of close(), bind(), control(), open_ops() and to_text().
 template <class Self, class Fid, std::size_t fid_class>
 class Object : public Fid {
 public:
@@ -37,6 +39,8 @@ public:
     void bind(::fid*, std::uint64_t) { refuse(FI_ENOSYS, "nothing can be bound to this object"); }
     void control(int command, void*) { refuse(FI_ENOSYS, "this object has no control command ", command); }
     void* open_ops(std::string_view name) { refuse(FI_ENOSYS, "this object has no operations named ", name); }
+
+    std::string to_text() const { return concat("srd object ", static_cast<const void*>(this), '\n'); }
 
     std::atomic<std::size_t> users = 0;
 
@@ -68,6 +72,13 @@ private:
         return 0;
     }
 
+    // The core passes the text so far, and the room that is left after it.
+    static int append_text(const ::fid* object, char* text, std::size_t room) {
+        std::snprintf(text + std::strlen(text), room, "%s",
+                      from(const_cast<::fid*>(object)).to_text().c_str());
+        return 0;
+    }
+
     // Not const, because libfabric's pointers to such tables are not.
     static inline constinit fi_ops fid_ops{
         .size = sizeof(fi_ops),
@@ -75,7 +86,7 @@ private:
         .bind = guarded<bind_fid>,
         .control = guarded<control_fid>,
         .ops_open = guarded<open_fid_ops>,
-        .tostr = unsupported,
+        .tostr = guarded<append_text>,
         .ops_set = unsupported,
     };
 };

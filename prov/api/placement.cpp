@@ -2,13 +2,16 @@
 
 #include <algorithm>
 
+#include "base/log.hpp"
+#include "device/udp/open.hpp"
 #include "device/udp/socket.hpp"
 
 namespace srd::api {
 
+namespace {
+
+// A source address decides; then FI_SRD_IFACE and the domain's name; then the route to the destination.
 udp::Interface choose_interface(const Settings& settings, const PlacementWish& wish) {
-    if (settings.device == DeviceChoice::efa)
-        refuse_setting("DEVICE", "efa", "there is no EFA device; it accepts auto or udp here");
     std::vector<udp::Interface> candidates = udp::list_interfaces();
     const auto keep = [&](auto wanted) {
         std::erase_if(candidates, [&](const auto& other) { return !wanted(other); });
@@ -47,6 +50,46 @@ udp::Interface choose_interface(const Settings& settings, const PlacementWish& w
         std::stable_partition(candidates.begin(), candidates.end(),
                               [&](const udp::Interface& other) { return other.gid == route->source; });
     return candidates.front();
+}
+
+bool names_transport(const PlacementWish& wish, Transport transport) {
+    return (wish.source && wish.source->transport == transport) ||
+           (wish.destination && wish.destination->transport == transport);
+}
+
+std::vector<Placement> list_efa_placements(const PlacementWish& wish) {
+    const std::vector<efa::DeviceInfo>& devices = efa::list_devices();
+    if (wish.needs_ip || names_transport(wish, Transport::udp))
+        refuse(FI_ENODATA, "EFA has no host names, ports or socket addresses");
+    std::vector<Placement> placements;
+    for (const efa::DeviceInfo& device : devices) {
+        if ((!wish.domain_name || device.name == wish.domain_name) &&
+            (!wish.source || wish.source->gid == device.address.gid))
+            placements.push_back({device.name, device.address, &device});
+    }
+    if (placements.empty()) refuse(FI_ENODATA, "no EFA device has the wanted name and address");
+    return placements;
+}
+
+}  // namespace
+
+std::vector<Placement> list_placements(const Settings& settings, const PlacementWish& wish) {
+    try {
+        if (settings.device != DeviceChoice::udp) return list_efa_placements(wish);
+    } catch (const Error& error) {
+        if (settings.device == DeviceChoice::efa && error.code() == FI_ENODEV)
+            refuse_setting("DEVICE", "efa", concat(error.what(), "; it accepts auto or udp here"));
+        if (settings.device == DeviceChoice::efa) throw;
+        log::info("using UDP, since ", error.what());
+    }
+    if (names_transport(wish, Transport::efa))
+        refuse(FI_ENODATA, "an address is an EFA endpoint's, and we are on UDP");
+    udp::Interface interface = choose_interface(settings, wish);
+    return {{std::move(interface.name), {.gid = interface.gid}}};
+}
+
+std::unique_ptr<Device> Placement::open(const Settings& settings, bool serve_regions) const {
+    return efa ? efa::open_device(*efa, settings, serve_regions) : udp::open_device(address.gid);
 }
 
 }  // namespace srd::api

@@ -1,22 +1,33 @@
-// Where on the network an fi_info puts its endpoints.
+// Which network device an fi_info puts its endpoints on.
 #pragma once
 
 #include <optional>
+#include <vector>
 
-#include "base/settings.hpp"
+#include "device/efa/discovery.hpp"
 #include "device/udp/interfaces.hpp"
 
 namespace srd::api {
 
 struct PlacementWish {
     udp::Family family = udp::Family::any;
+    // By a host name, a port or a sockaddr, none of which means anything to EFA.
+    bool needs_ip = false;
     const char* domain_name = nullptr;
     std::optional<Address> source;
     std::optional<Address> destination;
 };
 
-// A source address decides; then FI_SRD_IFACE and the domain's name; then the route to the destination.
-// Throws if nothing fits.
-udp::Interface choose_interface(const Settings& settings, const PlacementWish& wish);
+struct Placement {
+    std::string name;  // of the EFA device or the interface, and so of the domain
+    Address address;   // with no QP number or qkey
+    const efa::DeviceInfo* efa = nullptr;
+
+    // With `serve_regions`, peers may reach the program's regions by RDMA where the device can.
+    std::unique_ptr<Device> open(const Settings& settings, bool serve_regions) const;
+};
+
+// Every EFA device that fits, or else one interface for UDP. Throws if nothing fits.
+std::vector<Placement> list_placements(const Settings& settings, const PlacementWish& wish);
 
 }  // namespace srd::api

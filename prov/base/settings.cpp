@@ -69,6 +69,7 @@ bool apply_fault(Faults& faults, const std::string& name, std::string_view value
 }
 
 bool apply_faults(Settings& settings, std::string_view text) {
+    if (parse::lowercase(text) == "none") return true;
     while (!text.empty()) {
         const auto [item, rest] = parse::split(text, ',');
         const auto [name, value] = parse::split(item, '=');

@@ -130,6 +130,8 @@ struct QueuePairContext {
     Attention& attention;
     // Opened on a named service: peers need not know the qkey.
     bool open_to_strangers = false;
+    // For a datagram endpoint: links may be lossy.
+    bool datagrams = false;
 };
 
 class QueuePair {

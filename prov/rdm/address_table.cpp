@@ -4,7 +4,7 @@
 
 namespace srd::rdm {
 
-fi_addr_t AddressTable::insert(const Address& address) {
+fi_addr_t AddressTable::insert(const Address& address, DeviceResource handle) {
     if (const fi_addr_t known = index_of(address); known != FI_ADDR_NOTAVAIL) {
         ++entries_[known].references;
         return known;
@@ -16,7 +16,7 @@ fi_addr_t AddressTable::insert(const Address& address) {
     const fi_addr_t index = *free_.begin();
     by_place_.emplace(address.place(), index);
     free_.erase(free_.begin());
-    entries_[index] = {address, 1, user_ids_ ? FI_ADDR_NOTAVAIL : index};
+    entries_[index] = {address, 1, user_ids_ ? FI_ADDR_NOTAVAIL : index, std::move(handle)};
     for (Observer& observer : observers_) observer.on_insert(index, address);
     return index;
 }
@@ -28,6 +28,7 @@ void AddressTable::remove(fi_addr_t index) {
     auto position = by_place_.equal_range(entry.address.place()).first;
     while (position->second != index) ++position;
     by_place_.erase(position);
+    entry.handle.reset();
     for (Observer& observer : observers_) observer.on_remove(index, entry.address);
 }
 

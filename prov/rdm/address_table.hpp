@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/list.hpp"
-#include "device/address.hpp"
+#include "device/device.hpp"
 
 namespace srd::rdm {
 
@@ -18,6 +18,7 @@ public:
         Address address;
         std::size_t references = 0;
         fi_addr_t source_id = FI_ADDR_NOTAVAIL;  // what completions report
+        DeviceResource handle;
     };
 
     class Observer : public Hook<> {
@@ -35,8 +36,11 @@ public:
     void observe(Observer& observer) { observers_.push_back(observer); }
 
     // Takes the lowest free index. An endpoint that is there already keeps its own, until removed as often.
-    fi_addr_t insert(const Address& address);
+    fi_addr_t insert(const Address& address, DeviceResource handle = {});
     void remove(fi_addr_t index);
+    void release_handles() {
+        for (Entry& entry : entries_) entry.handle.reset();
+    }
 
     // Null unless the index is in use.
     Entry* find(fi_addr_t index) {

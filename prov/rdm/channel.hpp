@@ -26,6 +26,7 @@ struct Channel : Hook<Open>, Hook<Busy>, Hook<Throttled> {
     std::uint32_t next_number = 0;
     wire::Throttle asked_of_us = wire::Throttle::none;
     std::size_t backlog = 0;  // operations in `requests` and `paused`
+    std::size_t paused_count = 0;
     std::size_t started = 0;  // the program's operations that have begun and not ended, for FI_FENCE
     std::list<std::vector<std::byte>> replies;
     List<Operation, Queued> requests;

@@ -170,6 +170,7 @@ void Endpoint::release(Operation& operation) {
     if (Channel* channel = operation.channel) {
         const Stage stage = operation.stage;
         const bool unstarted = stage == Stage::waiting || stage == Stage::paused;
+        if (stage == Stage::paused) --channel->paused_count;
         if (unstarted || stage == Stage::segmenting) --channel->backlog;
         if (is_initiator(operation.role) && !unstarted) --channel->started;
         if (channel->started == 0 && !channel->requests.empty())

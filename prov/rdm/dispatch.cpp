@@ -115,6 +115,7 @@ void Endpoint::on_throttle(Channel& channel, wire::Throttle level) {
     List<Operation, Queued> order;
     if (half_sent && half_sent->stage == Stage::segmenting) order.push_back(*half_sent);
     for (Operation& message : channel.paused) message.stage = Stage::waiting;
+    channel.paused_count = 0;
     order.append(channel.paused);
     order.append(channel.requests);
     channel.requests.append(order);

@@ -8,7 +8,8 @@ namespace srd::rdm {
 
 Endpoint::Endpoint(const Settings& settings, RegionTable& regions, Alarm& alarm, const Options& options)
     : settings_(settings), regions_(regions), attention_(alarm) {
-    const QueuePairContext context{*this, settings, stats_, attention_, options.open_to_strangers};
+    const QueuePairContext context{
+        *this, settings, stats_, attention_, options.open_to_strangers, options.datagrams};
     network_ = options.open_network(context);
     if (!options.shared_memory) return;
     try {

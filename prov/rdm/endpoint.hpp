@@ -27,6 +27,7 @@ public:
         std::function<std::unique_ptr<QueuePair>(const QueuePairContext&)> open_network;
         bool shared_memory = true;
         bool open_to_strangers = false;
+        bool datagrams = false;
     };
 
     // endpoint.cpp: life cycle and progress

@@ -132,7 +132,10 @@ bool Endpoint::send_at_once(Channel& channel, const Request& request) {
 
 bool Endpoint::enqueue(Role role, const Request& request, const RemoteRequest* remote) {
     Peer& peer = peers_.at(request.peer);
-    if (peer.channel && peer.channel->backlog >= backlog_limit) return false;
+    // RMA and atomics pass paused messages.
+    if (peer.channel &&
+        peer.channel->backlog - (role == Role::send ? 0 : peer.channel->paused_count) >= backlog_limit)
+        return false;
     const std::size_t length =
         role == Role::atomic && !remote->atomic.modifies() ? remote->results.size() : request.buffers.size();
 
@@ -202,6 +205,7 @@ bool Endpoint::pump_requests(Channel& channel) {
                 if (operation->request.flags & FI_FENCE) return true;  // what follows must not pass it
                 operation->stage = Stage::paused;
                 channel.paused.push_back(*operation);
+                ++channel.paused_count;
                 continue;
             }
             if ((operation->request.flags & FI_FENCE) && (channel.started > 0 || !channel.paused.empty()))

@@ -125,7 +125,7 @@ TEST_CASE("a bad value is refused with the setting's name and what it accepts", 
     }
 }
 
-TEST_CASE("the default that a setting lists is accepted", "[base][!mayfail]") {
+TEST_CASE("the default that a setting lists is accepted", "[base]") {
     for (const SettingSpec& spec : setting_specs()) {
         INFO(spec.name);
         CHECK(Outcome(spec.name, spec.default_value).code == 0);

@@ -318,7 +318,7 @@ TEST_CASE("another shared-memory version is named, and left to the network", "[s
                              shm::layout_version, "; use the same srd version on both sides"));
 }
 
-TEST_CASE("the peer of a closed link cannot swallow another peer's wake-up", "[shm][!mayfail]") {
+TEST_CASE("the peer of a closed link cannot swallow another peer's wake-up", "[shm]") {
     Cluster cluster(shm_device);
     Node &sleeper = cluster.add(), &stalled = cluster.add(), &other = cluster.add();
     End& given_up = *cluster.link(sleeper, stalled).first;

@@ -229,7 +229,7 @@ TEST_CASE_METHOD(Flooded, "a flood of envelopes pauses its sender, and all arriv
     CHECK_FALSE(sender.queue.has_failures());
 }
 
-TEST_CASE_METHOD(Flooded, "RMA passes a sender's paused messages", "[rdm][!mayfail]") {
+TEST_CASE_METHOD(Flooded, "RMA passes a sender's paused messages", "[rdm]") {
     std::uint64_t source = 42, target = 0;
     const Region region{std::as_writable_bytes(std::span(&target, 1)), 0, FI_REMOTE_WRITE};
     RemoteRequest write{{.kind = FI_RMA | FI_WRITE, .peer = peer, .buffers = {&source, sizeof source}}};

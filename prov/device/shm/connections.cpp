@@ -63,6 +63,7 @@ bool ShmQueuePair::handle_descriptors() {
     epoll_event events[32];
     const int count = ::epoll_wait(commons_.poller.get(), events, std::size(events), 0);
     const std::span ready(events, std::max(count, 0));
+    if (!ready.empty()) bell_.sleep.store(0);
     // Hellos before welcomes, so that peers who connect to each other at once can settle on one link.
     for (const epoll_event& event : ready) {
         if (!event.data.ptr) accept_link();

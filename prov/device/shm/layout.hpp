@@ -16,8 +16,9 @@ inline constexpr std::uint32_t layout_version = 1;
 struct Bell {
     // A bit for each group of links that has news.
     alignas(2 * cache_line) std::atomic<std::uint64_t> rung;
-    // Whoever clears this owes the owner a byte on the link's socket.
-    alignas(2 * cache_line) std::atomic<std::uint32_t> asleep;
+    // Counts the owner's sleeps, and is 0 while it is awake. For each, a link that rings owes one byte on its
+    // socket.
+    alignas(2 * cache_line) std::atomic<std::uint32_t> sleep;
 };
 
 // What one side of a link tells the other. It seldom changes, so both sides keep it cached.

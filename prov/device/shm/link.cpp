@@ -214,7 +214,8 @@ bool ShmLink::peer_is_gone() {
 void ShmLink::ring_peers_bell() {
     Bell& bell = *peer_bell_.as<Bell>();
     bell.rung.fetch_or(peer_bell_bit_);
-    if (bell.asleep.load() && bell.asleep.exchange(0))
+    const std::uint32_t sleep = bell.sleep.load();
+    if (sleep != 0 && std::exchange(interrupted_sleep_, sleep) != sleep)
         ::send((loop_back_socket_ ? loop_back_socket_ : socket_).get(), "", 1, MSG_NOSIGNAL);
 }
 

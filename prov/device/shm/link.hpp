@@ -99,6 +99,7 @@ private:
     Signals* own_signals_ = nullptr;
     const Signals* peer_signals_ = nullptr;
     std::uint32_t own_flags_ = 0;
+    std::uint32_t interrupted_sleep_ = 0;
     unsigned last_commit_poll_ = 0;
     bool peer_gone_ = false;
 

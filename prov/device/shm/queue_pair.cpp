@@ -47,7 +47,7 @@ Time ShmQueuePair::arm() {
     bool asked = false;
     for (ShmLink& link : polled_) asked |= link.signal(Signals::ring_for_packets, true);
     for (ShmLink& link : commons_.waiting) asked |= link.signal(Signals::ring_for_room, true);
-    bell_.asleep.store(1);
+    bell_.sleep.store(++sleeps_ | 1U << 31);
     const Time now = Clock::now();
     if (asked) settled_at_ = now + settling_time;
     return now < settled_at_ ? settled_at_ : never;

@@ -58,6 +58,7 @@ private:
     Bell& bell_;
     List<ShmLink, Polled> polled_;
     unsigned polled_count_ = 0;
+    std::uint32_t sleeps_ = 0;
 
     Time settled_at_{};  // until then, a request for the bell may have been missed
 

@@ -17,10 +17,10 @@ constexpr Duration full_socket_pause = 20us;
 
 }  // namespace
 
-UdpLink::UdpLink(LinkCommons& commons, ConnectionId id, std::uint32_t serial, const Address& peer)
+UdpLink::UdpLink(ConnectionId id, LinkCommons& commons, const Address& peer)
     : commons_(commons),
       id_(id),
-      serial_(serial),
+
       peer_(peer),
       route_(peer.place()),
       sender_(commons.blocks) {}
@@ -65,21 +65,26 @@ void UdpLink::start_connecting() {
 void UdpLink::on_hello(const Place& from, const Header& header, const Greeting& greeting) {
     if (state_ == State::connecting) {
         route_ = from;
-        come_up(header, greeting);
+        learn(header, greeting);
+        state_ = State::accepting;
+        expect_answer(commons_.network.now());
+        mark_dirty();
     }
-    if (state_ == State::up) send_greeting(Kind::welcome);
+    if (state_ == State::accepting || state_ == State::up) send_greeting(Kind::welcome);
 }
 
-void UdpLink::come_up(const Header& header, const Greeting& greeting) {
-    state_ = State::up;
+void UdpLink::learn(const Header& header, const Greeting& greeting) {
     peer_id_ = header.from;
-    peer_serial_ = greeting.serial;
     peer_.qkey = greeting.sender.qkey;
     const std::size_t size =
         std::min<std::size_t>(commons_.network.datagram_size(route_), greeting.datagram_size);
     const std::size_t datagram_size = std::clamp(size, min_datagram_size, max_datagram_size);
     sender_.configure(datagram_size, greeting.receive_window);
     abilities_.packet_size = datagram_size - packet_overhead;
+}
+
+void UdpLink::come_up() {
+    state_ = State::up;
     probe_at_ = never;
     silence_ = {};
     advanced_ = true;
@@ -96,10 +101,13 @@ void UdpLink::on_datagram(const Header& header, Bytes body, Time now) {
         return fail(expected ? status : Status::remote_abort);
     }
     if (state_ == State::connecting && header.kind == Kind::welcome) {
-        if (const auto greeting = take<Greeting>(body)) return come_up(header, *greeting);
-        ++commons_.context.stats.udp_bad_datagrams;
+        const auto greeting = take<Greeting>(body);
+        if (!greeting) return void(++commons_.context.stats.udp_bad_datagrams);
+        learn(header, *greeting);
+        come_up();
     }
     if (state_ != State::up) return;
+    if (header.kind == Kind::welcome) ack_at_ = now;
     if (header.kind == Kind::data) on_data(header, body, now);
     if (header.kind == Kind::ack) on_ack(header, body, now);
 }
@@ -173,9 +181,10 @@ void UdpLink::on_silence(Time now) {
     const Duration timeout = state_ == State::closing ? closing_patience : commons_.context.settings.timeout;
     silence_ += probe_interval_;
     if (timeout > 0s && silence_ >= timeout)
-        return fail(state_ == State::connecting ? Status::unreachable : Status::unresponsive);
+        return fail(state_ == State::up ? Status::unresponsive : Status::unreachable);
 
     if (state_ == State::connecting) send_greeting(Kind::hello);
+    if (state_ == State::accepting) send_greeting(Kind::welcome);
     if (state_ == State::closing) send_close();
     if (state_ == State::up) sender_.probe();
     // Enough tries that loss alone does not use them all up.
@@ -188,7 +197,7 @@ void UdpLink::close(Status status) {
     owner = nullptr;
     mark_dirty();
     if (state_ == State::connecting) state_ = State::ended;
-    if (state_ != State::up) return;
+    if (state_ != State::up && state_ != State::accepting) return;
     state_ = State::closing;
     close_status_ = status;
     silence_ = {};
@@ -220,7 +229,7 @@ void UdpLink::send_greeting(Kind kind) {
     put(output, make_header(kind));
     put(output, Greeting{.sender = commons_.address,
                          .recipient_qkey = peer_.qkey,
-                         .serial = serial_,
+
                          .datagram_size = static_cast<std::uint32_t>(network.datagram_size(route_)),
                          .receive_window = static_cast<std::uint32_t>(network.receive_window())});
     network.send(route_, datagram, datagram.size());

@@ -30,9 +30,11 @@ struct LinkCommons {
 
 class UdpLink final : public Link, public Hook<Dirty>, public Hook<Timed> {
 public:
-    enum class State { connecting, up, closing, ended };
+    // An `accepting` link waits for the peer to answer its welcome, which a hello that was merely late never
+    // does.
+    enum class State { connecting, accepting, up, closing, ended };
 
-    UdpLink(LinkCommons& commons, ConnectionId id, std::uint32_t serial, const Address& peer);
+    UdpLink(ConnectionId id, LinkCommons& commons, const Address& peer);
 
     MutableBytes reserve(std::size_t least, std::size_t most) override;
     void commit(std::size_t size) override;
@@ -44,12 +46,13 @@ public:
     State state() const { return state_; }
     ConnectionId id() const { return id_; }
     ConnectionId peer_id() const { return peer_id_; }
-    std::uint32_t peer_serial() const { return peer_serial_; }
+
     const Address& peer() const { return peer_; }
     bool drained() const { return state_ == State::up ? sender_.empty() : state_ != State::closing; }
 
     void start_connecting();
-    // The peer's hello came from `from`: brings the link up if it is not, and welcomes the peer.
+    void come_up();
+    // Welcomes the peer, whose hello came from `from`.
     void on_hello(const Place& from, const Header& header, const Greeting& greeting);
     void on_datagram(const Header& header, Bytes body, Time now);
     void on_refusal();
@@ -64,7 +67,7 @@ public:
     void fail(Status status);
 
 private:
-    void come_up(const Header& header, const Greeting& greeting);
+    void learn(const Header& header, const Greeting& greeting);
     void on_data(const Header& header, Bytes frames, Time now);
     void on_ack(const Header& header, Bytes bitmap, Time now);
     void on_silence(Time now);
@@ -83,8 +86,7 @@ private:
     State state_ = State::connecting;
     ConnectionId id_;
     ConnectionId peer_id_ = ConnectionId::none;
-    std::uint32_t serial_;
-    std::uint32_t peer_serial_ = 0;
+
     Address peer_;
     Place route_;  // where datagrams go: a peer that listens on every interface may name another
     Status close_status_ = Status::ok;

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "device/queue_pair.hpp"
+#include "device/device.hpp"
 
 namespace srd::udp {
 
@@ -10,5 +10,8 @@ namespace srd::udp {
 // and then the queue pair's name has `name_gid`.
 std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Place& place,
                                            const Gid& name_gid);
+
+// A device whose queue pairs are opened that way.
+std::unique_ptr<Device> open_device(const Gid& name_gid);
 
 }  // namespace srd::udp

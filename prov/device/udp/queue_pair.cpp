@@ -1,7 +1,6 @@
 #include "device/udp/queue_pair.hpp"
 
 #include "base/log.hpp"
-#include "base/random.hpp"
 
 namespace srd::udp {
 namespace {
@@ -19,7 +18,7 @@ UdpQueuePair::UdpQueuePair(const QueuePairContext& context, std::unique_ptr<Netw
 
 Link* UdpQueuePair::connect(const Address& peer) {
     if (peer.transport != Transport::udp || is_ipv4(peer.gid) != is_ipv4(address().gid)) return nullptr;
-    UdpLink& link = add_link(peer);
+    UdpLink& link = links_.add(commons_, peer);
     link.start_connecting();
     return &link;
 }
@@ -36,7 +35,7 @@ bool UdpQueuePair::poll(Depth depth) {
     while (UdpLink* link = commons_.dirty.front()) {
         link->flush(now_);
         commons_.dirty.remove(*link);
-        if (link->state() == State::ended) remove_link(*link);
+        if (link->state() == State::ended) links_.remove(*link);
     }
     commons_.context.attention.satisfied();
 
@@ -85,8 +84,11 @@ void UdpQueuePair::on_datagram(const Place& from, Bytes datagram) {
     if (header->kind > Kind::close) return void(++bad);
     if (header->kind == Kind::hello) return on_hello(from, *header, datagram);
 
-    UdpLink* link = find_link(header->to);
+    UdpLink* link = links_.find(header->to);
     const bool known = link && (link->peer_id() == header->from || link->peer_id() == ConnectionId::none);
+    if (known && link->state() == State::accepting && header->kind != Kind::reset &&
+        header->kind != Kind::close)
+        admit(*link);
     if (known) link->on_datagram(*header, datagram, now_);
     if (header->kind == Kind::reset) return;
     // A reset also confirms a close.
@@ -105,32 +107,32 @@ void UdpQueuePair::on_hello(const Place& from, const Header& header, Bytes body)
     }
 
     const Address& peer = greeting->sender;
-    UdpLink* link = nullptr;
-    UdpLink* superseded = nullptr;
-    for (auto [entry, end] = links_by_place_.equal_range(peer.place()); entry != end; ++entry) {
-        UdpLink& other = *entry->second;
-        const bool same_peer = other.peer().same_endpoint(peer);
-        if (other.peer_id() == header.from)
-            return other.on_hello(from, header, *greeting);                  // our welcome was lost
-        if (other.state() == State::connecting && same_peer) link = &other;  // the hellos crossed
-        if (other.state() != State::up) continue;
-        if (same_peer && static_cast<std::int32_t>(greeting->serial - other.peer_serial()) < 0) return;
-        superseded = &other;
-    }
-    if (superseded) superseded->fail(Status::remote_abort);
-    if (!link) {
-        link = &add_link(peer);
-        if (!commons_.context.events.on_accept(*link, peer)) {
-            remove_link(*link);
-            return send_reset(from, header, Status::remote_abort);
-        }
-    }
-    link->on_hello(from, header, *greeting);
+    // Our welcome may have been lost. Or our hellos have crossed, and then the link that we began serves
+    // both.
+    UdpLink* link =
+        links_.find(peer.place(), [&](const UdpLink& other) { return other.peer_id() == header.from; });
+    if (!link)
+        link = links_.find(peer.place(), [&](const UdpLink& other) {
+            return other.state() == State::connecting && other.peer().same_endpoint(peer);
+        });
+    (link ? *link : links_.add(commons_, peer)).on_hello(from, header, *greeting);
+}
+
+// The peer has named our id, so it is there and has had our welcome.
+void UdpQueuePair::admit(UdpLink& link) {
+    const auto is_predecessor = [&](const UdpLink& other) {
+        return other.state() == State::up && other.peer().qkey != link.peer().qkey;
+    };
+    while (UdpLink* old = links_.find(link.peer().place(), is_predecessor)) old->fail(Status::remote_abort);
+    if (link.owner || commons_.context.events.on_accept(link, link.peer()))
+        link.come_up();
+    else
+        link.close();
 }
 
 void UdpQueuePair::on_refusal(Bytes quoted) {
     const auto header = take<Header>(quoted);
-    UdpLink* link = header ? find_link(header->from) : nullptr;
+    UdpLink* link = header ? links_.find(header->from) : nullptr;
     // A hello from before the peer started says nothing of the link that has come up since.
     if (link && link->peer_id() == header->to) link->on_refusal();
 }
@@ -139,31 +141,6 @@ void UdpQueuePair::on_refusal(Bytes quoted) {
 void UdpQueuePair::send_reset(const Place& to, const Header& cause, Status status) {
     const Header reset{.to = cause.from, .from = cause.to, .sequence = static_cast<std::uint32_t>(status)};
     network_->send(to, bytes_of(reset), sizeof reset);
-}
-
-UdpLink& UdpQueuePair::add_link(const Address& peer) {
-    ConnectionId id{};
-    do id = ConnectionId{unguessable<std::uint32_t>()};
-    while (links_.contains(id));
-    UdpLink& link = links_.try_emplace(id, commons_, id, ++links_made_, peer).first->second;
-    links_by_place_.emplace(peer.place(), &link);
-    return link;
-}
-
-UdpLink* UdpQueuePair::find_link(ConnectionId id) {
-    if (!last_found_ || last_found_->id() != id) {
-        const auto found = links_.find(id);
-        last_found_ = found == links_.end() ? nullptr : &found->second;
-    }
-    return last_found_;
-}
-
-void UdpQueuePair::remove_link(UdpLink& link) {
-    auto entry = links_by_place_.equal_range(link.peer().place()).first;
-    while (entry->second != &link) ++entry;
-    links_by_place_.erase(entry);
-    last_found_ = nullptr;
-    links_.erase(link.id());
 }
 
 }  // namespace srd::udp

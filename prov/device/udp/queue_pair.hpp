@@ -2,8 +2,8 @@
 #pragma once
 
 #include <memory>
-#include <unordered_map>
 
+#include "device/link_table.hpp"
 #include "device/queue_pair.hpp"
 #include "device/udp/link.hpp"
 
@@ -29,17 +29,13 @@ private:
     void on_hello(const Place& from, const Header& header, Bytes body);
     void send_reset(const Place& to, const Header& cause, Status status);
 
-    UdpLink& add_link(const Address& peer);
-    UdpLink* find_link(ConnectionId id);
-    void remove_link(UdpLink& link);
+    void admit(UdpLink& link);
     void run_timers();
 
     std::unique_ptr<Network> network_;
     LinkCommons commons_;
-    std::unordered_map<ConnectionId, UdpLink> links_;
-    std::unordered_multimap<Place, UdpLink*, Place::Hash> links_by_place_;
-    UdpLink* last_found_ = nullptr;
-    std::uint32_t links_made_ = 0;
+    LinkTable<UdpLink, ConnectionId> links_;
+
     Time now_{};  // of this poll
     bool now_is_fresh_ = false;
     Time last_work_{};

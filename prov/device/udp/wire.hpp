@@ -48,9 +48,9 @@ static_assert(sizeof(Header) == 20 && WireFormat<Header>);
 struct Greeting {
     Address sender;
     std::uint32_t recipient_qkey = 0;
-    std::uint32_t serial = 0;  // counts the sender's links, so that a late hello cannot end a newer one
     std::uint32_t datagram_size = 0;   // the largest that the sender's route takes
     std::uint32_t receive_window = 0;  // bytes that the sender's socket can hold
+    std::uint32_t reserved = 0;
 };
 static_assert(sizeof(Greeting) == 48 && WireFormat<Greeting>);
 

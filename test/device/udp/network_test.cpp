@@ -136,7 +136,7 @@ TEST_CASE_METHOD(Pair, "a peer that restarts at the same place is a new peer", "
     CHECK(b.ends.back().got_exactly(1));
 }
 
-TEST_CASE_METHOD(Pair, "a late hello from before a restart leaves the new link alone", "[udp][!mayfail]") {
+TEST_CASE_METHOD(Pair, "a late hello from before a restart leaves the new link alone", "[udp]") {
     Datagram hello;
     capture(hello);
     establish();

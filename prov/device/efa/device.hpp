@@ -1,0 +1,37 @@
+// An open EFA device.
+//
+// The device refuses RDMA from a peer for which the target queue pair's protection domain has no address
+// handle, but answering a peer's message takes such a handle. So under the strict AH rule the program's
+// regions live in a second protection domain, whose handles come from fi_av_insert alone.
+#pragma once
+
+#include "device/efa/protection_domain.hpp"
+
+namespace srd::efa {
+
+class EfaDevice final : public Device {
+public:
+    EfaDevice(DeviceInfo info, Owned<ibv_context> context, bool strict, bool serve_regions);
+
+    std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Address& wish) override;
+    DeviceResource admit(const Address& peer) override;
+    bool serves_regions() const override { return serve_regions_; }
+    std::optional<DeviceRegion> register_region(MutableBytes memory, bool read, bool write) override;
+
+    const DeviceInfo& info() const { return info_; }
+    ibv_context& context() const { return *context_; }
+    ProtectionDomain& domain() { return domain_; }
+    // Null unless the rule is strict and regions are served.
+    ProtectionDomain* strict_domain() { return strict_domain_ ? &*strict_domain_ : nullptr; }
+
+private:
+    ProtectionDomain& region_domain() { return strict_domain_ ? *strict_domain_ : domain_; }
+
+    DeviceInfo info_;
+    Owned<ibv_context> context_;
+    ProtectionDomain domain_;
+    std::optional<ProtectionDomain> strict_domain_;
+    bool serve_regions_;
+};
+
+}  // namespace srd::efa

@@ -1,0 +1,94 @@
+#include "device/efa/discovery.hpp"
+
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "device/efa/device.hpp"
+
+namespace srd::efa {
+namespace {
+
+// Calls `visit` with each verbs device, of any make.
+template <class Visit>
+void for_each_device(Visit visit) {
+    int count = 0;
+    const Owned<ibv_device*> list(Verbs::get().get_device_list(&count));
+    for (int index = 0; list && index < count; ++index) visit(*list.get()[index]);
+}
+
+std::optional<DeviceInfo> examine(ibv_device& device) {
+    const Verbs& verbs = Verbs::get();
+    const Owned<ibv_context> context(verbs.open_device(&device));
+    if (!context) {
+        log::warn("cannot open ", device.name, " (errno ", errno, "); check the rights to /dev/infiniband");
+        return std::nullopt;
+    }
+    efadv_device_attr efa{};
+    ibv_device_attr general{};
+    ibv_port_attr port{};
+    ibv_gid gid{};
+    if (verbs.efa_query_device(context.get(), &efa, sizeof efa) != 0 ||
+        verbs.query_device(context.get(), &general) != 0 ||
+        verbs.query_port(context.get(), port_number, reinterpret_cast<_compat_ibv_port_attr*>(&port)) != 0 ||
+        verbs.query_gid(context.get(), port_number, 0, &gid) != 0 || port.state != IBV_PORT_ACTIVE)
+        return std::nullopt;
+
+    std::error_code no_link;
+    return DeviceInfo{
+        .name = device.name,
+        .address = {.transport = Transport::efa, .gid = std::bit_cast<Gid>(gid)},
+        .pci_address =
+            std::filesystem::canonical(std::string(device.ibdev_path) + "/device", no_link).filename(),
+        .firmware = general.fw_ver,
+        .vendor_id = general.vendor_id,
+        .part_id = general.vendor_part_id,
+        .hardware_version = general.hw_ver,
+        .packet_size = port.max_msg_sz,
+        .rdma_read = (efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ) != 0,
+        .rdma_write = (efa.device_caps & caps_rdma_write) != 0,
+        .limits_rnr_retries = (efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RNR_RETRY) != 0,
+        .reports_source_gid = (efa.device_caps & EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID) != 0,
+        .rdma_size = efa.max_rdma_size,
+        .inline_size = efa.inline_buf_size,
+        .send_queue_size = efa.max_sq_wr,
+        .receive_queue_size = efa.max_rq_wr,
+        .max_queue_pairs = general.max_qp,
+        .max_address_handles = general.max_ah,
+        .max_regions = general.max_mr,
+    };
+}
+
+std::vector<DeviceInfo> discover() {
+    std::vector<DeviceInfo> devices;
+    for_each_device([&](ibv_device& device) {
+        if (std::optional<DeviceInfo> info = examine(device)) devices.push_back(std::move(*info));
+    });
+    std::sort(devices.begin(), devices.end(),
+              [](const DeviceInfo& left, const DeviceInfo& right) { return left.name < right.name; });
+    // Every process of a host finds the same first device, and no other host has its GID.
+    for (DeviceInfo& device : devices) {
+        const auto halves = std::bit_cast<std::array<std::uint64_t, 2>>(devices.front().address.gid);
+        device.address.host = (halves[0] * 0x9e3779b97f4a7c15 ^ halves[1]) | 1;
+    }
+    return devices;
+}
+
+}  // namespace
+
+const std::vector<DeviceInfo>& list_devices() {
+    static const std::vector<DeviceInfo> devices = discover();
+    if (devices.empty()) refuse(FI_ENODEV, "rdma-core finds no active EFA device");
+    return devices;
+}
+
+std::unique_ptr<Device> open_device(const DeviceInfo& info, const Settings& settings, bool serve_regions) {
+    Owned<ibv_context> context;
+    for_each_device([&](ibv_device& device) {
+        if (info.name == device.name) context.reset(Verbs::get().open_device(&device));
+    });
+    if (!context) refuse(FI_ENODEV, "cannot open ", info.name);
+    return std::make_unique<EfaDevice>(info, std::move(context), settings.strict_ah, serve_regions);
+}
+
+}  // namespace srd::efa

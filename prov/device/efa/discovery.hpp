@@ -1,0 +1,41 @@
+// The host's EFA devices. This is all that the layers above see of them, so it needs no verbs header.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "device/device.hpp"
+
+namespace srd::efa {
+
+struct DeviceInfo {
+    std::string name;
+    Address address;          // with no QP number or qkey
+    std::string pci_address;  // such as 0000:00:06.0
+    std::string firmware;
+    std::uint32_t vendor_id = 0;
+    std::uint32_t part_id = 0;
+    std::uint32_t hardware_version = 0;
+    std::size_t packet_size = 0;
+
+    bool rdma_read = false;
+    bool rdma_write = false;
+    bool limits_rnr_retries = false;
+    bool reports_source_gid = false;
+    std::size_t rdma_size = 0;
+    std::uint32_t inline_size = 0;
+    std::uint32_t send_queue_size = 0;
+    std::uint32_t receive_queue_size = 0;
+    int max_queue_pairs = 0;
+    int max_address_handles = 0;
+    int max_regions = 0;
+};
+
+// Those whose port is active. If there is none it throws FI_ENODEV, saying why.
+const std::vector<DeviceInfo>& list_devices();
+
+// With `serve_regions`, peers may reach the program's regions by RDMA.
+std::unique_ptr<Device> open_device(const DeviceInfo& info, const Settings& settings, bool serve_regions);
+
+}  // namespace srd::efa

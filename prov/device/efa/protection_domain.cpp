@@ -1,0 +1,66 @@
+#include "device/efa/protection_domain.hpp"
+
+#include <sys/resource.h>
+
+#include "base/error.hpp"
+
+namespace srd::efa {
+namespace {
+
+std::string locked_memory_limit() {
+    rlimit limit{};
+    ::getrlimit(RLIMIT_MEMLOCK, &limit);
+    return limit.rlim_cur == RLIM_INFINITY ? "unlimited" : concat(limit.rlim_cur / KiB, " KiB");
+}
+
+}  // namespace
+
+ProtectionDomain::ProtectionDomain(ibv_context& context, const DeviceInfo& info)
+    : info_(info), domain_(Verbs::get().alloc_pd(&context)) {
+    if (!domain_)
+        refuse_creation(errno, "a protection domain",
+                        "its limit is max_pd in ibv_devinfo -v; open fewer domains");
+}
+
+Owned<ibv_mr> ProtectionDomain::register_memory(MutableBytes memory, int access) const {
+    Owned<ibv_mr> region(Verbs::get().reg_mr(get(), memory.data(), memory.size(), access));
+    if (const int error = errno; !region) {
+        refuse_creation(error, "a registration",
+                        concat("the ", memory.size(), " bytes must be mapped, and fit within max_mr (",
+                               info_.max_regions, " regions) and locked memory (", locked_memory_limit(),
+                               "); close regions or raise ulimit -l"));
+    }
+    return region;
+}
+
+std::shared_ptr<ibv_ah> ProtectionDomain::address_handle(const Gid& gid) {
+    if (const auto known = handles_.find(gid); known != handles_.end()) return known->second.lock();
+
+    ibv_ah_attr attributes{
+        .grh = {.dgid = std::bit_cast<ibv_gid>(gid)}, .is_global = 1, .port_num = port_number};
+    Owned<ibv_ah> created(Verbs::get().create_ah(get(), &attributes));
+    if (const int error = errno; !created) {
+        refuse_creation(error, "an address handle",
+                        error == ENOMEM
+                            ? concat("max_ah is ", info_.max_address_handles,
+                                     "; remove peers that are done with from address vectors")
+                            : concat(to_string(gid), " must be an EFA device in this availability zone"));
+    }
+    efadv_ah_attr details{};
+    Verbs::get().efa_query_ah(created.get(), &details, sizeof details);
+    std::shared_ptr<ibv_ah> handle(created.release(), [this, gid, number = details.ahn](ibv_ah* unused) {
+        handles_.erase(gid);
+        gids_.erase(number);
+        Release()(unused);
+    });
+    handles_[gid] = handle;
+    gids_[details.ahn] = gid;
+    return handle;
+}
+
+std::optional<Gid> ProtectionDomain::gid_of(std::uint16_t handle_number) const {
+    const auto found = gids_.find(handle_number);
+    return found == gids_.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace srd::efa

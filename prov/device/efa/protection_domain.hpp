@@ -1,0 +1,35 @@
+// A protection domain, with its registrations and address handles.
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "device/efa/discovery.hpp"
+#include "device/efa/verbs.hpp"
+
+namespace srd::efa {
+
+inline constexpr std::uint8_t port_number = 1;
+
+class ProtectionDomain {
+public:
+    ProtectionDomain(ibv_context& context, const DeviceInfo& info);
+
+    ibv_pd* get() const { return domain_.get(); }
+
+    // These throw if the device refuses, naming the limit.
+    Owned<ibv_mr> register_memory(MutableBytes memory, int access) const;
+    // All who deal with one GID share its handle, which lasts as long as the last of them.
+    std::shared_ptr<ibv_ah> address_handle(const Gid& gid);
+
+    // The GID of the handle that the device reports by this number.
+    std::optional<Gid> gid_of(std::uint16_t handle_number) const;
+
+private:
+    const DeviceInfo& info_;
+    Owned<ibv_pd> domain_;
+    std::map<Gid, std::weak_ptr<ibv_ah>> handles_;
+    std::unordered_map<std::uint16_t, Gid> gids_;
+};
+
+}  // namespace srd::efa

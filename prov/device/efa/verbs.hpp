@@ -1,0 +1,70 @@
+// libibverbs and libefa, loaded when first needed, so that the provider also runs where they are not
+// installed. The data path needs nothing here: its calls are inline functions that go through the device's
+// own tables.
+#pragma once
+
+#include <infiniband/efadv.h>
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+namespace srd::efa {
+
+// rdma-core names it from release 46 on, and an older library never reports it.
+inline constexpr std::uint32_t caps_rdma_write = 1 << 3;
+#ifdef SRD_EFADV_HAS_RDMA_WRITE
+static_assert(caps_rdma_write == EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE);
+#endif
+
+struct Verbs {
+    // Throws FI_ENODEV, saying what is missing.
+    static const Verbs& get();
+
+    decltype(&::ibv_get_device_list) get_device_list;
+    decltype(&::ibv_free_device_list) free_device_list;
+    decltype(&::ibv_open_device) open_device;
+    decltype(&::ibv_close_device) close_device;
+    decltype(&::ibv_query_device) query_device;
+    decltype(&::ibv_query_port) query_port;
+    decltype(&::ibv_query_gid) query_gid;
+    decltype(&::ibv_alloc_pd) alloc_pd;
+    decltype(&::ibv_dealloc_pd) dealloc_pd;
+    decltype(&::ibv_reg_mr) reg_mr;
+    decltype(&::ibv_dereg_mr) dereg_mr;
+    decltype(&::ibv_create_ah) create_ah;
+    decltype(&::ibv_destroy_ah) destroy_ah;
+    decltype(&::ibv_create_comp_channel) create_comp_channel;
+    decltype(&::ibv_destroy_comp_channel) destroy_comp_channel;
+    decltype(&::ibv_destroy_cq) destroy_cq;
+    decltype(&::ibv_get_cq_event) get_cq_event;
+    decltype(&::ibv_ack_cq_events) ack_cq_events;
+    decltype(&::ibv_modify_qp) modify_qp;
+    decltype(&::ibv_destroy_qp) destroy_qp;
+    decltype(&::ibv_qp_to_qp_ex) qp_to_qp_ex;
+    decltype(&::efadv_query_device) efa_query_device;
+    decltype(&::efadv_query_ah) efa_query_ah;
+    decltype(&::efadv_create_qp_ex) efa_create_qp;
+    decltype(&::efadv_create_cq) efa_create_cq;
+    decltype(&::efadv_cq_from_ibv_cq_ex) efa_cq_of;
+};
+
+struct Release {
+    void operator()(ibv_device** list) const { Verbs::get().free_device_list(list); }
+    void operator()(ibv_context* context) const { Verbs::get().close_device(context); }
+    void operator()(ibv_pd* domain) const { Verbs::get().dealloc_pd(domain); }
+    void operator()(ibv_mr* region) const { Verbs::get().dereg_mr(region); }
+    void operator()(ibv_ah* handle) const { Verbs::get().destroy_ah(handle); }
+    void operator()(ibv_comp_channel* channel) const { Verbs::get().destroy_comp_channel(channel); }
+    void operator()(ibv_cq_ex* queue) const { Verbs::get().destroy_cq(ibv_cq_ex_to_cq(queue)); }
+    void operator()(ibv_qp* queue_pair) const { Verbs::get().destroy_qp(queue_pair); }
+};
+
+template <class T>
+using Owned = std::unique_ptr<T, Release>;
+
+// For a verb that has failed with this errno.
+[[noreturn]] void refuse_creation(int error, const char* what, const std::string& advice);
+
+}  // namespace srd::efa

@@ -1,0 +1,205 @@
+// Posting work and reading completions.
+#include "device/efa/work_queues.hpp"
+
+#include <endian.h>
+
+#include <array>
+
+#include "base/log.hpp"
+
+namespace srd::efa {
+namespace {
+
+constexpr std::size_t batch_size = 32;
+constexpr std::uint64_t receive_mark = 1ULL << 32;  // in a wr_id, beside the buffer's index
+constexpr std::uint16_t no_address_handle = 0xffff;
+
+constexpr Duration first_back_off = 50us;
+constexpr Duration longest_back_off = 20ms;
+
+}  // namespace
+
+struct WorkQueues::Completion {
+    std::uint64_t id;
+    Status status;
+    Received received;
+};
+
+void WorkQueues::stage(Work& work) {
+    ++in_use_;
+    work.waited = {};
+    (work.refusal == Status::ok ? staged_ : refused_).push_back(work);
+}
+
+void WorkQueues::ring_doorbell() {
+    if (staged_.empty()) return;
+    ibv_wr_start(sends_);
+    for (const Work& work : staged_) write_request(work);
+    const int error = ibv_wr_complete(sends_);
+    if (error != 0) log::warn("the EFA device refused a batch of work with errno ", error);
+    // One bad request cancels its whole batch.
+    while (Work* work = staged_.pop_front()) {
+        if (error == 0) continue;
+        work->refusal = error == EOPNOTSUPP ? Status::unsupported : Status::internal_error;
+        refused_.push_back(*work);
+    }
+}
+
+void WorkQueues::write_request(const Work& work) {
+    sends_->wr_id = &work - works_.data();
+    sends_->wr_flags = IBV_SEND_SIGNALED;
+    Bytes memory = work.buffer.first(work.size);
+    if (!work.rdma) {
+        ibv_wr_send(sends_);
+    } else {
+        const Rdma& rdma = *work.rdma;
+        const auto key = static_cast<std::uint32_t>(rdma.remote.key);
+        const std::uint64_t address = rdma.remote.address + rdma.offset;
+        if (rdma.direction == Direction::read)
+            ibv_wr_rdma_read(sends_, key, address);
+        else if (rdma.immediate)
+            ibv_wr_rdma_write_imm(sends_, key, address, htobe32(*rdma.immediate));
+        else
+            ibv_wr_rdma_write(sends_, key, address);
+        memory = work.registration ? rdma.local : work.buffer.first(rdma.local.size());
+    }
+    if (!work.rdma && memory.size() <= device_.info().inline_size) {
+        ibv_wr_set_inline_data(sends_, work.buffer.data(), memory.size());
+    } else {
+        ibv_wr_set_sge(sends_, (work.registration ? work.registration : registration_)->lkey,
+                       reinterpret_cast<std::uint64_t>(memory.data()),
+                       static_cast<std::uint32_t>(memory.size()));
+    }
+    ibv_wr_set_ud_addr(sends_, work.address_handle, work.qpn, work.qkey);
+}
+
+MutableBytes WorkQueues::receive_buffer(std::size_t index) const {
+    return {buffers_.as<std::byte>() + (send_depth_ + index) * buffer_size_, buffer_size_};
+}
+
+void WorkQueues::post_receives(std::span<const std::uint32_t> indices) {
+    if (indices.empty() || broken_) return;
+    std::array<ibv_sge, batch_size> buffers;
+    std::array<ibv_recv_wr, batch_size> requests;
+    for (std::size_t at = 0; at < indices.size(); ++at) {
+        const MutableBytes buffer = receive_buffer(indices[at]);
+        buffers[at] = {reinterpret_cast<std::uint64_t>(buffer.data()),
+                       static_cast<std::uint32_t>(buffer.size()), registration_->lkey};
+        requests[at] = {receive_mark | indices[at], at + 1 < indices.size() ? &requests[at + 1] : nullptr,
+                        &buffers[at], 1};
+    }
+    ibv_recv_wr* refused = nullptr;
+    broken_ = ibv_post_recv(queue_pair_.get(), requests.data(), &refused) != 0;
+}
+
+bool WorkQueues::poll(WorkEvents& events) {
+    // Read out first: handling a completion posts work, and a slot is free only once the poll has ended.
+    std::array<Completion, batch_size> completions;
+    std::size_t count = 0;
+    ibv_poll_cq_attr attributes{};
+    if (ibv_start_poll(completions_.get(), &attributes) == 0) {
+        do completions[count++] = read_completion();
+        while (count < batch_size && ibv_next_poll(completions_.get()) == 0);
+        ibv_end_poll(completions_.get());
+    }
+
+    std::array<std::uint32_t, batch_size> consumed;
+    std::size_t consumed_count = 0;
+    for (const Completion& completion : std::span(completions).first(count)) {
+        const auto index = static_cast<std::uint32_t>(completion.id);
+        if (!(completion.id & receive_mark)) {
+            if (completion.status != Status::receiver_not_ready || !retry_later(works_[index]))
+                complete(events, works_[index], completion.status);
+            continue;
+        }
+        consumed[consumed_count++] = index;
+        broken_ |= completion.status == Status::flushed;
+        if (completion.status == Status::ok)
+            events.on_receive(completion.received);
+        else
+            ++context_.stats.efa_bad_packets;
+    }
+    post_receives(std::span(consumed).first(consumed_count));
+
+    const bool worked = count > 0 || !refused_.empty();
+    while (Work* work = refused_.front()) complete(events, *work, work->refusal);
+    if (!retrying_.empty()) stage_due_retries();
+    return worked;
+}
+
+WorkQueues::Completion WorkQueues::read_completion() {
+    ibv_cq_ex* const queue = completions_.get();
+    Completion completion{queue->wr_id, Status::ok};
+    // The status of libibverbs is no use: before rdma-core 52, a bad key and a missing AH look the same.
+    if (queue->status != IBV_WC_SUCCESS) {
+        const std::uint32_t number = ibv_wc_read_vendor_err(queue);
+        completion.status =
+            number != 0 ? Status(std::min<std::uint32_t>(number, UINT16_MAX)) : Status::internal_error;
+    }
+    if (completion.status != Status::ok || !(completion.id & receive_mark)) return completion;
+
+    Received& received = completion.received;
+    received.source_qpn = static_cast<std::uint16_t>(ibv_wc_read_src_qp(queue));
+    const auto handle = static_cast<std::uint16_t>(ibv_wc_read_slid(queue));
+    if (handle != no_address_handle) {
+        received.source = device_.domain().gid_of(handle);
+    } else if (ibv_gid gid; source_reporter_ && efadv_wc_read_sgid(source_reporter_, &gid) == 0) {
+        received.source = std::bit_cast<Gid>(gid);
+    }
+    const std::size_t size = ibv_wc_read_byte_len(queue);
+    if (ibv_wc_read_opcode(queue) == IBV_WC_RECV_RDMA_WITH_IMM) {
+        received.immediate = be32toh(ibv_wc_read_imm_data(queue));
+        received.written = size;
+    } else {
+        const Bytes packet =
+            receive_buffer(static_cast<std::uint32_t>(completion.id)).first(std::min(size, buffer_size_));
+        received.packet = packet.subspan(std::min(packet.size(), context_.datagrams ? sizeof(ibv_grh) : 0));
+    }
+    return completion;
+}
+
+void WorkQueues::complete(WorkEvents& events, Work& work, Status status) {
+    work.unlink();
+    events.on_completion(work, status);
+    work.rdma.reset();
+    work.registration.reset();
+    work.refusal = Status::ok;
+    free_.push_front(work);  // its buffer is the likeliest to be cached
+    --in_use_;
+}
+
+// False when the receiver has had long enough, or the work needs no receive.
+bool WorkQueues::retry_later(Work& work) {
+    const Duration timeout = context_.settings.timeout;
+    if ((work.rdma && !work.rdma->immediate) || (timeout > 0s && work.waited >= timeout)) return false;
+    ++context_.stats.efa_not_ready;
+    const Duration pause = std::clamp(work.waited, first_back_off, longest_back_off);
+    work.waited += pause;
+    work.retry_at = Clock::now() + pause;
+    retrying_.push_back(work);
+    return true;
+}
+
+void WorkQueues::stage_due_retries() {
+    const Time now = Clock::now();
+    for (Work& work : retrying_) {
+        if (work.retry_at <= now) staged_.push_back(work);
+    }
+}
+
+Time WorkQueues::arm() {
+    ibv_req_notify_cq(ibv_cq_ex_to_cq(completions_.get()), 0);
+    Time deadline = never;
+    for (const Work& work : retrying_) deadline = std::min(deadline, work.retry_at);
+    return deadline;
+}
+
+// Destroying the queue waits for every event that was read to be acknowledged.
+void WorkQueues::consume_events() {
+    ibv_cq* queue = nullptr;
+    void* context = nullptr;
+    while (Verbs::get().get_cq_event(channel_.get(), &queue, &context) == 0)
+        Verbs::get().ack_cq_events(queue, 1);
+}
+
+}  // namespace srd::efa

@@ -1,0 +1,113 @@
+// One hardware queue pair with its completion queue and registered buffers. It knows nothing of links.
+#pragma once
+
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/list.hpp"
+#include "device/efa/device.hpp"
+
+namespace srd::efa {
+
+class EfaLink;
+
+// One entry of the send queue.
+struct Work : Hook<> {
+    EfaLink* link = nullptr;
+    ibv_ah* address_handle = nullptr;
+    std::uint16_t qpn = 0;
+    std::uint32_t qkey = 0;
+
+    MutableBytes buffer;       // its own, registered: holds a packet, or bounces small RDMA
+    std::size_t size = 0;      // of the packet
+    std::uint64_t number = 0;  // of the packet, on its link
+    std::optional<Rdma> rdma;
+    Owned<ibv_mr> registration;  // of RDMA memory that does not fit the buffer
+
+    Status refusal = Status::ok;  // of a request that never reached the device
+    Duration waited{};            // for a receiver that was not ready
+    Time retry_at{};
+};
+
+struct Received {
+    std::optional<Gid> source;  // the device does not always know
+    std::uint16_t source_qpn = 0;
+    Bytes packet;
+    std::optional<std::uint32_t> immediate;  // then there is no packet...
+    std::size_t written = 0;                 // ...but this many bytes were written
+};
+
+class WorkEvents {
+public:
+    // The work is free again after this.
+    virtual void on_completion(Work& work, Status status) = 0;
+    virtual void on_receive(const Received& received) = 0;
+
+protected:
+    ~WorkEvents() = default;
+};
+
+class WorkQueues {
+public:
+    WorkQueues(EfaDevice& device, const QueuePairContext& context, std::uint32_t qkey);
+
+    std::uint16_t qpn() const { return static_cast<std::uint16_t>(queue_pair_->qp_num); }
+    std::uint16_t region_qpn() const {
+        return static_cast<std::uint16_t>((region_queue_pair_ ? region_queue_pair_ : queue_pair_)->qp_num);
+    }
+    std::size_t packet_size() const { return packet_size_; }
+    // The device has put the queue pair into its error state.
+    bool broken() const { return broken_; }
+
+    // The work that the next stage() will take; null if there is none.
+    Work* next_free() { return free_.front(); }
+    void stage(Work& work);
+    void ring_doorbell();
+    bool idle() const { return in_use_ == 0; }
+
+    bool poll(WorkEvents& events);
+    Time arm();
+    int descriptor() const { return channel_->fd; }
+    void consume_events();
+
+private:
+    struct Completion;
+
+    Owned<ibv_cq_ex> create_completion_queue();
+    Owned<ibv_qp> create_queue_pair(const ProtectionDomain& domain, std::uint32_t sends,
+                                    std::uint32_t receives, std::uint32_t qkey) const;
+    void write_request(const Work& work);
+    void post_receives(std::span<const std::uint32_t> indices);
+    MutableBytes receive_buffer(std::size_t index) const;
+    Completion read_completion();
+    void complete(WorkEvents& events, Work& work, Status status);
+    bool retry_later(Work& work);
+    void stage_due_retries();
+
+    EfaDevice& device_;
+    QueuePairContext context_;
+    std::size_t packet_size_;
+    std::size_t buffer_size_;
+    std::uint32_t send_depth_;
+    std::uint32_t receive_depth_;
+    bool broken_ = false;
+
+    Mapping buffers_;
+    Owned<ibv_mr> registration_;
+    std::vector<Work> works_;
+    List<Work> free_;
+    List<Work> staged_;
+    List<Work> refused_;
+    List<Work> retrying_;
+    std::size_t in_use_ = 0;
+
+    // Last, so that the device stops before the memory above goes.
+    Owned<ibv_comp_channel> channel_;
+    efadv_cq* source_reporter_ = nullptr;
+    Owned<ibv_cq_ex> completions_;
+    Owned<ibv_qp> region_queue_pair_;  // a mere target of RDMA, in the strict protection domain
+    Owned<ibv_qp> queue_pair_;
+    ibv_qp_ex* sends_;
+};
+
+}  // namespace srd::efa

@@ -1,0 +1,109 @@
+// Creating the hardware's queues.
+#include <fcntl.h>
+
+#include "device/efa/work_queues.hpp"
+
+namespace srd::efa {
+namespace {
+
+// Together about 4.5 MiB of locked memory.
+constexpr std::uint32_t wanted_depth = 256;
+constexpr std::size_t datagram_packet_size = 2048;
+// The device puts a routing header before each UD packet.
+constexpr std::size_t datagram_prefix = sizeof(ibv_grh);
+// Few, so that a slow receiver's packets wait here rather than in the network.
+constexpr std::uint8_t hardware_rnr_retries = 3;
+
+}  // namespace
+
+WorkQueues::WorkQueues(EfaDevice& device, const QueuePairContext& context, std::uint32_t qkey)
+    : device_(device),
+      context_(context),
+      // A receive's length has 16 bits.
+      packet_size_(context.datagrams ? datagram_packet_size : std::min(device.info().packet_size, 32 * KiB)),
+      buffer_size_(round_up(packet_size_ + datagram_prefix, 2 * cache_line)),
+      send_depth_(std::min(wanted_depth, device.info().send_queue_size)),
+      receive_depth_(std::min(wanted_depth, device.info().receive_queue_size)),
+      buffers_((send_depth_ + receive_depth_) * buffer_size_),
+      works_(send_depth_) {
+    const MutableBytes memory(buffers_.as<std::byte>(), (send_depth_ + receive_depth_) * buffer_size_);
+    // On a kernel before 5.13, a fork would otherwise leave the device with the child's copy of these pages.
+    ::madvise(memory.data(), memory.size(), MADV_DONTFORK);
+    registration_ = device.domain().register_memory(memory, IBV_ACCESS_LOCAL_WRITE);
+    for (std::size_t index = 0; index < works_.size(); ++index) {
+        works_[index].buffer = memory.subspan(index * buffer_size_, packet_size_);
+        free_.push_back(works_[index]);
+    }
+
+    channel_.reset(Verbs::get().create_comp_channel(&device.context()));
+    if (!channel_) refuse_creation(errno, "a completion channel", "raise ulimit -n");
+    checked(::fcntl(channel_->fd, F_SETFL, O_NONBLOCK), "fcntl");
+    completions_ = create_completion_queue();
+    queue_pair_ = create_queue_pair(device.domain(), send_depth_, receive_depth_, qkey);
+    sends_ = Verbs::get().qp_to_qp_ex(queue_pair_.get());
+    if (device.strict_domain() && !context.datagrams)
+        region_queue_pair_ = create_queue_pair(*device.strict_domain(), 1, 1, qkey);
+    for (std::uint32_t index = 0; index < receive_depth_; ++index) post_receives({&index, 1});
+    if (broken_) refuse(FI_EIO, "the EFA device refused a receive buffer");
+}
+
+Owned<ibv_cq_ex> WorkQueues::create_completion_queue() {
+    // It has room for all the work that can be posted, since the device would not report an overflow.
+    ibv_cq_init_attr_ex attributes{.cqe = send_depth_ + receive_depth_ + 2,
+                                   .channel = channel_.get(),
+                                   .wc_flags = IBV_WC_STANDARD_FLAGS};
+    Owned<ibv_cq_ex> queue;
+    if (device_.info().reports_source_gid) {
+        efadv_cq_init_attr with_sources{.wc_flags = EFADV_WC_EX_WITH_SGID};
+        queue.reset(
+            Verbs::get().efa_create_cq(&device_.context(), &attributes, &with_sources, sizeof with_sources));
+        if (queue) source_reporter_ = Verbs::get().efa_cq_of(queue.get());
+    }
+    if (!queue) queue.reset(ibv_create_cq_ex(&device_.context(), &attributes));
+    if (!queue)
+        refuse_creation(errno, "a completion queue",
+                        "its limit is max_cq in ibv_devinfo -v; open fewer endpoints");
+    return queue;
+}
+
+Owned<ibv_qp> WorkQueues::create_queue_pair(const ProtectionDomain& domain, std::uint32_t sends,
+                                            std::uint32_t receives, std::uint32_t qkey) const {
+    const DeviceInfo& info = device_.info();
+    const bool reliable = !context_.datagrams;
+    ibv_qp_init_attr_ex attributes{
+        .send_cq = ibv_cq_ex_to_cq(completions_.get()),
+        .recv_cq = ibv_cq_ex_to_cq(completions_.get()),
+        .cap = {sends, receives, 1, 1, info.inline_size},
+        .qp_type = reliable ? IBV_QPT_DRIVER : IBV_QPT_UD,
+        .sq_sig_all = 1,
+        .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+        .pd = domain.get(),
+        .send_ops_flags = IBV_QP_EX_WITH_SEND,
+    };
+    if (reliable && info.rdma_read) attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ;
+    if (reliable && info.rdma_write)
+        attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+
+    ibv_context* const context = &device_.context();
+    efadv_qp_init_attr srd{.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD};
+    // ibv_create_qp_ex would do the same for UD, but needs libibverbs at link time.
+    Owned<ibv_qp> queue_pair(reliable ? Verbs::get().efa_create_qp(context, &attributes, &srd, sizeof srd)
+                                      : verbs_get_ctx(context)->create_qp_ex(context, &attributes));
+    if (const int error = errno; !queue_pair)
+        refuse_creation(
+            error, "a queue pair",
+            concat("max_qp is ", info.max_queue_pairs, " for the whole host; open fewer endpoints"));
+
+    ibv_qp_attr state{.qkey = qkey, .port_num = port_number, .rnr_retry = hardware_rnr_retries};
+    const auto enter = [&](ibv_qp_state next, int fields) {
+        state.qp_state = next;
+        if (const int error = Verbs::get().modify_qp(queue_pair.get(), &state, IBV_QP_STATE | fields))
+            refuse_creation(error, "to start a queue pair", "check the kernel log");
+    };
+    enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+    enter(IBV_QPS_RTR, 0);
+    enter(IBV_QPS_RTS, IBV_QP_SQ_PSN | (reliable && info.limits_rnr_retries ? IBV_QP_RNR_RETRY : 0));
+    return queue_pair;
+}
+
+}  // namespace srd::efa
