@@ -1,0 +1,53 @@
+libefa = dependency('libefa', required: false, include_type: 'system')
+if not efasim.found() or not libefa.found()
+  subdir_done()
+endif
+
+efasim_test = executable(
+  'efasim-test',
+  'driver_test.cpp',
+  'harness.cpp',
+  'transfers_test.cpp',
+  include_directories: include_directories('../../util/efasim'),
+  dependencies: [catch, efasim_verbs, libefa, efasim_headers, threads],
+  override_options: ['optimization=0'],
+)
+
+# They all spin, so they run one at a time.
+in_efasim_suite = {
+  'suite': 'efasim',
+  'is_parallel': false,
+  'timeout': 200,
+  'env': {'EFASIM': efasim.full_path()},
+  'depends': efasim,
+}
+
+# Each has the tags of its cases, then the launcher's options.
+foreach name, run : {
+  'device': ['~[.]', []],
+  'rough network': ['[transfers],[reordered]', ['--reorder', '30%', '--loss', '5%']],
+  'timeouts': ['[timeout]', ['--timeout-ms', '300']],
+  'forced status': ['[forced]', ['--force-status', '42@2']],
+  'forced RDMA status': ['[forced-rdma]', ['--force-status', '14@1:rdma']],
+  'no RDMA': ['[no-rdma]', ['--generation', 'none']],
+  'read only': ['[read-only]', ['--generation', 'read']],
+  'two devices': ['[two-devices]', ['--devices', '2']],
+  'limits': ['[limits]', ['--max-qp', '2', '--max-ah', '2', '--max-mr', '2']],
+}
+  test(f'efasim @name@', efasim, args: [run[1], '--', efasim_test, run[0]], kwargs: in_efasim_suite)
+endforeach
+benchmark('efasim speed', efasim, args: ['--', efasim_test, '[speed]'], suite: 'efasim')
+
+test('efasim launcher', find_program('./launcher'), kwargs: in_efasim_suite)
+test('efasim ibv_devinfo', find_program('./devinfo'), kwargs: in_efasim_suite)
+foreach name, args : {
+  'device on a newer rdma-core': ['SRD_LIBFABRIC', files('with-libraries'), efasim_test],
+  'ibv_devinfo on a newer rdma-core': ['SRD_LIBFABRIC', files('devinfo')],
+  'fi_pingpong': ['SRD_LIBFABRIC', files('pingpong')],
+  'fabtests without RDMA': ['SRD_FABTESTS', files('fabtests'), 'none'],
+  'fabtests with read': ['SRD_FABTESTS', files('fabtests'), 'read'],
+  'fabtests with write': ['SRD_FABTESTS', files('fabtests'), 'write'],
+  'Open MPI 5': ['SRD_OPENMPI5', files('mpi')],
+}
+  test(f'efasim @name@', with_prefix, args: args, kwargs: in_efasim_suite)
+endforeach
