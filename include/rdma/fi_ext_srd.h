@@ -47,6 +47,20 @@ struct fi_srd_ops_stats {
     ssize_t (*read)(struct fid_ep* ep, struct fi_srd_stat* stats, size_t count);
 };
 
+/* fi_open_ops(&domain->fid, FI_SRD_HEAP_OPS, 0, (void **) &ops, NULL) gives a struct fi_srd_ops_heap. */
+#define FI_SRD_HEAP_OPS "srd_heap"
+
+struct fi_srd_ops_heap {
+    size_t size;
+    /*
+     * Maps `length` zeroed, private bytes, aligned to a huge page and on huge pages where the kernel gives
+     * them, and registers them as fi_mr_reg would. Closing the region unmaps them. `flags` are those of
+     * fi_mr_reg. Returns 0 or a negative fabric errno.
+     */
+    int (*open)(struct fid_domain* domain, size_t length, uint64_t access, uint64_t requested_key,
+                uint64_t flags, void** base, struct fid_mr** mr, void* context);
+};
+
 #ifdef __cplusplus
 }
 #endif
