@@ -1,3 +1,4 @@
+subdir('cuda')
 subdir('mpi')
 subdir('upstream')
 subdir('behaviour')
