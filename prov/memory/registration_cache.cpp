@@ -1,0 +1,190 @@
+#include "memory/registration_cache.hpp"
+
+#include <map>
+
+#include "base/error.hpp"
+#include "base/list.hpp"
+#include "base/log.hpp"
+#include "memory/huge_mapping.hpp"
+#include "memory/unmap_monitor.hpp"
+
+namespace srd {
+namespace {
+
+struct Key {
+    Key(MutableBytes memory, Rights rights)
+        : local_write(rights.local_write),
+          remote_read(rights.remote_read),
+          remote_write(rights.remote_write) {
+        range.begin = reinterpret_cast<std::uintptr_t>(memory.data());
+        range.end = range.begin + memory.size();
+    }
+
+    // By rights, then by start, and the longer first.
+    bool operator<(const Key& other) const {
+        return std::tuple(rights(), range.begin, other.range.end) <
+               std::tuple(other.rights(), other.range.begin, range.end);
+    }
+
+    bool serves(const Key& request) const {
+        if (rights() != request.rights()) return false;
+        return remote_read || remote_write ? range == request.range : range.contains(request.range);
+    }
+
+    AddressRange pages() const {
+        return {range.begin / page_size() * page_size(), round_up(range.end, page_size())};
+    }
+    int rights() const { return local_write << 2 | remote_read << 1 | int{remote_write}; }
+
+    bool local_write, remote_read, remote_write;
+    AddressRange range;
+};
+
+struct Unwatch {
+    AddressRange pages;
+    void operator()(UnmapMonitor* monitor) const { monitor->unwatch(pages); }
+};
+using Watch = std::unique_ptr<UnmapMonitor, Unwatch>;
+
+struct Entry : Hook<> {
+    Entry(const Key& key, Watch watch, SharedRegistration registration)
+        : key(key), watch(std::move(watch)), registration(std::move(registration)) {}
+
+    bool in_use() const { return registration.use_count() > 1; }
+
+    Key key;
+    Watch watch;
+    SharedRegistration registration;
+};
+
+class RegistrationCache final : public Registrar {
+public:
+    RegistrationCache(Registrar& device, CacheLimits limits, UnmapMonitor& monitor)
+        : device_(device), limits_(limits), monitor_(monitor), name_(concat(device.name(), ", cached")) {}
+
+    const char* name() const override { return name_.c_str(); }
+    bool pins() const override { return true; }
+
+    SharedRegistration register_memory(MutableBytes memory, Rights rights) override {
+        const auto ask_device = [&] { return device_.register_memory(memory, rights); };
+        if (!forget_unmapped()) return insist(ask_device);
+
+        const Key key(memory, rights);
+        if (Entry* entry = find(key)) {
+            by_age_.push_back(*entry);
+            return entry->registration;
+        }
+        // Watching comes before pinning, or a change between the two would be missed.
+        Watch watch = admit(key.pages());
+        SharedRegistration registration = insist(ask_device);
+        if (watch) insert(key, std::move(watch), registration);
+        return registration;
+    }
+
+    // The kernel does not report what becomes of another driver's memory.
+    SharedRegistration register_dma_buffer(MutableBytes memory, DmaBuffer buffer, Rights rights) override {
+        return insist([&] { return device_.register_dma_buffer(memory, buffer, rights); });
+    }
+
+    void retire(const Registration& registration) override {
+        device_.retire(registration);
+        forget_if([&](const Entry& entry) { return entry.registration.get() == &registration; });
+    }
+
+private:
+    // False if the entries cannot be trusted just now.
+    bool forget_unmapped() {
+        if (!monitor_.catch_up()) return false;
+        while (const auto change = monitor_.next_change(cursor_))
+            forget_if([&](const Entry& entry) { return entry.key.range.overlaps(*change); });
+        return true;
+    }
+
+    // No entry serves another, so only the nearest can serve a request.
+    Entry* find(const Key& key) {
+        auto nearest = entries_.upper_bound(key);
+        if (nearest == entries_.begin()) return nullptr;
+        --nearest;
+        return nearest->first.serves(key) ? &nearest->second : nullptr;
+    }
+
+    void insert(const Key& key, Watch watch, const SharedRegistration& registration) {
+        auto next = entries_.upper_bound(key);
+        while (next != entries_.end() && key.serves(next->first)) forget((next++)->second);
+        by_age_.push_back(entries_.try_emplace(next, key, key, std::move(watch), registration)->second);
+        bytes_ += key.pages().size();
+    }
+
+    // Null if the pages cannot be watched, or entries in use leave no room.
+    Watch admit(AddressRange pages) {
+        if (pages.size() > limits_.bytes || !monitor_.watch(pages)) return nullptr;
+        Watch watch(&monitor_, {pages});
+        const auto fits = [&] {
+            return entries_.size() < limits_.count && fits_within(bytes_, pages.size(), limits_.bytes);
+        };
+        for (Entry& entry : by_age_) {
+            if (fits()) break;
+            if (!entry.in_use()) forget(entry);
+        }
+        return fits() ? std::move(watch) : nullptr;
+    }
+
+    // What we keep for later may be what exhausts the device, or RLIMIT_MEMLOCK.
+    SharedRegistration insist(auto ask_device) {
+        try {
+            return ask_device();
+        } catch (const Error& error) {
+            const bool bad_request = error.code() == EFAULT || error.code() == FI_EINVAL;
+            if (bad_request || !forget_if([](const Entry& entry) { return !entry.in_use(); })) throw;
+        }
+        return ask_device();
+    }
+
+    bool forget_if(auto unwanted) {
+        const std::size_t before = entries_.size();
+        for (Entry& entry : by_age_) {
+            if (unwanted(entry)) forget(entry);
+        }
+        return entries_.size() < before;
+    }
+
+    // Whoever still uses the registration keeps it.
+    void forget(Entry& entry) {
+        bytes_ -= entry.key.pages().size();
+        entries_.erase(entries_.find(entry.key));
+    }
+
+    Registrar& device_;
+    CacheLimits limits_;
+    UnmapMonitor& monitor_;
+    std::string name_;
+    UnmapMonitor::Cursor cursor_ = 0;
+    List<Entry> by_age_;  // the least recently used first
+    std::map<Key, Entry> entries_;
+    std::size_t bytes_ = 0;
+};
+
+std::unique_ptr<Registrar> no_cache(const auto&... reason) {
+    log::info("the registration cache is off: ", reason...);
+    return nullptr;
+}
+
+}  // namespace
+
+std::unique_ptr<Registrar> with_cache(Registrar& device, CacheLimits limits) {
+    if (limits.count == 0) return no_cache("FI_SRD_MR_CACHE_COUNT is 0");
+    if (limits.bytes == 0) return no_cache("FI_SRD_MR_CACHE_BYTES is 0");
+    if (!device.pins()) return no_cache("registration by ", device.name(), " pins nothing");
+    try {
+        return with_cache(device, limits, UnmapMonitor::of_this_process());
+    } catch (const Error& error) {
+        return no_cache("the kernel will not report unmaps (", error.what(),
+                        "); in a container, allow userfaultfd in the seccomp profile");
+    }
+}
+
+std::unique_ptr<Registrar> with_cache(Registrar& device, CacheLimits limits, UnmapMonitor& monitor) {
+    return std::make_unique<RegistrationCache>(device, limits, monitor);
+}
+
+}  // namespace srd
