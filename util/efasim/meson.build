@@ -81,3 +81,4 @@ efasim = executable(
   override_options: ['optimization=0'],
   install: true,
 )
+install_man('../../docs/man/efasim.1')

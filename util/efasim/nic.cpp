@@ -18,9 +18,16 @@ using srd::Clock;
 // A doorbell wakes nobody, so the thread naps for a fraction of the time since it last had work.
 constexpr srd::Duration shortest_nap = 20us, longest_nap = 2ms;
 constexpr int idle_time_per_nap = 8;
+// After work it rests for a little longer than the work took, deaf even to the wire. A thread that has had
+// more than half of a core is left waiting behind a spinning program until the next tick, which takes
+// milliseconds.
+constexpr srd::Duration extra_rest = 10us, longest_rest = 200us;
 
 // One more than the device behind each descriptor.
-constinit std::array<std::atomic<std::uint8_t>, 1 << 20> devices_by_descriptor{};
+std::array<std::uint8_t, 1 << 20> devices_by_descriptor;
+std::atomic_ref<std::uint8_t> entry_for(int descriptor) {
+    return std::atomic_ref(devices_by_descriptor[descriptor]);
+}
 
 Nic* current = nullptr;
 thread_local bool visiting = false;
@@ -99,7 +106,7 @@ Nic& Nic::instance() {
 
 std::optional<unsigned> Nic::device_behind(int descriptor) {
     if (descriptor < 0 || descriptor >= std::ssize(devices_by_descriptor)) return std::nullopt;
-    const unsigned entry = devices_by_descriptor[descriptor].load();
+    const unsigned entry = entry_for(descriptor).load();
     return entry ? std::optional(entry - 1) : std::nullopt;
 }
 
@@ -118,7 +125,7 @@ int Nic::open(unsigned device, bool close_on_exec) {
     }
     contexts_.erase(file);  // closed behind our back, as by close_range()
     contexts_.try_emplace(file, *this, device, file);
-    devices_by_descriptor[file] = static_cast<std::uint8_t>(device + 1);
+    entry_for(file) = static_cast<std::uint8_t>(device + 1);
     return file;
 }
 
@@ -139,7 +146,7 @@ void Nic::close(int descriptor) {
     if (::getpid() != process_) return;  // the child of a vfork() shares our memory
     std::unique_ptr<Engine> stopped;     // joins its thread once the lock is free
     Visit visit(*this);
-    devices_by_descriptor[descriptor] = 0;
+    entry_for(descriptor) = 0;
     contexts_.erase(descriptor);
     await_departures(visit);
     if (!contexts_.empty() || !engine_) return;
@@ -169,7 +176,7 @@ void Nic::in_forked_child() {
     Nic* const parent = std::exchange(current, new Nic);
     current->inherited_ = parent;
     visiting = false;
-    for (const auto& [descriptor, context] : parent->contexts_) devices_by_descriptor[descriptor] = 0;
+    for (const auto& [descriptor, context] : parent->contexts_) entry_for(descriptor) = 0;
     parent->for_each_queue_pair([](QueuePair& queue_pair) { ::close(queue_pair.wire().descriptor()); });
     for (const auto& wire : parent->departing_) ::close(wire->descriptor());
 }
@@ -201,24 +208,26 @@ void Nic::run(Engine& engine) try {
         while (visitors_waiting_ > 0) std::this_thread::sleep_for(shortest_nap);
         std::unique_lock lock(mutex_);
         if (engine_.get() != &engine) return;
-        if (sources[1].revents) engine.wake_up.clear();
-        if (sources[0].revents) {
-            std::array<epoll_event, 64> events;
-            const int count = ::epoll_wait(sources[0].fd, events.data(), events.size(), 0);
-            for (int index = 0; index < count; ++index)
-                static_cast<Wire*>(events[index].data.ptr)->note_readable();
-        }
-        const Time next = work();
+        const Time start = Clock::now();
+        if (std::exchange(sources[1].revents, 0)) engine.wake_up.clear();
+        std::array<epoll_event, 64> events;
+        const int count = ::epoll_wait(sources[0].fd, events.data(), events.size(), 0);
+        for (int index = 0; index < count; ++index)
+            static_cast<Wire*>(events[index].data.ptr)->note_readable();
+        const Time next = work(start);
+        const srd::Duration worked = last_busy_ - start;
         lock.unlock();
-        srd::wait_for(sources, next);
+        if (worked > 0s)
+            std::this_thread::sleep_for(std::min(worked + extra_rest, longest_rest));
+        else
+            srd::wait_for(sources, next);
     }
 } catch (const std::exception& error) {
     srd::log::tell_user(srd::concat("efasim: the device has failed: ", error.what()));
     std::abort();
 }
 
-Time Nic::work() {
-    const Time start = Clock::now();
+Time Nic::work(Time start) {
     Time next = srd::never;
     bool busy = false;
     const auto service = [&](Wire& wire) {

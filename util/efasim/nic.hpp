@@ -39,7 +39,7 @@ private:
 
     void run(Engine& engine);
     // Gives the time at which to look again.
-    Time work();
+    Time work(Time start);
     void for_each_queue_pair(auto action);
     void await_departures(Visit& visit);
 
@@ -53,7 +53,7 @@ private:
     std::vector<std::unique_ptr<Wire>> departing_;
     std::map<int, Context> contexts_;
     Time last_busy_{};
-    Nic* inherited_ = nullptr;  // the parent's, which a child can neither use nor destroy
+    Nic* inherited_ = nullptr;  // the parent's, which a child cannot destroy; kept for leak checkers to find
 };
 
 }  // namespace efasim

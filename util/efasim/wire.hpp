@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 #include <random>
-#include <set>
+#include <unordered_set>
 
 #include "device/queue_pair.hpp"
 #include "packet.hpp"
@@ -118,8 +118,8 @@ private:
     srd::Settings settings_;
     srd::Stats stats_;
     std::mt19937_64 random_;
-    std::map<srd::Place, Peer> peers_;
-    std::set<srd::Place> fallen_silent_;
+    std::unordered_map<srd::Place, Peer, srd::Place::Hash> peers_;
+    std::unordered_set<srd::Place, srd::Place::Hash> fallen_silent_;
     std::unique_ptr<srd::QueuePair> srd_;
 
     std::unordered_map<std::uint32_t, Request> requests_;
