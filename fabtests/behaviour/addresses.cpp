@@ -92,7 +92,7 @@ TEST_CASE_METHOD(Pair, "lookup and straddr truncate, and report the size that th
     CHECK(cramped.slice(4, 60).untouched());
 
     const std::string text = text_of(a, b.name());
-    CHECK(contains(text, "127.0.0.1"));
+    CHECK(contains(text, b.host()));
     CHECK(text != text_of(a, a.name()));
     char start[5];
     size = sizeof start;
@@ -157,6 +157,7 @@ TEST_CASE_METHOD(Pair, "an fi_addr_t that is not in the AV is refused by every c
 
 TEST_CASE("a malformed address fails alone", "[av][bad input]") {
     const Options options{.addr_format = GENERATE(as<uint32_t>(), FI_FORMAT_UNSPEC, FI_SOCKADDR_IN)};
+    if (options.addr_format == FI_SOCKADDR_IN) SKIP_ON_EFA_WITHOUT_IP();
     Node a(options), b(options), c(options);
     Name malformed = b.name();
     malformed.bytes.fill(GENERATE('\0', '\xFF'));
@@ -174,6 +175,7 @@ TEST_CASE("a malformed address fails alone", "[av][bad input]") {
 }
 
 TEST_CASE("a named endpoint is reached by host and service", "[av]") {
+    SKIP_ON_EFA_WITHOUT_IP();
     const auto [format, host] = GENERATE(table<uint32_t, const char*>({
         {FI_FORMAT_UNSPEC, "127.0.0.1"},
         {FI_SOCKADDR, "127.0.0.1"},
@@ -201,6 +203,7 @@ TEST_CASE("a named endpoint is reached by host and service", "[av]") {
 }
 
 TEST_CASE("with a socket address format, a name is a socket address", "[av]") {
+    SKIP_ON_EFA_WITHOUT_IP();
     const SilentPort taken;
     const std::string service = free_service();
     Node node({.addr_format = FI_SOCKADDR_IN, .host = "127.0.0.1", .service = service.c_str()});

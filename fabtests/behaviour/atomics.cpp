@@ -346,7 +346,7 @@ TEST_CASE("atomics to one peer apply in the order posted", "[atomics]") {
     CHECK(seen == written);
 }
 
-TEST_CASE("four processes add to one word, and every value is fetched exactly once", "[atomics]") {
+TEST_CASE("four processes add to one word, and every value is fetched exactly once", "[atomics][long]") {
     constexpr size_t each = 100'000, processes = 4;
     const SharedMemory shared(processes * each * sizeof(uint64_t));
     auto* fetched = static_cast<uint64_t*>(shared.data());

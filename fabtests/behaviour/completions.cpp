@@ -187,7 +187,7 @@ TEST_CASE_METHOD(Pair, "fi_cq_strerror names the cause and the peer", "[cq]") {
     INFO(returned);
     CHECK(returned == text);
     CHECK(contains(returned, "key"));
-    CHECK(contains(returned, "127.0.0.1"));
+    CHECK(contains(returned, b.host()));
 
     memset(text, 'x', 16);
     fi_cq_strerror(a.cq, entry.prov_errno, entry.err_data, text, 8);

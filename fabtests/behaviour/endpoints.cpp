@@ -110,6 +110,7 @@ TEST_CASE_METHOD(MultiReceive, "a partly used buffer can be cancelled", "[multi-
 
 TEST_CASE("FI_SOURCE_ERR hands over the address of an unknown sender", "[source]") {
     const uint32_t format = GENERATE(as<uint32_t>(), FI_FORMAT_UNSPEC, FI_SOCKADDR_IN);
+    if (format == FI_SOCKADDR_IN) SKIP_ON_EFA_WITHOUT_IP();
     Node a({.addr_format = format}), b({.caps = usual_caps | FI_SOURCE_ERR, .addr_format = format});
     const fi_addr_t to_b = a.insert(b);
     Buffer out = pattern(GENERATE(+small, +large)), in(out.size());

@@ -63,7 +63,7 @@ struct Outstanding {
 }  // namespace
 
 TEST_CASE("a wrong key or range changes nothing", "[errors]") {
-    const Options options{.mr_mode = GENERATE(0, +basic_mr_mode)};
+    const Options options{.mr_mode = EACH_MR_MODE};
     Process peer(options);
     Node node(options);
     const Remote start = peer.memory(peer.connect(node));
@@ -87,13 +87,14 @@ TEST_CASE("a wrong key or range changes nothing", "[errors]") {
 
 TEST_CASE("a region grants only its own rights", "[errors]") {
     const uint64_t right = GENERATE(FI_REMOTE_READ, FI_REMOTE_WRITE, FI_READ | FI_WRITE);
-    Process peer;
-    Node node;
-    const fi_addr_t to_peer = peer.connect(node);
-    const Remote remote{to_peer, 0, peer.run([=](Child& child) {
-                            static const Region limited(child.node, child.memory, right);
-                            return fi_mr_key(limited.mr);
-                        })};
+    const Options options{.mr_mode = EACH_MR_MODE};
+    Process peer(options);
+    Node node(options);
+    Remote remote = peer.memory(peer.connect(node));
+    remote.key = peer.run([=](Child& child) {
+        static const Region limited(child.node, child.memory, right);
+        return fi_mr_key(limited.mr);
+    });
     CHECK(try_atomic(node, remote) == access_refused);
     for (const size_t size : {small, large}) {
         CHECK(try_read(node, remote, size) == (right == FI_REMOTE_READ ? succeeded : access_refused));
@@ -103,8 +104,9 @@ TEST_CASE("a region grants only its own rights", "[errors]") {
 }
 
 TEST_CASE("a closed region is refused, and the entry identifies the operation", "[errors]") {
-    Process peer;
-    Node node({.counted = FI_WRITE});
+    const int mr_mode = EACH_MR_MODE;
+    Process peer({.mr_mode = mr_mode});
+    Node node({.mr_mode = mr_mode, .counted = FI_WRITE});
     const Remote remote = peer.memory(peer.connect(node));
     CHECK(try_read(node, remote, large) == succeeded);
     peer.run([](Child& child) { OK(child.region.mr.close()); });
@@ -123,8 +125,9 @@ TEST_CASE("a closed region is refused, and the entry identifies the operation", 
 }
 
 TEST_CASE("by default a target serves an initiator that it never inserted", "[errors][ah]") {
-    Process peer;
-    Node node;
+    const Options options{.mr_mode = EACH_MR_MODE};
+    Process peer(options);
+    Node node(options);
     const Remote remote = peer.memory(node.insert(peer.name()));
     SECTION("starting with a write") { CHECK(try_write(node, remote, large) == succeeded); }
     SECTION("starting with a read") { CHECK(try_read(node, remote, large) == succeeded); }
@@ -199,8 +202,9 @@ TEST_CASE("an operation that the device does not support fails alone", "[errors]
 }
 
 TEST_CASE("when a peer has gone, only its operations fail", "[errors]") {
-    Process doomed, healthy;
-    Node node;
+    const Options options{.mr_mode = EACH_MR_MODE};
+    Process doomed(options), healthy(options);
+    Node node(options);
     const Remote gone = doomed.memory(doomed.connect(node));
     const Remote alive = healthy.memory(healthy.connect(node));
     Buffer posted(small);
@@ -286,8 +290,9 @@ TEST_CASE("a death is noticed even if a forked child keeps the descriptors", "[e
     });
     peer.kill();
     const Completion entry = try_atomic(node, remote);
-    // The orphan holds the UDP port open, so there the death looks like silence.
-    CHECK((over_shm() ? says_gone(entry) : entry == fell_silent));
+    // The orphan holds the UDP port open, so there the death looks like silence. efasim's device does
+    // not follow a fork.
+    CHECK((over_shm() || over_efa() ? says_gone(entry) : entry == fell_silent));
     close(lifeline[0]);
     close(lifeline[1]);
 }
@@ -330,6 +335,7 @@ TEST_CASE("a peer that falls silent times out, and a later send tries afresh", "
 }
 
 TEST_CASE("a peer that never answers is unreachable, until it does", "[errors]") {
+    SKIP_ON_EFA_WITHOUT_IP();
     const Setting timeout = timeout_of(short_timeout);
     Node node;
     std::optional<SilentPort> port(std::in_place);

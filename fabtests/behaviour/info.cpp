@@ -177,6 +177,7 @@ TEST_CASE("a bad setting is refused by name, and breaks nothing", "[settings][ba
         {"FI_SRD_UNEXPECTED_BYTES", "12 parsecs"},
     }));
     INFO(name << '=' << value);
+    if (over_efa() && contains(name, "IFACE")) SKIP_BECAUSE("EFA uses no interface");
     Node node;
     Handle<fid_domain> domain;
     {
@@ -190,7 +191,7 @@ TEST_CASE("a bad setting is refused by name, and breaks nothing", "[settings][ba
 }
 
 TEST_CASE("naming an absent device is an error, not a fallback", "[settings][bad input]") {
-    if (access("/sys/class/infiniband_verbs/uverbs0", F_OK) == 0)
+    if (over_efa() || access("/sys/class/infiniband_verbs/uverbs0", F_OK) == 0)
         SKIP_BECAUSE("this host has an RDMA device");
     const Setting setting("FI_SRD_DEVICE", "efa");
     const CapturedStderr captured;
@@ -216,6 +217,7 @@ TEST_CASE("settings take any case, stray spaces and units", "[settings]") {
 }
 
 TEST_CASE("FI_SRD_PORTS bounds the port of an endpoint", "[settings]") {
+    SKIP_ON_EFA_WITHOUT_IP();
     const Setting setting("FI_SRD_PORTS", "21000-21199");
     Pair pair({.addr_format = FI_SOCKADDR_IN});
     for (const Node* node : {&pair.a, &pair.b}) {

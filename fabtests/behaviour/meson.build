@@ -1,9 +1,21 @@
 # The time goes into the provider and not into the tests, so optimising them would only slow the build.
+harness_options = {
+  'dependencies': [catch, libfabric, threads, dependency('dl')],
+  'include_directories': [public_include, include_directories('.')],
+}
+harness = declare_dependency(
+  link_with: static_library(
+    'harness',
+    'harness/basics.cpp',
+    'harness/node.cpp',
+    'harness/process.cpp',
+    override_options: ['optimization=0'],
+    kwargs: harness_options,
+  ),
+  kwargs: harness_options,
+)
 behaviour = executable(
   'srd-behaviour',
-  'harness/basics.cpp',
-  'harness/node.cpp',
-  'harness/process.cpp',
   'addresses.cpp',
   'atomics.cpp',
   'completions.cpp',
@@ -19,14 +31,14 @@ behaviour = executable(
   'threads.cpp',
   'triggers.cpp',
   'waiting.cpp',
-  dependencies: [catch, libfabric, threads],
-  include_directories: public_include,
+  dependencies: harness,
   override_options: ['optimization=0'],
 )
 
 behaviour_env = {
   'FI_PROVIDER': 'srd',
   'FI_PROVIDER_PATH': provider_dir,
+  'FI_SRD_DEVICE': 'udp',
   'FI_SRD_IFACE': 'lo',
   'IPATH_NO_BACKTRACE': '1',
 }
@@ -36,22 +48,24 @@ behaviour_configurations = {
   'udp': {'FI_SRD_SHM': '0'},
   'udp-lossy': {'FI_SRD_SHM': '0', 'FI_SRD_FAULTS': 'loss=5%,reorder=5%,dup=2%,seed=1'},
 }
+everyday_tests = '~[huge]~[idle]~[long]'
 
-# Each suite: the tests that it selects, and the configurations that it runs in.
-behaviour_suites = {
-  'behaviour': ['~[huge]', behaviour_configurations.keys()],
-  'threads': ['[threads]', ['shm', 'udp-lossy']],
-  'huge': ['[huge]', ['shm', 'udp']],
-}
-foreach suite, plan : behaviour_suites
-  foreach configuration : plan[1]
+# Each has a name, its suite, the tests that it selects, and the configurations that it runs in.
+foreach run : [
+  ['behaviour', 'behaviour', everyday_tests, behaviour_configurations.keys()],
+  ['long', 'behaviour', '[long]', ['shm', 'udp-lossy']],
+  ['idle', 'behaviour', '[idle]', ['shm', 'udp']],
+  ['threads', 'threads', '[threads]', ['shm', 'udp-lossy']],
+  ['huge', 'huge', '[huge]', ['shm', 'udp']],
+]
+  foreach configuration : run[3]
     test(
-      suite + '-' + configuration,
+      run[0] + '-' + configuration,
       behaviour,
-      args: plan[0],
+      args: run[2],
       env: behaviour_env + behaviour_configurations[configuration],
-      depends: get_variable('provider', []),
-      suite: suite,
+      depends: provider,
+      suite: run[1],
       timeout: 600,
     )
   endforeach

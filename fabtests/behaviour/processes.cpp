@@ -95,10 +95,10 @@ TEST_CASE("the counters show which device carried the traffic", "[processes]") {
     if (over_shm()) {
         CHECK(node.stat("shm_packets_sent") >= count);
         CHECK(peer.stat("shm_packets_received") >= count);
-        CHECK(node.stat("udp_packets_sent") == 0);
+        CHECK(node.stat(packets_sent()) == 0);
     } else {
-        CHECK(node.stat("udp_packets_sent") >= count);
-        CHECK(peer.stat("udp_packets_received") >= count);
+        CHECK(node.stat(packets_sent()) >= count);
+        CHECK(peer.stat(packets_received()) >= count);
         CHECK(node.stat("shm_packets_sent") == 0);
     }
     CHECK((node.stat("faults_injected") + peer.stat("faults_injected") > 0) == lossy());
@@ -143,7 +143,7 @@ TEST_CASE("a peer without shared memory is reached over the network", "[processe
     no_shm.reset();
     Node node;
     peer.connect(node);
-    CHECK(node.stat("udp_packets_sent") > 0);
+    CHECK(node.stat(packets_sent()) > 0);
     CHECK(node.stat("shm_packets_received") == 0);
 }
 
@@ -213,6 +213,7 @@ TEST_CASE("a transmit-complete message no longer depends on its sender", "[proce
 }
 
 TEST_CASE("a restarted process is a new peer at the same host and service", "[processes]") {
+    SKIP_ON_EFA_WITHOUT_IP();
     const std::string service = free_service();
     const Options named{.host = "127.0.0.1", .service = service.c_str()};
     Node node;
@@ -253,6 +254,7 @@ TEST_CASE("fork and system do no harm to transfers under way", "[processes]") {
 }
 
 TEST_CASE("stray datagrams are counted and otherwise ignored", "[processes][bad input]") {
+    SKIP_ON_EFA_WITHOUT_IP();
     const std::string service = free_service();
     Node a, b({.host = "127.0.0.1", .service = service.c_str()});
     const fi_addr_t to_b = a.insert(b);

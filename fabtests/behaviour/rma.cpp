@@ -10,6 +10,10 @@ enum class Form { plain, vector, msg, with_data, msg_with_data, msg_inject, inje
 constexpr uint64_t cq_data = 0x89ABCDEF;
 constexpr size_t margin = 33;
 
+struct PairInEachMode : Pair {
+    PairInEachMode() : Pair({.mr_mode = EACH_MR_MODE}) {}
+};
+
 ssize_t write(Form form, Node& node, Buffer& out, Remote to) {
     fid_ep* ep = node.ep;
     const void* data = out.data();
@@ -77,7 +81,7 @@ bool round_trips(Node& node, Remote remote, const Buffer& memory) {
 }  // namespace
 
 TEST_CASE("every form of write lands where it should", "[rma]") {
-    Pair pair({.mr_mode = GENERATE(0, +basic_mr_mode)});
+    Pair pair({.mr_mode = EACH_MR_MODE});
     for (const Form form : {Form::plain, Form::vector, Form::msg, Form::with_data, Form::msg_with_data}) {
         for (const size_t size : {size_t{0}, size_t{1}, small, medium, 200 * KiB, large}) {
             check_write(pair, form, size);
@@ -92,7 +96,7 @@ TEST_CASE("every form of write lands where it should", "[rma]") {
 }
 
 TEST_CASE("every form of read fetches what it should", "[rma]") {
-    Pair pair({.mr_mode = GENERATE(0, +basic_mr_mode)});
+    Pair pair({.mr_mode = EACH_MR_MODE});
     Buffer memory = pattern(large + margin);
     const Region region(pair.b, memory, FI_REMOTE_READ);
     for (const Form form : {Form::plain, Form::vector, Form::msg}) {
@@ -130,7 +134,7 @@ TEST_CASE_METHOD(Pair, "one operation can span as many regions as the limit says
     CHECK(a.quiet());
 }
 
-TEST_CASE_METHOD(Pair, "a write with data uses up no posted receive", "[rma]") {
+TEST_CASE_METHOD(PairInEachMode, "a write with data uses up no posted receive", "[rma]") {
     Buffer out = pattern(small), in(small), memory(small);
     const Region region(b, memory);
     POST(fi_recv(b.ep, in.data(), small, nullptr, FI_ADDR_UNSPEC, &in));
@@ -141,7 +145,7 @@ TEST_CASE_METHOD(Pair, "a write with data uses up no posted receive", "[rma]") {
     CHECK(b.done(&in).len == 8);
 }
 
-TEST_CASE_METHOD(Pair, "many reads and writes can be in flight", "[rma]") {
+TEST_CASE_METHOD(PairInEachMode, "many reads and writes can be in flight", "[rma]") {
     constexpr size_t count = 100, size = 5000;
     Buffer sink(count * size), source = pattern(count * size);
     const Region writable(b, sink), readable(b, source);
@@ -160,7 +164,8 @@ TEST_CASE_METHOD(Pair, "many reads and writes can be in flight", "[rma]") {
     CHECK(a.stat("rma_reads") == count);
 }
 
-TEST_CASE_METHOD(Pair, "a write completes at each level, and has landed at delivery-complete", "[rma]") {
+TEST_CASE_METHOD(PairInEachMode, "a write completes at each level, and has landed at delivery-complete",
+                 "[rma]") {
     const uint64_t level = GENERATE(FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE);
     for (const size_t size : {small, large}) {
         const Buffer wanted = pattern(size);
@@ -175,7 +180,7 @@ TEST_CASE_METHOD(Pair, "a write completes at each level, and has landed at deliv
 }
 
 TEST_CASE("a node can read and write its own memory", "[rma]") {
-    Node node;
+    Node node({.mr_mode = EACH_MR_MODE});
     Buffer memory(GENERATE(+small, +large));
     const Region region(node, memory);
     CHECK(round_trips(node, region.at(node.insert(node)), memory));
@@ -247,7 +252,8 @@ TEST_CASE("keys that the provider chooses are neither reused nor evenly spaced",
     CHECK(steps.size() > 500);
 }
 
-TEST_CASE_METHOD(Pair, "once a region has closed, a write that was under way leaves it alone", "[mr]") {
+TEST_CASE_METHOD(PairInEachMode, "once a region has closed, a write that was under way leaves it alone",
+                 "[mr]") {
     Buffer out = pattern(4 * MiB), memory(4 * MiB);
     Region region(b, memory);
     deliver(a, to_b, b);

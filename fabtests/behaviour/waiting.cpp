@@ -178,7 +178,7 @@ TEST_CASE("no wake-up is lost, however a message races with going to sleep", "[w
     CHECK(peer.finish() == rounds);
 }
 
-TEST_CASE("a process that is blocked for five seconds uses under 1% of a core", "[waiting]") {
+TEST_CASE("a process that is blocked for five seconds uses under 1% of a core", "[idle]") {
     constexpr Duration blocked = 5s;
     const std::pair<Way, fi_progress> cases[] = {{Way::cq, FI_PROGRESS_MANUAL},
                                                  {Way::counter, FI_PROGRESS_MANUAL},

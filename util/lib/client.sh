@@ -71,11 +71,11 @@ counter() {
         grep . || fail "srd printed no counter named $1"
 }
 
-# expect_traffic COUNTER...: each of them moved, on the device that FI_SRD_SHM asks for.
+# expect_traffic COUNTER...: each of them moved, on the device that the settings ask for.
 expect_traffic() {
     local name value device=shm
     if [[ $FI_SRD_SHM == 0 ]]; then
-        device=udp
+        device=$FI_SRD_DEVICE
         value=$(counter shm_packets_sent)
         ((value == 0)) || fail "shared memory carried $value packets although FI_SRD_SHM=0"
     fi

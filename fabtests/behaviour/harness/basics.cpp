@@ -114,6 +114,8 @@ Setting::~Setting() {
 }
 
 bool over_shm() { return environment("FI_SRD_SHM") != "0"; }
+bool over_efa() { return environment("FI_SRD_DEVICE") == "efa"; }
+bool on_accelerator() { return environment("SRD_TEST_ACCELERATOR") == "1"; }
 bool single_copy_allowed() { return over_shm() && environment("FI_SRD_SINGLE_COPY") != "0"; }
 bool lossy() { return !over_shm() && environment("FI_SRD_FAULTS").find("loss") != std::string_view::npos; }
 

@@ -28,6 +28,9 @@
         return;                        \
     } while (false)
 
+#define SKIP_ON_EFA_WITHOUT_IP() \
+    if (behaviour::over_efa()) SKIP_BECAUSE("EFA has no host names, ports or socket addresses")
+
 namespace behaviour {
 
 using namespace std::chrono_literals;
@@ -134,8 +137,13 @@ private:
 
 // The configuration that the suite was started in.
 bool over_shm();
+bool over_efa();
+bool on_accelerator();  // See accelerator.hpp.
 bool single_copy_allowed();
 bool lossy();
+// The network device's counters.
+inline const char* packets_sent() { return over_efa() ? "efa_packets_sent" : "udp_packets_sent"; }
+inline const char* packets_received() { return over_efa() ? "efa_packets_received" : "udp_packets_received"; }
 
 // Collects what this process and its children write to standard error during a scope.
 class CapturedStderr {

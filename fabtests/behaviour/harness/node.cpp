@@ -109,6 +109,8 @@ fi_addr_t Node::insert(const Name& peer, Where where) {
     return address;
 }
 
+std::string Node::host() const { return over_efa() ? info->nic->link_attr->address : "127.0.0.1"; }
+
 uint64_t Node::stat(const std::string& name) const {
     void* table = nullptr;
     OK(fi_open_ops(ep.id(), FI_SRD_STATS_OPS, 0, &table, nullptr));

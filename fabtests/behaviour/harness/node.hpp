@@ -91,6 +91,8 @@ struct Remote {
     Remote operator+(uint64_t offset) const { return {peer, addr + offset, key}; }
 };
 
+class Disguise;
+
 class Node {
 public:
     explicit Node(const Options& options = {});
@@ -106,6 +108,8 @@ public:
     Name name() const { return name_of(ep); }
     fi_addr_t insert(const Name& peer, Where where = {});
     fi_addr_t insert(const Node& peer, Where where = {}) { return insert(peer.name(), where); }
+    // The host part of the address, as messages spell it.
+    std::string host() const;
     uint64_t stat(const std::string& name) const;
 
     // Shorthands for the tagged, RMA and atomic `msg` calls. The buffer's address is the context.
@@ -133,6 +137,7 @@ public:
     Info info;
     Handle<fid_fabric> fabric;
     Handle<fid_domain> domain;
+    std::shared_ptr<Disguise> disguise;  // Null unless on_accelerator().
     Handle<fid_av> av;
     Handle<fid_cq> cq;
     std::vector<Handle<fid_cntr>> counters;
@@ -172,6 +177,9 @@ struct Pair {
     fi_addr_t to_b = a.insert(b);
     fi_addr_t to_a = b.insert(a);
 };
+
+// Puts a test through both kinds of RMA. With the second, an EFA device does the work by itself.
+#define EACH_MR_MODE GENERATE(0, +behaviour::basic_mr_mode)
 
 // Passes one message and returns its receive completion. As sends keep their order, all that `from` sent
 // earlier has then reached `to`.

@@ -21,7 +21,7 @@ extern "C" int __lsan_is_turned_off() { return in_child; }  // NOLINT(bugprone-r
 namespace behaviour {
 
 struct Process::Request {
-    Invoker invoker;
+    uintptr_t invoker;  // From code_origin().
     alignas(16) char task[max_task_size];
 };
 
@@ -31,6 +31,11 @@ struct Process::Reply {
 };
 
 namespace {
+
+constexpr const char* socket_variable = "SRD_TEST_PARENT";
+
+// Each copy of the program is loaded at another address.
+uintptr_t code_origin() { return reinterpret_cast<uintptr_t>(&code_origin); }
 
 bool readable(int socket) {
     pollfd entry{socket, POLLIN};
@@ -77,23 +82,48 @@ pid_t spawn(const std::function<void()>& body) {
     _exit(0);
 }
 
+void execute(std::vector<std::string> command) {
+    std::vector<char*> words(command.size() + 1);
+    for (size_t i = 0; i < command.size(); ++i) words[i] = command[i].data();
+    execv(words[0], words.data());
+    fail("cannot run " + command[0]);
+}
+
 int reap(pid_t pid, Where where) {
     int status = 0;
     until([&] { return waitpid(pid, &status, WNOHANG) == pid; }, patience, where);
     return status;
 }
 
-Process::Process(const Options& options) {
+Process::Process(const Options& options) { begin(serve, options); }
+
+Process::Process(const Options& options, const std::vector<std::string>& command) {
+    begin(
+        [&](int socket) {
+            setenv(socket_variable, std::to_string(dup(socket)).c_str(), 1);
+            execute(command);
+        },
+        options);
+}
+
+void Process::serve_parent() {
+    const char* socket = getenv(socket_variable);
+    if (!socket) fail("this process was not started by a test");
+    in_child = true;
+    serve(std::stoi(socket));
+}
+
+void Process::begin(const std::function<void(int socket)>& body, const Options& options) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) fail("no socket pair");
     pid_ = spawn([&] {
         close(ends[0]);
-        socket_ = ends[1];
-        serve(options);
+        body(ends[1]);
     });
     close(ends[1]);
     socket_ = ends[0];
     try {
+        put(socket_, options);
         greeting_ = get<Greeting>(socket_, patience);
     } catch (...) {
         kill();
@@ -107,23 +137,23 @@ Process::~Process() {
     close(socket_);
 }
 
-void Process::serve(const Options& options) {
-    Child child(options);
-    put(socket_, Greeting{child.node.name(), child.region.at(FI_ADDR_NOTAVAIL)});
+void Process::serve(int socket) {
+    Child child(get<Options>(socket, patience));
+    put(socket, Greeting{child.node.name(), child.region.at(FI_ADDR_NOTAVAIL)});
     for (;;) {
-        const auto request = get<Request>(socket_, 10min);
+        const auto request = get<Request>(socket, 10min);
         Reply reply{};
         try {
-            reply.value = request.invoker(request.task, child);
+            reply.value = reinterpret_cast<Invoker>(code_origin() + request.invoker)(request.task, child);
         } catch (const std::exception& error) {
             snprintf(reply.error, sizeof reply.error, "%s", error.what());
         }
-        put(socket_, reply);
+        put(socket, reply);
     }
 }
 
 void Process::submit(Invoker invoker, const void* task, size_t size) {
-    Request request{invoker};
+    Request request{reinterpret_cast<uintptr_t>(invoker) - code_origin()};
     memcpy(request.task, task, size);
     put(socket_, request);
 }
@@ -168,7 +198,9 @@ bool Process::untouched() {
 }
 
 uint64_t Process::stat(const char* name) {
-    return run([=](Child& child) { return child.node.stat(name); });  // A literal has one address in both.
+    std::array<char, 64> copy{};
+    strncpy(copy.data(), name, copy.size() - 1);
+    return run([=](Child& child) { return child.node.stat(copy.data()); });
 }
 
 void Process::signal(int number) {

@@ -27,10 +27,14 @@ struct Child {
 class Process {
 public:
     explicit Process(const Options& options = {});
+    // A fresh copy of this program, which `command` must bring to serve_parent(). Its tasks may capture no
+    // pointer, and its options may hold none.
+    Process(const Options& options, const std::vector<std::string>& command);
+    static void serve_parent();
     Process(const Process&) = delete;
     ~Process();
 
-    // Runs `task(Child&)` in the child. A fork shares code addresses, so the lambda travels as its bytes, and
+    // Runs `task(Child&)` in the child. Both have the same code, so the lambda travels as its bytes, and
     // must capture by value. It returns nothing or an integer; what it throws is thrown again here.
     template <class Task>
     uint64_t run(Task task, Where where = {}) {
@@ -86,7 +90,8 @@ private:
     }
 
     void submit(Invoker invoker, const void* task, size_t size);
-    [[noreturn]] void serve(const Options& options);
+    void begin(const std::function<void(int socket)>& body, const Options& options);
+    [[noreturn]] static void serve(int socket);
     void signal(int number);
 
     pid_t pid_ = 0;
@@ -109,6 +114,7 @@ private:
 
 // Runs `body` in a child that dies with this process. The caller reaps it.
 pid_t spawn(const std::function<void()>& body);
+[[noreturn]] void execute(std::vector<std::string> command);
 int reap(pid_t pid, Where where = {});
 
 }  // namespace behaviour

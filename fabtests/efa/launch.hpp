@@ -1,0 +1,21 @@
+// Lets each test choose its own emulated host. The variable EFASIM names the launcher.
+#pragma once
+
+#include "harness/harness.hpp"
+
+using Words = std::vector<std::string>;
+
+inline const Options device_rma{.mr_mode = basic_mr_mode};
+
+// Runs the current test case again in a fresh process, behind `prefix`, and checks that it passes. True only
+// in that process, and there only for the same prefix, so that GENERATE can choose it.
+bool rerun_behind(const Words& prefix);
+
+// The same, under efasim with these options.
+bool in_launch(const Words& options = {});
+
+// Whether the libefa in use passes RDMA writes on, which came with rdma-core 46.
+bool library_has_write();
+
+// A node in a launch of its own.
+Process other_host(const Options& options = {}, const Words& launch_options = {});

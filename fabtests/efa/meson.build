@@ -1,0 +1,39 @@
+test('not linked with rdma-core', find_program('./unlinked'), args: provider, suite: 'behaviour')
+if not efa_found or not efasim.found()
+  test('efa', find_program('sh'), args: ['-c', 'echo built without libibverbs-dev; exit 77'], suite: 'behaviour')
+  subdir_done()
+endif
+
+efa_tests = executable(
+  'srd-efa',
+  'devices.cpp',
+  'launch.cpp',
+  'statuses.cpp',
+  'transfers.cpp',
+  dependencies: harness,
+  override_options: ['optimization=0'],
+)
+
+efa_env = behaviour_env + {'FI_SRD_DEVICE': 'efa', 'FI_SRD_SHM': '0', 'EFASIM': efasim.full_path()}
+efa_test = {'env': efa_env, 'depends': [provider, efasim], 'timeout': 600}
+rough_host = ['--reorder', '5%', '--timeout-ms', '1000']
+
+# Each has its suite, its program and the arguments. All run again on a newer rdma-core.
+efa_runs = {'efa': ['behaviour', efa_tests, []]}
+foreach generation : ['none', 'read', 'write']
+  launch = [rough_host, '--generation', generation, '--']
+  suite = generation == 'write' ? 'behaviour' : 'extended'
+  efa_runs += {
+    f'contract-efa-@generation@': [suite, efasim, [launch, unit, '[contract]']],
+    f'behaviour-efa-@generation@': [suite, efasim, [launch, behaviour, everyday_tests]],
+  }
+endforeach
+with_newer = find_program('./with-newer')
+foreach name, run : efa_runs
+  test(name, run[1], args: run[2], suite: run[0], kwargs: efa_test)
+  test(name + '-newer', with_newer, args: [run[1], run[2]], suite: 'extended', kwargs: efa_test)
+endforeach
+
+test('idle-efa', efasim, args: ['--', behaviour, '[idle]'], suite: 'extended', kwargs: efa_test)
+test('long-efa', efasim, args: [rough_host, '--', behaviour, '[long]'], suite: 'extended', kwargs: efa_test)
+test('hpcc over efa', find_program('../mpi/hpcc'), args: efasim, suite: 'extended', is_parallel: false, kwargs: efa_test)
