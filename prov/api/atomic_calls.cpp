@@ -14,7 +14,7 @@ void add_elements(Buffers& buffers, Elements elements, size_t element_size) {
         if (part.count > (limits::atomic_size - buffers.size()) / element_size)
             refuse(FI_EMSGSIZE, "an atomic takes at most ", limits::atomic_size / element_size,
                    " elements of this type");
-        add_part(buffers, part.addr, part.count * element_size);
+        add_part(buffers, part.addr, part.count * element_size, elements.descriptors);
     }
 }
 
@@ -30,70 +30,82 @@ struct Target {
 ssize_t post(const Call& call, AtomicForm form, const Target& target, Elements operands,
              Elements results = {}, Elements compares = {}) {
     const fi_rma_ioc range{target.address, SIZE_MAX, target.key};
-    const fi_msg_atomic message{operands.parts,  nullptr,   operands.count, target.peer, &range, 1,
-                                target.datatype, target.op, target.context};
+    const fi_msg_atomic message{
+        operands.parts, operands.descriptors, operands.count, target.peer, &range, 1, target.datatype,
+        target.op,      target.context};
     return post_atomic(call, form, message, results, compares);
 }
 
-ssize_t post_one(const Call& call, AtomicForm form, const Target& target, size_t count, const void* operands,
-                 void* results = nullptr, const void* compares = nullptr) {
-    const fi_ioc parts[] = {
-        {const_cast<void*>(operands), count}, {results, count}, {const_cast<void*>(compares), count}};
-    return post(call, form, target, {&parts[0], 1}, {&parts[1], 1}, {&parts[2], 1});
-}
+// An array in one part.
+class Array {
+public:
+    Array(const void* start, size_t count, void* descriptor)
+        : part_{const_cast<void*>(start), count}, descriptor_(descriptor) {}
+    operator Elements() && { return {&part_, &descriptor_, 1}; }
 
-ssize_t write(fid_ep* ep, const void* operands, size_t count, void*, fi_addr_t peer, uint64_t address,
-              uint64_t key, fi_datatype datatype, fi_op op, void* context) {
-    return post_one(Call::plain(ep), AtomicForm::base, {peer, address, key, datatype, op, context}, count,
-                    operands);
-}
-ssize_t writev(fid_ep* ep, const fi_ioc* operands, void**, size_t count, fi_addr_t peer, uint64_t address,
-               uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+private:
+    fi_ioc part_;
+    void* descriptor_;
+};
+
+ssize_t write(fid_ep* ep, const void* operands, size_t count, void* descriptor, fi_addr_t peer,
+              uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
     return post(Call::plain(ep), AtomicForm::base, {peer, address, key, datatype, op, context},
-                {operands, count});
+                Array(operands, count, descriptor));
+}
+ssize_t writev(fid_ep* ep, const fi_ioc* operands, void** descriptors, size_t count, fi_addr_t peer,
+               uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+    return post(Call::plain(ep), AtomicForm::base, {peer, address, key, datatype, op, context},
+                {operands, descriptors, count});
 }
 ssize_t writemsg(fid_ep* ep, const fi_msg_atomic* message, uint64_t flags) {
     return post_atomic(Call::with_flags(ep, flags), AtomicForm::base, required(message, "msg"));
 }
 ssize_t inject(fid_ep* ep, const void* operands, size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
                fi_datatype datatype, fi_op op) {
-    return post_one(Call::inject(ep), AtomicForm::base, {peer, address, key, datatype, op, nullptr}, count,
-                    operands);
+    return post(Call::inject(ep), AtomicForm::base, {peer, address, key, datatype, op, nullptr},
+                Array(operands, count, nullptr));
 }
 
-ssize_t fetch(fid_ep* ep, const void* operands, size_t count, void*, void* results, void*, fi_addr_t peer,
-              uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
-    return post_one(Call::plain(ep), AtomicForm::fetch, {peer, address, key, datatype, op, context}, count,
-                    operands, results);
-}
-ssize_t fetchv(fid_ep* ep, const fi_ioc* operands, void**, size_t count, fi_ioc* results, void**,
-               size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype,
-               fi_op op, void* context) {
+ssize_t fetch(fid_ep* ep, const void* operands, size_t count, void* descriptor, void* results,
+              void* result_descriptor, fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype,
+              fi_op op, void* context) {
     return post(Call::plain(ep), AtomicForm::fetch, {peer, address, key, datatype, op, context},
-                {operands, count}, {results, result_count});
+                Array(operands, count, descriptor), Array(results, count, result_descriptor));
 }
-ssize_t fetchmsg(fid_ep* ep, const fi_msg_atomic* message, fi_ioc* results, void**, size_t result_count,
-                 uint64_t flags) {
+ssize_t fetchv(fid_ep* ep, const fi_ioc* operands, void** descriptors, size_t count, fi_ioc* results,
+               void** result_descriptors, size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key,
+               fi_datatype datatype, fi_op op, void* context) {
+    return post(Call::plain(ep), AtomicForm::fetch, {peer, address, key, datatype, op, context},
+                {operands, descriptors, count}, {results, result_descriptors, result_count});
+}
+ssize_t fetchmsg(fid_ep* ep, const fi_msg_atomic* message, fi_ioc* results, void** result_descriptors,
+                 size_t result_count, uint64_t flags) {
     return post_atomic(Call::with_flags(ep, flags), AtomicForm::fetch, required(message, "msg"),
-                       {results, result_count});
+                       {results, result_descriptors, result_count});
 }
 
-ssize_t compare(fid_ep* ep, const void* operands, size_t count, void*, const void* compares, void*,
-                void* results, void*, fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype,
-                fi_op op, void* context) {
-    return post_one(Call::plain(ep), AtomicForm::compare, {peer, address, key, datatype, op, context}, count,
-                    operands, results, compares);
-}
-ssize_t comparev(fid_ep* ep, const fi_ioc* operands, void**, size_t count, const fi_ioc* compares, void**,
-                 size_t compare_count, fi_ioc* results, void**, size_t result_count, fi_addr_t peer,
-                 uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+ssize_t compare(fid_ep* ep, const void* operands, size_t count, void* descriptor, const void* compares,
+                void* compare_descriptor, void* results, void* result_descriptor, fi_addr_t peer,
+                uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
     return post(Call::plain(ep), AtomicForm::compare, {peer, address, key, datatype, op, context},
-                {operands, count}, {results, result_count}, {compares, compare_count});
+                Array(operands, count, descriptor), Array(results, count, result_descriptor),
+                Array(compares, count, compare_descriptor));
 }
-ssize_t comparemsg(fid_ep* ep, const fi_msg_atomic* message, const fi_ioc* compares, void**,
-                   size_t compare_count, fi_ioc* results, void**, size_t result_count, uint64_t flags) {
+ssize_t comparev(fid_ep* ep, const fi_ioc* operands, void** descriptors, size_t count, const fi_ioc* compares,
+                 void** compare_descriptors, size_t compare_count, fi_ioc* results, void** result_descriptors,
+                 size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype,
+                 fi_op op, void* context) {
+    return post(Call::plain(ep), AtomicForm::compare, {peer, address, key, datatype, op, context},
+                {operands, descriptors, count}, {results, result_descriptors, result_count},
+                {compares, compare_descriptors, compare_count});
+}
+ssize_t comparemsg(fid_ep* ep, const fi_msg_atomic* message, const fi_ioc* compares,
+                   void** compare_descriptors, size_t compare_count, fi_ioc* results,
+                   void** result_descriptors, size_t result_count, uint64_t flags) {
     return post_atomic(Call::with_flags(ep, flags), AtomicForm::compare, required(message, "msg"),
-                       {results, result_count}, {compares, compare_count});
+                       {results, result_descriptors, result_count},
+                       {compares, compare_descriptors, compare_count});
 }
 
 // Programs ask this of every pair, so a no is an answer and is not logged.
@@ -121,9 +133,13 @@ ssize_t post_atomic(const Call& call, AtomicForm form, const fi_msg_atomic& mess
                                 .context = message.context,
                                 .data = message.data}};
     request.atomic = atomic;
-    if (atomic.modifies()) add_elements(request.buffers, {message.msg_iov, message.iov_count}, element_size);
+    if (atomic.modifies())
+        add_elements(request.buffers, {message.msg_iov, message.desc, message.iov_count}, element_size);
     if (atomic.compares()) add_elements(request.compares, compares, element_size);
     if (fetching) add_elements(request.results, results, element_size);
+
+    call.inspect(request.compares);
+    call.inspect(request.results);
 
     const size_t length = (atomic.modifies() ? request.buffers : request.results).size();
     if ((fetching && request.results.size() != length) ||

@@ -9,6 +9,7 @@ namespace srd::api {
 // One of the program's arrays of elements.
 struct Elements {
     const fi_ioc* parts = nullptr;
+    void** descriptors = nullptr;
     std::size_t count = 0;
 };
 

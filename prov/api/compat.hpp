@@ -19,7 +19,6 @@ inline constexpr std::uint64_t core_provider_only = 1ULL << 59;
 inline constexpr int mr_basic = 1 << 0;
 inline constexpr int mr_scalable = 1 << 1;
 
-inline constexpr std::uint64_t rescan = 1ULL << 35;
 inline constexpr std::uint64_t mr_dmabuf = 1ULL << 40;
 inline constexpr std::uint64_t tagged_directed_recv = 1ULL << 45;
 inline constexpr std::uint64_t exact_directed_recv = 1ULL << 48;
@@ -37,6 +36,13 @@ enum Option {
     inject_tagged_size,
     inject_rma_size,
     inject_atomic_size,
+};
+
+struct DmaBuffer {
+    int fd;
+    std::uint64_t offset;
+    std::size_t len;
+    void* base_addr;
 };
 
 struct AvOps {
@@ -75,7 +81,7 @@ inline constexpr AddedField domain_max_cntr_value{FI_VERSION(2, 5), 208};
 inline constexpr AddedField domain_max_err_cntr_value{FI_VERSION(2, 5), 216};
 
 #if FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) >= FI_VERSION(2, 5)
-static_assert(rescan == FI_RESCAN && mr_dmabuf == FI_MR_DMABUF && sockaddr_ip == FI_SOCKADDR_IP);
+static_assert(mr_dmabuf == FI_MR_DMABUF && sockaddr_ip == FI_SOCKADDR_IP);
 static_assert(tagged_directed_recv == FI_TAGGED_DIRECTED_RECV &&
               exact_directed_recv == FI_EXACT_DIRECTED_RECV);
 static_assert(progress_control_unified == FI_PROGRESS_CONTROL_UNIFIED);
@@ -83,6 +89,8 @@ static_assert(int{cuda_api_permitted} == FI_OPT_CUDA_API_PERMITTED);
 static_assert(int{shared_memory_permitted} == FI_OPT_SHARED_MEMORY_PERMITTED);
 static_assert(int{max_msg_size} == FI_OPT_MAX_MSG_SIZE &&
               int{inject_atomic_size} == FI_OPT_INJECT_ATOMIC_SIZE);
+static_assert(sizeof(DmaBuffer) == sizeof(fi_mr_dmabuf) &&
+              offsetof(DmaBuffer, len) == offsetof(fi_mr_dmabuf, len));
 static_assert(offsetof(AvOps, set_user_id) == offsetof(fi_ops_av, set_user_id));
 static_assert(cq_error_src_addr.offset == offsetof(fi_cq_err_entry, src_addr));
 static_assert(domain_max_cntr_value.offset == offsetof(fi_domain_attr, max_cntr_value));

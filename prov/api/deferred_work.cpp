@@ -37,7 +37,9 @@ void queue_work(Domain& domain, const fi_deferred_work& work) {
             post_rma(call, direction, operation.msg);
         };
     };
-    const auto elements = [](const auto& array) { return Elements{array.msg_iov, array.iov_count}; };
+    const auto elements = [](const auto& array) {
+        return Elements{array.msg_iov, array.desc, array.iov_count};
+    };
 
     switch (work.op_type) {
     case FI_OP_RECV: return queue(work.op.msg, message(FI_RECV));

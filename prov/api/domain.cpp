@@ -9,6 +9,8 @@
 #include "api/endpoint.hpp"
 #include "api/event_queue.hpp"
 #include "api/memory_region.hpp"
+#include "base/log.hpp"
+#include "memory/registration_cache.hpp"
 
 namespace srd::api {
 namespace {
@@ -63,6 +65,12 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
                               (mr_mode_ & basic_mr_mode) == basic_mr_mode && !(info.caps & FI_RMA_EVENT))),
       av_type_(info.domain_attr->av_type) {
     if (info.domain_attr->auth_key_size != 0) refuse(FI_EINVAL, "srd has no authorization keys");
+    Registrar* const registrar = device_->registrar();
+    log::info(placement_.name,
+              " registers memory by this strategy: ", registrar ? registrar->name() : "key table only");
+    if (registrar)
+        device_->use_cache(
+            with_cache(*registrar, {core_.settings().cache_count, core_.settings().cache_bytes}));
     ops = &domain_ops;
     mr = &registration_ops;
 }
@@ -71,6 +79,16 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
 void Domain::bind(::fid* other, std::uint64_t flags) {
     EventQueue::checked_from(other, "an event queue");
     allow_only(flags, 0);
+}
+
+void* Domain::open_ops(std::string_view name) {
+    return name == FI_SRD_HEAP_OPS ? &heap_ops : Object::open_ops(name);
+}
+
+void Domain::set_ops(std::string_view name, void* operations) {
+    if (name != FI_SET_OPS_HMEM_OVERRIDE) return Object::set_ops(name, operations);
+    const auto guard = core_.lock();
+    accelerators_.set_overrides(required(static_cast<const fi_hmem_override_ops*>(operations), "ops"));
 }
 
 void Domain::control(int command, void* argument) {

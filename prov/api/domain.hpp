@@ -2,6 +2,7 @@
 
 #include <rdma/fi_domain.h>
 
+#include "api/accelerators.hpp"
 #include "api/address_format.hpp"
 #include "api/fabric.hpp"
 #include "api/placement.hpp"
@@ -18,18 +19,21 @@ public:
     const AddressFormat& address_format() const { return address_format_; }
     const Placement& placement() const { return placement_; }
     Device& device() const { return *device_; }
+    Accelerators& accelerators() { return accelerators_; }
     int mr_mode() const { return mr_mode_; }
     fi_av_type av_type() const { return av_type_; }
 
     // Throws if the device does RMA behind our back.
     void require_countable_rma() const {
-        if (device_->serves_regions())
+        if (device_->region_registrar())
             refuse(FI_EINVAL, "to count remote accesses, open the domain with FI_RMA_EVENT");
     }
 
     bool ours_to_close() const { return !core_.inherited(); }
     void bind(::fid* other, std::uint64_t flags);
     void control(int command, void* argument);
+    void* open_ops(std::string_view name);
+    void set_ops(std::string_view name, void* operations);
 
 private:
     Use<Fabric> fabric_;
@@ -39,6 +43,7 @@ private:
     Placement placement_;
     std::unique_ptr<Device> device_;
     fi_av_type av_type_;
+    Accelerators accelerators_;
 };
 
 // An object that is opened on a domain, and guarded by its lock.

@@ -42,10 +42,14 @@ InfoPointer validated(const fi_info& info, std::uint32_t api_version) {
 }  // namespace
 
 Endpoint::Endpoint(Domain& domain, const fi_info& info)
-    : domain_(domain), shared_memory_(domain.core().settings().shm) {
+    : domain_(domain),
+      shared_memory_(domain.core().settings().shm),
+      has_accelerators_(domain.mr_mode() & FI_MR_HMEM) {
     const InfoPointer answer = validated(info, domain.api_version());
     caps_ = answer->caps;
     if (caps_ & (compat::tagged_directed_recv | compat::exact_directed_recv)) caps_ |= FI_DIRECTED_RECV;
+    if ((caps_ & FI_HMEM) && !has_accelerators_)
+        refuse(FI_EINVAL, "FI_HMEM needs a domain that was opened with FI_MR_HMEM");
     max_message_size_ = answer->ep_attr->max_msg_size;
     queue_size_ = answer->tx_attr->size;
 

@@ -30,6 +30,7 @@ public:
     std::uint64_t usable_caps() const { return usable_caps_; }
     bool enabled() const { return usable_caps_ != 0; }
     bool uses_shared_memory() const { return core_->devices()[1]; }
+    bool has_accelerators() const { return has_accelerators_; }
     bool is_datagram() const { return max_message_size_ == limits::datagram_size; }
     std::size_t max_message_size() const { return max_message_size_; }
     // FI_COMPLETION unless the queue was bound for selective completion.
@@ -53,6 +54,7 @@ private:
     std::uint64_t caps_;
     std::size_t queue_size_;
     bool shared_memory_;
+    bool has_accelerators_;
     Use<AddressVector> addresses_;
     Use<EventQueue> events_;
     std::array<Use<CompletionQueue>, 2> queues_;

@@ -68,6 +68,8 @@ int get_option(fid* object, int level, int name, void* buffer, std::size_t* size
     if (level != FI_OPT_ENDPOINT) refuse_option(level, name);
     const auto guard = handle.lock();
     if (name == FI_OPT_MIN_MULTI_RECV) return give_option(endpoint.core().min_multi_receive, buffer, size);
+    if (name == compat::cuda_api_permitted)
+        return give_option(!handle.domain().accelerators().overridden(), buffer, size);
     if (name == compat::shared_memory_permitted)
         return give_option(endpoint.uses_shared_memory(), buffer, size);
     if (const std::optional<std::size_t> limit = size_limit(endpoint, name))
@@ -82,6 +84,10 @@ int set_option(fid* object, int level, int name, const void* buffer, std::size_t
     const auto guard = handle.lock();
     if (name == FI_OPT_MIN_MULTI_RECV) {
         endpoint.core().min_multi_receive = take_option<std::size_t>(buffer, size);
+    } else if (name == compat::cuda_api_permitted) {
+        if (!take_option<bool>(buffer, size) && !handle.domain().accelerators().overridden())
+            refuse(FI_EOPNOTSUPP,
+                   "srd reaches GPU memory with CUDA's copies, unless fi_hmem_override_ops is set");
     } else if (name == compat::shared_memory_permitted) {
         if (!take_option<bool>(buffer, size)) endpoint.forbid_shared_memory();
     } else if (const std::optional<std::size_t> limit = size_limit(endpoint, name)) {

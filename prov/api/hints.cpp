@@ -13,13 +13,13 @@ constexpr std::uint64_t message_directions = FI_SEND | FI_RECV;
 constexpr std::uint64_t remote_directions = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 constexpr std::uint64_t domain_caps = FI_LOCAL_COMM | FI_REMOTE_COMM;
 constexpr std::uint64_t transmit_caps =
-    message_caps | remote_caps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_TRIGGER;
+    message_caps | remote_caps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_TRIGGER | FI_HMEM;
 
 constexpr std::uint64_t datagram_caps = FI_MSG | message_directions | domain_caps | FI_SOURCE | FI_MULTI_RECV;
 constexpr std::uint64_t rdm_caps =
-    datagram_caps | transmit_caps | remote_directions | FI_DIRECTED_RECV | FI_RMA_EVENT;
-// They change what completions mean, so only a program that names them gets them.
-constexpr std::uint64_t caps_on_request = FI_SOURCE_ERR | FI_AV_USER_ID;
+    datagram_caps | (transmit_caps & ~FI_HMEM) | remote_directions | FI_DIRECTED_RECV | FI_RMA_EVENT;
+// They change what completions or descriptors mean, so only a program that names them gets them.
+constexpr std::uint64_t caps_on_request = FI_SOURCE_ERR | FI_AV_USER_ID | FI_HMEM;
 
 constexpr std::uint64_t rdm_order =
     FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
@@ -65,7 +65,7 @@ std::uint64_t answer_caps(std::uint64_t wanted, std::uint64_t offered) {
 }
 
 void answer_queues(fi_info& info, const fi_tx_attr& tx, const fi_rx_attr& rx, std::uint64_t order) {
-    constexpr std::uint64_t shared = message_caps | remote_caps | FI_TRIGGER;
+    constexpr std::uint64_t shared = message_caps | remote_caps | FI_TRIGGER | FI_HMEM;
     const std::uint64_t receive_caps = ~(transmit_caps | domain_caps | FI_AV_USER_ID) | shared;
     within(tx.msg_order | rx.msg_order, order, "msg_order");
     need(tx.comp_order == 0 && rx.comp_order == 0, "comp_order");
@@ -129,6 +129,11 @@ void answer_domain(fi_domain_attr& answer, const fi_domain_attr& wanted, std::ui
     answer.resource_mgmt = FI_RM_ENABLED;
     answer.av_type = or_else(wanted.av_type, FI_AV_TABLE);
     answer.mr_mode = answer_mr_mode(wanted.mr_mode, api_version);
+    // Only a descriptor can say that a pointer is an accelerator's.
+    if (caps & FI_HMEM) {
+        need(wanted.mr_mode & FI_MR_HMEM, "FI_HMEM without FI_MR_HMEM");
+        answer.mr_mode |= FI_MR_HMEM;
+    }
     answer.mr_key_size = sizeof(std::uint64_t);
     at_most(wanted.mr_key_size, answer.mr_key_size, "mr_key_size");
     answer.cq_data_size = at_most(wanted.cq_data_size, sizeof(std::uint64_t), "cq_data_size");

@@ -72,7 +72,16 @@ void place(fi_info& info, const Placement& placement, const PlacementWish& wish,
     if (wish.destination) set_address(info.dest_addr, info.dest_addrlen, format.encode(*wish.destination));
     info.fabric_attr->name = heap_copy(provider_name);
     info.domain_attr->name = heap_copy(placement.name);
-    if (placement.efa) info.nic = describe_nic(*placement.efa);
+    info.nic = make_nic(placement.nic());
+}
+
+// Open MPI shares one domain between components that offer different modes, and each must learn the true one.
+void describe_open_domain(fi_domain_attr& answer, const fi_domain_attr& hints) {
+    const int mr_mode = Domain::from(hints.domain).mr_mode();
+    if (((mr_mode & ~answer.mr_mode) & basic_mr_mode) || ((mr_mode ^ answer.mr_mode) & FI_MR_HMEM))
+        refuse(FI_ENODATA, "the open domain has a memory registration mode that the hints do not allow");
+    answer.domain = hints.domain;
+    answer.mr_mode = mr_mode;
 }
 
 std::vector<InfoPointer> list_entries(std::uint32_t api_version, const char* node, const char* service,
@@ -99,7 +108,8 @@ std::vector<InfoPointer> list_entries(std::uint32_t api_version, const char* nod
             fi_info& info = *entries.emplace_back(answer_hints(type, hints, api_version));
             place(info, placement, wish, format, settings);
             if (hints && hints->fabric_attr) info.fabric_attr->fabric = hints->fabric_attr->fabric;
-            if (hints && hints->domain_attr) info.domain_attr->domain = hints->domain_attr->domain;
+            if (hints && hints->domain_attr && hints->domain_attr->domain)
+                describe_open_domain(*info.domain_attr, *hints->domain_attr);
         }
     }
     return entries;

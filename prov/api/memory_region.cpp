@@ -1,5 +1,8 @@
 #include "api/memory_region.hpp"
 
+#include <fcntl.h>
+
+#include "api/compat.hpp"
 #include "api/endpoint.hpp"
 
 namespace srd::api {
@@ -11,9 +14,8 @@ int register_attributes(fid* domain, const fi_mr_attr* attributes, std::uint64_t
     return open_object<MemoryRegion>(result, Domain::from(domain), required(attributes, "attr"), flags);
 }
 
-int register_vector(fid* domain, const iovec* parts, std::size_t count, std::uint64_t access,
-                    std::uint64_t offset, std::uint64_t key, std::uint64_t flags, fid_mr** result,
-                    void* context) {
+fi_mr_attr attributes_of(const iovec* parts, std::size_t count, std::uint64_t access, std::uint64_t offset,
+                         std::uint64_t key, void* context) {
     fi_mr_attr attributes{};
     attributes.mr_iov = parts;
     attributes.iov_count = count;
@@ -21,7 +23,46 @@ int register_vector(fid* domain, const iovec* parts, std::size_t count, std::uin
     attributes.offset = offset;
     attributes.requested_key = key;
     attributes.context = context;
+    return attributes;
+}
+
+int register_vector(fid* domain, const iovec* parts, std::size_t count, std::uint64_t access,
+                    std::uint64_t offset, std::uint64_t key, std::uint64_t flags, fid_mr** result,
+                    void* context) {
+    const fi_mr_attr attributes = attributes_of(parts, count, access, offset, key, context);
     return register_attributes(domain, &attributes, flags, result);
+}
+
+int open_heap(fid_domain* domain, std::size_t size, std::uint64_t access, std::uint64_t key,
+              std::uint64_t flags, void** base, fid_mr** result, void* context) {
+    Domain& owner = Domain::checked_from(&required(domain, "domain").fid, "a domain");
+    required(base, "base");
+    allow_only(flags, FI_RMA_EVENT);
+    HugeMapping heap(size);
+    const iovec memory{heap.bytes().data(), size};
+    open_object<MemoryRegion>(result, owner, attributes_of(&memory, 1, access, 0, key, context), flags,
+                              std::move(heap));
+    *base = memory.iov_base;
+    return 0;
+}
+
+struct Extent {
+    iovec memory{};
+    std::optional<DmaBuffer> buffer;
+};
+
+Extent extent_of(const fi_mr_attr& attributes, std::uint64_t flags) {
+    if (attributes.iov_count > 1) refuse(FI_EINVAL, "a region is one range: mr_iov_limit is 1");
+    if (attributes.iov_count == 0) return {};
+    const iovec& first = required(attributes.mr_iov, "mr_iov");
+    if (!(flags & compat::mr_dmabuf)) return {first};
+    const auto& given = reinterpret_cast<const compat::DmaBuffer&>(first);  // they share a union
+    if (::fcntl(given.fd, F_GETFD) < 0) refuse(FI_EINVAL, "the dma-buf's descriptor is not open");
+    if (!given.base_addr)
+        refuse(FI_EINVAL, "a dma-buf needs its base_addr, by which peers on this host reach it");
+    return {{reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(given.base_addr) + given.offset),
+             given.len},
+            DmaBuffer{given.fd, given.offset}};
 }
 
 int register_buffer(fid* domain, const void* buffer, std::size_t size, std::uint64_t access,
@@ -40,35 +81,64 @@ constinit fi_ops_mr registration_ops{
     .regattr = guarded<register_attributes>,
 };
 
-MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags)
-    : DomainObject(domain, attributes.context), remote_(attributes.access & remote_access) {
-    allow_only(flags, FI_RMA_EVENT);
+constinit fi_srd_ops_heap heap_ops{.size = sizeof(fi_srd_ops_heap), .open = guarded<open_heap>};
+
+MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags,
+                           std::optional<HugeMapping> heap)
+    : DomainObject(domain, attributes.context),
+      heap_(std::move(heap)),
+      remote_(attributes.access & remote_access) {
+    allow_only(flags, FI_RMA_EVENT | compat::mr_dmabuf | FI_HMEM_HOST_ALLOC | FI_HMEM_DEVICE_ONLY);
     if (attributes.access & ~(remote_access | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_COLLECTIVE))
         refuse(FI_EINVAL, "the access bits 0x", std::hex, attributes.access, " include unknown ones");
-    if (attributes.iov_count > 1) refuse(FI_EINVAL, "a region is one range: mr_iov_limit is 1");
     if (attributes.offset != 0) refuse(FI_EINVAL, "a region's offset must be 0");
-
-    const iovec part = attributes.iov_count == 1 ? required(attributes.mr_iov, "mr_iov") : iovec{};
-    const auto address = reinterpret_cast<std::uintptr_t>(part.iov_base);
-    if (!fits_within(address, part.iov_len, UINT64_MAX))
-        refuse(FI_EINVAL, "the region wraps around the end of the address space");
+    const auto [memory, buffer] = extent_of(attributes, flags);
+    const auto address = reinterpret_cast<std::uintptr_t>(memory.iov_base);
+    if (!fits_within(address, memory.iov_len, UINT64_MAX))
+        refuse(FI_EINVAL, "the region wraps around the end of the address space; check its length");
     if (domain.mr_mode() & FI_MR_VIRT_ADDR) first_address_ = address;
-    const bool own_key = domain.mr_mode() & FI_MR_PROV_KEY;
-    mem_desc = this;
-    key = own_key ? FI_KEY_NOTAVAIL : attributes.requested_key;
-    if (!remote_) return;
 
-    const Region region{
-        {static_cast<std::byte*>(part.iov_base), part.iov_len}, first_address_, attributes.access};
-    std::optional<std::uint64_t> chosen_key =
-        own_key ? std::nullopt : std::optional(attributes.requested_key);
-    if (std::optional<DeviceRegion> served = domain.device().register_region(
-            region.memory, region.access & FI_REMOTE_READ, region.access & FI_REMOTE_WRITE)) {
-        chosen_key = DeviceKey::wrap(served->key);
-        registration_ = std::move(served->registration);
+    // fi_mr(3): without FI_HMEM, `iface` is not looked at.
+    if ((domain.mr_mode() & FI_MR_HMEM) && attributes.iface != FI_HMEM_SYSTEM &&
+        !(flags & FI_HMEM_HOST_ALLOC)) {
+        const auto guard = lock();
+        owner_.accelerator = &domain.accelerators().open(attributes.iface, attributes.device.cuda);
     }
+    mem_desc = &owner_;
+
+    const Region region{{static_cast<std::byte*>(memory.iov_base), memory.iov_len},
+                        first_address_,
+                        attributes.access,
+                        &owner_};
+    std::optional<std::uint64_t> chosen_key;
+    if (!(domain.mr_mode() & FI_MR_PROV_KEY)) chosen_key = attributes.requested_key;
+    if (const std::optional<std::uint32_t> device_key = register_with_device(region, buffer))
+        chosen_key = DeviceKey::wrap(*device_key);
     const auto guard = lock();
-    key = domain.core().regions().add(region, chosen_key);
+    key = remote_ ? domain.core().regions().add(region, chosen_key) : chosen_key.value_or(FI_KEY_NOTAVAIL);
+}
+
+// Gives the key by which the device serves the region, if it does. Otherwise the protocol serves it, with
+// sends.
+std::optional<std::uint32_t> MemoryRegion::register_with_device(const Region& region,
+                                                                std::optional<DmaBuffer> buffer) {
+    Device& device = domain().device();
+    Registrar* const registrar = device.region_registrar();
+    if (!registrar || region.memory.empty() || (!remote_ && !owner_.accelerator)) return std::nullopt;
+    const Rights rights{owner_.accelerator != nullptr, (region.access & FI_REMOTE_READ) != 0,
+                        (region.access & FI_REMOTE_WRITE) != 0};
+
+    Descriptor exported;
+    if (owner_.accelerator && !buffer) exported = owner_.accelerator->export_dma_buffer(region.memory);
+    if (exported)
+        buffer = {exported.get(), reinterpret_cast<std::uintptr_t>(region.memory.data()) % ::getpagesize()};
+    if (buffer) registration_ = registrar->register_dma_buffer(region.memory, *buffer, rights);
+    if (!registration_ && !owner_.accelerator)
+        registration_ = registrar->register_memory(region.memory, rights);
+    if (!registration_) return std::nullopt;
+    // Under the strict AH rule, regions are in another protection domain than our own requests.
+    if (owner_.accelerator && !domain().core().settings().strict_ah) owner_.direct = registration_;
+    return registration_->remote_key;
 }
 
 void MemoryRegion::bind(::fid* other, std::uint64_t flags) {
@@ -97,7 +167,8 @@ void MemoryRegion::control(int command, void* argument) {
 
 void MemoryRegion::close() {
     const auto guard = lock();
-    if (remote_) domain().core().close_region(key);
+    if (remote_) domain().core().regions().remove(key);
+    domain().core().revoke(owner_);
 }
 
 void map_raw_key(const struct fi_mr_map_raw& mapping) {

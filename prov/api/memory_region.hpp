@@ -1,26 +1,36 @@
 #pragma once
 
+#include <rdma/fi_ext_srd.h>
+
 #include "api/counter.hpp"
 #include "api/domain.hpp"
+#include "memory/huge_mapping.hpp"
 
 namespace srd::api {
 
 class MemoryRegion final : public DomainObject<MemoryRegion, fid_mr, FI_CLASS_MR> {
 public:
-    MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags);
+    // A heap's region owns its memory.
+    MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags,
+                 std::optional<HugeMapping> heap = {});
 
     void bind(::fid* other, std::uint64_t flags);
     void control(int command, void* argument);
     void close();
 
 private:
+    std::optional<std::uint32_t> register_with_device(const Region& region, std::optional<DmaBuffer> buffer);
+
+    std::optional<HugeMapping> heap_;
     std::uint64_t first_address_ = 0;
     bool remote_;  // only then has it a key in the table
-    DeviceResource registration_;
+    MemoryOwner owner_;
+    SharedRegistration registration_;
     Use<Counter> counter_;
 };
 
 extern fi_ops_mr registration_ops;
+extern fi_srd_ops_heap heap_ops;
 
 // A raw key is the key's own 8 bytes.
 void map_raw_key(const struct fi_mr_map_raw& mapping);

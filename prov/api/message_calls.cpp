@@ -1,4 +1,4 @@
-// fi_msg(3) and fi_tagged(3). Descriptors are never needed, and so are not looked at.
+// fi_msg(3) and fi_tagged(3).
 #include "api/message_calls.hpp"
 
 namespace srd::api {
@@ -14,75 +14,77 @@ struct Envelope {
     uint64_t data = 0;
 };
 
-[[gnu::always_inline]] inline ssize_t post(const Call& call, uint64_t kind, const iovec* parts, size_t count,
-                                           const Envelope& envelope) {
+[[gnu::always_inline]] inline ssize_t post(const Call& call, uint64_t kind, const iovec* parts,
+                                           void* const* descriptors, size_t count, const Envelope& envelope) {
     rdm::Request request{kind,         0, envelope.peer, envelope.context, envelope.tag, envelope.ignore,
                          envelope.data};
-    add_parts(request.buffers, parts, count);
+    add_parts(request.buffers, parts, descriptors, count);
     return call.post(request);
 }
 
 [[gnu::always_inline]] inline ssize_t post_one(const Call& call, uint64_t kind, const void* buffer,
-                                               size_t size, const Envelope& envelope) {
+                                               size_t size, void* descriptor, const Envelope& envelope) {
     const iovec part{const_cast<void*>(buffer), size};
-    return post(call, kind, &part, 1, envelope);
+    return post(call, kind, &part, &descriptor, 1, envelope);
 }
 
 constexpr uint64_t untagged_send = FI_MSG | FI_SEND, untagged_receive = FI_MSG | FI_RECV;
 constexpr uint64_t tagged_send = FI_TAGGED | FI_SEND, tagged_receive = FI_TAGGED | FI_RECV;
 
-ssize_t recv(fid_ep* ep, void* buffer, size_t size, void*, fi_addr_t peer, void* context) {
-    return post_one(Call::plain(ep), untagged_receive, buffer, size, {peer, context});
+ssize_t recv(fid_ep* ep, void* buffer, size_t size, void* descriptor, fi_addr_t peer, void* context) {
+    return post_one(Call::plain(ep), untagged_receive, buffer, size, descriptor, {peer, context});
 }
-ssize_t recvv(fid_ep* ep, const iovec* parts, void**, size_t count, fi_addr_t peer, void* context) {
-    return post(Call::plain(ep), untagged_receive, parts, count, {peer, context});
+ssize_t recvv(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer,
+              void* context) {
+    return post(Call::plain(ep), untagged_receive, parts, descriptors, count, {peer, context});
 }
-ssize_t send(fid_ep* ep, const void* buffer, size_t size, void*, fi_addr_t peer, void* context) {
-    return post_one(Call::plain(ep), untagged_send, buffer, size, {peer, context});
+ssize_t send(fid_ep* ep, const void* buffer, size_t size, void* descriptor, fi_addr_t peer, void* context) {
+    return post_one(Call::plain(ep), untagged_send, buffer, size, descriptor, {peer, context});
 }
-ssize_t sendv(fid_ep* ep, const iovec* parts, void**, size_t count, fi_addr_t peer, void* context) {
-    return post(Call::plain(ep), untagged_send, parts, count, {peer, context});
+ssize_t sendv(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer,
+              void* context) {
+    return post(Call::plain(ep), untagged_send, parts, descriptors, count, {peer, context});
 }
 ssize_t inject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer) {
-    return post_one(Call::inject(ep), untagged_send, buffer, size, {peer});
+    return post_one(Call::inject(ep), untagged_send, buffer, size, nullptr, {peer});
 }
-ssize_t senddata(fid_ep* ep, const void* buffer, size_t size, void*, uint64_t data, fi_addr_t peer,
+ssize_t senddata(fid_ep* ep, const void* buffer, size_t size, void* descriptor, uint64_t data, fi_addr_t peer,
                  void* context) {
-    return post_one(Call::plain(ep, FI_REMOTE_CQ_DATA), untagged_send, buffer, size,
+    return post_one(Call::plain(ep, FI_REMOTE_CQ_DATA), untagged_send, buffer, size, descriptor,
                     {.peer = peer, .context = context, .data = data});
 }
 ssize_t injectdata(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer) {
-    return post_one(Call::inject(ep, FI_REMOTE_CQ_DATA), untagged_send, buffer, size,
+    return post_one(Call::inject(ep, FI_REMOTE_CQ_DATA), untagged_send, buffer, size, nullptr,
                     {.peer = peer, .data = data});
 }
 
-ssize_t trecv(fid_ep* ep, void* buffer, size_t size, void*, fi_addr_t peer, uint64_t tag, uint64_t ignore,
-              void* context) {
-    return post_one(Call::plain(ep), tagged_receive, buffer, size, {peer, context, tag, ignore});
+ssize_t trecv(fid_ep* ep, void* buffer, size_t size, void* descriptor, fi_addr_t peer, uint64_t tag,
+              uint64_t ignore, void* context) {
+    return post_one(Call::plain(ep), tagged_receive, buffer, size, descriptor, {peer, context, tag, ignore});
 }
-ssize_t trecvv(fid_ep* ep, const iovec* parts, void**, size_t count, fi_addr_t peer, uint64_t tag,
+ssize_t trecvv(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer, uint64_t tag,
                uint64_t ignore, void* context) {
-    return post(Call::plain(ep), tagged_receive, parts, count, {peer, context, tag, ignore});
+    return post(Call::plain(ep), tagged_receive, parts, descriptors, count, {peer, context, tag, ignore});
 }
-ssize_t tsend(fid_ep* ep, const void* buffer, size_t size, void*, fi_addr_t peer, uint64_t tag,
+ssize_t tsend(fid_ep* ep, const void* buffer, size_t size, void* descriptor, fi_addr_t peer, uint64_t tag,
               void* context) {
-    return post_one(Call::plain(ep), tagged_send, buffer, size, {peer, context, tag});
+    return post_one(Call::plain(ep), tagged_send, buffer, size, descriptor, {peer, context, tag});
 }
-ssize_t tsendv(fid_ep* ep, const iovec* parts, void**, size_t count, fi_addr_t peer, uint64_t tag,
+ssize_t tsendv(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer, uint64_t tag,
                void* context) {
-    return post(Call::plain(ep), tagged_send, parts, count, {peer, context, tag});
+    return post(Call::plain(ep), tagged_send, parts, descriptors, count, {peer, context, tag});
 }
 ssize_t tinject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer, uint64_t tag) {
-    return post_one(Call::inject(ep), tagged_send, buffer, size, {.peer = peer, .tag = tag});
+    return post_one(Call::inject(ep), tagged_send, buffer, size, nullptr, {.peer = peer, .tag = tag});
 }
-ssize_t tsenddata(fid_ep* ep, const void* buffer, size_t size, void*, uint64_t data, fi_addr_t peer,
-                  uint64_t tag, void* context) {
-    return post_one(Call::plain(ep, FI_REMOTE_CQ_DATA), tagged_send, buffer, size,
+ssize_t tsenddata(fid_ep* ep, const void* buffer, size_t size, void* descriptor, uint64_t data,
+                  fi_addr_t peer, uint64_t tag, void* context) {
+    return post_one(Call::plain(ep, FI_REMOTE_CQ_DATA), tagged_send, buffer, size, descriptor,
                     {.peer = peer, .context = context, .tag = tag, .data = data});
 }
 ssize_t tinjectdata(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer,
                     uint64_t tag) {
-    return post_one(Call::inject(ep, FI_REMOTE_CQ_DATA), tagged_send, buffer, size,
+    return post_one(Call::inject(ep, FI_REMOTE_CQ_DATA), tagged_send, buffer, size, nullptr,
                     {.peer = peer, .tag = tag, .data = data});
 }
 
@@ -98,13 +100,13 @@ ssize_t with_flags(fid_ep* ep, const Message* given, uint64_t flags) {
 
 ssize_t post_message(const Call& call, uint64_t direction, const fi_msg& message) {
     const uint64_t data = direction == FI_SEND ? message.data : 0;
-    return post(call, FI_MSG | direction, message.msg_iov, message.iov_count,
+    return post(call, FI_MSG | direction, message.msg_iov, message.desc, message.iov_count,
                 {message.addr, message.context, 0, 0, data});
 }
 
 ssize_t post_message(const Call& call, uint64_t direction, const fi_msg_tagged& message) {
     const uint64_t data = direction == FI_SEND ? message.data : 0;
-    return post(call, FI_TAGGED | direction, message.msg_iov, message.iov_count,
+    return post(call, FI_TAGGED | direction, message.msg_iov, message.desc, message.iov_count,
                 {message.addr, message.context, message.tag, message.ignore, data});
 }
 

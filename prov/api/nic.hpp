@@ -2,11 +2,11 @@
 
 #include <rdma/fabric.h>
 
-#include "device/efa/discovery.hpp"
+#include "device/nic_details.hpp"
 
 namespace srd::api {
 
 // An fi_info's `nic`, which fi_freeinfo closes and fi_dupinfo duplicates.
-fid_nic* describe_nic(const efa::DeviceInfo& device);
+fid_nic* make_nic(const NicDetails& details);
 
 }  // namespace srd::api

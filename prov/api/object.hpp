@@ -12,7 +12,7 @@
 namespace srd::api {
 
 // `Fid` is libfabric's public structure, and `Self` the class that derives from this. Self may hide the
-// defaults of close(), bind(), control(), open_ops() and to_text().
+// defaults of close(), bind(), control(), open_ops(), set_ops() and to_text().
 template <class Self, class Fid, std::size_t fid_class>
 class Object : public Fid {
 public:
@@ -40,6 +40,9 @@ public:
     void control(int command, void*) { refuse(FI_ENOSYS, "this object has no control command ", command); }
     void* open_ops(std::string_view name) { refuse(FI_ENOSYS, "this object has no operations named ", name); }
 
+    void set_ops(std::string_view name, void*) {
+        refuse(FI_ENOSYS, "this object takes no operations named ", name);
+    }
     std::string to_text() const { return concat("srd object ", static_cast<const void*>(this), '\n'); }
 
     std::atomic<std::size_t> users = 0;
@@ -72,6 +75,11 @@ private:
         return 0;
     }
 
+    static int set_fid_ops(::fid* object, const char* name, std::uint64_t flags, void* ops, void*) {
+        allow_only(flags, 0);
+        from(object).set_ops(&required(name, "name"), ops);
+        return 0;
+    }
     // The core passes the text so far, and the room that is left after it.
     static int append_text(const ::fid* object, char* text, std::size_t room) {
         std::snprintf(text + std::strlen(text), room, "%s",
@@ -87,7 +95,7 @@ private:
         .control = guarded<control_fid>,
         .ops_open = guarded<open_fid_ops>,
         .tostr = guarded<append_text>,
-        .ops_set = unsupported,
+        .ops_set = guarded<set_fid_ops>,
     };
 };
 

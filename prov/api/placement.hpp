@@ -23,6 +23,7 @@ struct Placement {
     Address address;   // with no QP number or qkey
     const efa::DeviceInfo* efa = nullptr;
 
+    NicDetails nic() const { return efa ? efa->nic : NicDetails::read("/sys/class/net/" + name); }
     // With `serve_regions`, peers may reach the program's regions by RDMA where the device can.
     std::unique_ptr<Device> open(const Settings& settings, bool serve_regions) const;
 };

@@ -10,7 +10,7 @@ void Call::refuse_kind(std::uint64_t kind) const {
 }
 
 void Call::check_special_receive(const rdm::Request& request) {
-    if ((request.flags & FI_MULTI_RECV) && request.buffers.parts() != 1)
+    if ((request.flags & FI_MULTI_RECV) && request.buffers.parts().size() != 1)
         refuse(FI_EINVAL, "a multi-receive buffer is one range");
     if ((request.flags & FI_DISCARD) && !(request.flags & (FI_PEEK | FI_CLAIM)))
         refuse(FI_EBADFLAGS, "FI_DISCARD needs FI_PEEK or FI_CLAIM");

@@ -23,9 +23,16 @@ public:
         return {handle, Style::with_flags, flags, &work};
     }
 
+    // With FI_MR_HMEM, and only then, descriptors are sure to be valid and say what memory a buffer is.
+    void inspect(Buffers& buffers) const {
+        if (handle_.endpoint().has_accelerators()) [[unlikely]]
+            buffers.find_accelerator();
+    }
+
     // Takes a request that has its kind, peer, context and buffers. Gives 0 or -FI_EAGAIN.
     template <class Request>
     [[gnu::always_inline]] ssize_t post(Request& request) const {
+        inspect(request.buffers);
         complete(request);
         if (work_ || (request.flags & FI_TRIGGER)) [[unlikely]]
             return arm(as_remote(request));
@@ -115,10 +122,11 @@ private:
     const fi_deferred_work* work_;
 };
 
-inline void add_part(Buffers& buffers, const void* start, std::size_t size) {
+inline void add_part(Buffers& buffers, const void* start, std::size_t size, void* const* descriptors) {
     if ((!start && size > 0) || size > limits::message_size - buffers.size()) [[unlikely]]
         refuse(start ? FI_EMSGSIZE : FI_EINVAL, "a buffer of ", size, " bytes is null or too long");
-    buffers.add(start, size);
+    buffers.add(start, size,
+                descriptors ? static_cast<const MemoryOwner*>(descriptors[buffers.parts().size()]) : nullptr);
 }
 
 // One of the program's arrays of at most `limit` parts.
@@ -129,8 +137,9 @@ std::span<const Part> parts_of(const Part* parts, std::size_t count, std::size_t
     return {parts, count};
 }
 
-inline void add_parts(Buffers& buffers, const iovec* parts, std::size_t count) {
-    for (const iovec& part : parts_of(parts, count)) add_part(buffers, part.iov_base, part.iov_len);
+inline void add_parts(Buffers& buffers, const iovec* parts, void* const* descriptors, std::size_t count) {
+    for (const iovec& part : parts_of(parts, count))
+        add_part(buffers, part.iov_base, part.iov_len, descriptors);
 }
 
 }  // namespace srd::api

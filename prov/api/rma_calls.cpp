@@ -12,44 +12,44 @@ struct Target {
     uint64_t key;
 };
 
-ssize_t post(const Call& call, uint64_t direction, const iovec* parts, size_t count, const Target& target,
-             void* context, uint64_t data = 0) {
+ssize_t post(const Call& call, uint64_t direction, const iovec* parts, void** descriptors, size_t count,
+             const Target& target, void* context, uint64_t data = 0) {
     const fi_rma_iov range{target.address, SIZE_MAX, target.key};
-    return post_rma(call, direction, {parts, nullptr, count, target.peer, &range, 1, context, data});
+    return post_rma(call, direction, {parts, descriptors, count, target.peer, &range, 1, context, data});
 }
 
-ssize_t post_one(const Call& call, uint64_t direction, const void* buffer, size_t size, const Target& target,
-                 void* context, uint64_t data = 0) {
+ssize_t post_one(const Call& call, uint64_t direction, const void* buffer, size_t size, void* descriptor,
+                 const Target& target, void* context, uint64_t data = 0) {
     const iovec part{const_cast<void*>(buffer), size};
-    return post(call, direction, &part, 1, target, context, data);
+    return post(call, direction, &part, &descriptor, 1, target, context, data);
 }
 
-ssize_t read(fid_ep* ep, void* buffer, size_t size, void*, fi_addr_t peer, uint64_t address, uint64_t key,
-             void* context) {
-    return post_one(Call::plain(ep), FI_READ, buffer, size, {peer, address, key}, context);
+ssize_t read(fid_ep* ep, void* buffer, size_t size, void* descriptor, fi_addr_t peer, uint64_t address,
+             uint64_t key, void* context) {
+    return post_one(Call::plain(ep), FI_READ, buffer, size, descriptor, {peer, address, key}, context);
 }
-ssize_t write(fid_ep* ep, const void* buffer, size_t size, void*, fi_addr_t peer, uint64_t address,
+ssize_t write(fid_ep* ep, const void* buffer, size_t size, void* descriptor, fi_addr_t peer, uint64_t address,
               uint64_t key, void* context) {
-    return post_one(Call::plain(ep), FI_WRITE, buffer, size, {peer, address, key}, context);
+    return post_one(Call::plain(ep), FI_WRITE, buffer, size, descriptor, {peer, address, key}, context);
 }
 ssize_t inject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer, uint64_t address, uint64_t key) {
-    return post_one(Call::inject(ep), FI_WRITE, buffer, size, {peer, address, key}, nullptr);
+    return post_one(Call::inject(ep), FI_WRITE, buffer, size, nullptr, {peer, address, key}, nullptr);
 }
-ssize_t writedata(fid_ep* ep, const void* buffer, size_t size, void*, uint64_t data, fi_addr_t peer,
-                  uint64_t address, uint64_t key, void* context) {
-    return post_one(Call::plain(ep, FI_REMOTE_CQ_DATA), FI_WRITE, buffer, size, {peer, address, key}, context,
-                    data);
+ssize_t writedata(fid_ep* ep, const void* buffer, size_t size, void* descriptor, uint64_t data,
+                  fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
+    return post_one(Call::plain(ep, FI_REMOTE_CQ_DATA), FI_WRITE, buffer, size, descriptor,
+                    {peer, address, key}, context, data);
 }
 ssize_t injectdata(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer,
                    uint64_t address, uint64_t key) {
-    return post_one(Call::inject(ep, FI_REMOTE_CQ_DATA), FI_WRITE, buffer, size, {peer, address, key},
-                    nullptr, data);
+    return post_one(Call::inject(ep, FI_REMOTE_CQ_DATA), FI_WRITE, buffer, size, nullptr,
+                    {peer, address, key}, nullptr, data);
 }
 
 template <uint64_t direction>
-ssize_t vectored(fid_ep* ep, const iovec* parts, void**, size_t count, fi_addr_t peer, uint64_t address,
-                 uint64_t key, void* context) {
-    return post(Call::plain(ep), direction, parts, count, {peer, address, key}, context);
+ssize_t vectored(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer,
+                 uint64_t address, uint64_t key, void* context) {
+    return post(Call::plain(ep), direction, parts, descriptors, count, {peer, address, key}, context);
 }
 
 template <uint64_t direction>
@@ -62,7 +62,7 @@ ssize_t with_flags(fid_ep* ep, const fi_msg_rma* message, uint64_t flags) {
 ssize_t post_rma(const Call& call, uint64_t direction, const fi_msg_rma& message) {
     rdm::RemoteRequest request{
         {.kind = FI_RMA | direction, .peer = message.addr, .context = message.context, .data = message.data}};
-    add_parts(request.buffers, message.msg_iov, message.iov_count);
+    add_parts(request.buffers, message.msg_iov, message.desc, message.iov_count);
     add_ranges(request.ranges, message.rma_iov, message.rma_iov_count, request.buffers.size(), 1);
     return call.post(request);
 }

@@ -19,8 +19,14 @@ public:
     Pool(const Pool&) = delete;
     Pool& operator=(const Pool&) = delete;
     ~Pool() {
+        for_each([](T& object) { object.~T(); });
+    }
+
+    // `visit` may create and destroy objects.
+    template <class Visit>
+    void for_each(Visit visit) {
         for (std::size_t index = 0; index < capacity(); ++index) {
-            if (slot_at(index).live()) slot_at(index).object.~T();
+            if (slot_at(index).live()) visit(slot_at(index).object);
         }
     }
 

@@ -51,8 +51,9 @@ bool apply_timeout(Settings& settings, std::string_view text) {
     return assign(settings.timeout, parse::duration(parse::integer(text) ? concat(text, "ms") : text));
 }
 
-bool apply_unexpected_bytes(Settings& settings, std::string_view text) {
-    return assign(settings.unexpected_bytes, parse::size(text));
+template <std::uint64_t Settings::*field>
+bool apply_size(Settings& settings, std::string_view text) {
+    return assign(settings.*field, parse::size(text));
 }
 
 bool apply_fault(Faults& faults, const std::string& name, std::string_view value) {
@@ -79,6 +80,7 @@ bool apply_faults(Settings& settings, std::string_view text) {
     return true;
 }
 
+constexpr const char* a_size = "a size such as 4096, 64K or 1MiB";
 constexpr const char* yes_or_no = "1, yes, on, true, 0, no, off or false";
 
 constexpr SettingSpec specs[] = {
@@ -95,7 +97,11 @@ constexpr SettingSpec specs[] = {
     {"TIMEOUT_MS", "Silence after which a peer counts as dead", "milliseconds up to a day, or 0 for never",
      "10000", apply_timeout},
     {"UNEXPECTED_BYTES", "Memory of an endpoint for the payloads of messages that no receive has matched",
-     "a size such as 4096, 64K or 1MiB", "32MiB", apply_unexpected_bytes},
+     a_size, "32MiB", apply_size<&Settings::unexpected_bytes>},
+    {"MR_CACHE_BYTES", "Memory that a domain keeps pinned for later transfers; 0 turns the cache off", a_size,
+     "1GiB", apply_size<&Settings::cache_bytes>},
+    {"MR_CACHE_COUNT", "Registrations that a domain keeps for later transfers", "a number", "1024",
+     apply_size<&Settings::cache_count>},
     {"FAULTS", "Faults to inject, for testing programs",
      "a list such as loss=5%,dup=1%,reorder=5%,delay=200us,seed=7,status=3@10", "none", apply_faults},
     {"STATS", "Write each endpoint's counters to standard error when it closes", yes_or_no, "0",

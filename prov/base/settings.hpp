@@ -39,6 +39,8 @@ struct Settings {
     bool strict_ah = false;
     Duration timeout = 10s;  // 0 is never
     std::uint64_t unexpected_bytes = 32 * MiB;
+    std::uint64_t cache_bytes = 1024 * MiB;
+    std::uint64_t cache_count = 1024;
     Faults faults;
     bool print_stats = false;
 

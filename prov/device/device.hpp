@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "device/queue_pair.hpp"
 
@@ -10,11 +9,6 @@ namespace srd {
 
 // Keeps something of a device's alive. Releasing it needs the domain's lock.
 using DeviceResource = std::shared_ptr<const void>;
-
-struct DeviceRegion {
-    std::uint32_t key;
-    DeviceResource registration;
-};
 
 class Device {
 public:
@@ -27,13 +21,13 @@ public:
     // Makes the address handle that lets a peer in an address vector do RDMA here.
     virtual DeviceResource admit(const Address& /*peer*/) { return {}; }
 
-    // Whether peers may reach the program's regions without the protocol's knowledge.
-    virtual bool serves_regions() const { return false; }
-    // Nothing if the device can grant neither right.
-    virtual std::optional<DeviceRegion> register_region(MutableBytes /*memory*/, bool /*read*/,
-                                                        bool /*write*/) {
-        return std::nullopt;
-    }
+    // How it registers the buffers of transfers. Null if it needs no registration, and only our key table is
+    // used.
+    virtual Registrar* registrar() { return nullptr; }
+    // Has transfers go through `cache`, which wraps registrar().
+    virtual void use_cache(std::unique_ptr<Registrar> /*cache*/) {}
+    // How it registers the program's regions. Null unless peers reach them without the protocol's knowledge.
+    virtual Registrar* region_registrar() { return nullptr; }
 };
 
 }  // namespace srd

@@ -15,6 +15,7 @@
 #include "base/settings.hpp"
 #include "base/stats.hpp"
 #include "device/address.hpp"
+#include "device/registrar.hpp"
 #include "device/status.hpp"
 
 namespace srd {
@@ -41,6 +42,7 @@ struct Rdma {
     // The window is a region of the peer's program, which the peer guards by the AH rule.
     bool program_region = false;
     std::optional<std::uint32_t> immediate;  // for a write, if the link has them
+    SharedRegistration registration;         // of `local`, if the CPU cannot touch it
 };
 
 // Stands for every packet committed to a link so far. Later tickets are never smaller.
@@ -86,8 +88,10 @@ public:
 
     // Lets the peer read or write `memory`. It gives no window if it cannot, and then sends must do the job.
     virtual Window expose(MutableBytes /*memory*/, Direction /*direction*/) { return {}; }
-    // Afterwards no read through the window succeeds, and no write is under way.
-    virtual void withdraw(const Window& /*window*/, Direction /*direction*/) {}
+    // Afterwards no read through the window succeeds, and no write is under way. If the peer has `finished`
+    // with
+    // it, the device may keep it open for the next transfer.
+    virtual void withdraw(const Window& /*window*/, Direction /*direction*/, bool /*finished*/) {}
     // Stages RDMA that the abilities allow, which ends in on_rdma_done(). False if the link is full, as for
     // reserve().
     virtual bool start(const Rdma& /*rdma*/) { return false; }

@@ -17,13 +17,16 @@ bool store_front(MutableBytes& to, Bytes& from) {
 }  // namespace
 
 // Each aligned word is stored whole, so a program that polls one never sees half of it.
-void Buffers::write_ascending(std::size_t offset, Bytes from) const {
-    for_each_run(offset, from.size(), [&](MutableBytes run, std::size_t done) {
+bool Buffers::write_ascending(Bytes from) const {
+    if (accelerator_) return write(0, from);
+    return for_each_run(0, from.size(), [&](const Part& part, std::size_t done) {
+        MutableBytes run(part.start, part.size);
         for (Bytes rest = from.subspan(done); !run.empty();) {
             if (!store_front<std::uint64_t>(run, rest) && !store_front<std::uint32_t>(run, rest) &&
                 !store_front<std::uint16_t>(run, rest))
                 store_front<std::uint8_t>(run, rest);
         }
+        return true;
     });
 }
 

@@ -13,14 +13,16 @@ std::uint64_t RegionTable::add(const Region& region, std::optional<std::uint64_t
     return *key;
 }
 
-std::optional<MutableBytes> RegionTable::resolve(const RemoteRange& range, std::uint64_t access) const {
+bool RegionTable::resolve(const RemoteRange& range, std::uint64_t access, Buffers& buffers) const {
     const auto found = regions_.find(range.key);
-    if (found == regions_.end()) return std::nullopt;
+    if (found == regions_.end()) return false;
     const Region& region = found->second;
     const std::uint64_t offset = range.address - region.first_address;
     if ((region.access & access) != access || !fits_within(offset, range.length, region.memory.size()))
-        return std::nullopt;
-    return region.memory.subspan(offset, range.length);
+        return false;
+    buffers.add(region.memory.data() + offset, range.length, region.owner);
+    buffers.find_accelerator();
+    return true;
 }
 
 void RegionTable::observe(std::uint64_t key, WriteObserver& observer) {

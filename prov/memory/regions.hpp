@@ -5,7 +5,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "base/bytes.hpp"
+#include "memory/buffers.hpp"
 
 namespace srd {
 
@@ -39,6 +39,7 @@ struct Region {
     MutableBytes memory;
     std::uint64_t first_address = 0;  // what peers call its first byte
     std::uint64_t access = 0;         // FI_REMOTE_READ and FI_REMOTE_WRITE
+    const MemoryOwner* owner = nullptr;
     WriteObserver* observer = nullptr;
 };
 
@@ -48,8 +49,8 @@ public:
     std::uint64_t add(const Region& region, std::optional<std::uint64_t> key);
     void remove(std::uint64_t key) { regions_.erase(key); }
 
-    // The memory of `range`, if its key exists, covers it and grants all of `access`.
-    std::optional<MutableBytes> resolve(const RemoteRange& range, std::uint64_t access) const;
+    // Adds the memory of `range` to `buffers`, if its key exists, covers it and grants all of `access`.
+    [[nodiscard]] bool resolve(const RemoteRange& range, std::uint64_t access, Buffers& buffers) const;
 
     // Observers are rare, so most writes need no second look-up.
     void observe(std::uint64_t key, WriteObserver& observer);

@@ -2,10 +2,13 @@
 
 #include <rdma/fi_domain.h>
 
+#include <array>
 #include <atomic>
 #include <complex>
 #include <mutex>
 #include <tuple>
+
+#include "rdm/wire.hpp"
 
 namespace srd::rdm {
 namespace {
@@ -110,6 +113,7 @@ T element_at(Bytes array, std::size_t offset) {
 
 // One for the process: the same memory may be registered in several domains.
 std::mutex wide_elements_lock;
+std::mutex accelerator_lock;
 
 // Gives the old value. The CPU's own atomics are used where it has them, so that the target's agree with
 // ours.
@@ -155,15 +159,35 @@ std::size_t Atomic::alignment() const {
     return with_type(datatype, []<class T>(T) { return alignof(T); });
 }
 
-void Atomic::apply(MutableBytes target, Bytes operands, Bytes compares, MutableBytes old_values) const {
-    with_type(datatype, [&]<class T>(T) {
-        for (std::size_t offset = 0; offset < target.size(); offset += sizeof(T)) {
-            // Zeroed first: a long double has padding, and these bytes go to the peer.
-            T* const old = reinterpret_cast<T*>(std::memset(old_values.data() + offset, 0, sizeof(T)));
-            *old = update(target.data() + offset, op, element_at<T>(operands, offset),
-                          element_at<T>(compares, offset));
+bool Atomic::apply(const Buffers& targets, Bytes inputs, MutableBytes old_values) const {
+    const Bytes operands = modifies() ? inputs.first(targets.size()) : Bytes();
+    const Bytes compare_values = compares() ? inputs.subspan(targets.size()) : Bytes();
+    std::size_t offset = 0;
+    const auto update_all = [&](MutableBytes elements) {
+        with_type(datatype, [&]<class T>(T) {
+            for (std::size_t at = 0; at < elements.size(); at += sizeof(T), offset += sizeof(T)) {
+                // Zeroed first: a long double has padding, and these bytes go to the peer.
+                T* const old = static_cast<T*>(std::memset(old_values.data() + offset, 0, sizeof(T)));
+                *old = update(elements.data() + at, op, element_at<T>(operands, offset),
+                              element_at<T>(compare_values, offset));
+            }
+        });
+    };
+    for (const Buffers::Part& part : targets.parts()) {
+        Accelerator* const holder = targets.holder_of(part);
+        if (!holder || part.size == 0) {
+            update_all({part.start, part.size});
+            continue;
         }
-    });
+        // Atomic among peers, though not with the accelerator's own kernels.
+        const std::lock_guard lock(accelerator_lock);
+        alignas(std::max_align_t) std::array<std::byte, wire::max_atomic_size> storage;
+        const MutableBytes copy(storage.data(), part.size);
+        if (!holder->copy_out(copy, part.start)) return false;
+        update_all(copy);
+        if (modifies() && !holder->copy_in(part.start, copy)) return false;
+    }
+    return true;
 }
 
 }  // namespace srd::rdm

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "base/bytes.hpp"
+#include "memory/buffers.hpp"
 
 namespace srd::rdm {
 
@@ -22,9 +22,9 @@ struct Atomic {
     std::size_t element_size() const;
     std::size_t alignment() const;
 
-    // Updates each element of `target` atomically. It and `old_values` are aligned; inputs that the operation
-    // has no use for may be empty.
-    void apply(MutableBytes target, Bytes operands, Bytes compares, MutableBytes old_values) const;
+    // Updates each element of `targets` atomically. `inputs` holds the operands and then the compare values,
+    // as far as the operation uses them. `old_values` is aligned. False if an accelerator's copy fails.
+    [[nodiscard]] bool apply(const Buffers& targets, Bytes inputs, MutableBytes old_values) const;
 };
 
 }  // namespace srd::rdm

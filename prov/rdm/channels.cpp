@@ -143,15 +143,17 @@ void Endpoint::join(Operation& operation, Channel& channel) {
 void Endpoint::finish(Operation& operation, Status status) {
     if (operation.copying > 0) [[unlikely]] {
         operation.status = status;
-        if (!std::exchange(operation.ending, true) && is_server(operation.role)) ++servers_ending_;
+        if (!std::exchange(operation.ending, true)) ++ending_;
         return;
     }
     Channel& channel = *operation.channel;
     const Request& request = operation.request;
+    if (status == Status::ok && !operation.is_source())
+        status = operation.staging.flush(request.buffers) ? operation.status : Status::local_access;
+    operation.status = status;
     // A sink tells the source that it has finished. A source need only speak up when it gives up.
-    const bool tell_partner = operation.is_source()
-                                  ? operation.role == Role::serve_read && status != Status::ok
-                                  : operation.partner != PoolId::none;
+    const bool tell_partner =
+        operation.partner != PoolId::none && (!operation.is_source() || status != Status::ok);
     if (operation.role == Role::receive) {
         end_receive(operation, status, channel.peer);
     } else if (is_server(operation.role)) {
@@ -162,7 +164,9 @@ void Endpoint::finish(Operation& operation, Status status) {
     } else {
         reporter_.failed(request, operation.length, status, channel.peer);
     }
-    if (tell_partner) send_done(channel, operation.partner, status);
+    if (tell_partner)
+        send_done(channel, operation.partner,
+                  status == Status::local_access ? Status::remote_access : status);
     release(operation);
 }
 
@@ -178,11 +182,9 @@ void Endpoint::release(Operation& operation) {
         if (channel->assembling == &operation) channel->assembling = nullptr;
         if (operation.exposed)
             channel->link->withdraw(operation.exposed,
-                                    operation.is_source() ? Direction::read : Direction::write);
-        if (is_server(operation.role)) {
-            --serving_;
-            servers_ending_ -= operation.ending;
-        }
+                                    operation.is_source() ? Direction::read : Direction::write,
+                                    operation.status == Status::ok && !closing_);
+        ending_ -= operation.ending;
         if (operation.timed) {
             channel->fetch_policy.end(*operation.timed, operation.wanted(), Clock::now());
             if (!channel->fetches.empty()) mark_busy(*channel);

@@ -92,17 +92,17 @@ void Endpoint::on_segment(Channel& channel, Bytes payload) {
 void Endpoint::on_done(Channel& channel, Status status, Bytes body) {
     Operation* operation = find_operation(channel, wire::expect<PoolId>(body));
     if (!operation) return;
-    if (operation->role == Role::read && operation->stage == Stage::fetching) {
-        require(status != Status::ok || operation->length == 0, "a read ended without its data");
-        operation->partner = PoolId::none;
+    if (operation->stage == Stage::fetching) {
+        require(status != Status::ok || operation->length == 0, "a transfer ended without its data");
     } else {
         require(operation->stage == Stage::announced || operation->stage == Stage::pushing,
                 "an operation ended too soon");
     }
     if (operation->role == Role::atomic && status == Status::ok) {
         require(body.size() == operation->request.buffers.size(), "an atomic's result has the wrong size");
-        operation->request.buffers.write(0, body);
+        operation->take(0, body);
     }
+    operation->partner = PoolId::none;
     finish(*operation, status);
 }
 

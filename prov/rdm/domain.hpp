@@ -27,8 +27,8 @@ public:
     Triggers& triggers() { return triggers_; }
     const std::vector<Endpoint*>& endpoints() const { return endpoints_; }
     void hand_over(Endpoint& endpoint) { thread_.hand_over(endpoint); }
-    // Once this returns, no peer touches the region.
-    void close_region(std::uint64_t key);
+    // Once this returns, nothing touches the region's memory.
+    void revoke(const MemoryOwner& region);
 
     // These take the lock themselves.
     std::unique_ptr<Endpoint> open(const Endpoint::Options& options);

@@ -75,12 +75,13 @@ public:
 
     // receive.cpp
     void receive(const Request& request);
-    // Cancels a receive that nothing has matched, or a request of which nothing has been sent.
-    bool cancel(const void* context);
     std::size_t min_multi_receive = 64;
 
-    // serve.cpp: ends every peer's transfer that uses the region.
-    void revoke(std::uint64_t key);
+    // revoke.cpp
+    // Cancels a receive that nothing has matched, or a request of which nothing has been sent.
+    bool cancel(const void* context);
+    // Afterwards no operation, ours or a peer's, touches the region's memory.
+    void revoke(const MemoryOwner& region);
 
 private:
     // channels.cpp
@@ -100,9 +101,12 @@ private:
     // transmit.cpp
     bool send_at_once(Channel& channel, const Request& request);
     bool enqueue(Role role, const Request& request, const RemoteRequest* remote);
+    bool keep_payload(Operation& operation);
+    bool keep_operands(Operation& operation, const RemoteRequest& request);
     void pump(Channel& channel);
     bool pump_requests(Channel& channel);
-    bool emit_request(Channel& channel, Operation& operation);
+    enum class Emitted { yes, no_room, unreadable };
+    Emitted emit_request(Channel& channel, Operation& operation);
     bool emit_segments(Channel& channel, Operation& operation);
     void await_delivery(Channel& channel, Operation& operation);
     template <class... Parts>
@@ -144,6 +148,10 @@ private:
     Operation& begin_serving(Role role, Channel& channel, const Admitted& admitted);
     void report_served(const Request& request, const RemoteRanges& ranges, bool modified, const Peer& from);
 
+    // revoke.cpp
+    void withdraw(Operation& operation);
+    void take_buffers_from(Operation& operation);
+
     // transfer.cpp
     void accept_payload(Channel& channel, Operation& sink, Bytes payload);
     void begin_fetch(Channel& channel, Operation& sink);
@@ -154,6 +162,7 @@ private:
     void advance_sink(Channel& channel, Operation& sink);
     bool push_packets(Channel& channel, Operation& source, std::size_t& budget);
     Window expose_source(Channel& channel, const Operation& source);
+    void turn_down(Channel& channel, PoolId partner);
     void on_offer(Channel& channel, Bytes body);
     void on_pull(Channel& channel, Bytes body);
     void on_data(Channel& channel, Bytes body);
@@ -188,8 +197,7 @@ private:
     Pool<Unexpected> unexpected_;
 
     std::size_t unexpected_count_ = 0;
-    std::size_t serving_ = 0;         // operations that use registered memory
-    std::size_t servers_ending_ = 0;  // those of them that wait only for their RDMA to end
+    std::size_t ending_ = 0;  // operations that wait only for their RDMA to end
     std::uint64_t posted_ = 0;
     bool closing_ = false;
     std::set<std::shared_ptr<Counter>> retained_;

@@ -3,6 +3,7 @@
 
 #include "base/list.hpp"
 #include "base/pool.hpp"
+#include "memory/staging.hpp"
 #include "memory/stash.hpp"
 #include "rdm/fetch_policy.hpp"
 #include "rdm/request.hpp"
@@ -58,11 +59,16 @@ struct Operation : Hook<Queued>, Hook<OfChannel> {
     Operation* parent = nullptr;
     std::size_t children = 0;
 
+    Staging staging;
     Atomic atomic;
     RemoteRanges ranges;
     Stash stash;  // an inject's payload, or an atomic's operands
 
     std::size_t wanted() const { return std::min<std::size_t>(length, request.buffers.size()); }
+    // A sink carries on after a failed copy, so that the transfer still ends on both sides.
+    void take(std::size_t offset, Bytes payload) {
+        if (!staging.write(request.buffers, offset, payload)) status = Status::local_access;
+    }
     bool is_source() const { return role == Role::send || role == Role::write || role == Role::serve_read; }
 };
 

@@ -18,6 +18,11 @@ std::optional<Rdma> Endpoint::as_direct_rdma(const Channel& channel, Operation& 
 
     Rdma rdma{
         Direction::read, local, {operation.ranges[0].address, *key}, 0, operations_.id_of(operation), true};
+    if (request.buffers.accelerator()) {
+        const MemoryOwner* owner = request.buffers.parts()[0].owner;
+        if (!owner || !owner->direct) return std::nullopt;
+        rdma.registration = owner->direct;
+    }
     if (operation.role == Role::read) return link.rdma_read ? std::optional(rdma) : std::nullopt;
     // The bytes of a small write must land in order, which a device does not promise.
     if (!link.rdma_write || local.size() <= wire::max_ordered_write_size) return std::nullopt;

@@ -62,8 +62,8 @@ void Endpoint::on_message(Channel& channel, std::uint8_t flags, Bytes body) {
     receive.length = arrival.length;
     if (flags & (wire::has_transfer | wire::rendezvous))
         return begin_receiving(receive, arrival, channel, body);
-    receive.request.buffers.write(0, body);
-    end_receive(receive, Status::ok, channel.peer);
+    end_receive(receive, receive.request.buffers.write(0, body) ? Status::ok : Status::local_access,
+                channel.peer);
     operations_.destroy(receive);
 }
 
@@ -73,14 +73,14 @@ Operation& Endpoint::take_receive(Matcher& matcher, Operation& posted, std::size
         matcher.remove(posted);
         return posted;
     }
-    const MutableBytes free = posted.request.buffers.contiguous_at(posted.next);
-    const std::size_t taken = std::min(length, free.size());
+    const std::size_t free = posted.request.buffers.size() - posted.next;
+    const std::size_t taken = std::min(length, free);
     Operation& slice = operations_.create(Role::receive, Stage::posted, posted.request);
-    slice.request.buffers = Buffers(free.data(), taken);
+    slice.request.buffers = posted.request.buffers.slice(posted.next, taken);
     slice.parent = &posted;
     ++posted.children;
     posted.next += taken;
-    if (free.size() - taken < std::max<std::size_t>(min_multi_receive, 1)) {
+    if (free - taken < std::max<std::size_t>(min_multi_receive, 1)) {
         matcher.remove(posted);
         posted.stage = Stage::retired;
     }
@@ -107,7 +107,8 @@ void Endpoint::receive_unexpected(Operation& receive, Unexpected& message) {
         channel->link->ring_doorbell();
         attention_.rouse();
     } else {
-        if (message.status == Status::ok) receive.request.buffers.write(0, payload);
+        if (message.status == Status::ok && !receive.request.buffers.write(0, payload))
+            message.status = Status::local_access;
         end_receive(receive, message.status, message.peer);
         operations_.destroy(receive);
     }
@@ -165,35 +166,6 @@ void Endpoint::end_receive(Operation& receive, Status status, const Peer& from) 
 
     if (cancelled) report_cancelled(buffer->request);
     if (last) operations_.destroy(*buffer);
-}
-
-bool Endpoint::cancel(const void* context) {
-    for (Matcher* matcher : {&tagged_, &untagged_}) {
-        Operation* receive = matcher->find_receive(context);
-        if (!receive) continue;
-        matcher->remove(*receive);
-        if (receive->request.flags & FI_MULTI_RECV) receive->request.flags |= releases_buffer;
-        // A multi-receive buffer is handed back only when its slices are full.
-        receive->stage = Stage::retired;
-        receive->status = Status::flushed;
-        if (receive->children > 0) return true;
-        report_cancelled(receive->request);
-        operations_.destroy(*receive);
-        return true;
-    }
-    for (Channel& channel : channels_) {
-        Operation* request = channel.operations.find([&](const Operation& operation) {
-            return operation.request.context == context &&
-                   (operation.stage == Stage::waiting || operation.stage == Stage::paused);
-        });
-        if (!request) continue;
-        report_cancelled(request->request);
-        release(*request);
-        mark_busy(channel);
-        attention_.rouse();
-        return true;
-    }
-    return false;
 }
 
 }  // namespace srd::rdm

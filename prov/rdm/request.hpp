@@ -35,6 +35,10 @@ struct RemoteRequest : Request {
     Atomic atomic;
     Buffers compares;
     Buffers results;
+
+    bool uses(const MemoryOwner& region) const {
+        return buffers.belongs_to(region) || compares.belongs_to(region) || results.belongs_to(region);
+    }
 };
 
 }  // namespace srd::rdm

@@ -28,9 +28,7 @@ Endpoint::Admitted Endpoint::admit(Channel& channel, const wire::Header& header,
         wire::require(!__builtin_add_overflow(admitted.length, range.length, &admitted.length),
                       "a request's length wraps");
         admitted.ranges.push_back(range);
-        if (const std::optional<MutableBytes> memory = regions_.resolve(range, access))
-            admitted.request.buffers.add(memory->data(), memory->size());
-        else
+        if (!regions_.resolve(range, access, admitted.request.buffers))
             admitted.status = Status::remote_access;
     }
     if (settings_.strict_ah && !channel.peer.inserted()) admitted.status = Status::unknown_peer;
@@ -52,12 +50,12 @@ void Endpoint::on_write(Channel& channel, const wire::Header& header, Bytes body
         return accept_payload(channel, begin_serving(Role::serve_write, channel, write), body);
 
     // Programs poll the last bytes of a small write to learn that the rest has come.
-    if (body.size() <= wire::max_ordered_write_size)
-        write.request.buffers.write_ascending(0, body);
-    else
-        write.request.buffers.write(0, body);
-    if (write.status == Status::ok) report_served(write.request, write.ranges, true, channel.peer);
-    send_done(channel, write.initiator, write.status);
+    const Buffers& target = write.request.buffers;
+    const bool landed =
+        body.size() <= wire::max_ordered_write_size ? target.write_ascending(body) : target.write(0, body);
+    const Status status = landed ? write.status : Status::remote_access;
+    if (status == Status::ok) report_served(write.request, write.ranges, true, channel.peer);
+    send_done(channel, write.initiator, status);
 }
 
 void Endpoint::on_read(Channel& channel, const wire::Header& header, Bytes body) {
@@ -95,18 +93,14 @@ void Endpoint::on_atomic(Channel& channel, const wire::Header& header, Bytes bod
     if (admitted.status != Status::ok) return send_done(channel, admitted.initiator, admitted.status);
 
     const Buffers& targets = admitted.request.buffers;
-    for (std::size_t offset = 0; offset < length; offset += targets.contiguous_at(offset).size()) {
-        const MutableBytes target = targets.contiguous_at(offset);
-        wire::require(target.size() % atomic.element_size() == 0, "an atomic has part of an element");
-        if (reinterpret_cast<std::uintptr_t>(target.data()) % atomic.alignment() != 0)
+    for (const Buffers::Part& part : targets.parts()) {
+        wire::require(part.size % atomic.element_size() == 0, "an atomic has part of an element");
+        if (reinterpret_cast<std::uintptr_t>(part.start) % atomic.alignment() != 0)
             return send_done(channel, admitted.initiator, Status::remote_access);
     }
     alignas(std::max_align_t) std::array<std::byte, wire::max_atomic_size> old_values;
-    for (std::size_t offset = 0; offset < length; offset += targets.contiguous_at(offset).size()) {
-        atomic.apply(targets.contiguous_at(offset), atomic.modifies() ? body.subspan(offset) : Bytes(),
-                     atomic.compares() ? body.subspan(length + offset) : Bytes(),
-                     MutableBytes(old_values).subspan(offset));
-    }
+    if (!atomic.apply(targets, body, old_values))
+        return send_done(channel, admitted.initiator, Status::remote_access);
     report_served(admitted.request, admitted.ranges, atomic.modifies(), channel.peer);
     send_done(channel, admitted.initiator, Status::ok, Bytes(old_values).first(fetching ? length : 0));
 }
@@ -118,7 +112,7 @@ Operation& Endpoint::begin_serving(Role role, Channel& channel, const Admitted& 
     operation.partner = admitted.initiator;
     operation.ranges = admitted.ranges;
     join(operation, channel);
-    ++serving_;
+
     return operation;
 }
 
@@ -134,26 +128,6 @@ void Endpoint::report_served(const Request& request, const RemoteRanges& ranges,
         observer->on_remote_write();
         told.push_back(observer);
     }
-}
-
-void Endpoint::revoke(std::uint64_t key) {
-    if (serving_ == 0) return;
-    const auto in_region = [key](const RemoteRange& range) { return range.key == key; };
-    for (Channel& channel : channels_) {
-        for (Operation& operation : channel.operations) {
-            if (!is_server(operation.role) ||
-                std::none_of(operation.ranges.begin(), operation.ranges.end(), in_region))
-                continue;
-            if (operation.stage == Stage::assembling) {  // its remaining segments must still be swallowed
-                operation.status = Status::remote_access;
-                operation.request.buffers = {};
-            } else {
-                finish(operation, Status::remote_access);
-            }
-        }
-    }
-    while (servers_ending_ > 0) poll(QueuePair::Depth::thorough);
-    attention_.rouse();
 }
 
 }  // namespace srd::rdm

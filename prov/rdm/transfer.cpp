@@ -15,18 +15,20 @@ constexpr std::size_t bytes_per_turn = 2 * MiB;
 void Endpoint::accept_payload(Channel& channel, Operation& sink, Bytes payload) {
     sink.stage = Stage::assembling;
     require(payload.size() <= sink.length - sink.next, "a payload is longer than it said");
-    sink.request.buffers.write(sink.next, payload);
+    sink.take(sink.next, payload);
     sink.next += payload.size();
     if (sink.next < sink.length)
         channel.assembling = &sink;
     else
-        finish(sink, sink.status);
+        finish(sink, Status::ok);
 }
 
 // No window if the peer could not use one.
 Window Endpoint::expose_source(Channel& channel, const Operation& source) {
     const MutableBytes memory = source.request.buffers.contiguous_at(0);
-    return memory.size() < source.length ? Window{} : channel.link->expose(memory, Direction::read);
+    return memory.size() < source.length || source.request.buffers.accelerator()
+               ? Window{}
+               : channel.link->expose(memory, Direction::read);
 }
 
 void Endpoint::begin_fetch(Channel& channel, Operation& sink) {
@@ -41,7 +43,7 @@ void Endpoint::begin_fetch(Channel& channel, Operation& sink) {
 void Endpoint::fetch(Channel& channel) {
     if (channel.broken != Status::ok) return;
     while (Operation* sink = channel.fetches.front()) {
-        if (!channel.link->abilities().rdma_read) sink->remote = {};
+        if (!channel.link->abilities().rdma_read || sink->request.buffers.accelerator()) sink->remote = {};
         if (!plan_fetch(channel, *sink)) return;
         if (sink->remote) {
             if (!start_next_copy(channel, *sink)) return;
@@ -96,7 +98,8 @@ void Endpoint::push(Channel& channel) {
         channel.pushes.remove(*source);
         source->stage = Stage::announced;
         // A reader that was made no offer does not know whom to tell that it is done.
-        if (source->role == Role::serve_read && !source->exposed) finish(*source, Status::ok);
+        if (source->status != Status::ok || (source->role == Role::serve_read && !source->exposed))
+            finish(*source, source->status);
     }
 }
 
@@ -115,7 +118,10 @@ bool Endpoint::push_packets(Channel& channel, Operation& source, std::size_t& bu
         if (packet.empty()) return false;
         put(packet, wire::Header{wire::Kind::data});
         put(packet, wire::Data{source.partner, source.next});
-        source.request.buffers.read(source.next, packet);
+        if (!source.staging.read(source.request.buffers, source.next, packet, source.end)) {
+            source.status = Status::local_access;
+            break;
+        }
         channel.link->commit(headers_size + packet.size());
         source.next += packet.size();
         budget -= std::min(budget, packet.size());
@@ -123,10 +129,15 @@ bool Endpoint::push_packets(Channel& channel, Operation& source, std::size_t& bu
     return true;
 }
 
+// Our side of the transfer lost its buffers before it knew whom to tell.
+void Endpoint::turn_down(Channel& channel, PoolId partner) {
+    if (!closing_) send_done(channel, partner, Status::remote_access);
+}
+
 void Endpoint::on_offer(Channel& channel, Bytes body) {
     const auto offer = wire::expect<wire::Offer>(body);
     Operation* sink = find_operation(channel, offer.sink);
-    if (!sink) return;
+    if (!sink) return turn_down(channel, offer.source);
     require(sink->role == Role::read && sink->stage == Stage::fetching && sink->missing == sink->length &&
                 sink->partner == PoolId::none && offer.source != PoolId::none,
             "an offer answers no read");
@@ -138,12 +149,12 @@ void Endpoint::on_offer(Channel& channel, Bytes body) {
 void Endpoint::on_pull(Channel& channel, Bytes body) {
     const auto pull = wire::expect<wire::Pull>(body);
     Operation* source = find_operation(channel, pull.source);
-    if (!source) return;
+    if (!source) return turn_down(channel, pull.sink);
     require(source->is_source() && source->stage == Stage::announced && pull.begin <= pull.end &&
                 pull.end <= source->length,
             "a pull asks for what was not announced");
     source->partner = pull.sink;
-    source->remote = pull.window;
+    source->remote = source->request.buffers.accelerator() ? Window{} : pull.window;
     source->remote_start = source->next = pull.begin;
     source->end = pull.end;
     source->stage = Stage::pushing;
@@ -156,7 +167,7 @@ void Endpoint::on_data(Channel& channel, Bytes body) {
     Operation* sink = expect_bytes(channel, data.sink, body.size());
     if (!sink) return;
     require(fits_within(data.offset, body.size(), sink->wanted()), "data lies outside its buffer");
-    sink->request.buffers.write(data.offset, body);
+    sink->take(data.offset, body);
     sink->missing -= body.size();
     advance_sink(channel, *sink);
 }

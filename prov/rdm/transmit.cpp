@@ -119,9 +119,10 @@ bool Endpoint::send_at_once(Channel& channel, const Request& request) {
     MutableBytes packet = link.reserve(size, size);
     if (packet.empty()) return false;
 
-    put(packet, wire::Header{Kind::message, wire_flags(request), 0, channel.next_number++});
+    put(packet, wire::Header{Kind::message, wire_flags(request), 0, channel.next_number});
     put(packet, wire::Envelope{request.tag, request.data});
-    request.buffers.read(0, packet);
+    if (!request.buffers.read(0, packet)) return false;
+    ++channel.next_number;
     link.commit(size);
     link.ring_doorbell();
     ++posted_;
@@ -153,22 +154,12 @@ bool Endpoint::enqueue(Role role, const Request& request, const RemoteRequest* r
     if (remote) operation.ranges = remote->ranges;
     // Nothing answers a datagram.
     if (channel->link->abilities().lossy) operation.request.flags &= ~answered_levels;
-    try {
-        if (role == Role::atomic) {
-            const MutableBytes copy =
-                operation.stash.allocate(stash_pool_, request.buffers.size() + remote->compares.size());
-            request.buffers.read(0, copy.first(request.buffers.size()));
-            remote->compares.read(0, copy.subspan(request.buffers.size()));
-            operation.atomic = remote->atomic;
-            operation.request.buffers = remote->results;
-        } else if ((request.flags & FI_INJECT) && operation.is_source()) {
-            const MutableBytes copy = operation.stash.allocate(stash_pool_, length);
-            request.buffers.read(0, copy);
-            operation.request.buffers = Buffers(copy.data(), length);
-        }
-    } catch (...) {
+    const bool copied = role == Role::atomic ? keep_operands(operation, *remote)
+                                             : !(request.flags & FI_INJECT) || keep_payload(operation);
+    if (!copied) {
         operations_.destroy(operation);
-        throw;
+        reporter_.failed(request, length, Status::local_access, peer);
+        return true;
     }
     ++(role == Role::send    ? stats_.messages_sent
        : role == Role::write ? stats_.rma_writes
@@ -182,6 +173,27 @@ bool Endpoint::enqueue(Role role, const Request& request, const RemoteRequest* r
     if (!(request.flags & FI_MORE)) channel->link->ring_doorbell();
     attention_.rouse();
     return true;
+}
+
+// These two copy what the operation will send, so that the program's buffers are free. False if they cannot.
+bool Endpoint::keep_payload(Operation& operation) try {
+    const MutableBytes copy = operation.stash.allocate(stash_pool_, operation.length);
+    const bool copied = operation.request.buffers.read(0, copy);
+    operation.request.buffers = Buffers(copy.data(), copy.size());
+    return copied;
+} catch (const std::bad_alloc&) {
+    operation.request.buffers = {};
+    return false;
+}
+
+bool Endpoint::keep_operands(Operation& operation, const RemoteRequest& request) try {
+    const std::size_t size = request.buffers.size();
+    const MutableBytes copy = operation.stash.allocate(stash_pool_, size + request.compares.size());
+    operation.atomic = request.atomic;
+    operation.request.buffers = request.results;
+    return request.buffers.read(0, copy.first(size)) && request.compares.read(0, copy.subspan(size));
+} catch (const std::bad_alloc&) {
+    return false;
 }
 
 // Sends whatever the link has room for.
@@ -217,7 +229,12 @@ bool Endpoint::pump_requests(Channel& channel) {
                 --channel.backlog;
                 continue;
             }
-            if (!emit_request(channel, *operation)) return false;
+            const Emitted emitted = emit_request(channel, *operation);
+            if (emitted == Emitted::no_room) return false;
+            if (emitted == Emitted::unreadable) {
+                finish(*operation, Status::local_access);
+                continue;
+            }
         }
         if (!emit_segments(channel, *operation)) return false;
         --channel.backlog;
@@ -227,7 +244,7 @@ bool Endpoint::pump_requests(Channel& channel) {
 }
 
 // Sends the first packet, and leaves in `next` and `end` what segments must carry.
-bool Endpoint::emit_request(Channel& channel, Operation& operation) {
+Endpoint::Emitted Endpoint::emit_request(Channel& channel, Operation& operation) {
     const bool rendezvous = payload_stays_here(channel, operation);
     const Headers built(channel, operation, rendezvous);
     const Bytes headers = built.bytes();
@@ -238,7 +255,7 @@ bool Endpoint::emit_request(Channel& channel, Operation& operation) {
     // What fits in one packet is never split.
     const bool whole = fixed + payload <= channel.link->abilities().packet_size;
     MutableBytes packet = channel.link->reserve(whole ? fixed + payload : fixed, fixed + payload);
-    if (packet.empty()) return false;
+    if (packet.empty()) return Emitted::no_room;
     const std::size_t size = packet.size();
 
     std::memcpy(packet.data(), headers.data(), headers.size());
@@ -248,7 +265,8 @@ bool Endpoint::emit_request(Channel& channel, Operation& operation) {
         put(packet, operation.exposed);
         stats_.rendezvous_sent += operation.role == Role::send;
     } else if (payload > 0) {
-        operation.request.buffers.read(0, packet);
+        if (!operation.staging.read(operation.request.buffers, 0, packet, payload))
+            return Emitted::unreadable;
         operation.next = packet.size();
     } else {
         copy_bytes(packet.data(), operands.data(), operands.size());
@@ -258,7 +276,7 @@ bool Endpoint::emit_request(Channel& channel, Operation& operation) {
     ++channel.started;
     operation.end = payload;
     operation.stage = Stage::segmenting;
-    return true;
+    return Emitted::yes;
 }
 
 bool Endpoint::emit_segments(Channel& channel, Operation& operation) {
@@ -268,7 +286,10 @@ bool Endpoint::emit_segments(Channel& channel, Operation& operation) {
             channel.link->reserve(header_size + 1, header_size + operation.end - operation.next);
         if (packet.empty()) return false;
         put(packet, wire::Header{.kind = Kind::segment, .number = channel.next_number++});
-        operation.request.buffers.read(operation.next, packet);
+        // It cannot fail: the first packet staged all of an accelerator's payload.
+        static_assert(wire::max_eager_size <= Accelerator::bounce_size);
+        std::ignore =
+            operation.staging.read(operation.request.buffers, operation.next, packet, operation.end);
         operation.next += packet.size();
         channel.link->commit(header_size + packet.size());
     }

@@ -23,12 +23,4 @@ DeviceResource EfaDevice::admit(const Address& peer) {
     return peer.transport == Transport::efa ? region_domain().address_handle(peer.gid) : nullptr;
 }
 
-std::optional<DeviceRegion> EfaDevice::register_region(MutableBytes memory, bool read, bool write) {
-    const int access = (read ? IBV_ACCESS_REMOTE_READ : 0) |
-                       (write && info_.rdma_write ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE : 0);
-    if (!serve_regions_ || access == 0 || memory.empty()) return std::nullopt;
-    const std::shared_ptr<ibv_mr> region = region_domain().register_memory(memory, access);
-    return DeviceRegion{region->rkey, region};
-}
-
 }  // namespace srd::efa

@@ -15,8 +15,9 @@ public:
 
     std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Address& wish) override;
     DeviceResource admit(const Address& peer) override;
-    bool serves_regions() const override { return serve_regions_; }
-    std::optional<DeviceRegion> register_region(MutableBytes memory, bool read, bool write) override;
+    Registrar* registrar() override { return cache_ ? cache_.get() : &domain_; }
+    void use_cache(std::unique_ptr<Registrar> cache) override { cache_ = std::move(cache); }
+    Registrar* region_registrar() override { return serve_regions_ ? &region_domain() : nullptr; }
 
     const DeviceInfo& info() const { return info_; }
     ibv_context& context() const { return *context_; }
@@ -31,6 +32,7 @@ private:
     Owned<ibv_context> context_;
     ProtectionDomain domain_;
     std::optional<ProtectionDomain> strict_domain_;
+    std::unique_ptr<Registrar> cache_;
     bool serve_regions_;
 };
 

@@ -1,7 +1,5 @@
 #include "device/efa/discovery.hpp"
 
-#include <filesystem>
-
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "device/efa/device.hpp"
@@ -34,16 +32,20 @@ std::optional<DeviceInfo> examine(ibv_device& device) {
         verbs.query_gid(context.get(), port_number, 0, &gid) != 0 || port.state != IBV_PORT_ACTIVE)
         return std::nullopt;
 
-    std::error_code no_link;
+    const auto hexadecimal = [](std::uint32_t number) { return concat("0x", std::hex, number); };
+    NicDetails nic = NicDetails::read(device.ibdev_path);
+    nic.vendor_id = hexadecimal(general.vendor_id);
+    nic.device_id = hexadecimal(general.vendor_part_id);
+    nic.device_version = hexadecimal(general.hw_ver);
+    nic.firmware = general.fw_ver;
+    nic.link_address = to_string(std::bit_cast<Gid>(gid));
+    nic.mtu = port.max_msg_sz;
     return DeviceInfo{
         .name = device.name,
         .address = {.transport = Transport::efa, .gid = std::bit_cast<Gid>(gid)},
-        .pci_address =
-            std::filesystem::canonical(std::string(device.ibdev_path) + "/device", no_link).filename(),
-        .firmware = general.fw_ver,
-        .vendor_id = general.vendor_id,
+        .nic = nic,
         .part_id = general.vendor_part_id,
-        .hardware_version = general.hw_ver,
+
         .packet_size = port.max_msg_sz,
         .rdma_read = (efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ) != 0,
         .rdma_write = (efa.device_caps & caps_rdma_write) != 0,

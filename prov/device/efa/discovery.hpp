@@ -6,17 +6,16 @@
 #include <vector>
 
 #include "device/device.hpp"
+#include "device/nic_details.hpp"
 
 namespace srd::efa {
 
 struct DeviceInfo {
     std::string name;
-    Address address;          // with no QP number or qkey
-    std::string pci_address;  // such as 0000:00:06.0
-    std::string firmware;
-    std::uint32_t vendor_id = 0;
+    Address address;  // with no QP number or qkey
+    NicDetails nic;
     std::uint32_t part_id = 0;
-    std::uint32_t hardware_version = 0;
+
     std::size_t packet_size = 0;
 
     bool rdma_read = false;

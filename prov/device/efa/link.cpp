@@ -80,8 +80,9 @@ Window EfaLink::expose(MutableBytes memory, Direction direction) {
     // Nothing asks for a window to write through: a read by the device takes no CPU from either side.
     if (direction != Direction::read || !abilities_.rdma_read) return {};
     try {
-        Owned<ibv_mr> region = commons_.device.domain().register_memory(memory, IBV_ACCESS_REMOTE_READ);
-        const Window window{reinterpret_cast<std::uint64_t>(memory.data()), window_mark | region->rkey};
+        SharedRegistration region =
+            commons_.device.registrar()->register_memory(memory, {.remote_read = true});
+        const Window window{reinterpret_cast<std::uint64_t>(memory.data()), window_mark | region->remote_key};
         windows_.emplace(window.key, std::move(region));
         return window;
     } catch (const Error& error) {
@@ -90,14 +91,22 @@ Window EfaLink::expose(MutableBytes memory, Direction direction) {
     }
 }
 
+void EfaLink::withdraw(const Window& window, Direction, bool finished) {
+    const auto exposed = windows_.find(window.key);
+    if (!finished) commons_.device.registrar()->retire(*exposed->second);
+    windows_.erase(exposed);
+}
+
 bool EfaLink::start(const Rdma& rdma) {
     Work* work = state_ == State::up ? next_work() : nullptr;
     if (!work) return false;
     const bool reading = rdma.direction == Direction::read;
-    if (rdma.local.size() > work->buffer.size()) {
+    if (rdma.registration) {
+        work->registration = rdma.registration;
+    } else if (rdma.local.size() > work->buffer.size()) {
         try {
             work->registration =
-                commons_.device.domain().register_memory(rdma.local, reading ? IBV_ACCESS_LOCAL_WRITE : 0);
+                commons_.device.registrar()->register_memory(rdma.local, {.local_write = reading});
         } catch (const Error& error) {
             log::warn(error.what());
             work->refusal = Status::local_access;
@@ -149,7 +158,7 @@ Greeting EfaLink::own_greeting() const {
             .region_qpn = commons_.queues.region_qpn(),
             .flags = static_cast<std::uint16_t>((info.rdma_read ? Greeting::reads : 0) |
                                                 (info.rdma_write ? Greeting::writes : 0) |
-                                                (device.serves_regions() ? Greeting::serves_regions : 0) |
+                                                (device.region_registrar() ? Greeting::serves_regions : 0) |
                                                 (device.strict_domain() ? 0 : Greeting::takes_immediates))};
 }
 

@@ -31,7 +31,7 @@ public:
     Ticket take_ticket(Urgency) override { return Ticket{sent_}; }
     bool delivered(Ticket ticket) override { return delivered_ >= static_cast<std::uint64_t>(ticket); }
     Window expose(MutableBytes memory, Direction direction) override;
-    void withdraw(const Window& window, Direction) override { windows_.erase(window.key); }
+    void withdraw(const Window& window, Direction direction, bool finished) override;
     bool start(const Rdma& rdma) override;
     void close() override { close(Status::remote_abort); }
 
@@ -81,7 +81,8 @@ private:
     std::uint64_t delivered_beyond_ = 0;  // bit i: packet delivered_ + i
     std::size_t in_flight_ = 0;
     std::size_t rdma_in_flight_ = 0;
-    std::unordered_map<std::uint64_t, Owned<ibv_mr>> windows_;
+    // Several may share one cached registration.
+    std::unordered_multimap<std::uint64_t, SharedRegistration> windows_;
 };
 
 }  // namespace srd::efa

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 
 namespace srd::efa {
 namespace {
@@ -11,6 +12,14 @@ std::string locked_memory_limit() {
     rlimit limit{};
     ::getrlimit(RLIMIT_MEMLOCK, &limit);
     return limit.rlim_cur == RLIM_INFINITY ? "unlimited" : concat(limit.rlim_cur / KiB, " KiB");
+}
+
+SharedRegistration share(Owned<ibv_mr> region, MutableBytes memory) {
+    struct Pinned : Registration {
+        Owned<ibv_mr> region;
+    };
+    const Registration keys{memory, region->lkey, region->rkey};
+    return std::make_shared<Pinned>(Pinned{keys, std::move(region)});
 }
 
 }  // namespace
@@ -22,15 +31,33 @@ ProtectionDomain::ProtectionDomain(ibv_context& context, const DeviceInfo& info)
                         "its limit is max_pd in ibv_devinfo -v; open fewer domains");
 }
 
-Owned<ibv_mr> ProtectionDomain::register_memory(MutableBytes memory, int access) const {
-    Owned<ibv_mr> region(Verbs::get().reg_mr(get(), memory.data(), memory.size(), access));
+// The device refuses a right that it has no operation for, and then sends do that job.
+int ProtectionDomain::access_for(Rights rights) const {
+    const bool remote_write = rights.remote_write && info_.rdma_write;
+    return (rights.local_write || remote_write ? IBV_ACCESS_LOCAL_WRITE : 0) |
+           (remote_write ? IBV_ACCESS_REMOTE_WRITE : 0) |
+           (rights.remote_read && info_.rdma_read ? IBV_ACCESS_REMOTE_READ : 0);
+}
+
+SharedRegistration ProtectionDomain::register_dma_buffer(MutableBytes memory, DmaBuffer buffer,
+                                                         Rights rights) {
+    Owned<ibv_mr> region(Verbs::get().reg_dmabuf_mr(get(), buffer.offset, memory.size(),
+                                                    reinterpret_cast<std::uint64_t>(memory.data()),
+                                                    buffer.descriptor, access_for(rights)));
+    if (region) return share(std::move(region), memory);
+    log::info("the EFA device took no dma-buf (errno ", errno, "), so that memory will be copied");
+    return nullptr;
+}
+
+SharedRegistration ProtectionDomain::register_memory(MutableBytes memory, Rights rights) {
+    Owned<ibv_mr> region(Verbs::get().reg_mr(get(), memory.data(), memory.size(), access_for(rights)));
     if (const int error = errno; !region) {
         refuse_creation(error, "a registration",
                         concat("the ", memory.size(), " bytes must be mapped, and fit within max_mr (",
                                info_.max_regions, " regions) and locked memory (", locked_memory_limit(),
                                "); close regions or raise ulimit -l"));
     }
-    return region;
+    return share(std::move(region), memory);
 }
 
 std::shared_ptr<ibv_ah> ProtectionDomain::address_handle(const Gid& gid) {

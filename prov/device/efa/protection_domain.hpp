@@ -11,21 +11,27 @@ namespace srd::efa {
 
 inline constexpr std::uint8_t port_number = 1;
 
-class ProtectionDomain {
+class ProtectionDomain final : public Registrar {
 public:
     ProtectionDomain(ibv_context& context, const DeviceInfo& info);
 
     ibv_pd* get() const { return domain_.get(); }
 
-    // These throw if the device refuses, naming the limit.
-    Owned<ibv_mr> register_memory(MutableBytes memory, int access) const;
-    // All who deal with one GID share its handle, which lasts as long as the last of them.
+    const char* name() const override { return "pinned, or dma-buf where the kernel has it"; }
+    bool pins() const override { return true; }
+    SharedRegistration register_memory(MutableBytes memory, Rights rights) override;
+    SharedRegistration register_dma_buffer(MutableBytes memory, DmaBuffer buffer, Rights rights) override;
+
+    // All who deal with one GID share its handle, which lasts as long as the last of them. Throws if the
+    // device refuses.
     std::shared_ptr<ibv_ah> address_handle(const Gid& gid);
 
     // The GID of the handle that the device reports by this number.
     std::optional<Gid> gid_of(std::uint16_t handle_number) const;
 
 private:
+    int access_for(Rights rights) const;
+
     const DeviceInfo& info_;
     Owned<ibv_pd> domain_;
     std::map<Gid, std::weak_ptr<ibv_ah>> handles_;

@@ -1,32 +1,14 @@
 #include "device/efa/verbs.hpp"
 
-#include <dlfcn.h>
-
-#include "base/error.hpp"
+#include "base/shared_library.hpp"
 
 namespace srd::efa {
 namespace {
 
-// Never closed: its objects may outlive us.
-class Library {
-public:
-    explicit Library(const char* name) : handle_(::dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
-        if (!handle_) refuse(FI_ENODEV, "rdma-core is not installed: ", ::dlerror());
-    }
-
-    template <class Function>
-    void find(Function*& function, const char* name) const {
-        function = reinterpret_cast<Function*>(::dlsym(handle_, name));
-        if (!function) refuse(FI_ENODEV, "rdma-core lacks ", name, "; release 44 or later is needed");
-    }
-
-private:
-    void* handle_;
-};
-
 Verbs load() {
     Verbs verbs{};
-    const Library ibverbs("libibverbs.so.1"), efa("libefa.so.1");
+    constexpr const char* remedy = "install rdma-core 44 or later";
+    const SharedLibrary ibverbs("libibverbs.so.1", FI_ENODEV, remedy), efa("libefa.so.1", FI_ENODEV, remedy);
     ibverbs.find(verbs.get_device_list, "ibv_get_device_list");
     ibverbs.find(verbs.free_device_list, "ibv_free_device_list");
     ibverbs.find(verbs.open_device, "ibv_open_device");
@@ -37,6 +19,7 @@ Verbs load() {
     ibverbs.find(verbs.alloc_pd, "ibv_alloc_pd");
     ibverbs.find(verbs.dealloc_pd, "ibv_dealloc_pd");
     ibverbs.find(verbs.reg_mr, "ibv_reg_mr");
+    ibverbs.find(verbs.reg_dmabuf_mr, "ibv_reg_dmabuf_mr");
     ibverbs.find(verbs.dereg_mr, "ibv_dereg_mr");
     ibverbs.find(verbs.create_ah, "ibv_create_ah");
     ibverbs.find(verbs.destroy_ah, "ibv_destroy_ah");

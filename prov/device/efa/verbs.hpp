@@ -32,6 +32,7 @@ struct Verbs {
     decltype(&::ibv_alloc_pd) alloc_pd;
     decltype(&::ibv_dealloc_pd) dealloc_pd;
     decltype(&::ibv_reg_mr) reg_mr;
+    decltype(&::ibv_reg_dmabuf_mr) reg_dmabuf_mr;
     decltype(&::ibv_dereg_mr) dereg_mr;
     decltype(&::ibv_create_ah) create_ah;
     decltype(&::ibv_destroy_ah) destroy_ah;

@@ -66,7 +66,7 @@ void WorkQueues::write_request(const Work& work) {
     if (!work.rdma && memory.size() <= device_.info().inline_size) {
         ibv_wr_set_inline_data(sends_, work.buffer.data(), memory.size());
     } else {
-        ibv_wr_set_sge(sends_, (work.registration ? work.registration : registration_)->lkey,
+        ibv_wr_set_sge(sends_, (work.registration ? work.registration : registration_)->local_key,
                        reinterpret_cast<std::uint64_t>(memory.data()),
                        static_cast<std::uint32_t>(memory.size()));
     }
@@ -84,7 +84,7 @@ void WorkQueues::post_receives(std::span<const std::uint32_t> indices) {
     for (std::size_t at = 0; at < indices.size(); ++at) {
         const MutableBytes buffer = receive_buffer(indices[at]);
         buffers[at] = {reinterpret_cast<std::uint64_t>(buffer.data()),
-                       static_cast<std::uint32_t>(buffer.size()), registration_->lkey};
+                       static_cast<std::uint32_t>(buffer.size()), registration_->local_key};
         requests[at] = {receive_mark | indices[at], at + 1 < indices.size() ? &requests[at + 1] : nullptr,
                         &buffers[at], 1};
     }

@@ -22,7 +22,7 @@ struct Work : Hook<> {
     std::size_t size = 0;      // of the packet
     std::uint64_t number = 0;  // of the packet, on its link
     std::optional<Rdma> rdma;
-    Owned<ibv_mr> registration;  // of RDMA memory that does not fit the buffer
+    SharedRegistration registration;  // of RDMA memory that does not fit the buffer
 
     Status refusal = Status::ok;  // of a request that never reached the device
     Duration waited{};            // for a receiver that was not ready
@@ -93,7 +93,7 @@ private:
     bool broken_ = false;
 
     Mapping buffers_;
-    Owned<ibv_mr> registration_;
+    SharedRegistration registration_;
     std::vector<Work> works_;
     List<Work> free_;
     List<Work> staged_;

@@ -29,7 +29,7 @@ WorkQueues::WorkQueues(EfaDevice& device, const QueuePairContext& context, std::
     const MutableBytes memory(buffers_.as<std::byte>(), (send_depth_ + receive_depth_) * buffer_size_);
     // On a kernel before 5.13, a fork would otherwise leave the device with the child's copy of these pages.
     ::madvise(memory.data(), memory.size(), MADV_DONTFORK);
-    registration_ = device.domain().register_memory(memory, IBV_ACCESS_LOCAL_WRITE);
+    registration_ = device.domain().register_memory(memory, {.local_write = true});
     for (std::size_t index = 0; index < works_.size(); ++index) {
         works_[index].buffer = memory.subspan(index * buffer_size_, packet_size_);
         free_.push_back(works_[index]);

@@ -137,7 +137,7 @@ Window ShmLink::expose(MutableBytes memory, Direction direction) {
     return abilities_.rdma_write ? write_windows_.expose(*own_slots_, memory) : Window{};
 }
 
-void ShmLink::withdraw(const Window& window, Direction direction) {
+void ShmLink::withdraw(const Window& window, Direction direction, bool) {
     if (direction == Direction::read)
         commons_.read_windows.withdraw(window);
     else

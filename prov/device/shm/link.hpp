@@ -52,7 +52,7 @@ public:
     Ticket take_ticket(Urgency urgency) override;
     bool delivered(Ticket ticket) override;
     Window expose(MutableBytes memory, Direction direction) override;
-    void withdraw(const Window& window, Direction direction) override;
+    void withdraw(const Window& window, Direction direction, bool finished) override;
     bool start(const Rdma& rdma) override;
     void close() override;
 

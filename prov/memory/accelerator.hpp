@@ -1,0 +1,54 @@
+// Memory that the CPU cannot touch, and the little that the provider needs from its driver.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/descriptor.hpp"
+#include "device/registrar.hpp"
+
+namespace srd {
+
+class Accelerator {
+public:
+    static constexpr std::size_t bounce_size = 512 * KiB;
+
+    virtual ~Accelerator() = default;
+
+    // These log why they fail. The spans are host memory.
+    [[nodiscard]] virtual bool copy_out(MutableBytes to, const std::byte* from) = 0;
+    [[nodiscard]] virtual bool copy_in(std::byte* to, Bytes from) = 0;
+    // No descriptor if it cannot. The buffer starts at the page that holds the first byte.
+    virtual Descriptor export_dma_buffer(Bytes /*memory*/) { return {}; }
+
+    // Host buffers of bounce_size bytes, pinned if the driver can, since copies to those are faster.
+    std::byte* borrow_bounce_buffer() {
+        if (free_.empty()) {
+            free_.reserve(bounce_buffers_.size() + 1);
+            free_.push_back(bounce_buffers_.emplace_back(bounce_size).as<std::byte>());
+            pin({free_.back(), bounce_size});
+        }
+        std::byte* const buffer = free_.back();
+        free_.pop_back();
+        return buffer;
+    }
+    void return_bounce_buffer(std::byte* buffer) { free_.push_back(buffer); }
+
+protected:
+    // What it pins, its destructor must unpin.
+    virtual void pin(MutableBytes /*host*/) {}
+
+private:
+    std::vector<Mapping> bounce_buffers_;
+    std::vector<std::byte*> free_;
+};
+
+// What a region's descriptor points to.
+struct MemoryOwner {
+    Accelerator* accelerator = nullptr;  // null for host memory
+    // With this, the network device reaches accelerator memory by itself.
+    SharedRegistration direct;
+};
+
+}  // namespace srd

@@ -1,0 +1,132 @@
+// The few calls of CUDA's driver API that we need, declared here so that the build needs no CUDA.
+#include "memory/cuda.hpp"
+
+#include "base/log.hpp"
+#include "base/shared_library.hpp"
+
+namespace srd {
+namespace {
+
+using Result = int;  // 0 is success
+using Handle = void*;
+
+constexpr unsigned stream_non_blocking = 1;
+constexpr unsigned host_register_portable = 1;
+constexpr int range_handle_dma_buffer = 1;
+
+struct Driver {
+    Driver() {
+        const SharedLibrary library("libcuda.so.1", FI_ENOSYS,
+                                    "install CUDA's driver, or set fi_hmem_override_ops");
+        library.find(init, "cuInit");
+        library.find(get_device, "cuDeviceGet");
+        library.find(retain_context, "cuDevicePrimaryCtxRetain");
+        library.find(release_context, "cuDevicePrimaryCtxRelease_v2");
+        library.find(push_context, "cuCtxPushCurrent_v2");
+        library.find(pop_context, "cuCtxPopCurrent_v2");
+        library.find(create_stream, "cuStreamCreate");
+        library.find(destroy_stream, "cuStreamDestroy_v2");
+        library.find(synchronize, "cuStreamSynchronize");
+        library.find(copy, "cuMemcpyAsync");
+        library.find(pin, "cuMemHostRegister_v2");
+        library.find(unpin, "cuMemHostUnregister");
+        library.find_if_there(export_range, "cuMemGetHandleForAddressRange");
+        if (const Result error = init(0))
+            refuse(FI_ENOSYS, "cuInit failed with error ", error, "; check that a GPU is visible");
+    }
+
+    Result (*init)(unsigned);
+    Result (*get_device)(int*, int);
+    Result (*retain_context)(Handle*, int);
+    Result (*release_context)(int);
+    Result (*push_context)(Handle);
+    Result (*pop_context)(Handle*);
+    Result (*create_stream)(Handle*, unsigned);
+    Result (*destroy_stream)(Handle);
+    Result (*synchronize)(Handle);
+    Result (*copy)(void*, const void*, std::size_t, Handle);
+    Result (*pin)(void*, std::size_t, unsigned);
+    Result (*unpin)(void*);
+    Result (*export_range)(void*, std::uintptr_t, std::size_t, int, unsigned long long);
+};
+
+class Cuda final : public Accelerator {
+public:
+    Cuda(const Driver& driver, int ordinal) : driver_(driver) {
+        if (driver.get_device(&device_, ordinal) != 0 || driver.retain_context(&context_, device_) != 0)
+            refuse(FI_EINVAL, "there is no CUDA device ", ordinal,
+                   "; check fi_mr_attr.device and CUDA_VISIBLE_DEVICES");
+        // The default stream would wait for the program's kernels, which may be waiting for this very data.
+        if (const Result error =
+                in_context([&] { return driver.create_stream(&stream_, stream_non_blocking); })) {
+            driver.release_context(device_);
+            refuse(FI_ENOMEM, "creating a CUDA stream failed with error ", error);
+        }
+    }
+
+    ~Cuda() override {
+        in_context([&] {
+            for (void* host : pinned_) driver_.unpin(host);
+            return driver_.destroy_stream(stream_);
+        });
+        driver_.release_context(device_);
+    }
+
+    bool copy_out(MutableBytes to, const std::byte* from) override {
+        return copy(to.data(), from, to.size());
+    }
+    bool copy_in(std::byte* to, Bytes from) override { return copy(to, from.data(), from.size()); }
+
+    Descriptor export_dma_buffer(Bytes memory) override {
+        if (!driver_.export_range) return {};
+        const auto page = static_cast<std::size_t>(::getpagesize());
+        const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
+        const std::size_t size = round_up(start % page + memory.size(), page);
+        int fd = -1;
+        const Result error = in_context([&] {
+            return driver_.export_range(&fd, start - start % page, size, range_handle_dma_buffer, 0);
+        });
+        return Descriptor(error == 0 ? fd : -1);
+    }
+
+private:
+    // Any thread may call us, the progress thread included.
+    template <class Call>
+    Result in_context(Call call) const {
+        if (const Result error = driver_.push_context(context_)) return error;
+        const Result result = call();
+        Handle popped = nullptr;
+        driver_.pop_context(&popped);
+        return result;
+    }
+
+    bool copy(void* to, const void* from, std::size_t size) const {
+        const Result error = in_context([&] {
+            const Result started = driver_.copy(to, from, size, stream_);
+            return started != 0 ? started : driver_.synchronize(stream_);
+        });
+        if (error != 0) log::warn("a CUDA copy of ", size, " bytes failed with error ", error);
+        return error == 0;
+    }
+
+    void pin(MutableBytes host) override {
+        pinned_.push_back(host.data());
+        if (in_context([&] { return driver_.pin(host.data(), host.size(), host_register_portable); }) != 0)
+            pinned_.pop_back();
+    }
+
+    const Driver& driver_;
+    int device_ = 0;
+    Handle context_ = nullptr;
+    Handle stream_ = nullptr;
+    std::vector<void*> pinned_;
+};
+
+}  // namespace
+
+std::unique_ptr<Accelerator> open_cuda(int device) {
+    static const Driver driver;
+    return std::make_unique<Cuda>(driver, device);
+}
+
+}  // namespace srd

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "memory/accelerator.hpp"
+
+namespace srd {
+
+// Loads CUDA's driver library on first use. Throws FI_ENOSYS without it, and FI_EINVAL for no such device.
+std::unique_ptr<Accelerator> open_cuda(int device);
+
+}  // namespace srd
