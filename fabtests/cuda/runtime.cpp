@@ -44,7 +44,8 @@ const char* cudaGetErrorString(CUresult error) {
     return cuGetErrorString(error, &text) == CUDA_SUCCESS ? text : "unknown error";
 }
 
-CUresult cudaSetDevice(int device) { return device == 0 ? enter() : CUDA_ERROR_INVALID_DEVICE; }
+// Each rank of a host asks for a device of its own, and gets that of its process.
+CUresult cudaSetDevice(int device) { return device >= 0 ? enter() : CUDA_ERROR_INVALID_DEVICE; }
 
 CUresult cudaMalloc(void** pointer, std::size_t size) {
     CUdeviceptr memory = 0;

@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# What the replay and the runs of the real plugin share.
+
+# shellcheck source=util/lib/client.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../../util/lib/client.sh"
+
+export LD_LIBRARY_PATH=$build/fabtests/cuda${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+
+# use_device shm|udp|efa: sets `host`, the words that start a program on a host with that device.
+use_device() {
+    device=$1 host=(env)
+    case $device in
+        shm) FI_SRD_SHM=1 ;;
+        udp) FI_SRD_SHM=0 ;;
+        efa)
+            FI_SRD_SHM=0 FI_SRD_DEVICE=efa host=("$build/util/efasim/efasim" --reorder 5% --)
+            [[ -x ${host[0]} ]] || skip "efasim is not built; it needs libibverbs-dev"
+            ;;
+        *) usage ;;
+    esac
+}
+
+# expect_protocol sendrecv|rdma
+expect_protocol() {
+    local counters=(messages_sent messages_received)
+    [[ $1 == sendrecv ]] || counters+=(rma_writes)
+    expect_traffic "${counters[@]}"
+    (($(counter errors) == 0)) || fail "some operations ended with an error"
+}
