@@ -369,6 +369,7 @@ TEST_CASE("four processes add to one word, and every value is fetched exactly on
 }
 
 TEST_CASE("atomics agree across devices, domains and the target's own CPU", "[atomics]") {
+    if (on_accelerator()) SKIP_BECAUSE("a CPU has no atomics on accelerator memory");
     constexpr size_t each = 5000;
     Process usual;
     std::optional<Setting> no_shm(std::in_place, "FI_SRD_SHM", "0");

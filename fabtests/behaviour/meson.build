@@ -6,6 +6,7 @@ harness_options = {
 harness = declare_dependency(
   link_with: static_library(
     'harness',
+    'harness/accelerator.cpp',
     'harness/basics.cpp',
     'harness/node.cpp',
     'harness/process.cpp',
@@ -16,6 +17,8 @@ harness = declare_dependency(
 )
 behaviour = executable(
   'srd-behaviour',
+  'harness/memory.cpp',
+  'accelerators.cpp',
   'addresses.cpp',
   'atomics.cpp',
   'completions.cpp',
@@ -27,11 +30,12 @@ behaviour = executable(
   'messages.cpp',
   'objects.cpp',
   'processes.cpp',
+  'regions.cpp',
   'rma.cpp',
   'threads.cpp',
   'triggers.cpp',
   'waiting.cpp',
-  dependencies: harness,
+  dependencies: [harness, cuda_substitute_dep],
   override_options: ['optimization=0'],
 )
 
@@ -47,12 +51,19 @@ behaviour_configurations = {
   'shm-two-copies': {'FI_SRD_SHM': '1', 'FI_SRD_SINGLE_COPY': '0'},
   'udp': {'FI_SRD_SHM': '0'},
   'udp-lossy': {'FI_SRD_SHM': '0', 'FI_SRD_FAULTS': 'loss=5%,reorder=5%,dup=2%,seed=1'},
+  'shm-accelerator': {'FI_SRD_SHM': '1', 'SRD_TEST_ACCELERATOR': '1'},
+  'udp-accelerator': {'FI_SRD_SHM': '0', 'SRD_TEST_ACCELERATOR': '1'},
 }
-everyday_tests = '~[huge]~[idle]~[long]'
+everyday_tests = '~[huge]~[idle]~[long]~[no-gpu]'
+# The memory tests choose each buffer's kind themselves.
+accelerator_tests = everyday_tests + '~[memory]'
 
 # Each has a name, its suite, the tests that it selects, and the configurations that it runs in.
 foreach run : [
-  ['behaviour', 'behaviour', everyday_tests, behaviour_configurations.keys()],
+  ['behaviour', 'behaviour', everyday_tests, ['shm', 'shm-two-copies', 'udp', 'udp-lossy']],
+  ['behaviour', 'behaviour', accelerator_tests, ['shm-accelerator']],
+  ['behaviour', 'extended', accelerator_tests, ['udp-accelerator']],
+  ['no-gpu', 'behaviour', '[no-gpu]', ['shm']],
   ['long', 'behaviour', '[long]', ['shm', 'udp-lossy']],
   ['idle', 'behaviour', '[idle]', ['shm', 'udp']],
   ['threads', 'threads', '[threads]', ['shm', 'udp-lossy']],

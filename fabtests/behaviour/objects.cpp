@@ -158,6 +158,7 @@ TEST_CASE("an object that is in use cannot be closed", "[objects][bad input]") {
     CHECK(a.av.close() == 0);
     CHECK(a.domain.close() == -FI_EBUSY);
     CHECK(region.mr.close() == 0);
+    a.disguise.reset();  // It holds a region.
     CHECK(a.domain.close() == 0);
     CHECK(a.fabric.close() == 0);
 }

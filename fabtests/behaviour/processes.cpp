@@ -130,7 +130,7 @@ TEST_CASE("large messages and RMA cross between processes", "[processes]") {
     CHECK(in == out);
 
     const uint64_t single_copies = node.stat("shm_single_copies") + peer.stat("shm_single_copies");
-    if (!single_copy_allowed()) {
+    if (!single_copy_allowed() || on_accelerator()) {
         CHECK(single_copies == 0);
     } else if (can_attach(peer.pid())) {
         CHECK(single_copies > 0);

@@ -1,4 +1,5 @@
 // Triggered operations, the deferred work queue, and fences.
+#include "harness/accelerator.hpp"
 #include "harness/harness.hpp"
 
 namespace {
@@ -20,7 +21,10 @@ uint64_t next_tag(Node& node) {
     return node.done(context(1)).tag;
 }
 
-int queue(Node& node, fi_deferred_work& work) { return fi_control(node.domain.id(), FI_QUEUE_WORK, &work); }
+int queue(Node& node, fi_deferred_work& work) {
+    if (node.disguise) node.disguise->cover(work);
+    return fi_control(node.domain.id(), FI_QUEUE_WORK, &work);
+}
 
 // Deferred work that changes a counter.
 struct CounterWork {

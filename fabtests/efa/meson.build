@@ -36,4 +36,12 @@ endforeach
 
 test('idle-efa', efasim, args: ['--', behaviour, '[idle]'], suite: 'extended', kwargs: efa_test)
 test('long-efa', efasim, args: [rough_host, '--', behaviour, '[long]'], suite: 'extended', kwargs: efa_test)
-test('hpcc over efa', find_program('../mpi/hpcc'), args: efasim, suite: 'extended', is_parallel: false, kwargs: efa_test)
+test(
+  'behaviour-efa-accelerator',
+  efasim,
+  args: [rough_host, '--', behaviour, accelerator_tests],
+  suite: 'extended',
+  kwargs: efa_test + {'env': efa_env + {'SRD_TEST_ACCELERATOR': '1'}},
+)
+hpcc = find_program('../mpi/hpcc')
+test('hpcc over efa', hpcc, args: efasim, suite: 'extended', is_parallel: false, kwargs: efa_test)

@@ -1,4 +1,7 @@
 // A device's completion statuses, from the emulated CQ through libefa to an fi_cq_err_entry.
+#include <thread>
+
+#include "harness/accelerator.hpp"
 #include "launch.hpp"
 
 namespace {
@@ -29,6 +32,20 @@ Completion try_write(Node& node, Remote to) {
     CHECK(entry.flags == (FI_RMA | FI_WRITE));
     CHECK((node.stat("efa_packets_sent") == packets) == library_has_write());
     return entry;
+}
+
+std::atomic<bool> stalled, released;
+
+// Holds up the provider that calls it, while that provider's device goes on receiving.
+ssize_t stall(fi_hmem_iface, uint64_t, const iovec*, size_t, uint64_t, const void*, size_t length) {
+    stalled = true;
+    const auto deadline = Clock::now() + patience;
+    while (!released && Clock::now() < deadline) std::this_thread::sleep_for(1ms);
+    return static_cast<ssize_t>(length);
+}
+
+ssize_t never_called(void*, size_t, fi_hmem_iface, uint64_t, const iovec*, size_t, uint64_t) {
+    return -FI_EIO;
 }
 
 }  // namespace
@@ -144,4 +161,41 @@ TEST_CASE("a packet that meets a receiver that is not ready is sent again, in it
     }
     CHECK(pair.a.stat("efa_not_ready") == 1);
     CHECK(pair.a.stat("errors") == 0);
+}
+
+TEST_CASE("senders back off while a receiver has run out of buffers, and lose nothing", "[statuses]") {
+    if (!in_launch()) return;
+    constexpr size_t each = 40;
+    Node receiver(with_hmem());
+    std::deque<Node> senders(12);
+    for (Node& sender : senders) deliver(sender, sender.insert(receiver), receiver);
+
+    fi_hmem_override_ops copies{sizeof copies, never_called, stall};
+    OK(fi_set_ops(receiver.domain.id(), FI_SET_OPS_HMEM_OVERRIDE, 0, &copies, nullptr));
+    Buffer trap(small);
+    const iovec memory = trap.whole();
+    const fi_mr_attr attr = region_attributes(memory, FI_HMEM_CUDA, 1);
+    Handle<fid_mr> mr;
+    OK(fi_mr_regattr(receiver.domain, &attr, 0, mr.out()));
+    POST(fi_recv(receiver.ep, trap.data(), small, fi_mr_desc(mr), FI_ADDR_UNSPEC, &trap));
+    receiver.polled = false;
+    POST(fi_inject(senders[0].ep, trap.data(), small, 0));
+    until([] { return stalled.load(); });
+
+    std::deque<Buffer> out;
+    for (size_t i = 0; i < senders.size() * each; ++i)
+        senders[i / each].send(out.emplace_back(pattern(small, i)), 0, i / each);
+    until([&] {
+        return std::any_of(senders.begin(), senders.end(),
+                           [](Node& node) { return node.stat("efa_not_ready") > 1; });
+    });
+    released = true;
+    receiver.polled = true;
+    for (size_t i = 0; i < out.size(); ++i) {
+        Buffer in(small);
+        receiver.receive(in, i / each);
+        receiver.done(&in);
+        senders[i / each].done(&out[i]);
+        REQUIRE(in == out[i]);
+    }
 }

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstring>
 
+#include "harness/accelerator.hpp"
+
 namespace behaviour {
 
 namespace {
@@ -68,11 +70,13 @@ std::ostream& operator<<(std::ostream& stream, const Completion& entry) {
 
 Node::Node(const Options& options)
     : options(options),
-      info(query(hints_for(options), options.host, options.service, options.host ? FI_SOURCE : 0)),
+      info(query(hints_for(on_accelerator() ? with_hmem(options) : options), options.host, options.service,
+                 options.host ? FI_SOURCE : 0)),
       polled(options.polled) {
     if (!info) fail("fi_getinfo has no srd entry for these hints; is FI_PROVIDER_PATH set?");
     OK(fi_fabric(info->fabric_attr, fabric.out(), nullptr));
     OK(fi_domain(fabric, info.get(), domain.out(), nullptr));
+    if (on_accelerator()) disguise = std::make_shared<Disguise>(domain);
     fi_av_attr av_attr{.type = options.av_type};
     OK(fi_av_open(domain, &av_attr, av.out(), nullptr));
     fi_cq_attr cq_attr{.size = options.cq_size, .format = options.cq_format, .wait_obj = options.wait};
@@ -94,6 +98,7 @@ Handle<fid_ep> Node::open_endpoint() {
     OK(fi_ep_bind(endpoint, cq.id(), FI_TRANSMIT | FI_RECV | selective));
     for (const auto& [event, counter] : bound_counters_) OK(fi_ep_bind(endpoint, &counter->fid, event));
     OK(fi_enable(endpoint));
+    if (disguise) disguise->cover(endpoint);
     return endpoint;
 }
 
@@ -200,6 +205,7 @@ bool Node::poll() {
     if (count == -FI_EAGAIN) return false;
     if (count != 1 && count != -FI_EAVAIL) fail("fi_cq_readfrom returned " + std::to_string(count));
     completions_.push_back(count == 1 ? std::move(entry) : read_error(cq));
+    if (disguise) completions_.back().buf = host_address(completions_.back().buf);
     return true;
 }
 
@@ -217,6 +223,7 @@ Region::Region(Node& node, void* start, size_t size, uint64_t access) {
     // Above 32 bits, since programs use pointers as keys.
     static std::atomic<uint64_t> next_key = 0x7F0000000000;
     OK(fi_mr_reg(node.domain, start, size, access, 0, next_key += 16, 0, mr.out(), nullptr));
+    if (node.disguise) start = device_address(start);
     base_ = node.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? reinterpret_cast<uintptr_t>(start) : 0;
     key_ = fi_mr_key(mr);
 }
