@@ -1,6 +1,8 @@
 // The queue-pair contract, over every device. A new device needs only a row in devices().
+// With FI_SRD_DEVICE=efa it runs on that device alone.
 #include <functional>
 
+#include "device/efa/discovery.hpp"
 #include "device/shm/queue_pair.hpp"
 #include "device/udp/open.hpp"
 #include "support/catch.hpp"
@@ -14,6 +16,7 @@ struct Device {
     std::unique_ptr<QueuePair> (*open)(Node& node);
     Status wrong_qkey = Status::no_destination;
     Status turned_away = Status::remote_abort;
+    bool merges_links = true;  // that two queue pairs open to each other at once
 };
 
 // Over shared memory an address is only a name, which must not be another process's.
@@ -40,10 +43,18 @@ std::unique_ptr<QueuePair> open_faulty_udp(Node& node) {
     return open_udp(node);
 }
 
+std::unique_ptr<QueuePair> open_efa(Node& node) {
+    const efa::DeviceInfo& info = efa::list_devices().front();
+    node.device = efa::open_device(info, node.settings, false);
+    return node.device->open_queue_pair(node.context(), info.address);
+}
+
 // Shared memory leaves a refusal to the network device.
 const Device shm_device{"shm", open_shm, Status::unsupported, Status::unsupported};
 
 std::vector<Device> devices() {
+    if (Settings::from_environment().device == DeviceChoice::efa)
+        return {{.name = "efa", .open = open_efa, .merges_links = false}};
     return {shm_device, {"udp", open_udp}, {"udp with faults", open_faulty_udp}};
 }
 
@@ -165,13 +176,16 @@ TEST_CASE("a ticket is delivered only when its packets are", "[contract]") {
     CHECK(b.ends[0].got_exactly(10));
 }
 
-TEST_CASE("peers that connect to each other at once share one link", "[contract]") {
+TEST_CASE("peers that connect to each other at once share one link, or have one each", "[contract]") {
     TWO_NODES_ON_EACH_DEVICE;
     End& forth = a.connect(b.address());
     End& back = b.connect(a.address());
     (GENERATE(as<bool>{}, 0, 1) ? a : b).poll();
-    CHECK(cluster.carry(forth, back, 100));
-    CHECK(cluster.carry(back, forth, 100));
+    const std::size_t ends = cluster.device.merges_links ? 1 : 2;
+    REQUIRE(cluster.run_until([&] { return a.ends.size() == ends && b.ends.size() == ends; }));
+    CHECK(cluster.carry(forth, b.ends.back(), 100));
+    CHECK(cluster.carry(back, a.ends.back(), 100));
+    CHECK(a.ends.size() + b.ends.size() == 2 * ends);
     CHECK_FALSE(forth.failure);
     CHECK_FALSE(back.failure);
 }
@@ -179,7 +193,10 @@ TEST_CASE("peers that connect to each other at once share one link", "[contract]
 TEST_CASE("a queue pair reaches itself", "[contract]") {
     TWO_NODES_ON_EACH_DEVICE;
     End& self = a.connect(a.address());
-    CHECK(cluster.carry(self, self, 1000));
+    const std::size_t ends = cluster.device.merges_links ? 1 : 2;
+    REQUIRE(cluster.run_until([&] { return a.ends.size() == ends; }));
+    CHECK(cluster.carry(self, a.ends.back(), 1000));
+    CHECK(a.ends.size() == ends);
     CHECK(b.ends.empty());
 }
 
@@ -287,7 +304,7 @@ TEST_CASE("RDMA works where it is offered, until the window is withdrawn", "[con
     CHECK(local[0] == (reading ? 1 : 7));
     CHECK(remote[0] == 0);
 
-    far->link->withdraw(rdma.remote, direction);
+    far->link->withdraw(rdma.remote, direction, false);
     local[0] = 99;
     CHECK(run_rdma(cluster, *near, rdma) == Status::remote_access);
     const Window next = far->link->expose(exposed, direction);
@@ -295,7 +312,7 @@ TEST_CASE("RDMA works where it is offered, until the window is withdrawn", "[con
     CHECK(remote[1] != 99);
     rdma.remote = next;
     CHECK(run_rdma(cluster, *near, rdma) == Status::ok);
-    far->link->withdraw(next, direction);
+    far->link->withdraw(next, direction, true);
 }
 
 TEST_CASE("another shared-memory version is named, and left to the network", "[shm]") {

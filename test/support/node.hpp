@@ -8,7 +8,7 @@
 #include <numeric>
 #include <vector>
 
-#include "device/queue_pair.hpp"
+#include "device/device.hpp"
 #include "device/udp/socket_address.hpp"
 
 namespace srd::test {
@@ -108,6 +108,7 @@ struct Node final : LinkEvents {
     Attention attention{alarm};
     bool accepting = true;
     std::deque<End> ends;
+    std::unique_ptr<srd::Device> device;  // where the queue pair needs one
     std::unique_ptr<QueuePair> queue_pair;
 };
 
