@@ -104,7 +104,7 @@ TEST_CASE("an empty region takes an empty write and no other", "[memory]") {
     CHECK(memory.untouched());
 }
 
-TEST_CASE("100,000 regions can be open at once", "[memory]") {
+TEST_CASE("100,000 regions can be open at once", "[memory][long]") {
     constexpr size_t count = 100'000, size = 8;
     Pair pair({.mr_mode = EACH_MR_MODE});
     Buffer memory = pattern(count * size);
