@@ -8,7 +8,7 @@ export LD_LIBRARY_PATH=$build/fabtests/cuda${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
 # use_device shm|udp|efa: sets `host`, the words that start a program on a host with that device.
 use_device() {
-    device=$1 host=(env)
+    device=$1 host=()
     case $device in
         shm) FI_SRD_SHM=1 ;;
         udp) FI_SRD_SHM=0 ;;
