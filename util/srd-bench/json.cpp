@@ -82,4 +82,21 @@ void print_json(const Comparison& comparison) {
     print(document);
 }
 
+void print_json(const RegistrationReport& report) {
+    Json document = {{"version", SRD_VERSION}, {"strategy", report.strategy}};
+    for (const RegistrationRow& row : report.rows) {
+        Json entry = {{"mapping", row.mapping},
+                      {"size", row.size},
+                      {"huge_bytes", row.huge_bytes},
+                      {"pinned_bytes", row.pinned_bytes},
+                      {"register_us", or_null(row.register_us)},
+                      {"release_us", or_null(row.release_us)},
+                      {"miss_us", or_null(row.miss_us)},
+                      {"hit_us", or_null(row.hit_us)}};
+        if (!row.note.empty()) entry["reason"] = row.note;
+        document["results"].push_back(entry);
+    }
+    print(document);
+}
+
 }  // namespace bench

@@ -58,11 +58,20 @@ void run_comparison(const Options& options) {
     if (const auto failure = comparison.failure()) throw Failure(*failure);
 }
 
+void run_registration(const Options& options) {
+    const RegistrationReport report = measure_registration(options.sizes, options.job.seconds);
+    if (options.json)
+        print_json(report);
+    else
+        print_table(report);
+}
+
 void run(const Options& options) {
     prepare_process();
     switch (options.command) {
     case Options::Command::measure: return run_sweep(options);
     case Options::Command::compare: return run_comparison(options);
+    case Options::Command::registration: return run_registration(options);
     case Options::Command::serve: serve(options.placement);
     }
 }

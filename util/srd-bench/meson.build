@@ -11,6 +11,13 @@ srd_bench_text = static_library(
   override_options: ['optimization=0'],
 )
 
+# The unit tests pin memory with this too.
+io_uring_registrar = declare_dependency(
+  link_with: static_library('io-uring-registrar', 'io_uring_registrar.cpp', dependencies: core),
+  include_directories: include_directories('.'),
+  dependencies: core,
+)
+
 srd_bench = executable(
   'srd-bench',
   'channel.cpp',
@@ -22,12 +29,13 @@ srd_bench = executable(
   'measure.cpp',
   'namespaces.cpp',
   'payload.cpp',
+  'registration.cpp',
   'table.cpp',
   'tcp.cpp',
   'testbed.cpp',
   'transfers.cpp',
   'workers.cpp',
-  dependencies: libfabric,
+  dependencies: [libfabric, io_uring_registrar],
   link_with: srd_bench_text,
   install: true,
 )
@@ -41,17 +49,18 @@ srd_bench_tests = {
   'bandwidth': [srd_bench, 'bandwidth', '--size', '4097,1MiB', briefly],
   'write': [srd_bench, 'write', '--size', '8,1MiB', briefly],
   'read': [srd_bench, 'read', '--size', '8,1MiB', briefly],
+  'fetch-add': [srd_bench, 'fetch-add', briefly],
+  'register': [find_program('check-register'), srd_bench],
   'crowded': [srd_bench, 'latency', '--posted-tags', '100', '--idle-peers', '3', '--thread-safe', briefly],
   'compare': [srd_bench, 'compare', '--quick', '--limits', '--rounds', '1', '--providers', 'srd,shm,absent', briefly],
   'server': [find_program('check-server'), srd_bench, 'latency', briefly],
   'loss': [find_program('check-namespaces'), srd_bench, 'bandwidth', '--size', '16K', '--loss', '1%', briefly],
   'unknown flag': [refusal, '2', srd_bench, 'latency', '--no-such-flag'],
   'bad size': [refusal, '2', srd_bench, 'rate', '--size', '64Q'],
+  'register nothing': [refusal, '2', srd_bench, 'register', '--size', '0'],
   'loss without namespaces': [refusal, '2', srd_bench, 'rate', '--loss', '1%'],
   'absent provider': [refusal, '3', srd_bench, 'latency', '--provider', 'absent'],
 }
-# srd has no atomics, so shm stands in.
-srd_bench_tests += {'fetch-add': [srd_bench, 'fetch-add', '--provider', 'shm', briefly]}
 
 foreach name, command : srd_bench_tests
   arguments = []

@@ -17,6 +17,7 @@ constexpr const char* examples = R"(Examples:
   srd-bench rate --namespaces --loss 1%          over a veth pair that drops packets
   srd-bench compare --limits                     srd beside shm, sm2 and the bare machine
   srd-bench compare --namespaces                 srd beside tcp and udp;ofi_rxd
+  srd-bench register                             the cost of pinning memory, cold and cached
   srd-bench --server                             on one host, and on another:
   srd-bench write --connect HOST
 
@@ -184,6 +185,25 @@ void add_compare(CLI::App& app, Options& options) {
     command.callback([&] { options.command = Options::Command::compare; });
 }
 
+void add_register(CLI::App& app, Options& options, std::vector<std::string>& sizes) {
+    CLI::App& command =
+        *app.add_subcommand("register", "Time to register and release memory, cold and cached");
+    command.add_option("-s,--size", sizes, "Sizes, or a sweep (default: 4K,64K,2MiB,32MiB,512MiB)")
+        ->delimiter(',');
+    const auto* seconds =
+        command.add_option("-t,--seconds", options.job.seconds, "Time for each figure (default: 0.03)")
+            ->check(between(0.001, 10));
+    command.add_flag("--json", options.json, "Print JSON in place of a table");
+    command.callback([&, seconds] {
+        options.command = Options::Command::registration;
+        if (seconds->empty()) options.job.seconds = 0.03;
+        if (sizes.empty()) sizes = {"4K", "64K", "2MiB", "32MiB", "512MiB"};
+        options.sizes = parse_sizes(sizes);
+        if (std::count(options.sizes.begin(), options.sizes.end(), 0) != 0)
+            throw Failure(Status::usage, "--size: there is nothing to register in 0 bytes");
+    });
+}
+
 }  // namespace
 
 std::optional<Options> parse_options(int argc, char** argv) {
@@ -204,6 +224,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
     add_process_options(app, options.placement);
     for (const TestCommand& test : test_commands) add_test(app, test, options, sizes);
     add_compare(app, options);
+    add_register(app, options, sizes);
 
     try {
         app.parse(argc, argv);

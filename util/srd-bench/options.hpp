@@ -12,7 +12,7 @@
 namespace bench {
 
 struct Options {
-    enum class Command { measure, compare, serve };
+    enum class Command { measure, compare, registration, serve };
 
     Command command = Command::measure;
     Placement placement;

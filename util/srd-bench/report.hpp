@@ -6,6 +6,7 @@
 #include <span>
 
 #include "compare.hpp"
+#include "registration.hpp"
 
 namespace bench {
 
@@ -23,8 +24,10 @@ inline std::string libfabric_version() {
 void print_heading(const Measurement& first, const Placement& placement);
 void print_line(const Measurement& measurement);
 void print_table(const Comparison& comparison);
+void print_table(const RegistrationReport& report);
 
 void print_json(std::span<const Measurement> sweep, const Placement& placement);
 void print_json(const Comparison& comparison);
+void print_json(const RegistrationReport& report);
 
 }  // namespace bench
