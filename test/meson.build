@@ -24,9 +24,11 @@ unit = executable(
   'device/shm/ring_test.cpp',
   'device/udp/network_test.cpp',
   'device/udp/windows_test.cpp',
+  'memory/huge_mapping_test.cpp',
+  'memory/registration_cache_test.cpp',
   'rdm/endpoint_test.cpp',
   'rdm/tables_test.cpp',
-  dependencies: [catch, core],
+  dependencies: [catch, core, io_uring_registrar],
   override_options: ['optimization=0'],
 )
 test('unit', unit, args: '~[threads]', suite: 'unit', timeout: 120)
