@@ -65,7 +65,8 @@ void Endpoint::open_core(const Address& name) {
         return domain_.device().open_queue_pair(context, name);
     };
     // Whoever is given only a host and a port cannot know the qkey.
-    const bool named = name.qpn != 0 || !domain_.address_format().is_native();
+    const bool named =
+        (name.qpn != 0 && name.qkey == Address::any_qkey) || !domain_.address_format().is_native();
     core_ = domain_.core().open({open_network, shared_memory_, named, is_datagram()});
     core_->backlog_limit = queue_size_;
 }

@@ -111,10 +111,11 @@ void answer_endpoint(fi_ep_attr& answer, const fi_ep_attr& wanted, fi_ep_type ty
 }
 
 // No mode is required. Those that EFA needs are taken when offered, so that a program meets them everywhere.
-int answer_mr_mode(int offered, std::uint32_t api_version) {
+// They are no use for RMA that must be counted, which the device cannot serve.
+int answer_mr_mode(int offered, std::uint64_t caps, std::uint32_t api_version) {
     if (offered == compat::mr_basic || offered == compat::mr_scalable) return offered;
     if (api_version < FI_VERSION(1, 5)) return compat::mr_scalable;
-    return offered & basic_mr_mode;
+    return caps & FI_RMA_EVENT ? 0 : offered & basic_mr_mode;
 }
 
 void answer_domain(fi_domain_attr& answer, const fi_domain_attr& wanted, std::uint64_t caps,
@@ -128,7 +129,7 @@ void answer_domain(fi_domain_attr& answer, const fi_domain_attr& wanted, std::ui
     answer.data_progress = or_else(wanted.data_progress, FI_PROGRESS_MANUAL);
     answer.resource_mgmt = FI_RM_ENABLED;
     answer.av_type = or_else(wanted.av_type, FI_AV_TABLE);
-    answer.mr_mode = answer_mr_mode(wanted.mr_mode, api_version);
+    answer.mr_mode = answer_mr_mode(wanted.mr_mode, caps, api_version);
     // Only a descriptor can say that a pointer is an accelerator's.
     if (caps & FI_HMEM) {
         need(wanted.mr_mode & FI_MR_HMEM, "FI_HMEM without FI_MR_HMEM");

@@ -63,6 +63,7 @@ void place(fi_info& info, const Placement& placement, const PlacementWish& wish,
     Address source = placement.address;
     if (!placement.efa && wish.source) {
         source.qpn = wish.source->qpn;
+        source.qkey = wish.source->qkey;
         // A named service with no node listens everywhere, unless the user has chosen an interface.
         if (source.qpn != 0 && is_unspecified(wish.source->gid) && settings.interface.empty())
             source.gid = wish.source->gid;

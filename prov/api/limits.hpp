@@ -26,8 +26,8 @@ inline constexpr std::size_t error_data_size = 64;
 inline constexpr std::uint64_t completion_levels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 // An endpoint's default operation flags.
-inline constexpr std::uint64_t transmit_defaults = FI_COMPLETION | FI_INJECT | completion_levels;
-inline constexpr std::uint64_t receive_defaults = FI_COMPLETION | FI_MULTI_RECV;
+inline constexpr std::uint64_t transmit_defaults = FI_COMPLETION | FI_INJECT | FI_TRIGGER | completion_levels;
+inline constexpr std::uint64_t receive_defaults = FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER;
 
 }  // namespace limits
 }  // namespace srd::api

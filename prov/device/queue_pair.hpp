@@ -2,7 +2,8 @@
 //
 // A queue pair reaches each peer over a link: an address handle, and the reliability state behind it. A link
 // carries packets both ways, reliably, at most once and in no promised order, until it fails with one of
-// EFA's statuses. Nothing arrives on it after that, and a new link to the same peer starts afresh.
+// EFA's statuses. Nothing arrives on it after that, and a new link to the same peer starts afresh. Peers that
+// connect to each other at once may end up with two links.
 #pragma once
 
 #include <cstdint>

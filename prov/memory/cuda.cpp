@@ -54,7 +54,7 @@ class Cuda final : public Accelerator {
 public:
     Cuda(const Driver& driver, int ordinal) : driver_(driver) {
         if (driver.get_device(&device_, ordinal) != 0 || driver.retain_context(&context_, device_) != 0)
-            refuse(FI_EINVAL, "there is no CUDA device ", ordinal,
+            refuse(FI_ENOSYS, "there is no CUDA device ", ordinal,
                    "; check fi_mr_attr.device and CUDA_VISIBLE_DEVICES");
         // The default stream would wait for the program's kernels, which may be waiting for this very data.
         if (const Result error =

@@ -4,7 +4,7 @@
 
 namespace srd {
 
-// Loads CUDA's driver library on first use. Throws FI_ENOSYS without it, and FI_EINVAL for no such device.
+// Loads CUDA's driver library on first use. Throws FI_ENOSYS without it, or without the device.
 std::unique_ptr<Accelerator> open_cuda(int device);
 
 }  // namespace srd

@@ -15,7 +15,7 @@ public:
     std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context,
                                                const Address& wish) override {
         if (wish.transport != Transport::udp) refuse(FI_EADDRNOTAVAIL, "the address is not a UDP endpoint's");
-        return udp::open_queue_pair(context, wish.place(), gid_);
+        return udp::open_queue_pair(context, wish.place(), gid_, wish.qkey);
     }
 
 private:
@@ -25,14 +25,14 @@ private:
 }  // namespace
 
 std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Place& place,
-                                           const Gid& name_gid) {
+                                           const Gid& name_gid, std::uint32_t qkey) {
     const Settings& settings = context.settings;
     std::unique_ptr<Network> network =
         std::make_unique<Socket>(place, settings.ports, Socket::working_offload());
     if (settings.faults.affect_datagrams())
         network = std::make_unique<FaultyNetwork>(std::move(network), settings.faults, context.stats);
     const Address name{.qpn = network->place().qpn,
-                       .qkey = unguessable<std::uint32_t>(),
+                       .qkey = qkey != Address::any_qkey ? qkey : unguessable<std::uint32_t>(),
                        .gid = is_unspecified(place.gid) ? name_gid : place.gid};
     return std::make_unique<UdpQueuePair>(context, std::move(network), name);
 }

@@ -18,6 +18,10 @@ UdpQueuePair::UdpQueuePair(const QueuePairContext& context, std::unique_ptr<Netw
 
 Link* UdpQueuePair::connect(const Address& peer) {
     if (peer.transport != Transport::udp || is_ipv4(peer.gid) != is_ipv4(address().gid)) return nullptr;
+    const auto offered = [&](const UdpLink& other) {
+        return other.state() == State::accepting && !other.owner && other.peer().same_endpoint(peer);
+    };
+    if (UdpLink* begun = links_.find(peer.place(), offered)) return begun;
     UdpLink& link = links_.add(commons_, peer);
     link.start_connecting();
     return &link;
