@@ -55,10 +55,10 @@ void Counter::change(Change how, std::uint64_t value) {
     domain().core().triggers().fire_due();
 }
 
+// It works with FI_WAIT_NONE too, which upstream's tests rely on.
 // An error that the program has not heard of ends the wait even if it came first: the progress thread may
 // have counted it just before the call, and then the threshold would never be reached.
 int Counter::wait(std::uint64_t threshold, int timeout_ms) {
-    wait_object_.require_blocking();
     const std::uint64_t errors_before = [&] {
         const auto guard = lock();
         return seen_errors_;

@@ -128,7 +128,9 @@ void answer_domain(fi_domain_attr& answer, const fi_domain_attr& wanted, std::ui
     answer.control_progress = or_else(wanted.control_progress, FI_PROGRESS_AUTO);
     answer.data_progress = or_else(wanted.data_progress, FI_PROGRESS_MANUAL);
     answer.resource_mgmt = FI_RM_ENABLED;
-    answer.av_type = or_else(wanted.av_type, FI_AV_TABLE);
+    // A program that has not asked for a table may not expect to be given one, as upstream's own tests do
+    // not.
+    answer.av_type = or_else(wanted.av_type, FI_AV_MAP);
     answer.mr_mode = answer_mr_mode(wanted.mr_mode, caps, api_version);
     // Only a descriptor can say that a pointer is an accelerator's.
     if (caps & FI_HMEM) {
