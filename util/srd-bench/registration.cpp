@@ -54,6 +54,7 @@ public:
         try {
             measure_cold(memory, row);
             measure_cached(memory, row);
+            row.pinned = keeps_discarded_page(memory);
         } catch (const srd::Error& refusal) {
             row.note = refusal.what();
         }
@@ -65,7 +66,7 @@ private:
         srd::SharedRegistration held;
         const auto pin = [&] { held = device_.register_memory(memory, rights); };
         const auto release = [&] { held.reset(); };
-        row.pinned_bytes = growth_of("/proc/self/status", "VmPin:", pin);
+        row.vm_pin_bytes = growth_of("/proc/self/status", "VmPin:", pin);
         row.register_us = median_of(seconds_, [&] {
             release();
             return microseconds_for(pin);
@@ -79,11 +80,16 @@ private:
 
     void measure_cached(srd::MutableBytes memory, RegistrationRow& row) {
         const auto cache = srd::with_cache(device_, {.count = 1, .bytes = max_size});
-        if (!cache) srd::refuse(FI_ENOSYS, "no cache: the kernel refuses userfaultfd");
+        if (!cache) {
+            row.note = "no cache: the kernel refuses userfaultfd";
+            return;
+        }
         const auto pin = [&] { return cache->register_memory(memory, rights); };
         pin();
-        if (device_.registrations_held() == 0)
-            srd::refuse(FI_ENOSYS, "not cached: the kernel cannot report every change to such memory");
+        if (device_.registrations_held() == 0) {
+            row.note = "not cached: the kernel cannot report every change to such memory";
+            return;
+        }
 
         // A hit is too short to time alone.
         constexpr int batch = 1000;
@@ -97,6 +103,13 @@ private:
             cache->retire(*pin());
             return microseconds_for(pin);
         });
+    }
+
+    // It breaks up a huge page, so it comes last.
+    bool keeps_discarded_page(srd::MutableBytes memory) {
+        const srd::SharedRegistration held = device_.register_memory(memory, rights);
+        if (madvise(memory.data(), 1, MADV_REMOVE) != 0) madvise(memory.data(), 1, MADV_DONTNEED);
+        return memory[0] == std::byte{0} && device_.read_pinned(*held, memory.data()) == std::byte{1};
     }
 
     double seconds_;

@@ -14,7 +14,8 @@ struct RegistrationRow {
     const char* mapping;
     std::uint64_t size;
     std::uint64_t huge_bytes = 0;    // of the mapping
-    std::uint64_t pinned_bytes = 0;  // by how much one registration raised VmPin
+    std::uint64_t vm_pin_bytes = 0;  // some kernels count nothing for a process with CAP_IPC_LOCK
+    bool pinned = false;             // the device could still read a page that we had discarded
     std::optional<double> register_us;
     std::optional<double> release_us;
     std::optional<double> miss_us;  // to register through the cache for the first time

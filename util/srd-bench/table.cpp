@@ -123,17 +123,21 @@ void print_table(const RegistrationReport& report) {
     std::cout << "registration by " << report.strategy << "; medians, in us, on touched memory\n";
     const auto amount = [](std::uint64_t bytes) { return bytes == 0 ? "none" : format_size(bytes); };
     std::vector<Line> lines{
-        {"", "huge pages", "pinned (VmPin)", "register", "release", "cache miss", "cache hit"}};
+        {"", "huge pages", "pinned", "VmPin", "register", "release", "cache miss", "cache hit"}};
     std::map<std::string, std::string> labels_by_note;
     for (const RegistrationRow& row : report.rows) {
         const std::string label = row.mapping + (", " + format_size(row.size));
-        lines.push_back({label, amount(row.huge_bytes), amount(row.pinned_bytes), figure(row.register_us),
-                         figure(row.release_us), figure(row.miss_us), figure(row.hit_us)});
+        lines.push_back({label, amount(row.huge_bytes), row.pinned ? "yes" : "no", amount(row.vm_pin_bytes),
+                         figure(row.register_us), figure(row.release_us), figure(row.miss_us),
+                         figure(row.hit_us)});
         if (!row.note.empty()) labels_by_note[row.note] += " [" + label + ']';
     }
     print_aligned(lines);
     if (!labels_by_note.empty()) std::cout << '\n';
     for (const auto& [note, labels] : labels_by_note) std::cout << note << labels << '\n';
+    const auto uncounted = [](const RegistrationRow& row) { return row.pinned && row.vm_pin_bytes == 0; };
+    if (std::any_of(report.rows.begin(), report.rows.end(), uncounted))
+        std::cout << "VmPin missed pages that were pinned, as it may for a process with CAP_IPC_LOCK\n";
 }
 
 }  // namespace bench
