@@ -22,8 +22,9 @@ use_device() {
 
 # expect_protocol sendrecv|rdma
 expect_protocol() {
-    local counters=(messages_sent messages_received)
+    local errors counters=(messages_sent messages_received)
     [[ $1 == sendrecv ]] || counters+=(rma_writes)
     expect_traffic "${counters[@]}"
-    (($(counter errors) == 0)) || fail "some operations ended with an error"
+    errors=$(counter errors)
+    ((errors == 0)) || fail "$errors operations ended with an error"
 }
