@@ -220,3 +220,24 @@ TEST_CASE("with a socket address format, a name is a socket address", "[av]") {
     Handle<fid_ep> ep;
     CHECK(fi_endpoint(node.domain, clash.get(), ep.out(), nullptr) == -FI_EADDRINUSE);
 }
+
+TEST_CASE("an endpoint can take over the whole name of one that has closed", "[av]") {
+    if (over_efa()) SKIP_BECAUSE("an EFA device chooses its own addresses");
+    Node a, b;
+    Name name = b.name();
+    const fi_addr_t to_b = a.insert(name);
+    OK(b.ep.close());
+    SECTION("through src_addr") {
+        memcpy(b.info->src_addr, name.bytes.data(), name.size);
+        OK(fi_endpoint(b.domain, b.info.get(), b.ep.out(), nullptr));
+    }
+    SECTION("through fi_setname") {
+        OK(fi_endpoint(b.domain, b.info.get(), b.ep.out(), nullptr));
+        OK(fi_setname(b.ep.id(), name.bytes.data(), name.size));
+    }
+    OK(fi_ep_bind(b.ep, b.av.id(), 0));
+    OK(fi_ep_bind(b.ep, b.cq.id(), FI_TRANSMIT | FI_RECV));
+    OK(fi_enable(b.ep));
+    CHECK(b.name() == name);
+    CHECK(works(a, to_b, b));
+}

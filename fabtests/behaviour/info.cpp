@@ -163,6 +163,21 @@ TEST_CASE("every setting is declared, as a string", "[settings]") {
     }
 }
 
+TEST_CASE("FI_RMA_EVENT leaves no mr_mode bit required", "[info]") {
+    const Info info = query(hints_for({.caps = usual_caps | FI_RMA_EVENT, .mr_mode = basic_mr_mode}));
+    REQUIRE(info);
+    CHECK(info->domain_attr->mr_mode == 0);
+}
+
+TEST_CASE("hints that name an open domain get that domain's mr_mode", "[info]") {
+    const Node node({.mr_mode = EACH_MR_MODE});
+    const Info hints = hints_for({.caps = node.info->caps, .mr_mode = basic_mr_mode | FI_MR_HMEM});
+    hints->domain_attr->domain = node.domain;
+    const Info info = query(hints);
+    REQUIRE(info);
+    CHECK(info->domain_attr->mr_mode == node.info->domain_attr->mr_mode);
+}
+
 TEST_CASE("a bad setting is refused by name, and breaks nothing", "[settings][bad input]") {
     const auto [name, value] = GENERATE(table<const char*, const char*>({
         {"FI_SRD_DEVICE", "pigeon"},

@@ -159,6 +159,17 @@ TEST_CASE_METHOD(EveryOperation, "every kind of operation can be deferred work",
     }
 }
 
+TEST_CASE_METHOD(Gated, "an alias can make FI_TRIGGER the default", "[triggers]") {
+    Handle<fid_ep> alias;
+    OK(fi_ep_alias(a.ep, alias.out(), FI_TRANSMIT | FI_TRIGGER));
+    fi_triggered_context trigger = when(gate, 1);
+    OK(fi_tsend(alias, nullptr, 0, nullptr, to_b, 7, &trigger));
+    CHECK(a.quiet());
+    OK(fi_cntr_add(gate, 1));
+    CHECK(next_tag(b) == 7);
+    a.done(&trigger);
+}
+
 TEST_CASE_METHOD(Gated, "triggers fire by threshold, and equal ones in the order posted", "[triggers]") {
     const size_t thresholds[] = {5, 1, 3, 3, 9, 2, 3};
     std::deque<fi_triggered_context> triggers;

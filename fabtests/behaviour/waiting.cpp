@@ -108,14 +108,13 @@ TEST_CASE("a sleeper is woken when the peer that it waits on dies", "[waiting]")
     CHECK(Clock::now() - start < patience);
 }
 
-TEST_CASE("without a wait object, waiting is refused", "[waiting][bad input]") {
+TEST_CASE("without a wait object, only a counter can be waited on", "[waiting][bad input]") {
     Node node;
     fid_cntr* counter = node.open_counter();
     fi_cq_tagged_entry entry;
     const ssize_t read = fi_cq_sread(node.cq, &entry, 1, nullptr, 10);
     CHECK((read == -FI_ENOSYS || read == -FI_EINVAL));
-    const int waited = fi_cntr_wait(counter, 1, 10);
-    CHECK((waited == -FI_ENOSYS || waited == -FI_EINVAL));
+    CHECK(fi_cntr_wait(counter, 1, 10) == -FI_ETIMEDOUT);  // Upstream's fabtests wait like this.
     int descriptor = -1;
     CHECK(fi_control(node.cq.id(), FI_GETWAIT, &descriptor) < 0);
 

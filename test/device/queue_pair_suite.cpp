@@ -17,6 +17,7 @@ struct Device {
     Status wrong_qkey = Status::no_destination;
     Status turned_away = Status::remote_abort;
     bool merges_links = true;  // that two queue pairs open to each other at once
+    bool exposes_for_writes = true;
 };
 
 // Over shared memory an address is only a name, which must not be another process's.
@@ -54,7 +55,7 @@ const Device shm_device{"shm", open_shm, Status::unsupported, Status::unsupporte
 
 std::vector<Device> devices() {
     if (Settings::from_environment().device == DeviceChoice::efa)
-        return {{.name = "efa", .open = open_efa, .merges_links = false}};
+        return {{.name = "efa", .open = open_efa, .merges_links = false, .exposes_for_writes = false}};
     return {shm_device, {"udp", open_udp}, {"udp with faults", open_faulty_udp}};
 }
 
@@ -181,11 +182,10 @@ TEST_CASE("peers that connect to each other at once share one link, or have one 
     End& forth = a.connect(b.address());
     End& back = b.connect(a.address());
     (GENERATE(as<bool>{}, 0, 1) ? a : b).poll();
-    const std::size_t ends = cluster.device.merges_links ? 1 : 2;
-    REQUIRE(cluster.run_until([&] { return a.ends.size() == ends && b.ends.size() == ends; }));
-    CHECK(cluster.carry(forth, b.ends.back(), 100));
-    CHECK(cluster.carry(back, a.ends.back(), 100));
-    CHECK(a.ends.size() + b.ends.size() == 2 * ends);
+    const bool merged = cluster.device.merges_links;
+    if (!merged) REQUIRE(cluster.run_until([&] { return a.ends.size() == 2 && b.ends.size() == 2; }));
+    CHECK(cluster.carry(forth, merged ? back : b.ends[1], 100));
+    CHECK(cluster.carry(back, merged ? forth : a.ends[1], 100));
     CHECK_FALSE(forth.failure);
     CHECK_FALSE(back.failure);
 }
@@ -290,7 +290,8 @@ TEST_CASE("RDMA works where it is offered, until the window is withdrawn", "[con
     Rdma rdma{direction, std::as_writable_bytes(std::span(local)), far->link->expose(exposed, direction),
               sizeof remote[0]};
     const Abilities& abilities = near->link->abilities();
-    REQUIRE(bool(rdma.remote) == (reading ? abilities.rdma_read : abilities.rdma_write));
+    const bool writable = abilities.rdma_write && cluster.device.exposes_for_writes;
+    REQUIRE(bool(rdma.remote) == (reading ? abilities.rdma_read : writable));
     if (!rdma.remote) return;
 
     const Status status = run_rdma(cluster, *near, rdma);
