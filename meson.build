@@ -3,7 +3,7 @@ project(
   'c', 'cpp',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['buildtype=release', 'c_std=c11', 'cpp_std=c++20', 'warning_level=2'],
+  default_options: ['buildtype=release', 'b_ndebug=if-release', 'c_std=c11', 'cpp_std=c++20', 'warning_level=2'],
 )
 
 cpp = meson.get_compiler('cpp')

@@ -105,6 +105,7 @@ provider_options = {
   'include_directories': [provider_include, public_include],
   'dependencies': [libfabric, threads, verbs, dependency('dl')],
   'gnu_symbol_visibility': 'inlineshidden',
+  'cpp_pch': 'base/pch/standard.hpp',
   'cpp_args': ['-DSRD_VERSION_MAJOR=' + version[0], '-DSRD_VERSION_MINOR=' + version[1]] + speed_args + efa_args,
 }
 core_library = static_library('srd-core', core_sources, pic: true, kwargs: provider_options)

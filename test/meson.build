@@ -29,6 +29,7 @@ unit = executable(
   'rdm/endpoint_test.cpp',
   'rdm/tables_test.cpp',
   dependencies: [catch, core, io_uring_registrar],
+  cpp_pch: 'pch/tests.hpp',
   override_options: ['optimization=0'],
 )
 test('unit', unit, args: '~[threads]', suite: 'unit', timeout: 120)

@@ -1,4 +1,4 @@
-/* Extensions of the srd provider. See fi_srd(7). */
+/* Extensions of the srd provider. Its manual describes them. */
 #ifndef FI_EXT_SRD_H
 #define FI_EXT_SRD_H
 
