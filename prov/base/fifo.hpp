@@ -21,10 +21,12 @@ public:
     T& back() { return (*this)[size() - 1]; }
     void pop_front() { ++head_; }
 
-    void push_back(const T& element) {
+    void push_back(const T& element) { grow_back() = element; }
+    // Adds an element for the caller to assign.
+    T& grow_back() {
         if (size() == capacity_) [[unlikely]]
             grow();
-        slots_[tail_++ & (capacity_ - 1)] = element;
+        return slots_[tail_++ & (capacity_ - 1)];
     }
 
 private:

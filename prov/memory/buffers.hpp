@@ -21,6 +21,10 @@ public:
     };
 
     Buffers() {}
+    Buffers(const Buffers& other) : accelerator_(other.accelerator_) {
+        for (const Part& part : other.parts_) add(part.start, part.size, part.owner);
+    }
+    Buffers& operator=(const Buffers&) = default;
     Buffers(const void* start, std::size_t size) { add(start, size); }
 
     void add(const void* start, std::size_t size, const MemoryOwner* owner = nullptr) {

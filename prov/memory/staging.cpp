@@ -2,36 +2,40 @@
 
 namespace srd {
 
-void Staging::borrow(const Buffers& buffers) {
-    if (bounce_) return;
-    lender_ = buffers.accelerator();
-    bounce_ = lender_->borrow_bounce_buffer();
-    start_ = size_ = 0;
-}
-
 bool Staging::read_staged(const Buffers& buffers, std::size_t offset, MutableBytes into, std::size_t end) {
     const bool last = offset + into.size() == end;
-    if (last && !bounce_) return buffers.read(offset, into);
-    borrow(buffers);
-    if (offset < start_ || offset + into.size() > start_ + size_) {
-        start_ = offset;
-        size_ = std::min(Accelerator::bounce_size, end - offset);
-        if (!buffers.read(start_, {bounce_, size_})) return false;
+    if (last && chunks_.empty()) return buffers.read(offset, into);
+    if (chunks_.empty() ||
+        !fits_within(offset - chunks_.front().start, into.size(), chunks_.front().bytes.size())) {
+        chunks_.clear();
+        if (!buffers.read(offset, chunks_.emplace_front(*buffers.accelerator(), offset, end).bytes))
+            return false;
     }
-    copy_bytes(into.data(), bounce_ + (offset - start_), into.size());
-    if (last) release();
+    const Chunk& chunk = chunks_.front();
+    copy_bytes(into.data(), chunk.bytes.data() + (offset - chunk.start), into.size());
+    if (last) chunks_.clear();
     return true;
 }
 
-bool Staging::write_staged(const Buffers& buffers, std::size_t offset, Bytes from) {
-    borrow(buffers);
-    if (offset != start_ + size_ || size_ + from.size() > Accelerator::bounce_size) {
-        if (!flush(buffers)) return false;
-        start_ = offset;
+bool Staging::write_staged(const Buffers& buffers, std::size_t offset, Bytes from, std::size_t end) {
+    if (offset == 0 && from.size() >= end) return buffers.write(0, from);
+    bool landed = true;
+    while (!from.empty() && offset < end) {
+        const std::size_t start = offset - offset % Accelerator::bounce_size;
+        const auto is_wanted = [start](const Chunk& other) { return other.start == start; };
+        const auto found = std::find_if(chunks_.begin(), chunks_.end(), is_wanted);
+        Chunk& chunk =
+            found != chunks_.end() ? *found : chunks_.emplace_front(*buffers.accelerator(), start, end);
+
+        const std::size_t size = std::min(from.size(), chunk.bytes.size() - (offset - start));
+        copy_bytes(chunk.bytes.data() + (offset - start), from.data(), size);
+        from = from.subspan(size);
+        offset += size;
+        if ((chunk.filled += size) < chunk.bytes.size()) continue;
+        landed &= buffers.write(start, chunk.bytes);
+        chunks_.remove_if(is_wanted);
     }
-    copy_bytes(bounce_ + size_, from.data(), from.size());
-    size_ += from.size();
-    return true;
+    return landed;
 }
 
 }  // namespace srd

@@ -2,43 +2,45 @@
 // small it is, so those go a bounce buffer at a time, while the link is still busy with the one before.
 #pragma once
 
+#include <forward_list>
+
 #include "memory/buffers.hpp"
 
 namespace srd {
 
+// A transfer either reads or writes. The calls are as in Buffers, and touch nothing from `end` on.
 class Staging {
 public:
-    Staging() {}
-    Staging(const Staging&) = delete;
-    Staging& operator=(const Staging&) = delete;
-    ~Staging() { release(); }
-
-    // As in Buffers. A transfer either reads or writes. It reads no further ahead than `end`.
+    // In ascending order.
     [[nodiscard]] bool read(const Buffers& buffers, std::size_t offset, MutableBytes into, std::size_t end) {
         return buffers.accelerator() ? read_staged(buffers, offset, into, end) : buffers.read(offset, into);
     }
-    [[nodiscard]] bool write(const Buffers& buffers, std::size_t offset, Bytes from) {
-        return buffers.accelerator() ? write_staged(buffers, offset, from) : buffers.write(offset, from);
-    }
-    // Must follow the last write.
-    [[nodiscard]] bool flush(const Buffers& buffers) {
-        return !bounce_ || buffers.write(start_, {bounce_, std::exchange(size_, 0)});
-    }
-
-    void release() {
-        if (bounce_) lender_->return_bounce_buffer(std::exchange(bounce_, nullptr));
+    // In any order, but each byte once. All have landed when the last is written.
+    [[nodiscard]] bool write(const Buffers& buffers, std::size_t offset, Bytes from, std::size_t end) {
+        return buffers.accelerator() ? write_staged(buffers, offset, from, end) : buffers.write(offset, from);
     }
 
 private:
-    bool read_staged(const Buffers& buffers, std::size_t offset, MutableBytes into, std::size_t end);
-    bool write_staged(const Buffers& buffers, std::size_t offset, Bytes from);
-    void borrow(const Buffers& buffers);
+    // A bounce buffer, and the part of the transfer that it holds.
+    struct Chunk {
+        Chunk(Accelerator& lender, std::size_t start, std::size_t end)
+            : lender(lender),
+              start(start),
+              bytes(lender.borrow_bounce_buffer(), std::min(Accelerator::bounce_size, end - start)) {}
+        Chunk(const Chunk&) = delete;
+        Chunk& operator=(const Chunk&) = delete;
+        ~Chunk() { lender.return_bounce_buffer(bytes.data()); }
 
-    std::byte* bounce_ = nullptr;
-    // Set only while there is a bounce buffer, to spare the small-message path three stores.
-    Accelerator* lender_;
-    std::size_t start_;  // of its contents, in the transfer
-    std::size_t size_;
+        Accelerator& lender;
+        std::size_t start;
+        MutableBytes bytes;
+        std::size_t filled = 0;
+    };
+
+    bool read_staged(const Buffers& buffers, std::size_t offset, MutableBytes into, std::size_t end);
+    bool write_staged(const Buffers& buffers, std::size_t offset, Bytes from, std::size_t end);
+
+    std::forward_list<Chunk> chunks_;  // more than one only while packets are out of order
 };
 
 }  // namespace srd

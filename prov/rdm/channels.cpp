@@ -148,8 +148,7 @@ void Endpoint::finish(Operation& operation, Status status) {
     }
     Channel& channel = *operation.channel;
     const Request& request = operation.request;
-    if (status == Status::ok && !operation.is_source())
-        status = operation.staging.flush(request.buffers) ? operation.status : Status::local_access;
+    if (status == Status::ok && !operation.is_source()) status = operation.status;
     operation.status = status;
     // A sink tells the source that it has finished. A source need only speak up when it gives up.
     const bool tell_partner =

@@ -30,7 +30,10 @@ public:
     explicit CompletionQueue(Waiter& waiter) : waiter_(waiter) {}
 
     void push(const Completion& completion) {
-        completions_.push_back(completion);
+        // Field by field, as in Operation.
+        const auto& [context, flags, length, buffer, data, tag] = completion.entry;
+        completions_.grow_back() = {
+            {context, flags, length, buffer, data, tag}, completion.source, completion.failed};
         waiter_.notify();
     }
     void push(Completion completion, const Failure& failure) {

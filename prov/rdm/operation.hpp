@@ -34,7 +34,10 @@ enum class Stage : std::uint8_t {
 };
 
 struct Operation : Hook<Queued>, Hook<OfChannel> {
-    Operation(Role role, Stage stage, const Request& request) : role(role), stage(stage), request(request) {}
+    // Field by field: the caller has only just stored them, and a wider load would wait for the store queue.
+    Operation(Role role, Stage stage, const Request& from)
+        : role(role), stage(stage), request{from.kind,   from.flags, from.peer,    from.context, from.tag,
+                                            from.ignore, from.data,  from.counter, from.buffers} {}
 
     Role role;
     Stage stage;
@@ -67,7 +70,7 @@ struct Operation : Hook<Queued>, Hook<OfChannel> {
     std::size_t wanted() const { return std::min<std::size_t>(length, request.buffers.size()); }
     // A sink carries on after a failed copy, so that the transfer still ends on both sides.
     void take(std::size_t offset, Bytes payload) {
-        if (!staging.write(request.buffers, offset, payload)) status = Status::local_access;
+        if (!staging.write(request.buffers, offset, payload, wanted())) status = Status::local_access;
     }
     bool is_source() const { return role == Role::send || role == Role::write || role == Role::serve_read; }
 };
