@@ -10,12 +10,12 @@
 #include <array>
 #include <atomic>
 #include <climits>
-#include <csignal>
 #include <cstring>
 #include <mutex>
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "base/signals.hpp"
 #include "memory/huge_mapping.hpp"
 
 namespace srd {
@@ -132,13 +132,10 @@ private:
 class KernelMonitor final : public UnmapMonitor {
 public:
     KernelMonitor() {
-        // The program's signals are not ours to take. A new thread inherits the mask.
-        sigset_t all, before;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
+        const SignalsBlocked blocked;
         pthread_t reader;
         const int error = pthread_create(&reader, nullptr, run, this);
-        pthread_sigmask(SIG_SETMASK, &before, nullptr);
+
         if (error != 0) refuse(error, "cannot start a thread to read userfaultfd");
         pthread_setname_np(reader, "srd-unmaps");
         pthread_detach(reader);

@@ -2,9 +2,8 @@
 
 #include <pthread.h>
 
-#include <csignal>
-
 #include "base/log.hpp"
+#include "base/signals.hpp"
 #include "rdm/endpoint.hpp"
 #include "rdm/triggers.hpp"
 
@@ -18,20 +17,6 @@ constexpr Duration usual_patience = 1ms;
 constexpr Duration most_patience = 2ms;
 
 constexpr std::size_t own_descriptors = 2;
-
-// The program's signals are not ours to take. A new thread inherits the mask.
-class SignalsBlocked {
-public:
-    SignalsBlocked() {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before_);
-    }
-    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-private:
-    sigset_t before_;
-};
 
 }  // namespace
 
