@@ -62,6 +62,8 @@ struct Abilities {
     bool rdma_takes_cpu = false;
     // The peer's regions can be reached by RDMA, where their keys are the device's.
     bool program_regions = false;
+    // Delivery says nothing of the peer's process: its device acknowledges even while that is stopped.
+    bool device_acknowledges = false;
     // For a datagram endpoint: the link may lose packets, and does not fail when its peer has gone.
     bool lossy = false;
     // A committed packet reaches the peer even if this process is killed.

@@ -87,7 +87,7 @@ public:
         return accelerator_ && part.owner ? part.owner->accelerator : nullptr;
     }
 
-private:
+    // The rest of the part that holds byte `offset`; empty past the end.
     Part run_at(std::size_t offset) const {
         for (const Part& part : parts_) {
             if (offset < part.size) return {part.start + offset, part.size - offset, part.owner};
@@ -96,6 +96,7 @@ private:
         return {};
     }
 
+private:
     template <class Visit>
     bool for_each_run(std::size_t offset, std::size_t length, Visit visit) const {
         for (std::size_t done = 0; done < length;) {

@@ -32,7 +32,8 @@ Channel& Endpoint::add_channel(Peer& peer, Link& link) {
 
 void Endpoint::on_advance(Link& link) {
     Channel& channel = *static_cast<Channel*>(link.owner);
-    channel.heard = true;
+    channel.ever_heard = true;
+    channel.heard |= !link.abilities().device_acknowledges;
     while (Operation* send = channel.unconfirmed.front()) {
         if (!link.delivered(Ticket{send->order})) break;
         finish(*send, Status::ok);
@@ -50,8 +51,7 @@ void Endpoint::on_failure(Link& link, Status status) {
         if (other) {
             other->owner = &channel;
             channel.link = other;
-
-            return;
+            return mark_busy(channel);  // the link may be up already
         }
         status = Status::unreachable;
     }

@@ -58,13 +58,9 @@ void Endpoint::dispatch_early(Channel& channel) {
 }
 
 void Endpoint::dispatch(Channel& channel, const wire::Header& header, Bytes body) {
-    if (header.kind <= Kind::atomic) {
+    if (header.kind <= Kind::atomic)
         require(!channel.assembling && !channel.storing,
                 "a request began before the last one's payload ended");
-        // The program's buffers are no longer ours. The peer's operation ends with the link.
-        if (closing_) [[unlikely]]
-            return;
-    }
     switch (header.kind) {
     case Kind::message: return on_message(channel, header.flags, body);
     case Kind::write: return on_write(channel, header, body);
@@ -86,7 +82,7 @@ void Endpoint::dispatch(Channel& channel, const wire::Header& header, Bytes body
 void Endpoint::on_segment(Channel& channel, Bytes payload) {
     if (channel.assembling) return accept_payload(channel, *channel.assembling, payload);
     if (channel.storing) return store_more(channel, *channel.storing, payload);
-    require(closing_, "a segment belongs to nothing");
+    throw wire::Violation{"a segment belongs to nothing"};
 }
 
 void Endpoint::on_done(Channel& channel, Status status, Bytes body) {

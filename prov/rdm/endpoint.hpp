@@ -51,7 +51,9 @@ public:
     Time arm();
     std::array<QueuePair*, 2> devices() const { return {network_.get(), local_.get()}; }
 
-    // Closing: no more completions, then deliver what was reported as sent, then tell the peers.
+    // Closing: no more completions, then deliver what was reported as sent, then tell the peers. Until then
+    // their
+    // requests are served, since they may be closing too and waiting for us.
     void begin_closing();
     bool owes_delivery();
     void say_goodbye();

@@ -19,7 +19,7 @@ std::optional<Rdma> Endpoint::as_direct_rdma(const Channel& channel, Operation& 
     Rdma rdma{
         Direction::read, local, {operation.ranges[0].address, *key}, 0, operations_.id_of(operation), true};
     if (request.buffers.accelerator()) {
-        const MemoryOwner* owner = request.buffers.parts()[0].owner;
+        const MemoryOwner* owner = request.buffers.run_at(0).owner;
         if (!owner || !owner->direct) return std::nullopt;
         rdma.registration = owner->direct;
     }

@@ -119,7 +119,7 @@ Operation& Endpoint::begin_serving(Role role, Channel& channel, const Admitted& 
 void Endpoint::report_served(const Request& request, const RemoteRanges& ranges, bool modified,
                              const Peer& from) {
     reporter_.served(request, request.buffers.size(), from);
-    if (!modified || closing_) return;
+    if (!modified) return;
     // An operation counts once, however many of its ranges share a counter.
     InlineVector<WriteObserver*, wire::max_ranges> told;
     for (const RemoteRange& range : ranges) {

@@ -176,6 +176,7 @@ void Endpoint::on_written(Channel& channel, Bytes body) {
     const auto written = wire::expect<wire::Written>(body);
     Operation* sink = expect_bytes(channel, written.sink, written.length);
     if (!sink) return;
+    require(bool(sink->exposed), "a write is reported where no window was open");
     sink->missing -= written.length;
     advance_sink(channel, *sink);
 }

@@ -113,8 +113,8 @@ bool Endpoint::send_at_once(Channel& channel, const Request& request) {
     const std::size_t size = sizeof(wire::Header) + sizeof(wire::Envelope) + request.buffers.size();
     if (!link.abilities().commit_is_delivery || size > link.abilities().packet_size ||
         (request.flags & (FI_TRANSMIT_COMPLETE | answered_levels | FI_FENCE)) || channel.backlog > 0 ||
-        channel.asked_of_us != wire::Throttle::none || channel.broken != Status::ok ||
-        posted_ + 1 == settings_.faults.status_operation)
+        !channel.replies.empty() || channel.asked_of_us != wire::Throttle::none ||
+        channel.broken != Status::ok || posted_ + 1 == settings_.faults.status_operation)
         return false;
     MutableBytes packet = link.reserve(size, size);
     if (packet.empty()) return false;
@@ -152,8 +152,7 @@ bool Endpoint::enqueue(Role role, const Request& request, const RemoteRequest* r
     Operation& operation = operations_.create(role, Stage::waiting, request);
     operation.length = length;
     if (remote) operation.ranges = remote->ranges;
-    // Nothing answers a datagram.
-    if (channel->link->abilities().lossy) operation.request.flags &= ~answered_levels;
+
     const bool copied = role == Role::atomic ? keep_operands(operation, *remote)
                                              : !(request.flags & FI_INJECT) || keep_payload(operation);
     if (!copied) {
@@ -245,6 +244,8 @@ bool Endpoint::pump_requests(Channel& channel) {
 
 // Sends the first packet, and leaves in `next` and `end` what segments must carry.
 Endpoint::Emitted Endpoint::emit_request(Channel& channel, Operation& operation) {
+    // Nothing answers a datagram.
+    if (channel.link->abilities().lossy) operation.request.flags &= ~answered_levels;
     const bool rendezvous = payload_stays_here(channel, operation);
     const Headers built(channel, operation, rendezvous);
     const Bytes headers = built.bytes();

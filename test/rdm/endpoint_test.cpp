@@ -50,10 +50,11 @@ struct FakeLink final : Link {
     Ticket take_ticket(Urgency) override { return {}; }
     bool delivered(Ticket) override { return false; }
     void close() override { closed = true; }
+    void acknowledge_in_device() { abilities_.device_acknowledges = true; }
 
     Packet room;
     std::vector<Packet> sent, incoming;
-    bool closed = false;
+    bool closed = false, advanced = false;
 };
 
 // The peer with QP number n is behind links[n - 1].
@@ -66,6 +67,7 @@ public:
     bool poll(Depth) override {
         for (FakeLink& link : links_) {
             for (const Packet& packet : std::exchange(link.incoming, {})) events_.on_packet(link, packet);
+            if (std::exchange(link.advanced, false) && !link.closed) events_.on_advance(link);
         }
         return false;
     }
@@ -174,12 +176,39 @@ TEST_CASE_METHOD(Announced, "a malformed packet ends its own link alone, with st
     CHECK(host.queue.size() == 1);
 }
 
-TEST_CASE_METHOD(Announced, "packets for an operation that has ended are ignored", "[rdm]") {
+TEST_CASE_METHOD(Announced,
+                 "packets for an operation that has ended change nothing, and a pull is turned down",
+                 "[rdm]") {
     const Packet done = packet(Header{Kind::done}, ids[0]);
     feed(links[0], {done, done, packet(Header{Kind::pull}, wire::Pull{ids[0], PoolId{1}, 0, 8})});
     CHECK_FALSE(links[0].closed);
-    CHECK(links[0].sent.size() == 1);
+    CHECK(links[0].sent.size() == 2);
+    CHECK(links[0].sent.back() == packet(Header{Kind::done, 0, FI_SRD_STATUS_REMOTE_ACCESS}, PoolId{1}));
     CHECK(host.queue.size() == 1);
+}
+
+TEST_CASE_METHOD(Announced, "a peer cannot complete a read by claiming to have written it", "[rdm]") {
+    RemoteRequest read{
+        {.kind = FI_RMA | FI_READ, .flags = FI_COMPLETION, .peer = 0, .buffers = {payload.data(), 8}}};
+    read.ranges.push_back({0, 8, 1});
+    REQUIRE(host.endpoint.access(read));
+    Bytes body = Bytes(links[0].sent.back()).subspan(sizeof(Header));
+    feed(links[0], {packet(Header{Kind::written}, wire::Written{wire::expect<PoolId>(body), 8})});
+    CHECK(links[0].closed);
+    CHECK(host.endpoint.stats().errors == 2);
+}
+
+TEST_CASE_METHOD(Announced, "a device that acknowledges for a stopped peer does not keep it alive", "[rdm]") {
+    links[0].acknowledge_in_device();
+    for (Duration waited{}; waited < 2 * host.settings.timeout; waited += host.endpoint.tick_interval()) {
+        for (FakeLink& link : links) link.advanced = !link.closed;
+        host.endpoint.tick();
+        host.poll();
+    }
+    CHECK(links[0].closed);
+    CHECK(host.queue.pop_failure().value_or(std::pair<Completion, Failure>()).second.status ==
+          Status::unresponsive);
+    CHECK_FALSE(links[1].closed);
 }
 
 // A sender that has flooded a receiver until it was told to pause, and until its own backlog was full.
@@ -227,6 +256,31 @@ TEST_CASE_METHOD(Flooded, "a flood of envelopes pauses its sender, and all arriv
     CHECK(in_order == sent);
     CHECK_FALSE(receiver.queue.has_failures());
     CHECK_FALSE(sender.queue.has_failures());
+}
+
+TEST_CASE("endpoints that close at once still serve each other's injects", "[rdm]") {
+    test::Simulation network;
+    const auto host_at = [&](std::uint16_t qpn) {
+        return Host([&, qpn](const auto& context) { return network.open(context, loopback_address(qpn)); });
+    };
+    Host hosts[] = {host_at(1), host_at(2)};
+    std::uint64_t source = 42, targets[2] = {};
+    for (const int self : {0, 1}) {
+        Host& other = hosts[1 - self];
+        const Region region{std::as_writable_bytes(std::span(&targets[1 - self], 1)), 0, FI_REMOTE_WRITE};
+        RemoteRequest write{{.kind = FI_RMA | FI_WRITE,
+                             .flags = FI_INJECT,
+                             .peer = hosts[self].addresses.insert(other.endpoint.address()),
+                             .buffers = {&source, sizeof source}}};
+        write.ranges.push_back({0, sizeof source, other.regions.add(region, std::nullopt)});
+        REQUIRE(hosts[self].endpoint.access(write));
+        hosts[self].endpoint.begin_closing();
+    }
+    for (int step = 0; step < 100; ++step, network.advance(network.now() + 50us)) {
+        for (Host& host : hosts) host.poll();
+    }
+    CHECK((targets[0] == source && targets[1] == source));
+    CHECK_FALSE((hosts[0].endpoint.owes_delivery() || hosts[1].endpoint.owes_delivery()));
 }
 
 TEST_CASE_METHOD(Flooded, "RMA passes a sender's paused messages", "[rdm]") {

@@ -5,9 +5,8 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include <csignal>
-
 #include "base/log.hpp"
+#include "base/signals.hpp"
 
 namespace efasim {
 namespace {
@@ -46,20 +45,6 @@ void ask_for_prompt_wakeups() {
     scheduling.slice_ns = 100'000;  // from Linux 6.12, a thread with a shorter slice runs sooner
     ::syscall(SYS_sched_setattr, 0, &scheduling, 0);
 }
-
-// A thread that is started meanwhile never takes the program's signals.
-class SignalsBlocked {
-public:
-    SignalsBlocked() {
-        sigset_t all;
-        ::sigfillset(&all);
-        ::pthread_sigmask(SIG_SETMASK, &all, &before_);
-    }
-    ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-private:
-    sigset_t before_;
-};
 
 }  // namespace
 
@@ -193,7 +178,7 @@ Switchboard& Nic::switchboard() {
     if (!engine_) {
         auto engine = std::make_unique<Engine>();
         engine->switchboard.epoll = srd::Descriptor(srd::checked(::epoll_create1(EPOLL_CLOEXEC), "epoll"));
-        const SignalsBlocked blocked;
+        const srd::SignalsBlocked blocked;
         engine->thread = std::jthread([this, &started = *engine] { run(started); });
         engine_ = std::move(engine);
     }

@@ -177,6 +177,7 @@ void EfaLink::agree_on_abilities(const Greeting& theirs) {
         .write_with_immediate = (shared & Greeting::writes) && (theirs.flags & Greeting::takes_immediates),
         .rdma_size = std::min(ours.rdma_size, theirs.rdma_size),
         .program_regions = (theirs.flags & Greeting::serves_regions) != 0,
+        .device_acknowledges = true,
     };
 }
 

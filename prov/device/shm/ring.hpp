@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <utility>
 
 #include "base/bytes.hpp"
 
@@ -77,18 +78,20 @@ public:
 
     // Reading `consumed` pulls a line from the other core, so it is done only when the old value will not do.
     bool consumed(std::uint64_t position) {
-        if (consumed_ < position) refresh();
+        if (consumed_ < position) read_consumed();
         return consumed_ >= position;
     }
-    // Says whether the reader has moved.
+    // Says whether the reader has moved since this was last asked.
     bool refresh() {
-        const std::uint64_t now = std::min(control_->consumed.load(std::memory_order_acquire), position_);
-        if (now <= consumed_) return false;
-        consumed_ = now;
-        return true;
+        read_consumed();
+        return std::exchange(reported_, consumed_) != consumed_;
     }
 
 private:
+    void read_consumed() {
+        consumed_ = std::clamp(control_->consumed.load(std::memory_order_acquire), consumed_, position_);
+    }
+
     // One line more than the record, since publish() may write the word that follows it.
     bool has_room(std::size_t footprint) {
         const std::uint64_t end = position_ + footprint + cache_line;
@@ -117,6 +120,7 @@ private:
     const RingControl* control_ = nullptr;
     std::uint64_t position_ = 0;
     std::uint64_t consumed_ = 0;
+    std::uint64_t reported_ = 0;
     std::size_t limit_ = narrow_ring_capacity;
 };
 
