@@ -124,9 +124,12 @@ void Context::register_region(const Command& command) {
     if (!can_pin(request.start, request.length, writable))
         refuse(EFAULT, "the memory is not mapped for that access");
 
-    // Drawn at random, so that a stale key or a neighbour of a good one is all but sure to fail.
+    // An odd stride visits every key before it repeats, so a stale key fails, and so does a good one's
+    // neighbour.
+    constexpr std::uint32_t stride = 0x9e3779;
+    static std::atomic<std::uint32_t> last_key = srd::unguessable<std::uint32_t>();
     std::uint32_t key = 0;
-    while (key == 0 || regions_.contains(key)) key = srd::unguessable<std::uint32_t>() & local_key_mask;
+    while (key == 0 || regions_.contains(key)) key = (last_key += stride) & local_key_mask;
     regions_[key] = domain;
     domain->regions[key] = {memory_at(request.start, request.length), request.hca_va, access};
     command.reply(ib_uverbs_reg_mr_resp{.mr_handle = key, .lkey = key, .rkey = key});
