@@ -51,6 +51,18 @@ void check_rings(const QueuePair::Shape& shape, const driver::QpRequest& rings) 
         refuse(EINVAL, "the receive queue is beyond the device's limits");
 }
 
+// A counter, scrambled one to one: no key comes again until all have been used, so a stale key fails, and a
+// good one's neighbour is all but sure to.
+std::uint32_t next_key() {
+    static std::atomic<std::uint32_t> counter = srd::unguessable<std::uint32_t>();
+    std::uint32_t key = ++counter;
+    for (const std::uint32_t odd : {0x9e3779U, 0x85ebcbU}) {
+        key = key * odd & local_key_mask;
+        key ^= key >> 12;
+    }
+    return key;
+}
+
 }  // namespace
 
 Context::~Context() {
@@ -124,12 +136,8 @@ void Context::register_region(const Command& command) {
     if (!can_pin(request.start, request.length, writable))
         refuse(EFAULT, "the memory is not mapped for that access");
 
-    // An odd stride visits every key before it repeats, so a stale key fails, and so does a good one's
-    // neighbour.
-    constexpr std::uint32_t stride = 0x9e3779;
-    static std::atomic<std::uint32_t> last_key = srd::unguessable<std::uint32_t>();
     std::uint32_t key = 0;
-    while (key == 0 || regions_.contains(key)) key = (last_key += stride) & local_key_mask;
+    while (key == 0 || regions_.contains(key)) key = next_key();
     regions_[key] = domain;
     domain->regions[key] = {memory_at(request.start, request.length), request.hca_va, access};
     command.reply(ib_uverbs_reg_mr_resp{.mr_handle = key, .lkey = key, .rkey = key});
