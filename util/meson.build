@@ -1,3 +1,4 @@
+subdir('common')
 subdir('lib')
 executable('missing-ah', 'missing_ah.cpp', dependencies: libfabric) # for util/demo
 subdir('srd-bench')

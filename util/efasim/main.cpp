@@ -5,9 +5,9 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <iostream>
 
 #include "base/random.hpp"
+#include "common/failure.hpp"
 #include "device/udp/interfaces.hpp"
 #include "options.hpp"
 #include "sysfs.hpp"
@@ -34,13 +34,14 @@ std::uint32_t wire_address(const std::string& selector) {
 // Beside the launcher in a build tree, or where the installation put it.
 std::string find_preload() {
     const fs::path here = fs::read_symlink("/proc/self/exe").parent_path();
-    for (const fs::path& directory : {here, here / EFASIM_PRELOAD_DIRECTORY}) {
+    const fs::path installed = here / SRD_LIBDIR_FROM_BINDIR / "efasim";
+    for (const fs::path& directory : {here, installed}) {
         std::string library = (directory / EFASIM_PRELOAD).lexically_normal();
         if (!fs::exists(library)) continue;
         if (library.find_first_of(" :") == std::string::npos) return library;
         srd::refuse(EINVAL, "LD_PRELOAD cannot hold ", library, ", which has a space or a colon in it");
     }
-    srd::refuse(ENOENT, EFASIM_PRELOAD, " is neither in ", here, " nor in ", here / EFASIM_PRELOAD_DIRECTORY);
+    srd::refuse(ENOENT, EFASIM_PRELOAD, " is neither in ", here, " nor in ", installed);
 }
 
 // For lists with colons. A launch within a launch finds the entry there already.
@@ -58,7 +59,7 @@ void append_to(const char* variable, const std::string& entry) {
     arguments.push_back(nullptr);
     ::execvp(arguments[0], arguments.data());
     const int error = errno;
-    std::cerr << "efasim: cannot run " << command[0] << ": " << std::strerror(error) << '\n';
+    tool::complain("efasim", concat("cannot run ", command[0], ": ", std::strerror(error)));
     ::_exit(error == ENOENT ? command_not_found : command_not_runnable);
 }
 
@@ -118,9 +119,11 @@ int die_by(int signal) {
 }  // namespace efasim
 
 int main(int argc, char** argv) try {
-    const int status = efasim::launch(efasim::parse_options(argc, argv));
+    const auto options = efasim::parse_options(argc, argv);
+    if (!options) return 0;
+    const int status = efasim::launch(*options);
     return WIFSIGNALED(status) ? efasim::die_by(WTERMSIG(status)) : WEXITSTATUS(status);
 } catch (const std::exception& error) {
-    std::cerr << "efasim: " << error.what() << '\n';
+    tool::complain("efasim", error.what());
     return efasim::launcher_failed;
 }

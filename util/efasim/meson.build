@@ -57,12 +57,6 @@ efasim_preload = shared_library(
   install_dir: get_option('libdir') / 'efasim',
 )
 
-# From the installed launcher up to the prefix, and down to the library.
-preload_directory = get_option('libdir') / 'efasim'
-foreach level : get_option('bindir').split('/')
-  preload_directory = '..' / preload_directory
-endforeach
-
 # Mostly library templates that run once, so optimising it only slows the build.
 efasim = executable(
   'efasim',
@@ -70,11 +64,8 @@ efasim = executable(
   'main.cpp',
   'options.cpp',
   'sysfs.cpp',
-  cpp_args: unsanitized + [
-    '-DEFASIM_PRELOAD="libefasim.so"',
-    '-DEFASIM_PRELOAD_DIRECTORY="@0@"'.format(preload_directory),
-  ],
-  dependencies: [efasim_headers, dependency('CLI11', include_type: 'system')],
+  cpp_args: unsanitized + ['-DEFASIM_PRELOAD="libefasim.so"'],
+  dependencies: [efasim_headers, tool_common],
   link_with: efasim_wire,
   link_args: unsanitized,
   link_depends: efasim_preload,

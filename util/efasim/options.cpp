@@ -1,8 +1,7 @@
 #include "options.hpp"
 
-#include <CLI/CLI.hpp>
-
 #include "base/parse.hpp"
+#include "common/command_line.hpp"
 
 namespace efasim {
 namespace {
@@ -16,7 +15,8 @@ constexpr const char* examples = R"(Examples:
   efasim --force-status 7@3:rdma -- ./program     the third RDMA request meets a bad key
   mpirun -n 2 efasim -- ./job                     two ranks, each on a host of its own
 
-Each launch is one host. The manual is efasim(1).)";
+Each launch is one host. The manual is efasim(1).
+Exit codes: the command's own, or 125 efasim failed, 126 cannot run the command, 127 no such command.)";
 
 using Reader = std::function<bool(const std::string&)>;
 
@@ -66,12 +66,11 @@ bool read_forced_status(const std::string& text, Config& config) {
 
 }  // namespace
 
-Options parse_options(int argc, char** argv) {
+std::optional<Options> parse_options(int argc, char** argv) {
     Options options;
     Config& config = options.config;
-    CLI::App app("Runs a command with an emulated EFA device beneath libibverbs.", "efasim");
-    app.footer(examples);
-    app.set_version_flag("--version", "efasim " SRD_VERSION);
+    tool::CommandLine app("efasim", "Runs a command with an emulated EFA device beneath libibverbs.",
+                          examples);
     app.positionals_at_end();
 
     add(app, "--generation", "none|read|write", "The RDMA that the device has: none, read, or read and write",
@@ -99,13 +98,9 @@ Options parse_options(int argc, char** argv) {
     // CLI11 would take apart arguments of the command that look like lists.
     char** const end = argv + argc;
     char** const dashes = std::find(argv + 1, end, std::string_view("--"));
-    try {
-        app.parse(static_cast<int>(dashes - argv), argv);
-        if (app.count("COMMAND") > 0 || end - dashes < 2)
-            throw CLI::ValidationError("Give the command after --, as in: efasim -- ibv_devinfo");
-    } catch (const CLI::ParseError& error) {
-        std::exit(app.exit(error) == 0 ? 0 : launcher_failed);
-    }
+    if (!app.read(static_cast<int>(dashes - argv), argv)) return std::nullopt;
+    if (app.count("COMMAND") > 0 || end - dashes < 2)
+        throw std::invalid_argument("give the command after --, as in: efasim -- ibv_devinfo");
     options.command.assign(dashes + 1, end);
     return options;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,7 @@ struct Options {
     std::vector<std::string> command;
 };
 
-// Exits after --help, --version or a mistake.
-Options parse_options(int argc, char** argv);
+// Gives nothing once it has answered --help or --version.
+std::optional<Options> parse_options(int argc, char** argv);
 
 }  // namespace efasim
