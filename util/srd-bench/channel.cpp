@@ -7,7 +7,7 @@ namespace bench {
 namespace {
 
 struct FrameHeader {
-    Status status;  // other than ok, the body is a reason
+    Exit code;  // other than ok, the body is a reason
     std::uint32_t length;
 };
 
@@ -26,15 +26,15 @@ bool Channel::readable() const {
     return poll(&watch, 1, 0) > 0;
 }
 
-void Channel::send_bytes(std::string_view bytes) { send_frame(Status::ok, bytes); }
+void Channel::send_bytes(std::string_view bytes) { send_frame(Exit::ok, bytes); }
 
 void Channel::send_failure(const Failure& failure) {
-    send_frame(failure.status(), std::string_view(failure.what()).substr(0, max_frame));
+    send_frame(failure.code(), std::string_view(failure.what()).substr(0, max_frame));
 }
 
 // A partner that has gone is left for the next receive to find, as that may also learn why it went.
-void Channel::send_frame(Status status, std::string_view bytes) {
-    const FrameHeader header{status, static_cast<std::uint32_t>(bytes.size())};
+void Channel::send_frame(Exit code, std::string_view bytes) {
+    const FrameHeader header{code, static_cast<std::uint32_t>(bytes.size())};
     std::string frame(reinterpret_cast<const char*>(&header), sizeof header);
     frame += bytes;
     for (std::string_view rest = frame; !rest.empty();) {
@@ -47,10 +47,10 @@ void Channel::send_frame(Status status, std::string_view bytes) {
 std::string Channel::receive_bytes() {
     FrameHeader header{};
     read_exactly(&header, sizeof header);
-    if (header.status > Status::corrupt || header.length > max_frame) throw not_understood();
+    if (header.code > Exit::corrupt || header.length > max_frame) throw not_understood();
     std::string bytes(header.length, '\0');
     read_exactly(bytes.data(), bytes.size());
-    if (header.status != Status::ok) throw Failure(header.status, bytes);
+    if (header.code != Exit::ok) throw Failure(header.code, bytes);
     return bytes;
 }
 
@@ -60,7 +60,7 @@ void Channel::read_exactly(void* buffer, std::size_t length) {
         if (got > 0)
             done += got;
         else if (got == 0 || errno != EINTR)
-            throw Failure(Status::failed, "the partner has gone");
+            throw Failure(Exit::failed, "the partner has gone");
     }
 }
 

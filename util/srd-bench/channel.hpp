@@ -53,10 +53,10 @@ public:
         return receive<T>();
     }
 
-    static Failure not_understood() { return {Status::failed, "the partner is not srd-bench " SRD_VERSION}; }
+    static Failure not_understood() { return {Exit::failed, "the partner is not srd-bench " SRD_VERSION}; }
 
 private:
-    void send_frame(Status status, std::string_view bytes);
+    void send_frame(Exit code, std::string_view bytes);
     void read_exactly(void* buffer, std::size_t length);
 
     Descriptor socket_;

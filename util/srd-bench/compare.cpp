@@ -1,9 +1,12 @@
 #include "compare.hpp"
 
 #include <algorithm>
-#include <iostream>
+#include <cmath>
 #include <span>
 #include <sstream>
+
+#include "progress.hpp"
+#include "ucx.hpp"
 
 namespace bench {
 namespace {
@@ -41,6 +44,16 @@ std::vector<Row> speed_rows(bool one_host) {
             {"Fetch-add round trip", Metric::mean_time, Job{.test = Test::fetch_add}}};
 }
 
+std::vector<Row> chosen_rows(const ComparisonPlan& plan, bool one_host) {
+    if (plan.growth) return growth_rows(one_host);
+    if (plan.sizes.empty())
+        return plan.quick ? std::vector{latency(8), message_rate(), bandwidth(MiB)} : speed_rows(one_host);
+    std::vector<Row> rows;
+    for (const auto kind : {latency, bandwidth})
+        for (const std::uint64_t size : plan.sizes) rows.push_back(kind(size));
+    return rows;
+}
+
 void add_loss_rows(std::vector<Row>& rows, double loss) {
     for (Row lossy : {row("mean latency", Metric::mean_time, Test::latency, 8),
                       row("p99 round trip", Metric::p99_round_trip, Test::latency, 8),
@@ -60,12 +73,13 @@ std::vector<Row> limit_rows(bool one_host) {
     return {row("Cache-line latency", Metric::mean_time, Test::cache_line, 8),
             row("Copy through a ring", Metric::bandwidth, Test::ring, 64 * KiB),
             row("Copy through a ring", Metric::bandwidth, Test::ring, MiB),
-            row("Cross-memory copy", Metric::bandwidth, Test::cross_memory, MiB)};
+            row("Cross-memory copy", Metric::bandwidth, Test::cross_memory, MiB),
+            row("Cross-memory copy, half each", Metric::bandwidth, Test::split_cross_memory, MiB)};
 }
 
 void apply_defaults(ComparisonPlan& plan, bool one_host) {
     if (plan.rounds == 0) plan.rounds = plan.quick ? 3 : 5;
-    if (plan.seconds == 0) plan.seconds = plan.quick ? 0.1 : 0.5;
+    if (plan.seconds == 0) plan.seconds = plan.quick || !plan.sizes.empty() ? 0.1 : 0.5;
     if (!plan.providers.empty()) return;
     if (plan.growth)
         plan.providers = {"srd"};  // a thousand endpoints of some providers take gigabytes
@@ -92,23 +106,51 @@ std::optional<double> median_ratio(const Cell& above, const Cell& below) {
     return ratios.median();
 }
 
-// Rewrites one line of a terminal, and stays out of logs.
-void show_progress(const std::string& text) {
-    if (isatty(STDERR_FILENO) != 0) std::cerr << "\r\033[K" << text << std::flush;
+// Ratios are taken within each round, where both saw the same machine, and their median is given.
+std::optional<double> advantage_over(const Cell& peer, const Row& row) {
+    const bool less_is_better = row.metric == Metric::mean_time || row.metric == Metric::p99_round_trip;
+    return less_is_better ? median_ratio(peer, row.cells.front()) : median_ratio(row.cells.front(), peer);
 }
 
-// One run, which feeds all the rows that report on it. A provider that has failed is not tried again.
-void run_once(const Testbed& testbed, const std::string& provider, std::size_t column, std::span<Row> rows) {
-    if (rows.front().cells[column].failure) return;
+// The peer that leaves the least advantage.
+const Cell* best_of(std::span<const Cell> peers, const Row& row) {
+    const auto best = std::min_element(peers.begin(), peers.end(), [&](const Cell& a, const Cell& b) {
+        const auto rank = [&](const Cell& peer) {
+            return std::pair(advantage_over(peer, row).value_or(HUGE_VAL), peer.values.empty());
+        };
+        return rank(a) < rank(b);
+    });
+    return best == peers.end() ? nullptr : &*best;
+}
+
+// Neighbouring rows that report on the same run.
+std::vector<std::span<Row>> group_by_run(std::vector<Row>& rows) {
+    std::vector<std::span<Row>> groups;
+    for (auto first = rows.begin(), last = first; first != rows.end(); first = last) {
+        while (last != rows.end() && last->job == first->job && last->lossy == first->lossy) ++last;
+        groups.emplace_back(first, last);
+    }
+    return groups;
+}
+
+// Columns are the providers, and then UCX's settings. One that has failed is not tried again.
+void run_once(std::span<Row> rows, std::size_t column, const Testbed& testbed, Ucx& ucx) {
+    const Job& job = rows.front().job;
+    const std::size_t providers = rows.front().cells.size();
+    const auto cell = [&](Row& row) -> Cell& {
+        return column < providers ? row.cells[column] : row.ucx[column - providers];
+    };
+    if (cell(rows.front()).failure) return;
+    const std::string name = cell(rows.front()).name;
     try {
-        const Result result = testbed.run(provider, rows.front().job);
+        const Result result = column < providers ? testbed.run(name, job) : ucx.run(name, job);
         for (Row& row : rows) {
-            row.cells[column].values.push_back(value_of(row, result.figures));
-            row.cells[column].resolved_provider = result.provider;
+            cell(row).values.push_back(value_of(row, result.figures));
+            cell(row).resolved_provider = result.provider;
         }
     } catch (const Failure& failure) {
-        if (failure.status() == Status::usage) throw;
-        for (Row& row : rows) row.cells[column] = {.failure = failure};
+        if (failure.code() == Exit::usage) throw;
+        for (Row& row : rows) cell(row) = {.name = name, .failure = failure};
     }
 }
 
@@ -126,17 +168,15 @@ std::optional<double> Cell::median() const {
     return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
 }
 
-// Ratios are taken within each round, where both saw the same machine, and their median is given.
-// The peer is the one that leaves the least advantage.
 std::optional<double> Row::advantage() const {
-    const bool less_is_better = metric == Metric::mean_time || metric == Metric::p99_round_trip;
-    std::optional<double> least;
-    for (const Cell& peer : std::span(cells).subspan(1)) {
-        const auto ratio =
-            less_is_better ? median_ratio(peer, cells.front()) : median_ratio(cells.front(), peer);
-        if (ratio && (!least || *ratio < *least)) least = ratio;
-    }
-    return least;
+    const Cell* peer = best_of(std::span(cells).subspan(1), *this);
+    return peer ? advantage_over(*peer, *this) : std::nullopt;
+}
+
+const Cell* Row::best_ucx() const { return best_of(ucx, *this); }
+
+std::optional<double> Row::advantage_over_ucx() const {
+    return ucx.empty() ? std::nullopt : advantage_over(*best_ucx(), *this);
 }
 
 std::optional<double> Comparison::growth(const Row& row, std::size_t provider) const {
@@ -147,24 +187,23 @@ std::optional<Failure> Comparison::failure() const {
     bool measured = false;
     for (const Row& row : rows) {
         const std::optional<Failure>& failure = row.cells.front().failure;
-        if (failure && failure->status() != Status::unavailable) return failure;
+        if (failure && failure->code() != Exit::unavailable) return failure;
         measured |= !failure;
     }
     return measured ? std::nullopt : rows.front().cells.front().failure;
 }
 
-Comparison compare(ComparisonPlan plan, Placement placement) {
+Comparison compare(ComparisonPlan plan, Placement placement, std::optional<bool> show_progress) {
     const bool one_host = placement.one_host();
     apply_defaults(plan, one_host);
 
-    std::vector<Row> rows = plan.growth  ? growth_rows(one_host)
-                            : plan.quick ? std::vector{latency(8), message_rate(), bandwidth(MiB)}
-                                         : speed_rows(one_host);
+    std::vector<Row> rows = chosen_rows(plan, one_host);
     std::vector<Row> limits = plan.limits ? limit_rows(one_host) : std::vector<Row>();
 
     // Loss has rows and a network of its own; the other rows never see it.
     std::optional<Testbed> lossy;
-    if (placement.namespaces && (placement.loss > 0 || !(plan.quick || plan.growth))) {
+    const bool full_table = !plan.quick && !plan.growth && plan.sizes.empty();
+    if (placement.namespaces && (placement.loss > 0 || full_table)) {
         if (placement.loss == 0) placement.loss = default_loss;
         add_loss_rows(rows, placement.loss);
         lossy.emplace(placement);
@@ -172,30 +211,27 @@ Comparison compare(ComparisonPlan plan, Placement placement) {
     placement.loss = 0;
     const Testbed clean(placement);
 
-    const std::size_t providers = plan.providers.size();
-    for (auto [table, columns] : {std::pair{&rows, providers}, {&limits, 1}})
-        for (Row& row : *table) {
-            row.job.seconds = plan.seconds;
-            row.cells.resize(columns);
-        }
+    Ucx ucx(plan.ucx, placement);
 
-    for (unsigned round = 0; round < plan.rounds; ++round) {
-        const std::string stage =
-            "round " + std::to_string(round + 1) + " of " + std::to_string(plan.rounds) + ": ";
-        for (auto first = rows.begin(), last = first; first != rows.end(); first = last) {
-            while (last != rows.end() && last->job == first->job && last->lossy == first->lossy) ++last;
-            show_progress(stage + first->label);
-            for (std::size_t turn = 0; turn < providers; ++turn) {
-                const std::size_t column = (round + turn) % providers;  // each gets to go first
-                run_once(first->lossy ? *lossy : clean, plan.providers[column], column, {first, last});
-            }
-        }
-        for (Row& limit : limits) {
-            show_progress(stage + limit.label);
-            run_once(clean, "", 0, {&limit, 1});
-        }
+    for (Row& row : rows) {
+        for (const std::string& provider : plan.providers) row.cells.push_back({provider});
+        if (plan.ucx.empty()) continue;
+        for (const std::string& setting : Ucx::settings_for(row.job)) row.ucx.push_back({setting});
     }
-    show_progress("");
+    for (Row& limit : limits) limit.cells.resize(1);
+
+    std::vector<std::span<Row>> runs = group_by_run(rows);
+    for (Row& limit : limits) runs.emplace_back(&limit, 1);
+    Progress progress(show_progress, plan.rounds * runs.size());
+    for (unsigned round = 0; round < plan.rounds; ++round)
+        for (const std::span<Row> run : runs) {
+            for (Row& row : run) row.job.seconds = plan.seconds;
+            const Row& row = run.front();
+            progress.begin_step("round " + std::to_string(round + 1) + ": " + row.label);
+            const std::size_t columns = row.cells.size() + row.ucx.size();
+            for (std::size_t turn = 0; turn < columns; ++turn)  // each gets to go first
+                run_once(run, (round + turn) % columns, row.lossy ? *lossy : clean, ucx);
+        }
     return {std::move(plan), std::move(placement), std::move(rows), std::move(limits)};
 }
 

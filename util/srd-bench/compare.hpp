@@ -14,6 +14,8 @@ namespace bench {
 // Whatever is empty or zero takes the default for the placement.
 struct ComparisonPlan {
     std::vector<std::string> providers;
+    std::vector<std::uint64_t> sizes;  // a sweep in place of the usual rows
+    std::string ucx;                   // the path of ucx_perftest, to set UCX beside the providers
     unsigned rounds = 0;
     double seconds = 0;
     bool quick = false;
@@ -27,6 +29,7 @@ const char* unit_of(Metric metric);
 
 // One provider's figures for one row, a value for each round; or why it has none.
 struct Cell {
+    std::string name;  // the provider, or the setting that UCX ran with
     std::vector<double> values;
     std::string resolved_provider;
     std::optional<Failure> failure;
@@ -41,8 +44,14 @@ struct Row {
     bool lossy = false;
     std::vector<Cell> cells;  // by provider; a limit has one
 
-    // How many times better the first provider is than the best of the others.
+    std::vector<Cell> ucx;  // by setting
+
+    // How many times better the first provider is than the best of the others, and than UCX at its best.
     std::optional<double> advantage() const;
+    std::optional<double> advantage_over_ucx() const;
+
+    // The setting that did best, or that says why none ran. Null where UCX has no part.
+    const Cell* best_ucx() const;
 };
 
 struct Comparison {
@@ -58,6 +67,6 @@ struct Comparison {
     std::optional<Failure> failure() const;
 };
 
-Comparison compare(ComparisonPlan plan, Placement placement);
+Comparison compare(ComparisonPlan plan, Placement placement, std::optional<bool> show_progress);
 
 }  // namespace bench

@@ -61,9 +61,8 @@ Owned<fi_info> choose(const std::string& provider, const Job& job) {
 
     hints->caps = FI_TAGGED;
     if (!query(*hints))
-        throw Failure(Status::unavailable,
-                      "libfabric has no provider '" + provider + "' with tagged messages");
-    throw Failure(Status::unavailable,
+        throw Failure(Exit::unavailable, "libfabric has no provider '" + provider + "' with tagged messages");
+    throw Failure(Exit::unavailable,
                   provider + " has no " + (job.test == Test::fetch_add ? "atomics" : "RMA"));
 }
 
@@ -71,7 +70,7 @@ Owned<fi_info> choose(const std::string& provider, const Job& job) {
 
 void fail_call(const char* call, ssize_t error) {
     const bool lacking = error == -FI_ENOSYS || error == -FI_EOPNOTSUPP;
-    throw Failure(lacking ? Status::unavailable : Status::failed,
+    throw Failure(lacking ? Exit::unavailable : Exit::failed,
                   std::string(call) + ": " + fi_strerror(static_cast<int>(-error)));
 }
 
@@ -80,9 +79,9 @@ Domain::Domain(const std::string& provider, const Job& job, Heartbeat& heartbeat
       target_of_rma_(one_sided_capability(job.test) != 0),
       info_(choose(provider, job)) {
     if (job.size > info_->ep_attr->max_msg_size)
-        throw Failure(Status::unavailable,
+        throw Failure(Exit::unavailable,
                       provider + " carries at most " + format_size(info_->ep_attr->max_msg_size));
-    for (Operation& operation : operations_) spare_.push_back(&operation);
+    for (Operation& operation : operations_) operation.next = std::exchange(spare_, &operation);
 
     fi_av_attr av_attr{.type = info_->domain_attr->av_type, .count = job.idle_peers + std::size_t{2}};
     fi_cq_attr cq_attr{.size = 4 * operations_.size(), .format = FI_CQ_FORMAT_CONTEXT};
@@ -118,7 +117,7 @@ fi_addr_t Domain::insert(std::string address) {
     address.resize(max_address);  // the provider reads its own length, whatever the partner sent
     fi_addr_t peer = FI_ADDR_NOTAVAIL;
     if (fi_av_insert(av_.get(), address.data(), 1, &peer, 0, nullptr) != 1)
-        throw Failure(Status::failed, "fi_av_insert refused a peer's address");
+        throw Failure(Exit::failed, "fi_av_insert refused a peer's address");
     return peer;
 }
 
@@ -148,8 +147,8 @@ void Domain::post_other_tags(fid_ep* endpoint, std::uint64_t first_tag, std::siz
         const ssize_t status =
             fi_trecv(endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, first_tag + i, 0, &other_tags_[i]);
         if (status == -FI_EAGAIN || status == -FI_ENOMEM)
-            throw Failure(Status::unavailable, std::string(info_->fabric_attr->prov_name) + " holds only " +
-                                                   std::to_string(i) + " posted receives");
+            throw Failure(Exit::unavailable, std::string(info_->fabric_attr->prov_name) + " holds only " +
+                                                 std::to_string(i) + " posted receives");
         check("fi_trecv", status);
     }
 }
@@ -160,8 +159,8 @@ void Domain::fail_completion(ssize_t status) {
     std::array<char, 512> text{};
     const char* detail =
         fi_cq_strerror(cq_.get(), entry.prov_errno, entry.err_data, text.data(), text.size());
-    throw Failure(Status::failed, std::string("an operation failed: ") + fi_strerror(entry.err) + " (" +
-                                      (detail != nullptr ? detail : "no detail") + ")");
+    throw Failure(Exit::failed, std::string("an operation failed: ") + fi_strerror(entry.err) + " (" +
+                                    (detail != nullptr ? detail : "no detail") + ")");
 }
 
 }  // namespace bench

@@ -10,6 +10,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "heartbeat.hpp"
@@ -75,7 +76,7 @@ public:
         for (ssize_t i = 0; i < count; ++i) {
             auto* operation = static_cast<Operation*>(entries[i].op_context);
             --*operation->pending;
-            spare_.push_back(operation);
+            operation->next = std::exchange(spare_, operation);
         }
     }
 
@@ -83,12 +84,12 @@ private:
     struct Operation {
         fi_context2 provider_scratch;  // first, as FI_CONTEXT and FI_CONTEXT2 require
         std::size_t* pending;
+        Operation* next;  // while it is spare
     };
 
     void start(const char* name, std::size_t& pending, auto call) {
-        while (spare_.empty()) poll();
-        Operation* operation = spare_.back();
-        spare_.pop_back();
+        while (spare_ == nullptr) poll();
+        Operation* operation = std::exchange(spare_, spare_->next);
         operation->pending = &pending;
         ++pending;
         inject(name, [&] { return call(operation); });
@@ -97,7 +98,7 @@ private:
     [[noreturn]] void fail_completion(ssize_t status);
 
     std::array<Operation, 4 * window> operations_{};
-    std::vector<Operation*> spare_;
+    Operation* spare_ = nullptr;
     std::vector<fi_context2> other_tags_;
     std::size_t transmits_pending_ = 0;
     std::size_t receives_pending_ = 0;

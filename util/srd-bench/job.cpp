@@ -12,6 +12,7 @@ std::string_view name_of(Test test) {
     case Test::fetch_add: return "fetch-add";
     case Test::cache_line: return "cache-line";
     case Test::cross_memory: return "cross-memory";
+    case Test::split_cross_memory: return "split-cross-memory";
     case Test::ring: return "ring";
     case Test::udp_latency: return "udp-latency";
     case Test::udp_bandwidth: return "udp-bandwidth";

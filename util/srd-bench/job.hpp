@@ -32,6 +32,7 @@ enum class Test : std::uint32_t {
     // The machine's limits: plain loops, with no libfabric.
     cache_line,
     cross_memory,
+    split_cross_memory,
     ring,
     udp_latency,
     udp_bandwidth,

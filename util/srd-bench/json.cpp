@@ -1,14 +1,11 @@
-#include <iostream>
-#include <nlohmann/json.hpp>
+#include "common/json.hpp"
 
 #include "report.hpp"
 
 namespace bench {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
+using tool::Json, tool::or_null, tool::print;
 
 Json describe(const Placement& placement) {
     return {{"version", SRD_VERSION},
@@ -34,10 +31,6 @@ Json describe(const Cell& cell) {
     if (!cell.resolved_provider.empty()) entry["ran_as"] = cell.resolved_provider;
     if (cell.failure) entry["reason"] = cell.failure->what();
     return entry;
-}
-
-void print(const Json& document) {
-    std::cout << document.dump(2, ' ', true, Json::error_handler_t::replace) << '\n';
 }
 
 }  // namespace
@@ -72,6 +65,12 @@ void print_json(const Comparison& comparison) {
             entry["providers"].push_back(cell);
         }
         entry["advantage"] = or_null(row.advantage());
+        for (const Cell& setting : row.ucx) {
+            Json cell = {{"setting", setting.name}};
+            cell.update(describe(setting));
+            entry["ucx"].push_back(cell);
+        }
+        if (!row.ucx.empty()) entry["advantage_over_ucx"] = or_null(row.advantage_over_ucx());
         document["rows"].push_back(entry);
     }
     for (const Row& row : comparison.limits) {

@@ -68,32 +68,79 @@ private:
     }
 };
 
-// The leader copies out of the follower's memory, with one system call for each message.
-class CrossMemory final : public Workload {
+// The partner's payload, reached with one system call for each copy.
+class PartnerMemory {
 public:
-    explicit CrossMemory(const Role& role) : Workload(role) {
-        source_ = role.partner.exchange(Source{getpid(), payload_.memory().data()});
-        prctl(PR_SET_PTRACER, source_.process);  // under Yama, siblings need leave to read each other
+    PartnerMemory(Channel& partner, const Payload& payload)
+        : partner_(partner.exchange(Place{getpid(), payload.memory().data()})) {
+        prctl(PR_SET_PTRACER, partner_.process);  // under Yama, siblings need leave to reach each other
     }
 
+    void read(std::span<std::byte> ours, std::size_t offset) const { copy(process_vm_readv, ours, offset); }
+    void write(std::span<std::byte> ours, std::size_t offset) const { copy(process_vm_writev, ours, offset); }
+
+private:
+    struct Place {
+        pid_t process;
+        std::byte* memory;
+    };
+
+    void copy(decltype(process_vm_readv) call, std::span<std::byte> ours, std::size_t offset) const {
+        const iovec local{ours.data(), ours.size()}, remote{partner_.memory + offset, ours.size()};
+        or_fail(call(partner_.process, &local, 1, &remote, 1, 0), "copy across processes", Exit::unavailable);
+    }
+
+    Place partner_;
+};
+
+// The leader copies out of the follower's memory.
+class CrossMemory final : public Workload {
+public:
+    explicit CrossMemory(const Role& role) : Workload(role), partner_(role.partner, payload_) {}
+
     void lead(std::uint64_t iterations, Laps&) override {
-        for (std::uint64_t message = 0; message < iterations * window; ++message) {
-            const iovec to{payload_.incoming(message).data(), role_.job.size};
-            const iovec from{source_.memory + payload_.outgoing_offset(message), role_.job.size};
-            or_fail(process_vm_readv(source_.process, &to, 1, &from, 1, 0), "copy across processes",
-                    Status::unavailable);
-        }
+        for (std::uint64_t message = 0; message < iterations * window; ++message)
+            partner_.read(payload_.incoming(message), payload_.outgoing_offset(message));
     }
 
     void follow(std::uint64_t) override {}
     bool arrived_intact() const override { return !role_.leads() || payload_.arrived_intact(); }
 
 private:
-    struct Source {
-        pid_t process;
-        std::byte* memory;
-    };
-    Source source_{};
+    PartnerMemory partner_;
+};
+
+// The leader writes the first half of each message while the follower reads the second.
+class SplitCrossMemory final : public Limit {
+public:
+    SplitCrossMemory(const Role& role, Commons& commons)
+        : Limit(role, commons), partner_(role.partner, payload_) {}
+
+    void lead(std::uint64_t iterations, Laps&) override {
+        meet();
+        for (std::uint64_t message = 0; message < iterations * window; ++message)
+            partner_.write(payload_.outgoing(message).first(half_), payload_.incoming_offset(message));
+        meet();
+    }
+
+    void follow(std::uint64_t iterations) override {
+        meet();
+        for (std::uint64_t message = 0; message < iterations * window; ++message)
+            partner_.read(payload_.incoming(message).subspan(half_),
+                          payload_.outgoing_offset(message) + half_);
+        meet();
+    }
+
+    bool arrived_intact() const override { return role_.leads() || payload_.arrived_intact(); }
+
+private:
+    void meet() {
+        advance();
+        await_count(count_);
+    }
+
+    PartnerMemory partner_;
+    std::size_t half_ = role_.job.size / 2;
 };
 
 // Calls `visit` on each piece of a buffer.
@@ -149,7 +196,7 @@ public:
     void set(int level, int option, std::size_t value) {
         const int narrow = static_cast<int>(value);
         or_fail(setsockopt(socket_.get(), level, option, &narrow, sizeof narrow), "set a UDP option",
-                Status::unavailable);
+                Exit::unavailable);
     }
 
     std::size_t get(int level, int option) {
@@ -246,6 +293,7 @@ std::unique_ptr<Workload> make_limit(const Role& role, Commons& commons, in_addr
     switch (role.job.test) {
     case Test::cache_line: return std::make_unique<CacheLine>(role, commons);
     case Test::cross_memory: return std::make_unique<CrossMemory>(role);
+    case Test::split_cross_memory: return std::make_unique<SplitCrossMemory>(role, commons);
     case Test::ring: return std::make_unique<Ring>(role, commons);
     case Test::udp_latency: return std::make_unique<UdpLatency>(role, address);
     default: return std::make_unique<UdpBandwidth>(role, commons, address);

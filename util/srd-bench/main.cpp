@@ -2,31 +2,20 @@
 #include <sys/resource.h>
 
 #include <csignal>
-#include <filesystem>
-#include <iostream>
+#include <fstream>
 
+#include "common/use_libfabric.hpp"
 #include "options.hpp"
+#include "progress.hpp"
 #include "report.hpp"
 
 namespace bench {
 namespace {
 
-// In a build tree, the provider that was built with us.
-void find_provider() {
-    std::error_code ignored;
-    const auto program = std::filesystem::read_symlink("/proc/self/exe", ignored);
-    const auto folder = program.parent_path().parent_path().parent_path() / "prov";
-    if (exists(folder / "libsrd-fi.so", ignored)) setenv("FI_PROVIDER_PATH", folder.c_str(), 0);
-}
-
 void prepare_process() {
-    find_provider();
-    unsetenv("FI_PROVIDER");  // it would hide the providers that the command line names
-
-    // Where libfabric links PSM, that has by now installed handlers which turn a signal into a
-    // backtrace file and an ordinary exit. An ignored SIGCHLD would hide how workers ended.
-    for (const int signal : {SIGINT, SIGTERM, SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGCHLD})
-        std::signal(signal, SIG_DFL);
+    tool::use_libfabric();
+    unsetenv("FI_PROVIDER");        // it would hide the providers that the command line names
+    std::signal(SIGCHLD, SIG_DFL);  // if ignored, it would hide how workers ended
 
     // Idle peers take a few descriptors each.
     rlimit files{};
@@ -38,10 +27,13 @@ void prepare_process() {
 void run_sweep(const Options& options) {
     const Testbed testbed(options.placement);
     std::vector<Measurement> sweep;
+    Progress progress(options.progress, options.sizes.size());
     for (const std::uint64_t size : options.sizes) {
+        progress.begin_step(format_size(size));
         Job job = options.job;
         job.size = size;
         sweep.push_back({job, testbed.run(options.provider, job)});
+        progress.erase();
         if (options.json) continue;
         if (sweep.size() == 1) print_heading(sweep.front(), options.placement);
         print_line(sweep.back());
@@ -49,13 +41,25 @@ void run_sweep(const Options& options) {
     if (options.json) print_json(sweep, options.placement);
 }
 
+void check_written(std::ofstream& file, const std::string& path) {
+    or_fail(file.flush() ? 0 : -1, ("write " + path).c_str());
+}
+
 void run_comparison(const Options& options) {
-    const Comparison comparison = compare(options.plan, options.placement);
+    if (!options.plot.empty()) {  // better to learn it now than after the run
+        std::ofstream untouched(options.plot, std::ios::app);
+        check_written(untouched, options.plot);
+    }
+    const Comparison comparison = compare(options.plan, options.placement, options.progress);
     if (options.json)
         print_json(comparison);
     else
         print_table(comparison);
     if (const auto failure = comparison.failure()) throw Failure(*failure);
+    if (options.plot.empty()) return;
+    std::ofstream file(options.plot);
+    write_plot(file, comparison);
+    check_written(file, options.plot);
 }
 
 void run_registration(const Options& options) {
@@ -76,23 +80,11 @@ void run(const Options& options) {
     }
 }
 
-int complain(const std::exception& error, Status status) {
-    std::cerr << "srd-bench: " << error.what() << '\n';
-    return static_cast<int>(status);
-}
-
 }  // namespace
 }  // namespace bench
 
 int main(int argc, char** argv) {
-    using namespace bench;
-    try {
-        if (const auto options = parse_options(argc, argv)) run(*options);
-        if (!std::cout.flush()) throw Failure(Status::failed, "cannot write to standard output");
-        return 0;
-    } catch (const Failure& failure) {
-        return complain(failure, failure.status());
-    } catch (const std::exception& error) {
-        return complain(error, Status::failed);
-    }
+    return tool::run_program("srd-bench", [&] {
+        if (const auto options = bench::parse_options(argc, argv)) bench::run(*options);
+    });
 }

@@ -3,11 +3,7 @@ srd_bench_text = static_library(
   'srd-bench-text',
   'json.cpp',
   'options.cpp',
-  dependencies: [
-    libfabric,
-    dependency('CLI11', include_type: 'system'),
-    dependency('nlohmann_json', include_type: 'system'),
-  ],
+  dependencies: [libfabric, tool_common],
   override_options: ['optimization=0'],
 )
 
@@ -29,16 +25,20 @@ srd_bench = executable(
   'measure.cpp',
   'namespaces.cpp',
   'payload.cpp',
+  'plot.cpp',
   'registration.cpp',
   'table.cpp',
   'tcp.cpp',
   'testbed.cpp',
   'transfers.cpp',
+  'ucx.cpp',
   'workers.cpp',
-  dependencies: [libfabric, io_uring_registrar],
+  dependencies: [libfabric, io_uring_registrar, tool_common],
   link_with: srd_bench_text,
   install: true,
 )
+
+install_man('../../docs/man/srd-bench.1')
 
 # Function, not speed. Both sides spin, so these run one at a time.
 briefly = ['--seconds', '0.01', '--timeout', '30']
@@ -55,6 +55,10 @@ srd_bench_tests = {
   'compare': [srd_bench, 'compare', '--quick', '--limits', '--rounds', '1', '--providers', 'srd,shm,absent', briefly],
   'server': [find_program('check-server'), srd_bench, 'latency', briefly],
   'loss': [find_program('check-namespaces'), srd_bench, 'bandwidth', '--size', '16K', '--loss', '1%', briefly],
+  'sweep, plot and hostile text': [find_program('check-reports'), srd_bench],
+  'UCX': [find_program('check-ucx'), srd_bench],
+  'absent UCX': [refusal, '2', srd_bench, 'compare', '--ucx', '/no/such/program'],
+  'unwritable plot': [refusal, '1', srd_bench, 'compare', '--size', '8', '--plot', '/no/such/folder/plot.svg'],
   'unknown flag': [refusal, '2', srd_bench, 'latency', '--no-such-flag'],
   'bad size': [refusal, '2', srd_bench, 'rate', '--size', '64Q'],
   'register nothing': [refusal, '2', srd_bench, 'register', '--size', '0'],
@@ -72,7 +76,7 @@ foreach name, command : srd_bench_tests
     command[0],
     args: arguments,
     env: {'FI_PROVIDER_PATH': provider_dir},
-    suite: 'tools',
+    suite: name == 'UCX' ? 'extended' : 'tools',
     is_parallel: false,
     timeout: 120,
   )

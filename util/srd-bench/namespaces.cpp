@@ -19,13 +19,13 @@ using namespace std::chrono_literals;
 
 void write_file(const char* path, const std::string& text) {
     if (!(std::ofstream(path) << text << std::flush))
-        throw Failure(Status::unavailable, std::string("cannot write ") + path);
+        throw Failure(Exit::unavailable, std::string("cannot write ") + path);
 }
 
 // Root of a user namespace of our own may make networks, and the tools that we run inherit that.
 void become_root() {
     const std::string user = std::to_string(geteuid()), group = std::to_string(getegid());
-    or_fail(unshare(CLONE_NEWUSER), "make a user namespace", Status::unavailable);
+    or_fail(unshare(CLONE_NEWUSER), "make a user namespace", Exit::unavailable);
     write_file("/proc/self/setgroups", "deny");
     write_file("/proc/self/uid_map", "0 " + user + " 1");
     write_file("/proc/self/gid_map", "0 " + group + " 1");
@@ -34,7 +34,7 @@ void become_root() {
 Descriptor make_namespace() {
     if (unshare(CLONE_NEWNET) != 0) {
         become_root();
-        or_fail(unshare(CLONE_NEWNET), "make a network namespace", Status::unavailable);
+        or_fail(unshare(CLONE_NEWNET), "make a network namespace", Exit::unavailable);
     }
     // Left open across exec, for `ip` to name.
     return Descriptor(or_fail(open("/proc/self/ns/net", O_RDONLY), "open a network namespace"));
@@ -47,9 +47,9 @@ void run(const std::string& command) {
     std::string output;
     for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) output += static_cast<char>(c);
     if (pclose(pipe) != 0)
-        throw Failure(Status::unavailable, "cannot set up the namespaces with " +
-                                               command.substr(0, command.find(' ')) + ": " +
-                                               output.substr(0, output.find('\n')));
+        throw Failure(Exit::unavailable, "cannot set up the namespaces with " +
+                                             command.substr(0, command.find(' ')) + ": " +
+                                             output.substr(0, output.find('\n')));
 }
 
 // With the offloads on, a dropped "packet" would be a whole burst of up to 64 KiB.
@@ -71,7 +71,7 @@ void await_carrier() {
         or_fail(ioctl(any_socket.get(), SIOCGIFFLAGS, &request), "query the veth pair");
         if ((request.ifr_flags & IFF_RUNNING) != 0) return;
     }
-    throw Failure(Status::failed, "the veth pair did not come up");
+    throw Failure(Exit::failed, "the veth pair did not come up");
 }
 
 }  // namespace
@@ -93,6 +93,11 @@ Namespaces::Namespaces(unsigned mtu, double loss) : leader_(make_namespace()), f
         enter(side);
         await_carrier();
     }
+}
+
+void enter_private_network() {
+    make_namespace();
+    run("ip link set lo up");
 }
 
 void Namespaces::enter(Side side) const {

@@ -22,4 +22,7 @@ private:
     Descriptor follower_;
 };
 
+// Moves this process to a new network namespace that has only loopback.
+void enter_private_network();
+
 }  // namespace bench

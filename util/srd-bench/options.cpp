@@ -2,14 +2,16 @@
 
 #include <sched.h>
 
-#include <CLI/CLI.hpp>
 #include <charconv>
 #include <map>
 
+#include "common/command_line.hpp"
 #include "workers.hpp"
 
 namespace bench {
 namespace {
+
+using tool::between, tool::not_empty;
 
 constexpr const char* examples = R"(Examples:
   srd-bench latency                              8 bytes over srd, on this host
@@ -17,6 +19,8 @@ constexpr const char* examples = R"(Examples:
   srd-bench rate --namespaces --loss 1%          over a veth pair that drops packets
   srd-bench compare --limits                     srd beside shm, sm2 and the bare machine
   srd-bench compare --namespaces                 srd beside tcp and udp;ofi_rxd
+  srd-bench compare -s 8..1MiB --plot sizes.svg  latency and bandwidth by size, drawn
+  srd-bench compare --ucx /usr/bin/ucx_perftest  also beside UCX
   srd-bench register                             the cost of pinning memory, cold and cached
   srd-bench --server                             on one host, and on another:
   srd-bench write --connect HOST
@@ -50,8 +54,7 @@ std::uint64_t parse_size(const std::string& text) {
         if (*c != ' ') suffix += static_cast<char>(std::tolower(static_cast<unsigned char>(*c)));
     const auto unit = units.find(suffix);
     if (error != std::errc() || unit == units.end() || count > max_size / unit->second)
-        throw Failure(Status::usage,
-                      "--size: '" + text + "' is not a size up to 1GiB, such as 8, 64K or 1MiB");
+        throw Failure(Exit::usage, "--size: '" + text + "' is not a size up to 1GiB, such as 8, 64K or 1MiB");
     return count * unit->second;
 }
 
@@ -62,7 +65,7 @@ std::vector<std::uint64_t> parse_sizes(const std::vector<std::string>& items) {
         const std::size_t dots = item.find("..");
         const std::uint64_t first = parse_size(item.substr(0, dots));
         const std::uint64_t last = dots == std::string::npos ? first : parse_size(item.substr(dots + 2));
-        if (first > last) throw Failure(Status::usage, "--size: the sweep '" + item + "' must ascend");
+        if (first > last) throw Failure(Exit::usage, "--size: the sweep '" + item + "' must ascend");
         for (std::uint64_t size = first; size < last; size = std::max<std::uint64_t>(2 * size, 1))
             sizes.push_back(size);
         sizes.push_back(last);
@@ -75,26 +78,14 @@ double parse_loss(const std::string& text) {
     char* rest = nullptr;
     const double percent = std::strtod(text.c_str(), &rest);
     if (rest == text.c_str() || std::string_view(rest) != "%" || !(percent >= 0 && percent <= 50))
-        throw Failure(Status::usage, "--loss: '" + text + "' is not a percentage from 0% to 50%");
+        throw Failure(Exit::usage, "--loss: '" + text + "' is not a percentage from 0% to 50%");
     return percent / 100;
 }
 
-// Unlike CLI::Range, this refuses NaN and says its bounds plainly.
-CLI::Validator between(double least, double most) {
-    std::ostringstream bounds;
-    bounds << std::setprecision(10) << least << " to " << most;
-    return {[=, bounds = bounds.str()](const std::string& text) {
-                char* rest = nullptr;
-                const double value = std::strtod(text.c_str(), &rest);
-                const bool good = !text.empty() && *rest == '\0' && value >= least && value <= most;
-                return good ? "" : "'" + text + "' is not a number from " + bounds;
-            },
-            ""};
+std::string executable(const std::string& path) {
+    const bool good = CLI::ExistingFile(path).empty() && access(path.c_str(), X_OK) == 0;
+    return good ? "" : "'" + path + "' is not a program";
 }
-
-const auto not_empty = [](const std::string& text) {
-    return std::string(text.empty() ? "needs a name" : "");
-};
 
 // What a server takes as well as a client.
 void add_process_options(CLI::App& command, Placement& placement) {
@@ -130,6 +121,9 @@ void add_run_options(CLI::App& command, Options& options) {
         ->check(not_empty)
         ->excludes(namespaces);
     add_process_options(command, placement);
+    command.add_flag_function(
+        "--progress,!--no-progress", [&](std::int64_t count) { options.progress = count > 0; },
+        "Show progress on standard error (default: only on a terminal)");
     command.add_flag("--json", options.json, "Print JSON in place of a table");
 }
 
@@ -163,7 +157,7 @@ void add_test(CLI::App& app, const TestCommand& test, Options& options, std::vec
     });
 }
 
-void add_compare(CLI::App& app, Options& options) {
+void add_compare(CLI::App& app, Options& options, std::vector<std::string>& sizes) {
     CLI::App& command =
         *app.add_subcommand("compare", "Providers side by side: medians of interleaved rounds");
     ComparisonPlan& plan = options.plan;
@@ -173,16 +167,34 @@ void add_compare(CLI::App& app, Options& options) {
     command
         .add_option("--rounds", plan.rounds, "Runs of each provider for each row (default: 5, or 3 if quick)")
         ->check(between(1, 1000));
-    command.add_option("-t,--seconds", plan.seconds, "Time for each run (default: 0.5, or 0.1 if quick)")
+    command
+        .add_option("-t,--seconds", plan.seconds,
+                    "Time for each run (default: 0.5, or 0.1 if quick or a sweep)")
         ->check(between(0.001, max_seconds));
     command.add_flag("--quick", plan.quick, "Latency, rate and bandwidth only, in about ten seconds");
-    command.add_flag("--growth", plan.growth,
-                     "Show what posted tags, idle peers and thread safety add to latency");
+    auto* growth = command.add_flag("--growth", plan.growth,
+                                    "Show what posted tags, idle peers and thread safety add to latency");
     auto* limits =
         command.add_flag("--limits", plan.limits, "Also measure what the machine allows, with plain loops");
+    auto* sweep =
+        command.add_option("-s,--size", sizes, "Latency and bandwidth at these sizes, such as 8..1MiB")
+            ->delimiter(',')
+            ->excludes(growth);
+    command.add_option("--plot", options.plot, "Draw the sweep in this SVG file")
+        ->type_name("FILE")
+        ->check(not_empty)
+        ->needs(sweep);
+    auto* ucx = command.add_option("--ucx", plan.ucx, "Also measure UCX on one host, with this ucx_perftest")
+                    ->type_name("PATH")
+                    ->check(executable)
+                    ->excludes(growth);
     add_run_options(command, options);
     limits->excludes("--connect");
-    command.callback([&] { options.command = Options::Command::compare; });
+    ucx->excludes("--connect", "--namespaces");
+    command.callback([&] {
+        options.command = Options::Command::compare;
+        plan.sizes = parse_sizes(sizes);
+    });
 }
 
 void add_register(CLI::App& app, Options& options, std::vector<std::string>& sizes) {
@@ -200,7 +212,7 @@ void add_register(CLI::App& app, Options& options, std::vector<std::string>& siz
         if (sizes.empty()) sizes = {"4K", "64K", "2MiB", "32MiB", "512MiB"};
         options.sizes = parse_sizes(sizes);
         if (std::count(options.sizes.begin(), options.sizes.end(), 0) != 0)
-            throw Failure(Status::usage, "--size: there is nothing to register in 0 bytes");
+            throw Failure(Exit::usage, "--size: there is nothing to register in 0 bytes");
     });
 }
 
@@ -212,10 +224,9 @@ std::optional<Options> parse_options(int argc, char** argv) {
     std::vector<std::string> sizes;
     bool serving = false;
 
-    CLI::App app("Measures a libfabric provider between two processes, and checks what arrives.",
-                 "srd-bench");
-    app.footer(examples);
-    app.set_version_flag("--version", "srd-bench " SRD_VERSION);
+    tool::CommandLine app("srd-bench",
+                          "Measures a libfabric provider between two processes, and checks what arrives.",
+                          examples);
     app.require_subcommand(0, 1);
     auto* server = app.add_flag("--server", serving, "Serve clients that use --connect, until interrupted");
     app.add_option("--listen", options.placement.host, "The server's address (default: all IPv4 addresses)")
@@ -223,19 +234,12 @@ std::optional<Options> parse_options(int argc, char** argv) {
         ->needs(server);
     add_process_options(app, options.placement);
     for (const TestCommand& test : test_commands) add_test(app, test, options, sizes);
-    add_compare(app, options);
+    add_compare(app, options, sizes);
     add_register(app, options, sizes);
 
-    try {
-        app.parse(argc, argv);
-    } catch (const CLI::Success& answered) {
-        app.exit(answered);
-        return std::nullopt;
-    } catch (const CLI::ParseError& error) {
-        throw Failure(Status::usage, std::string(error.what()) + " (see --help)");
-    }
+    if (!app.read(argc, argv)) return std::nullopt;
     if (serving != app.get_subcommands().empty())
-        throw Failure(Status::usage, "give either a subcommand, such as latency, or --server (see --help)");
+        throw Failure(Exit::usage, "give either a subcommand, such as latency, or --server (see --help)");
     if (serving) options.command = Options::Command::serve;
     return options;
 }

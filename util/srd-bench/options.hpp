@@ -17,12 +17,14 @@ struct Options {
     Command command = Command::measure;
     Placement placement;
     bool json = false;
+    std::optional<bool> progress;  // by default, only on a terminal
 
     std::string provider = "srd";
     Job job;
     std::vector<std::uint64_t> sizes;
 
     ComparisonPlan plan;
+    std::string plot;
 };
 
 // Gives nothing once it has answered --help or --version.

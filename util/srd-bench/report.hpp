@@ -1,8 +1,9 @@
-// Results on standard output, as tables (table.cpp) or as JSON (json.cpp).
+// Results as tables (table.cpp), as JSON (json.cpp) or as a plot (plot.cpp).
 #pragma once
 
 #include <rdma/fabric.h>
 
+#include <iosfwd>
 #include <span>
 
 #include "compare.hpp"
@@ -20,6 +21,9 @@ inline std::string libfabric_version() {
     return std::to_string(FI_MAJOR(fi_version())) + "." + std::to_string(FI_MINOR(fi_version()));
 }
 
+// What ran where, and how often.
+std::string caption_of(const Comparison& comparison);
+
 // A sweep is printed a line at a time, as it goes.
 void print_heading(const Measurement& first, const Placement& placement);
 void print_line(const Measurement& measurement);
@@ -29,5 +33,7 @@ void print_table(const RegistrationReport& report);
 void print_json(std::span<const Measurement> sweep, const Placement& placement);
 void print_json(const Comparison& comparison);
 void print_json(const RegistrationReport& report);
+
+void write_plot(std::ostream& out, const Comparison& comparison);
 
 }  // namespace bench

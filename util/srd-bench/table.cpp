@@ -60,13 +60,19 @@ void print_notes(const Comparison& comparison) {
     for (const Row& row : comparison.rows)
         for (std::size_t i = 0; i < row.cells.size(); ++i)
             labels_by_note[note_on(comparison.plan.providers[i], row.cells[i])].push_back(row.label);
+    for (const Row& row : comparison.rows)
+        for (const Cell& cell : row.ucx) {
+            const bool tuned = &cell == row.best_ucx() && !cell.failure && !cell.name.empty();
+            Line& labels = labels_by_note[tuned ? "UCX did best with " + cell.name : note_on("UCX", cell)];
+            if (labels.empty() || labels.back() != row.label) labels.push_back(row.label);
+        }
     for (const Row& row : comparison.limits)
         labels_by_note[note_on("limit", row.cells.front())].push_back(row.label);
     labels_by_note.erase("");
 
     if (!labels_by_note.empty()) std::cout << '\n';
     for (const auto& [note, labels] : labels_by_note) {
-        std::cout << Failure::one_line(note);
+        std::cout << printable(note);
         if (labels.size() < comparison.rows.size())
             for (const std::string& label : labels) std::cout << " [" << label << ']';
         std::cout << '\n';
@@ -94,20 +100,29 @@ void print_line(const Measurement& measurement) {
                       figure(figures.gigabytes_per_second(size))});
 }
 
+std::string caption_of(const Comparison& comparison) {
+    const unsigned rounds = comparison.plan.rounds;
+    return "libfabric " + libfabric_version() + ", " + comparison.placement.description() + ", median of " +
+           std::to_string(rounds) + (rounds == 1 ? " round" : " rounds");
+}
+
 void print_table(const Comparison& comparison) {
     const ComparisonPlan& plan = comparison.plan;
-    std::cout << "libfabric " << libfabric_version() << ", " << comparison.placement.description()
-              << ", median of " << plan.rounds << (plan.rounds == 1 ? " round\n" : " rounds\n");
+    std::cout << caption_of(comparison) << '\n';
 
     Line heading{""};
-    for (const std::string& provider : plan.providers) heading.push_back(Failure::one_line(provider));
+    for (const std::string& provider : plan.providers) heading.push_back(printable(provider));
     const bool has_peers = plan.providers.size() > 1;
     if (plan.growth || has_peers) heading.push_back(heading[1] + (plan.growth ? " growth" : " advantage"));
+    if (!plan.ucx.empty()) heading.insert(heading.end(), {"UCX", "over UCX"});
     std::vector<Line> lines{heading};
     for (const Row& row : comparison.rows) {
         lines.push_back(medians(row));
         if (plan.growth || has_peers)
             lines.back().push_back(figure(plan.growth ? comparison.growth(row, 0) : row.advantage(), "x"));
+        if (const Cell* ucx = row.best_ucx())
+            lines.back().insert(lines.back().end(),
+                                {figure(ucx->median()), figure(row.advantage_over_ucx(), "x")});
     }
     print_aligned(lines);
 

@@ -20,8 +20,8 @@ void set_option(const Descriptor& socket, int level, int option, const auto& val
 Descriptor open_socket(const std::string& action, const std::string& host, std::uint16_t port, auto use) {
     const std::string service = std::to_string(port);
     const auto failure = [&](const char* cause) {
-        return Failure(Status::failed, "cannot " + action + " " + (host.empty() ? "" : host + " ") + "port " +
-                                           service + ": " + cause);
+        return Failure(Exit::failed, "cannot " + action + " " + (host.empty() ? "" : host + " ") + "port " +
+                                         service + ": " + cause);
     };
     const addrinfo hints{.ai_flags = host.empty() ? AI_PASSIVE : 0, .ai_socktype = SOCK_STREAM};
     addrinfo* first = nullptr;

@@ -30,7 +30,7 @@ Job receive_job(Channel& client) {
     const auto job = client.receive<Job>();
     if (is_limit(job.test) || job.size > max_size || job.posted_tags > max_posted_tags ||
         job.idle_peers > max_idle_peers)
-        throw Failure(Status::usage, "the server does not run such a job");
+        throw Failure(Exit::usage, "the server does not run such a job");
     return job;
 }
 
@@ -42,7 +42,7 @@ std::string Placement::description() const {
         text << "two namespaces, veth, MTU " << mtu;
         if (loss > 0) text << ", " << loss * 100 << "% loss";
     } else {
-        text << (host.empty() ? "one host" : "server " + Failure::one_line(host));
+        text << (host.empty() ? "one host" : "server " + printable(host));
     }
     if (host.empty() && cpus[0] == cpus[1]) text << ", both sides on one CPU";
     return text.str();
@@ -111,7 +111,7 @@ void serve(const Placement& placement) {
             });
             workers.finish(Seconds(placement.timeout));
         } catch (const Failure& failure) {
-            std::cerr << "srd-bench: " << failure.what() << '\n';
+            tool::complain("srd-bench", failure.what());
         }
     }
 }

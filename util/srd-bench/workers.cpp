@@ -35,7 +35,7 @@ constexpr auto exit_time = 2s;
     } catch (const Failure& failure) {
         give_up(failure);
     } catch (const std::exception& error) {
-        give_up({Status::failed, error.what()});
+        give_up({Exit::failed, error.what()});
     }
     std::exit(0);  // not _exit: providers tidy up in libfabric's destructor
 }
@@ -74,7 +74,7 @@ Result Workers::finish(Seconds patience) {
         } else if (Clock::now() - last_beat > patience) {
             std::ostringstream reason;
             reason << "no progress for " << patience.count() << " s (see --timeout)";
-            throw Failure(Status::failed, reason.str());
+            throw Failure(Exit::failed, reason.str());
         }
     }
 }
@@ -98,9 +98,9 @@ Result Workers::Process::collect() {
         result = {report_.receive_bytes(), report_.receive<Figures>()};
     const int status = reap();
     if (WIFSIGNALED(status))
-        throw Failure(Status::failed, std::string("a worker died: ") + strsignal(WTERMSIG(status)));
+        throw Failure(Exit::failed, std::string("a worker died: ") + strsignal(WTERMSIG(status)));
     if (!result || WEXITSTATUS(status) != 0)
-        throw Failure(Status::failed, "a worker exited with status " + std::to_string(WEXITSTATUS(status)));
+        throw Failure(Exit::failed, "a worker exited with status " + std::to_string(WEXITSTATUS(status)));
     return *result;
 }
 
@@ -127,7 +127,7 @@ void pin_to(int cpu) {
     CPU_ZERO(&only);
     CPU_SET(cpu, &only);
     if (sched_setaffinity(0, sizeof only, &only) != 0)
-        throw Failure(Status::usage, "--cpus: cannot run on CPU " + std::to_string(cpu));
+        throw Failure(Exit::usage, "--cpus: cannot run on CPU " + std::to_string(cpu));
 }
 
 std::array<int, 2> default_cpus() {
