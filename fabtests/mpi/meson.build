@@ -1,7 +1,8 @@
-# The runner builds check.c with each MPI that it tries. This is for the warnings and the linters.
+# The scripts build these with each MPI that they try. This is for the warnings and the linters.
 mpi = dependency('ompi-c', required: false, include_type: 'system')
 if mpi.found()
   executable('mpi-check', 'check.c', dependencies: mpi)
+  executable('mpi-pingpong', 'pingpong.c', dependencies: mpi)
 endif
 
 mpi_run = find_program('./run')

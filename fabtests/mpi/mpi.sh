@@ -63,3 +63,11 @@ mpi_check() {
         expect_traffic messages_sent messages_received
     fi
 }
+
+# Reads hpcc's report in the working directory. Success=1 does not cover every part's own verdict.
+expect_hpcc_success() {
+    if grep -E 'FAILED|\(failed\)' hpccoutf.txt || ! grep -qx Success=1 hpccoutf.txt; then
+        cat hpccoutf.txt
+        fail "hpcc found wrong results"
+    fi
+}
