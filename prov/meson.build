@@ -100,12 +100,16 @@ endif
 # A wide load of fields that were just stored one by one waits for the whole store queue, and so for a peer's cache.
 speed_args = cpp.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt', '-mprfchw')
 
+# What is inlined depends on what shares a translation unit, so an optimised provider is always built file by file.
+by_file = not unity or get_option('optimization') in ['2', '3']
+
 version = meson.project_version().split('.')
 provider_options = {
   'include_directories': [provider_include, public_include],
   'dependencies': [libfabric, threads, verbs, dependency('dl')],
   'gnu_symbol_visibility': 'inlineshidden',
-  'cpp_pch': 'base/pch/standard.hpp',
+  'cpp_pch': by_file ? 'base/pch/standard.hpp' : [],
+  'override_options': by_file ? ['unity=off'] : [],
   'cpp_args': ['-DSRD_VERSION_MAJOR=' + version[0], '-DSRD_VERSION_MINOR=' + version[1]] + speed_args + efa_args,
 }
 core_library = static_library('srd-core', core_sources, pic: true, kwargs: provider_options)

@@ -6,14 +6,21 @@ if catch2.version().version_compare('>=3')
     include_directories: test_include,
   )
 else
-  catch_main = static_library(
-    'catch-main',
-    'support/catch_main.cpp',
-    dependencies: catch2,
-    override_options: ['optimization=0', 'debug=false'],
-  )
-  catch = declare_dependency(dependencies: catch2, link_with: catch_main, include_directories: test_include)
+  # Catch2 2's main() is slow to compile, and some distributions have done that for us.
+  catch_main = cpp.find_library('Catch2WithMain', required: false)
+  if not catch_main.found() or not cpp.links('', dependencies: catch_main, name: 'Catch2 main')
+    catch_main = declare_dependency(
+      link_with: static_library(
+        'catch-main',
+        'support/catch_main.cpp',
+        dependencies: catch2,
+        override_options: ['optimization=0', 'debug=false'],
+      ),
+    )
+  endif
+  catch = declare_dependency(dependencies: [catch2, catch_main], include_directories: test_include)
 endif
+catch_pch = unity ? [] : meson.current_source_dir() / 'pch/tests.hpp'
 
 unit = executable(
   'srd-unit',
@@ -29,7 +36,7 @@ unit = executable(
   'rdm/endpoint_test.cpp',
   'rdm/tables_test.cpp',
   dependencies: [catch, core, io_uring_registrar],
-  cpp_pch: 'pch/tests.hpp',
+  cpp_pch: catch_pch,
   override_options: ['optimization=0'],
 )
 test('unit', unit, args: '~[threads]', suite: 'unit', timeout: 120)

@@ -13,27 +13,27 @@ __extension__ using Uint128 = unsigned __int128;
 enum class Family { base, fetch, compare };
 
 // Each kind of number allows the operations of the one before it, and more.
-enum class Kind { complex, real, integer };
+enum class Arithmetic { complex, real, integer };
 
 template <class T>
-constexpr Kind kind_of = std::is_class_v<T>            ? Kind::complex
-                         : std::is_floating_point_v<T> ? Kind::real
-                                                       : Kind::integer;
+constexpr Arithmetic kind_of = std::is_class_v<T>            ? Arithmetic::complex
+                               : std::is_floating_point_v<T> ? Arithmetic::real
+                                                             : Arithmetic::integer;
 
-bool meaningful(Family family, Kind kind, fi_op op) {
+bool meaningful(Family family, Arithmetic kind, fi_op op) {
     if ((op >= FI_CSWAP) != (family == Family::compare)) return false;
     switch (op) {
     case FI_ATOMIC_READ: return family == Family::fetch;
     case FI_BOR:
     case FI_BAND:
     case FI_BXOR:
-    case FI_MSWAP: return kind == Kind::integer;
+    case FI_MSWAP: return kind == Arithmetic::integer;
     case FI_MIN:
     case FI_MAX:
     case FI_CSWAP_LE:
     case FI_CSWAP_LT:
     case FI_CSWAP_GE:
-    case FI_CSWAP_GT: return kind != Kind::complex;
+    case FI_CSWAP_GT: return kind != Arithmetic::complex;
     default: return true;
     }
 }
@@ -42,7 +42,7 @@ bool meaningful(Family family, Kind kind, fi_op op) {
 template <class T>
 T model(fi_op op, T target, T operand, T compare) {
     const bool left = target != T(0), right = operand != T(0);
-    if constexpr (kind_of<T> == Kind::integer) {
+    if constexpr (kind_of<T> == Arithmetic::integer) {
         if (op == FI_BOR) return T(target | operand);
         if (op == FI_BAND) return T(target & operand);
         if (op == FI_BXOR) return T(target ^ operand);
@@ -54,7 +54,7 @@ T model(fi_op op, T target, T operand, T compare) {
         if (op == FI_SUM) return target + operand;
         if (op == FI_PROD) return target * operand;
     }
-    if constexpr (kind_of<T> != Kind::complex) {
+    if constexpr (kind_of<T> != Arithmetic::complex) {
         if (op == FI_MIN) return std::min(target, operand);
         if (op == FI_MAX) return std::max(target, operand);
         if (op == FI_CSWAP_LE) return compare <= target ? operand : target;
@@ -73,9 +73,9 @@ T model(fi_op op, T target, T operand, T compare) {
 // Zero, both signs, and for integers the top byte in use. Floating-point results stay exact.
 template <class T>
 std::array<T, 4> samples() {
-    if constexpr (kind_of<T> == Kind::complex) {
+    if constexpr (kind_of<T> == Arithmetic::complex) {
         return {T(0, 0), T(2, -3), T(2, 5), T(0, 1)};
-    } else if constexpr (kind_of<T> == Kind::real) {
+    } else if constexpr (kind_of<T> == Arithmetic::real) {
         return {T(0), T(-0.0), T(-2.5), T(6)};
     } else {
         return {T(0), T(6), T(-3), T((Uint128(0x53) << (8 * sizeof(T) - 8)) + 9)};
@@ -111,7 +111,7 @@ struct Call {
 };
 
 // Checks the answers about one pairing, and returns how many elements a call may carry: 0 if it is refused.
-size_t checked_limit(Node& node, Family family, fi_datatype type, fi_op op, Kind kind, size_t size) {
+size_t checked_limit(Node& node, Family family, fi_datatype type, fi_op op, Arithmetic kind, size_t size) {
     constexpr uint64_t query_flags[] = {0, FI_FETCH_ATOMIC, FI_COMPARE_ATOMIC};
     const int wanted = meaningful(family, kind, op) ? 0 : -FI_EOPNOTSUPP;
     size_t limit = 0;

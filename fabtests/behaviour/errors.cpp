@@ -20,12 +20,6 @@ bool says_gone(const Completion& entry) {
            entry == Outcome(FI_ECONNABORTED, FI_SRD_STATUS_REMOTE_ABORT);
 }
 
-Completion try_write(Node& node, Remote to, size_t size, uint64_t seed = 1) {
-    Buffer out = pattern(size, seed);
-    node.write(out, to);
-    return node.result(&out);
-}
-
 Completion try_read(Node& node, Remote from, size_t size) {
     Buffer in(size);
     node.read(in, from);

@@ -36,6 +36,7 @@ behaviour = executable(
   'triggers.cpp',
   'waiting.cpp',
   dependencies: [harness, cuda_substitute_dep],
+  cpp_pch: catch_pch,
   override_options: ['optimization=0'],
 )
 

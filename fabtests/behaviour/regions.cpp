@@ -23,12 +23,6 @@ Remote start_of(Pair& pair, fid_mr* mr, const void* base) {
     return {pair.to_b, virtual_addresses ? reinterpret_cast<uintptr_t>(base) : 0, fi_mr_key(mr)};
 }
 
-Completion try_write(Node& node, Remote to, size_t size, uint64_t seed = 1) {
-    Buffer out = pattern(size, seed);
-    node.write(out, to);
-    return node.result(&out);
-}
-
 // Private pages, which can be swapped for new ones at the same address.
 class Pages {
 public:

@@ -5,65 +5,66 @@
 
 namespace {
 
-enum class Form { plain, vector, msg, with_data, msg_with_data, msg_inject, inject, inject_with_data };
+enum class RmaForm { plain, vector, msg, with_data, msg_with_data, msg_inject, inject, inject_with_data };
 
-constexpr uint64_t cq_data = 0x89ABCDEF;
+constexpr uint64_t write_data = 0x89ABCDEF;
 constexpr size_t margin = 33;
 
 struct PairInEachMode : Pair {
     PairInEachMode() : Pair({.mr_mode = EACH_MR_MODE}) {}
 };
 
-ssize_t write(Form form, Node& node, Buffer& out, Remote to) {
+ssize_t write(RmaForm form, Node& node, Buffer& out, Remote to) {
     fid_ep* ep = node.ep;
     const void* data = out.data();
     const size_t size = out.size();
     const auto iov = out.split(node.info->tx_attr->iov_limit);
     const fi_rma_iov target{to.addr, size, to.key};
-    const fi_msg_rma message{iov.data(), nullptr, iov.size(), to.peer, &target, 1, &out, cq_data};
+    const fi_msg_rma message{iov.data(), nullptr, iov.size(), to.peer, &target, 1, &out, write_data};
     switch (form) {
-    case Form::plain: return fi_write(ep, data, size, nullptr, to.peer, to.addr, to.key, &out);
-    case Form::vector: return fi_writev(ep, iov.data(), nullptr, iov.size(), to.peer, to.addr, to.key, &out);
-    case Form::msg: return fi_writemsg(ep, &message, 0);
-    case Form::with_data:
-        return fi_writedata(ep, data, size, nullptr, cq_data, to.peer, to.addr, to.key, &out);
-    case Form::msg_with_data: return fi_writemsg(ep, &message, FI_REMOTE_CQ_DATA);
-    case Form::msg_inject: return fi_writemsg(ep, &message, FI_INJECT);
-    case Form::inject: return fi_inject_write(ep, data, size, to.peer, to.addr, to.key);
-    default: return fi_inject_writedata(ep, data, size, cq_data, to.peer, to.addr, to.key);
+    case RmaForm::plain: return fi_write(ep, data, size, nullptr, to.peer, to.addr, to.key, &out);
+    case RmaForm::vector:
+        return fi_writev(ep, iov.data(), nullptr, iov.size(), to.peer, to.addr, to.key, &out);
+    case RmaForm::msg: return fi_writemsg(ep, &message, 0);
+    case RmaForm::with_data:
+        return fi_writedata(ep, data, size, nullptr, write_data, to.peer, to.addr, to.key, &out);
+    case RmaForm::msg_with_data: return fi_writemsg(ep, &message, FI_REMOTE_CQ_DATA);
+    case RmaForm::msg_inject: return fi_writemsg(ep, &message, FI_INJECT);
+    case RmaForm::inject: return fi_inject_write(ep, data, size, to.peer, to.addr, to.key);
+    default: return fi_inject_writedata(ep, data, size, write_data, to.peer, to.addr, to.key);
     }
 }
 
-ssize_t read(Form form, Node& node, Buffer& in, Remote from) {
+ssize_t read(RmaForm form, Node& node, Buffer& in, Remote from) {
     const auto iov = in.split(node.info->tx_attr->iov_limit);
     const fi_rma_iov source{from.addr, in.size(), from.key};
     const fi_msg_rma message{iov.data(), nullptr, iov.size(), from.peer, &source, 1, &in};
     switch (form) {
-    case Form::plain:
+    case RmaForm::plain:
         return fi_read(node.ep, in.data(), in.size(), nullptr, from.peer, from.addr, from.key, &in);
-    case Form::vector:
+    case RmaForm::vector:
         return fi_readv(node.ep, iov.data(), nullptr, iov.size(), from.peer, from.addr, from.key, &in);
     default: return fi_readmsg(node.ep, &message, 0);
     }
 }
 
-void check_write(Pair& pair, Form form, size_t size) {
+void check_write(Pair& pair, RmaForm form, size_t size) {
     CAPTURE(form, size);
     const Buffer wanted = pattern(size, size);
     Buffer out = wanted, memory(size + 2 * margin);
     const Region region(pair.b, memory);
     POST(write(form, pair.a, out, region.at(pair.to_b) + margin));
-    if (form >= Form::msg_inject) out.scribble();
+    if (form >= RmaForm::msg_inject) out.scribble();
 
-    if (form == Form::with_data || form == Form::msg_with_data || form == Form::inject_with_data) {
+    if (form == RmaForm::with_data || form == RmaForm::msg_with_data || form == RmaForm::inject_with_data) {
         const Completion entry = pair.b.done(nullptr);
         CHECK(entry.flags == (FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA));
-        CHECK(entry.data == cq_data);
+        CHECK(entry.data == write_data);
         CHECK(entry.len == size);
         CHECK(memory.slice(margin, size) == wanted);
     }
-    if (form < Form::inject) CHECK(pair.a.done(&out).flags == (FI_RMA | FI_WRITE));
-    if (form == Form::inject) until([&] { return memory.slice(margin, size) == wanted; });
+    if (form < RmaForm::inject) CHECK(pair.a.done(&out).flags == (FI_RMA | FI_WRITE));
+    if (form == RmaForm::inject) until([&] { return memory.slice(margin, size) == wanted; });
     CHECK(memory.slice(margin, size) == wanted);
     CHECK(memory.slice(0, margin).untouched());
     CHECK(memory.slice(margin + size, margin).untouched());
@@ -82,12 +83,13 @@ bool round_trips(Node& node, Remote remote, const Buffer& memory) {
 
 TEST_CASE("every form of write lands where it should", "[rma]") {
     Pair pair({.mr_mode = EACH_MR_MODE});
-    for (const Form form : {Form::plain, Form::vector, Form::msg, Form::with_data, Form::msg_with_data}) {
+    for (const RmaForm form :
+         {RmaForm::plain, RmaForm::vector, RmaForm::msg, RmaForm::with_data, RmaForm::msg_with_data}) {
         for (const size_t size : {size_t{0}, size_t{1}, small, medium, 200 * KiB, large}) {
             check_write(pair, form, size);
         }
     }
-    for (const Form form : {Form::msg_inject, Form::inject, Form::inject_with_data}) {
+    for (const RmaForm form : {RmaForm::msg_inject, RmaForm::inject, RmaForm::inject_with_data}) {
         for (const size_t size : {size_t{1}, pair.a.info->tx_attr->inject_size})
             check_write(pair, form, size);
     }
@@ -99,7 +101,7 @@ TEST_CASE("every form of read fetches what it should", "[rma]") {
     Pair pair({.mr_mode = EACH_MR_MODE});
     Buffer memory = pattern(large + margin);
     const Region region(pair.b, memory, FI_REMOTE_READ);
-    for (const Form form : {Form::plain, Form::vector, Form::msg}) {
+    for (const RmaForm form : {RmaForm::plain, RmaForm::vector, RmaForm::msg}) {
         for (const size_t size : {size_t{0}, size_t{1}, small, medium, 200 * KiB, large}) {
             CAPTURE(form, size);
             Buffer in(size);
@@ -138,7 +140,7 @@ TEST_CASE_METHOD(PairInEachMode, "a write with data uses up no posted receive", 
     Buffer out = pattern(small), in(small), memory(small);
     const Region region(b, memory);
     POST(fi_recv(b.ep, in.data(), small, nullptr, FI_ADDR_UNSPEC, &in));
-    POST(write(Form::with_data, a, out, region.at(to_b)));
+    POST(write(RmaForm::with_data, a, out, region.at(to_b)));
     CHECK(b.done(nullptr).source == to_a);
     CHECK(in.untouched());
     POST(fi_inject(a.ep, out.data(), 8, to_b));

@@ -87,7 +87,7 @@ struct EveryOperation : Pair {
     fi_msg_atomic atomic{&operand, nullptr, 1, to_b, &words, 1, FI_UINT64, FI_SUM};
 };
 
-fi_op_type each_transfer() {
+fi_op_type each_deferred_op() {
     return GENERATE(FI_OP_RECV, FI_OP_SEND, FI_OP_TRECV, FI_OP_TSEND, FI_OP_READ, FI_OP_WRITE, FI_OP_ATOMIC,
                     FI_OP_FETCH_ATOMIC, FI_OP_COMPARE_ATOMIC);
 }
@@ -100,7 +100,7 @@ struct Gated : Pair {
 }  // namespace
 
 TEST_CASE_METHOD(EveryOperation, "every kind of operation can wait for a trigger", "[triggers]") {
-    const fi_op_type type = each_transfer();
+    const fi_op_type type = each_deferred_op();
     CAPTURE(type);
     fi_triggered_context trigger = when(gate, 2);
     set_context(&trigger);
@@ -127,7 +127,7 @@ TEST_CASE_METHOD(EveryOperation, "every kind of operation can wait for a trigger
 }
 
 TEST_CASE_METHOD(EveryOperation, "every kind of operation can be deferred work", "[triggers]") {
-    const fi_op_type type = each_transfer();
+    const fi_op_type type = each_deferred_op();
     const uint64_t flags = GENERATE(as<uint64_t>(), 0, FI_COMPLETION);
     CAPTURE(type, flags);
     fid_cntr* completed = a.open_counter();

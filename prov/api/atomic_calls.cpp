@@ -18,7 +18,7 @@ void add_elements(Buffers& buffers, Elements elements, size_t element_size) {
     }
 }
 
-struct Target {
+struct AtomicTarget {
     fi_addr_t peer;
     uint64_t address;
     uint64_t key;
@@ -27,7 +27,7 @@ struct Target {
     void* context;
 };
 
-ssize_t post(const Call& call, AtomicForm form, const Target& target, Elements operands,
+ssize_t post(const Call& call, AtomicForm form, const AtomicTarget& target, Elements operands,
              Elements results = {}, Elements compares = {}) {
     const fi_rma_ioc range{target.address, SIZE_MAX, target.key};
     const fi_msg_atomic message{
@@ -48,21 +48,21 @@ private:
     void* descriptor_;
 };
 
-ssize_t write(fid_ep* ep, const void* operands, size_t count, void* descriptor, fi_addr_t peer,
-              uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+ssize_t atomic_write(fid_ep* ep, const void* operands, size_t count, void* descriptor, fi_addr_t peer,
+                     uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
     return post(Call::plain(ep), AtomicForm::base, {peer, address, key, datatype, op, context},
                 Array(operands, count, descriptor));
 }
-ssize_t writev(fid_ep* ep, const fi_ioc* operands, void** descriptors, size_t count, fi_addr_t peer,
-               uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+ssize_t atomic_writev(fid_ep* ep, const fi_ioc* operands, void** descriptors, size_t count, fi_addr_t peer,
+                      uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
     return post(Call::plain(ep), AtomicForm::base, {peer, address, key, datatype, op, context},
                 {operands, descriptors, count});
 }
-ssize_t writemsg(fid_ep* ep, const fi_msg_atomic* message, uint64_t flags) {
+ssize_t atomic_writemsg(fid_ep* ep, const fi_msg_atomic* message, uint64_t flags) {
     return post_atomic(Call::with_flags(ep, flags), AtomicForm::base, required(message, "msg"));
 }
-ssize_t inject(fid_ep* ep, const void* operands, size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
-               fi_datatype datatype, fi_op op) {
+ssize_t atomic_inject(fid_ep* ep, const void* operands, size_t count, fi_addr_t peer, uint64_t address,
+                      uint64_t key, fi_datatype datatype, fi_op op) {
     return post(Call::inject(ep), AtomicForm::base, {peer, address, key, datatype, op, nullptr},
                 Array(operands, count, nullptr));
 }
@@ -163,10 +163,10 @@ int query_atomic(fid_domain*, fi_datatype datatype, fi_op op, fi_atomic_attr* at
 
 constinit fi_ops_atomic atomic_ops{
     .size = sizeof(fi_ops_atomic),
-    .write = guarded<write>,
-    .writev = guarded<writev>,
-    .writemsg = guarded<writemsg>,
-    .inject = guarded<inject>,
+    .write = guarded<atomic_write>,
+    .writev = guarded<atomic_writev>,
+    .writemsg = guarded<atomic_writemsg>,
+    .inject = guarded<atomic_inject>,
     .readwrite = guarded<fetch>,
     .readwritev = guarded<fetchv>,
     .readwritemsg = guarded<fetchmsg>,

@@ -9,37 +9,38 @@ ssize_t read_by(fid_eq* queue, std::uint32_t* kind, void* entry, std::size_t siz
     return EventQueue::from(queue).read(required(kind, "event"), buffer, flags, deadline);
 }
 
-ssize_t read(fid_eq* queue, std::uint32_t* kind, void* entry, std::size_t size, std::uint64_t flags) {
+ssize_t read_event(fid_eq* queue, std::uint32_t* kind, void* entry, std::size_t size, std::uint64_t flags) {
     return read_by(queue, kind, entry, size, flags, Time{});
 }
 
-ssize_t wait_and_read(fid_eq* queue, std::uint32_t* kind, void* entry, std::size_t size, int timeout_ms,
-                      std::uint64_t flags) {
+ssize_t wait_for_event(fid_eq* queue, std::uint32_t* kind, void* entry, std::size_t size, int timeout_ms,
+                       std::uint64_t flags) {
     EventQueue::from(queue).wait_object().require_blocking();
     return read_by(queue, kind, entry, size, flags, deadline_after(timeout_ms));
 }
 
-ssize_t write(fid_eq* queue, std::uint32_t kind, const void* entry, std::size_t size, std::uint64_t flags) {
+ssize_t write_event(fid_eq* queue, std::uint32_t kind, const void* entry, std::size_t size,
+                    std::uint64_t flags) {
     allow_only(flags, 0);
     return EventQueue::from(queue).write(
         kind, {&required(static_cast<const std::byte*>(entry), "the entry"), size});
 }
 
-ssize_t read_error(fid_eq*, fi_eq_err_entry*, std::uint64_t) { return -FI_EAGAIN; }
+ssize_t read_error_event(fid_eq*, fi_eq_err_entry*, std::uint64_t) { return -FI_EAGAIN; }
 
-const char* explain(fid_eq*, int number, const void*, char* buffer, std::size_t size) {
+const char* explain_event(fid_eq*, int number, const void*, char* buffer, std::size_t size) {
     if (!buffer || size == 0) return fi_strerror(number);
     std::snprintf(buffer, size, "%s", fi_strerror(number));
     return buffer;
 }
 
-constinit fi_ops_eq queue_ops{
+constinit fi_ops_eq event_queue_ops{
     .size = sizeof(fi_ops_eq),
-    .read = guarded<read>,
-    .readerr = guarded<read_error>,
-    .write = guarded<write>,
-    .sread = guarded<wait_and_read>,
-    .strerror = guarded<explain>,
+    .read = guarded<read_event>,
+    .readerr = guarded<read_error_event>,
+    .write = guarded<write_event>,
+    .sread = guarded<wait_for_event>,
+    .strerror = guarded<explain_event>,
 };
 
 }  // namespace
@@ -50,7 +51,7 @@ EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* conte
       wait_object_(attributes.wait_obj),
       waiter_(wait_object_.has_descriptor()) {
     allow_only(attributes.flags, FI_WRITE | FI_AFFINITY);
-    ops = &queue_ops;
+    ops = &event_queue_ops;
 }
 
 ssize_t EventQueue::write(std::uint32_t kind, Bytes entry) {

@@ -24,36 +24,37 @@ ssize_t post_one(const Call& call, uint64_t direction, const void* buffer, size_
     return post(call, direction, &part, &descriptor, 1, target, context, data);
 }
 
-ssize_t read(fid_ep* ep, void* buffer, size_t size, void* descriptor, fi_addr_t peer, uint64_t address,
-             uint64_t key, void* context) {
+ssize_t rma_read(fid_ep* ep, void* buffer, size_t size, void* descriptor, fi_addr_t peer, uint64_t address,
+                 uint64_t key, void* context) {
     return post_one(Call::plain(ep), FI_READ, buffer, size, descriptor, {peer, address, key}, context);
 }
-ssize_t write(fid_ep* ep, const void* buffer, size_t size, void* descriptor, fi_addr_t peer, uint64_t address,
-              uint64_t key, void* context) {
+ssize_t rma_write(fid_ep* ep, const void* buffer, size_t size, void* descriptor, fi_addr_t peer,
+                  uint64_t address, uint64_t key, void* context) {
     return post_one(Call::plain(ep), FI_WRITE, buffer, size, descriptor, {peer, address, key}, context);
 }
-ssize_t inject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer, uint64_t address, uint64_t key) {
+ssize_t rma_inject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer, uint64_t address,
+                   uint64_t key) {
     return post_one(Call::inject(ep), FI_WRITE, buffer, size, nullptr, {peer, address, key}, nullptr);
 }
-ssize_t writedata(fid_ep* ep, const void* buffer, size_t size, void* descriptor, uint64_t data,
-                  fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
+ssize_t rma_writedata(fid_ep* ep, const void* buffer, size_t size, void* descriptor, uint64_t data,
+                      fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
     return post_one(Call::plain(ep, FI_REMOTE_CQ_DATA), FI_WRITE, buffer, size, descriptor,
                     {peer, address, key}, context, data);
 }
-ssize_t injectdata(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer,
-                   uint64_t address, uint64_t key) {
+ssize_t rma_injectdata(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer,
+                       uint64_t address, uint64_t key) {
     return post_one(Call::inject(ep, FI_REMOTE_CQ_DATA), FI_WRITE, buffer, size, nullptr,
                     {peer, address, key}, nullptr, data);
 }
 
 template <uint64_t direction>
-ssize_t vectored(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer,
-                 uint64_t address, uint64_t key, void* context) {
+ssize_t rma_vectored(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer,
+                     uint64_t address, uint64_t key, void* context) {
     return post(Call::plain(ep), direction, parts, descriptors, count, {peer, address, key}, context);
 }
 
 template <uint64_t direction>
-ssize_t with_flags(fid_ep* ep, const fi_msg_rma* message, uint64_t flags) {
+ssize_t rma_with_flags(fid_ep* ep, const fi_msg_rma* message, uint64_t flags) {
     return post_rma(Call::with_flags(ep, flags), direction, required(message, "msg"));
 }
 
@@ -69,15 +70,15 @@ ssize_t post_rma(const Call& call, uint64_t direction, const fi_msg_rma& message
 
 constinit fi_ops_rma rma_ops{
     .size = sizeof(fi_ops_rma),
-    .read = guarded<read>,
-    .readv = guarded<vectored<FI_READ>>,
-    .readmsg = guarded<with_flags<FI_READ>>,
-    .write = guarded<write>,
-    .writev = guarded<vectored<FI_WRITE>>,
-    .writemsg = guarded<with_flags<FI_WRITE>>,
-    .inject = guarded<inject>,
-    .writedata = guarded<writedata>,
-    .injectdata = guarded<injectdata>,
+    .read = guarded<rma_read>,
+    .readv = guarded<rma_vectored<FI_READ>>,
+    .readmsg = guarded<rma_with_flags<FI_READ>>,
+    .write = guarded<rma_write>,
+    .writev = guarded<rma_vectored<FI_WRITE>>,
+    .writemsg = guarded<rma_with_flags<FI_WRITE>>,
+    .inject = guarded<rma_inject>,
+    .writedata = guarded<rma_writedata>,
+    .injectdata = guarded<rma_injectdata>,
 };
 
 }  // namespace srd::api

@@ -32,11 +32,11 @@ endif
 # It has its own C++ runtime, so as not to displace a newer one that the command needs.
 efasim_preload = shared_library(
   'efasim',
+  'hooks.cpp', # first, as it must come before any system header in a unity build
   'command.cpp',
   'completion_queue.cpp',
   'config.cpp',
   'context.cpp',
-  'hooks.cpp',
   'log.cpp',
   'memory.cpp',
   'network.cpp',

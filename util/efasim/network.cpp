@@ -49,7 +49,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<QueuePair> open_software_srd(const QueuePairContext& context, DeviceId device) {
+std::unique_ptr<srd::QueuePair> open_software_srd(const QueuePairContext& context, DeviceId device) {
     const Place place = place_of(device, 0);
     const Faults& faults = context.settings.faults;
     std::unique_ptr<Network> network =

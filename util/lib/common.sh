@@ -16,12 +16,12 @@ usage() {
     exit 2
 }
 
-# configure DIR [MESON OPTION...]
+# configure DIR [MESON OPTION...]: a new one is a unity build, which is the quickest from nothing.
 configure() {
     local dir=$1
     shift
     if [[ ! -f $dir/build.ninja ]]; then
-        meson setup "$@" "$dir" "$root"
+        meson setup -Dunity=on "$@" "$dir" "$root"
     elif (($#)); then
         meson configure "$@" "$dir"
     fi

@@ -37,7 +37,7 @@ Descriptor make_namespace() {
         or_fail(unshare(CLONE_NEWNET), "make a network namespace", Exit::unavailable);
     }
     // Left open across exec, for `ip` to name.
-    return Descriptor(or_fail(open("/proc/self/ns/net", O_RDONLY), "open a network namespace"));
+    return Descriptor(or_fail(::open("/proc/self/ns/net", O_RDONLY), "open a network namespace"));
 }
 
 // Commands are made of our own words and numbers, never of the user's text.

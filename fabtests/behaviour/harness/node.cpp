@@ -238,6 +238,12 @@ Completion deliver(Node& from, fi_addr_t address, Node& to, Where where) {
     return entry;
 }
 
+Completion try_write(Node& node, Remote to, size_t size, uint64_t seed) {
+    Buffer out = pattern(size, seed);
+    node.write(out, to);
+    return node.result(&out);
+}
+
 bool works(Node& from, fi_addr_t address, Node& to, Where where) {
     return deliver(from, address, to, where).err == 0;
 }
