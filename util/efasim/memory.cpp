@@ -17,7 +17,11 @@ bool dma(MutableBytes to, Bytes from) {
     // Not through libc, where a sanitizer would take the device's access for the program's.
     const long copied = ::syscall(SYS_process_vm_readv, ::gettid(), &target, 1UL, &source, 1UL, 0UL);
     if (copied >= 0 || errno == EFAULT) return copied == std::ssize(from);
-    std::memcpy(to.data(), from.data(), from.size());  // some sandboxes forbid the call
+    // Containers may forbid the call.
+    const auto address = [](const iovec& part) { return reinterpret_cast<std::uintptr_t>(part.iov_base); };
+    if (!can_pin(address(source), from.size(), false) || !can_pin(address(target), from.size(), true))
+        return false;
+    std::memcpy(to.data(), from.data(), from.size());
     return true;
 }
 
