@@ -79,6 +79,7 @@ foreach run : [
       depends: provider,
       suite: run[1],
       timeout: 600,
+      priority: -2, # after the tests that run alone, and after the longer ones on EFA
     )
   endforeach
 endforeach

@@ -17,7 +17,7 @@ efa_tests = executable(
 efa_env = behaviour_env + {'FI_SRD_DEVICE': 'efa', 'FI_SRD_SHM': '0', 'EFASIM': efasim.full_path()}
 # Given a device, one of libfabric 1.17's own providers leaks as it starts, in code that has no symbols to name.
 efa_env += {'LSAN_OPTIONS': 'print_suppressions=0:suppressions=' + meson.current_source_dir() / 'leaks.supp'}
-efa_test = {'env': efa_env, 'depends': [provider, efasim], 'timeout': 600}
+efa_test = {'env': efa_env, 'depends': [provider, efasim], 'timeout': 600, 'priority': -1}
 rough_host = ['--reorder', '5%', '--timeout-ms', '1000']
 
 # Each has its suite, its program and the arguments. All run again on a newer rdma-core.

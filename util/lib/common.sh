@@ -30,6 +30,9 @@ configure() {
 # compile TARGET...: in the build directory.
 compile() { ninja -C "$build" -j "$jobs" "$@"; }
 
+# run_tests MESON_OPTION...: two for each core, since those that run side by side spend most of their time waiting.
+run_tests() { meson test -C "$build" --no-rebuild --print-errorlogs --num-processes $((2 * jobs)) "$@"; }
+
 # summary PASSED FAILED [SKIPPED]: the last line of a run. Succeeds if something passed and nothing failed.
 summary() {
     local line="$1 passed, $2 failed"
