@@ -37,6 +37,7 @@ public_include = include_directories('include')
 subdir('prov')
 subdir('util')
 
+install_man('docs/man/fi_srd.7')
 import('pkgconfig').generate(
   name: 'srd',
   description: 'Extensions of the srd provider for libfabric',

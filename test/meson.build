@@ -42,3 +42,4 @@ unit = executable(
 test('unit', unit, args: '~[threads]', suite: 'unit', timeout: 120)
 test('unit-threads', unit, args: '[threads]', suite: ['unit', 'threads'], timeout: 120)
 subdir('efasim')
+subdir('manual')
