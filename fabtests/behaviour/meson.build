@@ -18,10 +18,12 @@ harness = declare_dependency(
 behaviour = executable(
   'srd-behaviour',
   'harness/memory.cpp',
+  'harness/meter.cpp',
   'accelerators.cpp',
   'addresses.cpp',
   'atomics.cpp',
   'completions.cpp',
+  'costs.cpp',
   'counters.cpp',
   'endpoints.cpp',
   'errors.cpp',
