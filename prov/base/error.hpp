@@ -22,8 +22,9 @@ private:
     int code_;
 };
 
+// By value, so that a caller need not keep its variables in memory for a refusal that seldom comes.
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void refuse(int code, const Parts&... reason) {
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(int code, Parts... reason) {  // NOLINT(*-value-param)
     throw Error(code, concat(reason...));
 }
 

@@ -12,7 +12,9 @@ public:
     Hook() = default;
     Hook(const Hook&) = delete;
     Hook& operator=(const Hook&) = delete;
-    ~Hook() { unlink(); }
+    ~Hook() {
+        if (linked()) unlink();
+    }
 
     bool linked() const { return next_ != this; }
     void unlink() {

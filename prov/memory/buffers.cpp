@@ -1,31 +1,44 @@
 #include "memory/buffers.hpp"
 
-#include <atomic>
-
 namespace srd {
 namespace {
 
-template <class Word>
-bool store_front(MutableBytes& to, Bytes& from) {
-    if (to.size() < sizeof(Word) || reinterpret_cast<std::uintptr_t>(to.data()) % sizeof(Word) != 0)
-        return false;
-    std::atomic_ref(*reinterpret_cast<Word*>(to.data())).store(*take<Word>(from), std::memory_order_release);
-    to = to.subspan(sizeof(Word));
+template <class Visit>
+bool for_each_run(const Buffers& buffers, std::size_t offset, std::size_t length, Visit visit) {
+    for (std::size_t done = 0; done < length;) {
+        Buffers::Part run = buffers.run_at(offset + done);
+        if (run.size == 0) break;
+        run.size = std::min(run.size, length - done);
+        if (!visit(run, done)) return false;
+        done += run.size;
+    }
     return true;
 }
 
 }  // namespace
 
-// Each aligned word is stored whole, so a program that polls one never sees half of it.
+bool Buffers::read(std::size_t offset, MutableBytes into) const {
+    return for_each_run(*this, offset, into.size(), [&](const Part& run, std::size_t done) {
+        if (Accelerator* holder = holder_of(run)) [[unlikely]]
+            return holder->copy_out(into.subspan(done, run.size), run.start);
+        copy_bytes(into.data() + done, run.start, run.size);
+        return true;
+    });
+}
+
+bool Buffers::write(std::size_t offset, Bytes from) const {
+    return for_each_run(*this, offset, from.size(), [&](const Part& run, std::size_t done) {
+        if (Accelerator* holder = holder_of(run)) [[unlikely]]
+            return holder->copy_in(run.start, from.subspan(done, run.size));
+        copy_bytes(run.start, from.data() + done, run.size);
+        return true;
+    });
+}
+
 bool Buffers::write_ascending(Bytes from) const {
     if (accelerator_) return write(0, from);
-    return for_each_run(0, from.size(), [&](const Part& part, std::size_t done) {
-        MutableBytes run(part.start, part.size);
-        for (Bytes rest = from.subspan(done); !run.empty();) {
-            if (!store_front<std::uint64_t>(run, rest) && !store_front<std::uint32_t>(run, rest) &&
-                !store_front<std::uint16_t>(run, rest))
-                store_front<std::uint8_t>(run, rest);
-        }
+    return for_each_run(*this, 0, from.size(), [&](const Part& run, std::size_t done) {
+        copy_ascending(run.start, from.subspan(done, run.size));
         return true;
     });
 }

@@ -3,12 +3,29 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/bytes.hpp"
 #include "base/inline_vector.hpp"
 #include "memory/accelerator.hpp"
 
 namespace srd {
+
+// Another thread that sees a byte also sees those before it, which memcpy does not promise. Each aligned word
+// is stored whole, so a program that polls one never sees half of it.
+inline void copy_ascending(std::byte* to, Bytes from) {
+    const auto store_front = [&]<class Word>(Word word) {
+        if (from.size() < sizeof word || reinterpret_cast<std::uintptr_t>(to) % sizeof word != 0)
+            return false;
+        std::atomic_ref(*reinterpret_cast<Word*>(to)).store(*take<Word>(from), std::memory_order_release);
+        to += sizeof word;
+        return true;
+    };
+    while (!from.empty()) {
+        if (!store_front(std::uint64_t{}) && !store_front(std::uint32_t{}) && !store_front(std::uint16_t{}))
+            store_front(std::uint8_t{});
+    }
+}
 
 class Buffers {
 public:
@@ -21,8 +38,8 @@ public:
     };
 
     Buffers() {}
-    Buffers(const Buffers& other) : accelerator_(other.accelerator_) {
-        for (const Part& part : other.parts_) add(part.start, part.size, part.owner);
+    Buffers(const Buffers& other) : size_(other.size_), accelerator_(other.accelerator_) {
+        for (const Part& part : other.parts_) parts_.push_back({part.start, part.size, part.owner});
     }
     Buffers& operator=(const Buffers&) = default;
     Buffers(const void* start, std::size_t size) { add(start, size); }
@@ -41,6 +58,8 @@ public:
     std::size_t size() const { return size_; }
     const InlineVector<Part, max_parts>& parts() const { return parts_; }
     std::byte* start() const { return parts_.empty() ? nullptr : parts_[0].start; }
+    // One range of host memory, as nearly all are.
+    bool is_plain() const { return parts_.size() == 1 && !accelerator_; }
     // One that holds some part; null if all is host memory.
     Accelerator* accelerator() const { return accelerator_; }
     bool belongs_to(const MemoryOwner& owner) const {
@@ -63,24 +82,9 @@ public:
     }
 
     // These fail only if an accelerator's copy does. Bytes past the end are dropped.
-    [[nodiscard]] bool read(std::size_t offset, MutableBytes into) const {
-        return for_each_run(offset, into.size(), [&](const Part& run, std::size_t done) {
-            if (Accelerator* holder = holder_of(run)) [[unlikely]]
-                return holder->copy_out(into.subspan(done, run.size), run.start);
-            copy_bytes(into.data() + done, run.start, run.size);
-            return true;
-        });
-    }
-    [[nodiscard]] bool write(std::size_t offset, Bytes from) const {
-        return for_each_run(offset, from.size(), [&](const Part& run, std::size_t done) {
-            if (Accelerator* holder = holder_of(run)) [[unlikely]]
-                return holder->copy_in(run.start, from.subspan(done, run.size));
-            copy_bytes(run.start, from.data() + done, run.size);
-            return true;
-        });
-    }
-    // In host memory, another thread that sees a byte also sees those before it, which memcpy does not
-    // promise.
+    [[nodiscard]] bool read(std::size_t offset, MutableBytes into) const;
+    [[nodiscard]] bool write(std::size_t offset, Bytes from) const;
+    // In host memory, as copy_ascending().
     [[nodiscard]] bool write_ascending(Bytes from) const;
 
     Accelerator* holder_of(const Part& part) const {
@@ -97,18 +101,6 @@ public:
     }
 
 private:
-    template <class Visit>
-    bool for_each_run(std::size_t offset, std::size_t length, Visit visit) const {
-        for (std::size_t done = 0; done < length;) {
-            Part run = run_at(offset + done);
-            if (run.size == 0) break;
-            run.size = std::min(run.size, length - done);
-            if (!visit(run, done)) return false;
-            done += run.size;
-        }
-        return true;
-    }
-
     std::size_t size_ = 0;
     Accelerator* accelerator_ = nullptr;
     InlineVector<Part, max_parts> parts_;

@@ -47,17 +47,37 @@ class RegionTable {
 public:
     // With no key, it draws one that cannot be guessed. Throws if the key is in use.
     std::uint64_t add(const Region& region, std::optional<std::uint64_t> key);
-    void remove(std::uint64_t key) { regions_.erase(key); }
+    void remove(std::uint64_t key);
 
     // Adds the memory of `range` to `buffers`, if its key exists, covers it and grants all of `access`.
-    [[nodiscard]] bool resolve(const RemoteRange& range, std::uint64_t access, Buffers& buffers) const;
+    [[nodiscard]] bool resolve(const RemoteRange& range, std::uint64_t access, Buffers& buffers) const {
+        const Region* region = find(range.key);
+        if (!region) return false;
+        const std::uint64_t offset = range.address - region->first_address;
+        if ((region->access & access) != access || !fits_within(offset, range.length, region->memory.size()))
+            return false;
+        buffers.add(region->memory.data() + offset, range.length, region->owner);
+        buffers.find_accelerator();
+        return true;
+    }
 
     // Observers are rare, so most writes need no second look-up.
     void observe(std::uint64_t key, WriteObserver& observer);
-    WriteObserver* observer_of(std::uint64_t key) const;
+    WriteObserver* observer_of(std::uint64_t key) const {
+        const Region* region = any_observed_ ? find(key) : nullptr;
+        return region ? region->observer : nullptr;
+    }
 
 private:
-    std::unordered_map<std::uint64_t, Region> regions_;
+    using Regions = std::unordered_map<std::uint64_t, Region>;
+
+    const Region* find(std::uint64_t key) const {
+        return last_found_ && last_found_->first == key ? &last_found_->second : look_up(key);
+    }
+    [[gnu::noinline]] const Region* look_up(std::uint64_t key) const;
+
+    Regions regions_;
+    mutable const Regions::value_type* last_found_ = nullptr;
     bool any_observed_ = false;
 };
 

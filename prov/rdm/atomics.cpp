@@ -1,11 +1,9 @@
 #include "rdm/atomics.hpp"
 
-#include <rdma/fi_domain.h>
-
-#include <array>
 #include <atomic>
 #include <complex>
 #include <mutex>
+#include <optional>
 #include <tuple>
 
 #include "rdm/wire.hpp"
@@ -23,7 +21,7 @@ constexpr bool is_ordered = is_integer<T> || std::is_floating_point_v<T>;
 
 // Calls `visit` with a value of the datatype's C++ type, or gives a default result for an unknown one.
 template <class Visit>
-auto with_type(unsigned datatype, Visit visit) -> decltype(visit(0)) {
+constexpr auto with_type(unsigned datatype, Visit visit) -> decltype(visit(0)) {
     switch (datatype) {
     case FI_INT8: return visit(std::int8_t{});
     case FI_UINT8: return visit(std::uint8_t{});
@@ -46,7 +44,7 @@ auto with_type(unsigned datatype, Visit visit) -> decltype(visit(0)) {
 }
 
 template <class T>
-bool meaningful(unsigned op) {
+constexpr bool meaningful(unsigned op) {
     switch (op) {
     case FI_BOR:
     case FI_BAND:
@@ -58,7 +56,7 @@ bool meaningful(unsigned op) {
     case FI_CSWAP_LT:
     case FI_CSWAP_GE:
     case FI_CSWAP_GT: return is_ordered<T>;
-    default: return op <= FI_MSWAP;
+    default: return true;
     }
 }
 
@@ -141,23 +139,17 @@ T update(std::byte* element, unsigned op, T operand, T compare) {
 
 }  // namespace
 
-bool Atomic::valid(AtomicForm form) const {
-    if (compares() != (form == AtomicForm::compare) || (!modifies() && form != AtomicForm::fetch))
-        return false;
-    return with_type(datatype, [this]<class T>(T) { return meaningful<T>(op); });
-}
-
-bool Atomic::compares() const { return op >= FI_CSWAP && op <= FI_MSWAP; }
-
-bool Atomic::modifies() const { return op != FI_ATOMIC_READ; }
-
-std::size_t Atomic::element_size() const {
-    return with_type(datatype, []<class T>(T) { return sizeof(T); });
-}
-
-std::size_t Atomic::alignment() const {
-    return with_type(datatype, []<class T>(T) { return alignof(T); });
-}
+constinit const AtomicTypes atomic_types = [] {
+    AtomicTypes types;
+    for (unsigned datatype = 0; datatype < types.size(); ++datatype) {
+        types[datatype] = with_type(datatype, []<class T>(T) {
+            AtomicType type{sizeof(T), alignof(T)};
+            for (unsigned op = 0; op <= FI_MSWAP; ++op) type.ops |= unsigned{meaningful<T>(op)} << op;
+            return type;
+        });
+    }
+    return types;
+}();
 
 bool Atomic::apply(const Buffers& targets, Bytes inputs, MutableBytes old_values) const {
     const Bytes operands = modifies() ? inputs.first(targets.size()) : Bytes();

@@ -1,7 +1,9 @@
 // The arithmetic of atomic operations, as the target does it.
 #pragma once
 
-#include <optional>
+#include <rdma/fi_domain.h>
+
+#include <array>
 
 #include "memory/buffers.hpp"
 
@@ -9,18 +11,30 @@ namespace srd::rdm {
 
 enum class AtomicForm { base, fetch, compare };
 
+struct AtomicType {
+    std::uint16_t size = 0;
+    std::uint16_t alignment = 0;
+    std::uint32_t ops = 0;  // a bit for each fi_op that is meaningful
+};
+// By fi_datatype.
+using AtomicTypes = std::array<AtomicType, FI_UINT128 + 1>;
+extern const AtomicTypes atomic_types;
+
 // An fi_datatype and an fi_op, which may hold any number that a program or a peer gave.
 struct Atomic {
     unsigned datatype = 0;
     unsigned op = 0;
 
     // Whether the pair is meaningful in a call of this form. The rest may be called only if so.
-    bool valid(AtomicForm form) const;
+    bool valid(AtomicForm form) const {
+        return compares() == (form == AtomicForm::compare) && (modifies() || form == AtomicForm::fetch) &&
+               datatype < atomic_types.size() && op <= FI_MSWAP && (atomic_types[datatype].ops >> op & 1);
+    }
 
-    bool compares() const;
-    bool modifies() const;
-    std::size_t element_size() const;
-    std::size_t alignment() const;
+    bool compares() const { return op >= FI_CSWAP && op <= FI_MSWAP; }
+    bool modifies() const { return op != FI_ATOMIC_READ; }
+    std::size_t element_size() const { return atomic_types[datatype].size; }
+    std::size_t alignment() const { return atomic_types[datatype].alignment; }
 
     // Updates each element of `targets` atomically. `inputs` holds the operands and then the compare values,
     // as far as the operation uses them. `old_values` is aligned. False if an accelerator's copy fails.

@@ -128,7 +128,12 @@ private:
     // receive.cpp
     void on_message(Channel& channel, std::uint8_t flags, Bytes body);
     Matcher& matcher_for(bool tagged) { return tagged ? tagged_ : untagged_; }
-    Operation& take_receive(Matcher& matcher, Operation& posted, std::size_t length);
+    Receive& post_receive(Matcher& matcher, const Request& request) {
+        Receive& receive = receives_.create(request);
+        matcher.add(receive);
+        return receive;
+    }
+    Operation& take_receive(Matcher& matcher, Receive& posted, std::size_t length);
     void begin_receiving(Operation& receive, const Arrival& arrival, Channel& channel, Bytes payload);
     void receive_unexpected(Operation& receive, Unexpected& message);
     void probe(const Request& request);
@@ -151,6 +156,7 @@ private:
     void report_served(const Request& request, const RemoteRanges& ranges, bool modified, const Peer& from);
 
     // revoke.cpp
+    void withdraw(Receive& receive);
     void withdraw(Operation& operation);
     void take_buffers_from(Operation& operation);
 
@@ -195,6 +201,7 @@ private:
     List<Channel, Busy> busy_;
     List<Channel, Throttled> throttled_;
     Pool<Channel> channel_pool_;
+    Pool<Receive> receives_;
     Pool<Operation> operations_;
     Pool<Unexpected> unexpected_;
 

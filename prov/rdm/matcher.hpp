@@ -22,6 +22,19 @@ struct Arrival {
 struct ByTag;
 struct ByArrival;
 
+// A receive that no message has matched, or a multi-receive buffer, which hands a slice to each.
+struct Receive : Hook<ByTag> {
+    enum class State : std::uint32_t { posted, full, cancelled };
+
+    explicit Receive(const Request& from) : request(from.copy()) {}
+
+    Request request;
+    std::uint64_t order = 0;  // its place among those posted
+    std::size_t used = 0;
+    std::uint32_t slices = 0;  // that have not ended; the buffer is handed back only after them
+    State state = State::posted;
+};
+
 // A message that no receive has matched.
 struct Unexpected : Hook<ByTag>, Hook<ByArrival>, Hook<OfChannel> {
     Unexpected(const Arrival& arrival, Peer& peer) : arrival(arrival), peer(peer) {}
@@ -70,14 +83,14 @@ private:
 
 class Matcher {
 public:
-    void add(Operation& receive) {
+    void add(Receive& receive) {
         receive.order = ++posts_;
         if (receive.request.ignore == 0)
             exact_.add(receive);
         else
             wildcards_.push_back(receive);
     }
-    void remove(Operation& receive) {
+    void remove(Receive& receive) {
         if (receive.request.ignore == 0)
             exact_.remove(receive);
         else
@@ -85,20 +98,20 @@ public:
     }
 
     // The earliest receive that takes the message.
-    Operation* find_receive(std::uint64_t tag, const Peer& from) {
-        const auto takes = [&](const Operation& receive) { return accepts(receive.request, tag, from); };
-        Operation* const exact = exact_.bucket(tag).find(takes);
-        for (Operation& wildcard : wildcards_) {
+    Receive* find_receive(std::uint64_t tag, const Peer& from) {
+        const auto takes = [&](const Receive& receive) { return accepts(receive.request, tag, from); };
+        Receive* const exact = exact_.bucket(tag).find(takes);
+        for (Receive& wildcard : wildcards_) {
             if (exact && exact->order < wildcard.order) break;
             if (takes(wildcard)) return &wildcard;
         }
         return exact;
     }
 
-    Operation* find_receive(const void* context) {
-        const auto has_context = [&](const Operation& receive) { return receive.request.context == context; };
+    Receive* find_receive(const void* context) {
+        const auto has_context = [&](const Receive& receive) { return receive.request.context == context; };
         for (auto& bucket : exact_.buckets()) {
-            if (Operation* receive = bucket.find(has_context)) return receive;
+            if (Receive* receive = bucket.find(has_context)) return receive;
         }
         return wildcards_.find(has_context);
     }
@@ -112,9 +125,10 @@ public:
         by_arrival_.remove(message);
     }
 
+    bool has_messages() const { return !by_arrival_.empty(); }
     // The earliest message that the receive takes.
     Unexpected* find_message(const Request& receive) {
-        if (by_arrival_.empty()) return nullptr;
+        if (!has_messages()) return nullptr;
         const auto taken = [&](const Unexpected& message) {
             return accepts(receive, message.arrival.tag, message.peer);
         };
@@ -126,11 +140,11 @@ private:
         return ((receive.tag ^ tag) & ~receive.ignore) == 0 &&
                (receive.peer == FI_ADDR_UNSPEC || receive.peer == from.index);
     }
-    static std::uint64_t receive_tag(const Operation& receive) { return receive.request.tag; }
+    static std::uint64_t receive_tag(const Receive& receive) { return receive.request.tag; }
     static std::uint64_t message_tag(const Unexpected& message) { return message.arrival.tag; }
 
-    TagBuckets<Operation, Queued, receive_tag> exact_;
-    List<Operation, Queued> wildcards_;
+    TagBuckets<Receive, ByTag, receive_tag> exact_;
+    List<Receive, ByTag> wildcards_;
     std::uint64_t posts_ = 0;
     TagBuckets<Unexpected, ByTag, message_tag> by_tag_;
     List<Unexpected, ByArrival> by_arrival_;

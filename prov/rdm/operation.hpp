@@ -11,6 +11,7 @@
 namespace srd::rdm {
 
 struct Channel;
+struct Receive;
 struct Queued;     // in the queue that its Stage names
 struct OfChannel;  // ends with the channel
 
@@ -20,7 +21,7 @@ constexpr bool is_initiator(Role role) { return role <= Role::atomic; }
 constexpr bool is_server(Role role) { return role >= Role::serve_write; }
 
 enum class Stage : std::uint8_t {
-    posted,       // a receive, in the Matcher
+    matched,      // a receive that has just taken a message
     waiting,      // Channel::requests: nothing has been sent
     paused,       // Channel::paused
     segmenting,   // the front of Channel::requests
@@ -30,14 +31,10 @@ enum class Stage : std::uint8_t {
     assembling,   // Channel::assembling: awaits segments
     fetching,     // a sink: in Channel::fetches, or awaiting what it has asked for
     direct,       // the device is doing it all by RDMA
-    retired,      // a multi-receive buffer that takes no more messages
 };
 
 struct Operation : Hook<Queued>, Hook<OfChannel> {
-    // Field by field: the caller has only just stored them, and a wider load would wait for the store queue.
-    Operation(Role role, Stage stage, const Request& from)
-        : role(role), stage(stage), request{from.kind,   from.flags, from.peer,    from.context, from.tag,
-                                            from.ignore, from.data,  from.counter, from.buffers} {}
+    Operation(Role role, Stage stage, const Request& from) : role(role), stage(stage), request(from.copy()) {}
 
     Role role;
     Stage stage;
@@ -56,11 +53,8 @@ struct Operation : Hook<Queued>, Hook<OfChannel> {
     Window exposed;                 // our buffers, to the peer
     Window remote;                  // the peer's, to us, from byte `remote_start` of the payload on
     std::uint64_t remote_start = 0;
-    std::uint64_t order = 0;  // a receive's place among those posted, or a send's Ticket
-
-    // A multi-receive buffer hands a slice to one child for each message.
-    Operation* parent = nullptr;
-    std::size_t children = 0;
+    std::uint64_t order = 0;    // a send's Ticket
+    Receive* parent = nullptr;  // the multi-receive buffer that this is a slice of
 
     Staging staging;
     Atomic atomic;

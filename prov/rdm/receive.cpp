@@ -39,11 +39,10 @@ void Endpoint::receive(const Request& request) {
         return probe(request);
 
     Matcher& matcher = matcher_for(request.kind & FI_TAGGED);
-    Operation& posted = operations_.create(Role::receive, Stage::posted, request);
-    matcher.add(posted);
+    Receive& posted = post_receive(matcher, request);
     while (Unexpected* message = matcher.find_message(request)) {
         Operation& receive = take_receive(matcher, posted, message->arrival.length);
-        const bool takes_more = &receive != &posted && posted.stage == Stage::posted;
+        const bool takes_more = receive.parent && receive.parent->state == Receive::State::posted;
         matcher.remove(*message);
         receive_unexpected(receive, *message);
         if (!takes_more) return;
@@ -54,7 +53,7 @@ void Endpoint::on_message(Channel& channel, std::uint8_t flags, Bytes body) {
     const Arrival arrival = decode(flags, body);
     ++stats_.messages_received;
     Matcher& matcher = matcher_for(flags & wire::tagged);
-    Operation* posted = matcher.find_receive(arrival.tag, channel.peer);
+    Receive* posted = matcher.find_receive(arrival.tag, channel.peer);
     if (!posted) return store(channel, arrival, body);
 
     Operation& receive = take_receive(matcher, *posted, arrival.length);
@@ -67,24 +66,26 @@ void Endpoint::on_message(Channel& channel, std::uint8_t flags, Bytes body) {
     operations_.destroy(receive);
 }
 
-// The operation that will hold a message: the posted one itself, or a slice of a multi-receive buffer.
-Operation& Endpoint::take_receive(Matcher& matcher, Operation& posted, std::size_t length) {
+// The operation that will hold a message: in the whole of the receive, or in a slice of a multi-receive
+// buffer.
+Operation& Endpoint::take_receive(Matcher& matcher, Receive& posted, std::size_t length) {
+    Operation& receive = operations_.create(Role::receive, Stage::matched, posted.request);
     if (!(posted.request.flags & FI_MULTI_RECV)) [[likely]] {
         matcher.remove(posted);
-        return posted;
+        receives_.destroy(posted);
+        return receive;
     }
-    const std::size_t free = posted.request.buffers.size() - posted.next;
+    const std::size_t free = posted.request.buffers.size() - posted.used;
     const std::size_t taken = std::min(length, free);
-    Operation& slice = operations_.create(Role::receive, Stage::posted, posted.request);
-    slice.request.buffers = posted.request.buffers.slice(posted.next, taken);
-    slice.parent = &posted;
-    ++posted.children;
-    posted.next += taken;
+    receive.request.buffers = posted.request.buffers.slice(posted.used, taken);
+    receive.parent = &posted;
+    ++posted.slices;
+    posted.used += taken;
     if (free - taken < std::max<std::size_t>(min_multi_receive, 1)) {
         matcher.remove(posted);
-        posted.stage = Stage::retired;
+        posted.state = Receive::State::full;
     }
-    return slice;
+    return receive;
 }
 
 // For a message that is not whole yet, or whose sender awaits a reply.
@@ -118,7 +119,7 @@ void Endpoint::receive_unexpected(Operation& receive, Unexpected& message) {
 // FI_PEEK, FI_CLAIM and FI_DISCARD.
 void Endpoint::probe(const Request& request) {
     const auto take = [&](Unexpected& message, std::uint64_t kept_flags) {
-        Operation& receive = operations_.create(Role::receive, Stage::posted, request);
+        Operation& receive = operations_.create(Role::receive, Stage::matched, request);
         receive.request.flags &= kept_flags;
         if (request.flags & FI_DISCARD) {
             receive.request.buffers = {};
@@ -154,9 +155,9 @@ void Endpoint::probe(const Request& request) {
 }
 
 void Endpoint::end_receive(Operation& receive, Status status, const Peer& from) {
-    Operation* const buffer = receive.parent;
-    const bool last = buffer && --buffer->children == 0 && buffer->stage == Stage::retired;
-    const bool cancelled = last && buffer->status == Status::flushed;
+    Receive* const buffer = receive.parent;
+    const bool last = buffer && --buffer->slices == 0 && buffer->state != Receive::State::posted;
+    const bool cancelled = last && buffer->state == Receive::State::cancelled;
     if (last && !cancelled) receive.request.flags |= releases_buffer;
 
     if (status == Status::ok) [[likely]]
@@ -165,7 +166,7 @@ void Endpoint::end_receive(Operation& receive, Status status, const Peer& from) 
         reporter_.failed(receive.request, receive.length, status, from);
 
     if (cancelled) report_cancelled(buffer->request);
-    if (last) operations_.destroy(*buffer);
+    if (last) receives_.destroy(*buffer);
 }
 
 }  // namespace srd::rdm

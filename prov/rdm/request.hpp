@@ -25,6 +25,9 @@ struct Request {
     std::uint64_t data = 0;
     Counter* counter = nullptr;
     Buffers buffers;
+
+    // Field by field: they have only just been stored, and a wider load would wait for the store queue.
+    Request copy() const { return {kind, flags, peer, context, tag, ignore, data, counter, buffers}; }
 };
 
 using RemoteRanges = InlineVector<RemoteRange, wire::max_ranges>;
@@ -36,6 +39,7 @@ struct RemoteRequest : Request {
     Buffers compares;
     Buffers results;
 
+    RemoteRequest copy() const { return {Request::copy(), ranges, atomic, compares, results}; }
     bool uses(const MemoryOwner& region) const {
         return buffers.belongs_to(region) || compares.belongs_to(region) || results.belongs_to(region);
     }

@@ -11,36 +11,46 @@ bool unstarted(const Operation& operation) {
 }  // namespace
 
 bool Endpoint::cancel(const void* context) {
-    Operation* found = tagged_.find_receive(context);
-    if (!found) found = untagged_.find_receive(context);
-    for (Channel& channel : channels_) {
-        if (found) break;
-        found = channel.operations.find([&](const Operation& operation) {
-            return operation.request.context == context && unstarted(operation);
-        });
+    for (Matcher* matcher : {&tagged_, &untagged_}) {
+        if (Receive* receive = matcher->find_receive(context)) {
+            withdraw(*receive);
+            return true;
+        }
     }
-    if (found) withdraw(*found);
-    return found;
+    const auto has_context = [&](const Operation& operation) {
+        return operation.request.context == context && unstarted(operation);
+    };
+    for (Channel& channel : channels_) {
+        if (Operation* operation = channel.operations.find(has_context)) {
+            withdraw(*operation);
+            return true;
+        }
+    }
+    return false;
 }
 
-// For a receive that is still posted, or a request of which nothing has been sent.
+void Endpoint::withdraw(Receive& receive) {
+    matcher_for(receive.request.kind & FI_TAGGED).remove(receive);
+    if (receive.request.flags & FI_MULTI_RECV) receive.request.flags |= releases_buffer;
+    receive.state = Receive::State::cancelled;
+    if (receive.slices > 0) return;
+    report_cancelled(receive.request);
+    receives_.destroy(receive);
+}
+
+// For a request of which nothing has been sent.
 void Endpoint::withdraw(Operation& operation) {
-    if (Channel* channel = operation.channel) {
-        mark_busy(*channel);  // it may have held up others
-        attention_.rouse();
-    } else {
-        matcher_for(operation.request.kind & FI_TAGGED).remove(operation);
-        if (operation.request.flags & FI_MULTI_RECV) operation.request.flags |= releases_buffer;
-        // A multi-receive buffer is handed back only when its slices are full.
-        operation.stage = Stage::retired;
-        operation.status = Status::flushed;
-        if (operation.children > 0) return;
-    }
+    mark_busy(*operation.channel);  // it may have held up others
+    attention_.rouse();
     report_cancelled(operation.request);
     release(operation);
 }
 
 void Endpoint::revoke(const MemoryOwner& region) {
+    receives_.for_each([&](Receive& receive) {
+        if (receive.state == Receive::State::posted && receive.request.buffers.belongs_to(region))
+            withdraw(receive);
+    });
     operations_.for_each([&](Operation& operation) {
         if (operation.request.buffers.belongs_to(region)) take_buffers_from(operation);
     });
@@ -50,8 +60,7 @@ void Endpoint::revoke(const MemoryOwner& region) {
 void Endpoint::take_buffers_from(Operation& operation) {
     attention_.rouse();
     Buffers& buffers = operation.request.buffers;
-    if (operation.stage == Stage::posted || unstarted(operation)) return withdraw(operation);
-    if (operation.stage == Stage::retired) return;
+    if (unstarted(operation)) return withdraw(operation);
     if (operation.stage == Stage::assembling) {  // its remaining segments must still be swallowed
         operation.status = Status::local_access;
         buffers = {};

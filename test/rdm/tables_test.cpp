@@ -23,7 +23,7 @@ TEST_CASE("the matcher pairs each side with the earliest of the other", "[rdm]")
     std::mt19937 random(seed);
     std::array<Peer, 3> peers{Peer{.index = 0}, Peer{.index = 1}, Peer{}};
     Matcher matcher;
-    std::list<Operation> receives;
+    std::list<Receive> receives;
     std::list<Unexpected> messages;
 
     for (int step = 0; step < 4000; ++step) {
@@ -37,15 +37,15 @@ TEST_CASE("the matcher pairs each side with the earliest of the other", "[rdm]")
                 [&](const Unexpected& message) { return takes(request, message.arrival.tag, message.peer); });
             REQUIRE(matcher.find_message(request) == (expected == messages.end() ? nullptr : &*expected));
             if (expected == messages.end()) {
-                matcher.add(receives.emplace_back(Role::receive, Stage::posted, request));
+                matcher.add(receives.emplace_back(request));
             } else {
                 matcher.remove(*expected);
                 messages.erase(expected);
             }
         } else {
-            const auto expected =
-                std::find_if(receives.begin(), receives.end(),
-                             [&](const Operation& receive) { return takes(receive.request, tag, peer); });
+            const auto expected = std::find_if(receives.begin(), receives.end(), [&](const Receive& receive) {
+                return takes(receive.request, tag, peer);
+            });
             REQUIRE(matcher.find_receive(tag, peer) == (expected == receives.end() ? nullptr : &*expected));
             if (expected == receives.end()) {
                 matcher.add(messages.emplace_back(Arrival{.tag = tag}, peer));
