@@ -1,9 +1,11 @@
 provider_dir = meson.current_build_dir()
 provider_include = include_directories('.')
+sodium = dependency('libsodium', include_type: 'system')
 
 # Everything below the libfabric objects, which the unit tests also link.
 core_sources = files(
   'base/biased_lock.cpp',
+  'base/job_key.cpp',
   'base/log.cpp',
   'base/parse.cpp',
   'base/settings.cpp',
@@ -17,11 +19,15 @@ core_sources = files(
   'device/shm/single_copy.cpp',
   'device/status.cpp',
   'device/udp/faulty_network.cpp',
+  'device/udp/handshake.cpp',
   'device/udp/interfaces.cpp',
   'device/udp/link.cpp',
   'device/udp/open.cpp',
+  'device/udp/paths.cpp',
   'device/udp/queue_pair.cpp',
+  'device/udp/receiving.cpp',
   'device/udp/send_window.cpp',
+  'device/udp/sending.cpp',
   'device/udp/socket.cpp',
   'memory/buffers.cpp',
   'memory/cuda.cpp',
@@ -106,7 +112,7 @@ by_file = not unity or get_option('optimization') in ['2', '3']
 version = meson.project_version().split('.')
 provider_options = {
   'include_directories': [provider_include, public_include],
-  'dependencies': [libfabric, threads, verbs, dependency('dl')],
+  'dependencies': [libfabric, threads, sodium, verbs, dependency('dl')],
   'gnu_symbol_visibility': 'inlineshidden',
   'cpp_pch': by_file ? 'base/pch/standard.hpp' : [],
   'override_options': by_file ? ['unity=off'] : [],
@@ -116,7 +122,7 @@ core_library = static_library('srd-core', core_sources, pic: true, kwargs: provi
 core = declare_dependency(
   link_with: core_library,
   include_directories: [provider_include, public_include],
-  dependencies: [libfabric, threads],
+  dependencies: [libfabric, threads, sodium],
 )
 
 # libfabric unloads providers at exit, perhaps while another thread is still inside one: hence nodelete.

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* Values of fi_cq_err_entry.prov_errno. They are the completion statuses of an EFA device. */
+/* Values of fi_cq_err_entry.prov_errno. Those below 256 are the completion statuses of an EFA device. */
 enum fi_srd_status {
     FI_SRD_STATUS_OK = 0,
     FI_SRD_STATUS_FLUSHED = 1,
@@ -26,7 +26,8 @@ enum fi_srd_status {
     FI_SRD_STATUS_UNRESPONSIVE = 13,
     FI_SRD_STATUS_UNKNOWN_PEER = 14,
     FI_SRD_STATUS_UNREACHABLE = 15,
-    FI_SRD_STATUS_FEATURE_MISMATCH = 18
+    FI_SRD_STATUS_FEATURE_MISMATCH = 18,
+    FI_SRD_STATUS_WRONG_JOB_KEY = 256
 };
 
 /* One of an endpoint's counters. The name lives as long as the process. */

@@ -24,9 +24,13 @@ public:
     void push_back(const T& element) { grow_back() = element; }
     // Adds an element for the caller to assign.
     T& grow_back() {
+        make_room();
+        return slots_[tail_++ & (capacity_ - 1)];
+    }
+    // Afterwards adding one element cannot fail.
+    void make_room() {
         if (size() == capacity_) [[unlikely]]
             grow();
-        return slots_[tail_++ & (capacity_ - 1)];
     }
 
 private:

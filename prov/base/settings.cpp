@@ -47,6 +47,16 @@ bool apply_ports(Settings& settings, std::string_view text) {
            assign(ports.last, positive_16_bits(last.value_or(first))) && ports.first <= ports.last;
 }
 
+bool apply_paths(Settings& settings, std::string_view text) {
+    return assign(settings.paths, positive_16_bits(text)) && settings.paths <= 16;
+}
+
+bool apply_job_key(Settings& settings, std::string_view text) {
+    if (text.size() > JobKey::max_size) refuse_setting("AUTH_KEY", "...", "it is longer than 1024 bytes");
+    settings.job_key = JobKey(std::as_bytes(std::span(text)));
+    return true;
+}
+
 bool apply_timeout(Settings& settings, std::string_view text) {
     return assign(settings.timeout, parse::duration(parse::integer(text) ? concat(text, "ms") : text));
 }
@@ -92,6 +102,9 @@ constexpr SettingSpec specs[] = {
      "that of the default route", apply_interface},
     {"PORTS", "The UDP ports that endpoints may take", "any, a port or a range such as 9000-9100", "any",
      apply_ports},
+    {"PATHS", "The UDP source ports over which a stream is spread", "1 to 16", "8", apply_paths},
+    {"AUTH_KEY", "The job key, which peers must prove, when the program sets no auth_key",
+     "any text of up to 1024 bytes", "none", apply_job_key},
     {"STRICT_AH", "Refuse RMA and atomics from peers that are not in the address vector", yes_or_no, "0",
      apply_flag<&Settings::strict_ah>},
     {"TIMEOUT_MS", "Silence after which a peer counts as dead", "milliseconds up to a day, or 0 for never",
@@ -129,9 +142,7 @@ Settings Settings::from_environment() {
         if (!text.empty() && !spec.apply(settings, text))
             refuse_setting(spec.name, value, concat("it accepts ", spec.accepts));
     }
-    // Ignoring it would leave open a job that its user believes to be closed.
-    if (const char* key = std::getenv("FI_SRD_AUTH_KEY"); key && *key)
-        refuse_setting("AUTH_KEY", "...", "this build has no job keys");
+
     return settings;
 }
 

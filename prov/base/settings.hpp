@@ -8,6 +8,7 @@
 
 #include "base/bytes.hpp"
 #include "base/clock.hpp"
+#include "base/job_key.hpp"
 
 namespace srd {
 
@@ -36,6 +37,8 @@ struct Settings {
     bool single_copy = true;
     std::string interface;
     PortRange ports;
+    std::size_t paths = 8;
+    JobKey job_key;
     bool strict_ah = false;
     Duration timeout = 10s;  // 0 is never
     std::uint64_t unexpected_bytes = 32 * MiB;

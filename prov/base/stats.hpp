@@ -20,6 +20,7 @@ struct Stats {
     std::uint64_t atomics = 0;
     std::uint64_t errors = 0;
     std::uint64_t protocol_violations = 0;
+    std::uint64_t wrong_job_keys = 0;
     std::uint64_t shm_packets_sent = 0;
     std::uint64_t shm_packets_received = 0;
     std::uint64_t shm_single_copies = 0;
@@ -28,6 +29,8 @@ struct Stats {
     std::uint64_t udp_resends = 0;
     std::uint64_t udp_duplicates = 0;
     std::uint64_t udp_bad_datagrams = 0;
+    std::uint64_t udp_congestion_marks = 0;
+    std::uint64_t udp_mtu_reductions = 0;
     std::uint64_t efa_packets_sent = 0;
     std::uint64_t efa_packets_received = 0;
     std::uint64_t efa_rdma_reads = 0;

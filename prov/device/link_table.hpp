@@ -1,6 +1,7 @@
 // A network queue pair's links, by their random id and by their peer's place.
 #pragma once
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/random.hpp"
@@ -18,7 +19,12 @@ public:
         do id = Id{unguessable<std::underlying_type_t<Id>>()};
         while (links_.contains(id));
         Link& link = links_.try_emplace(id, id, std::forward<Arguments>(arguments)...).first->second;
-        by_place_.emplace(link.peer().place(), &link);
+        try {
+            by_place_.emplace(link.peer().place(), &link);
+        } catch (...) {
+            links_.erase(id);
+            throw;
+        }
         return link;
     }
 
@@ -46,11 +52,19 @@ public:
         return nullptr;
     }
 
-    // Over pairs of an id and its link.
-    auto begin() { return links_.begin(); }
-    auto end() { return links_.end(); }
-    auto begin() const { return links_.begin(); }
-    auto end() const { return links_.end(); }
+    std::size_t size() const { return links_.size(); }
+
+    // In an order that does not depend on the random ids, so that a simulation can be replayed.
+    template <class Visit>
+    void for_each(Visit visit) {
+        for (const auto& [place, link] : by_place_) visit(*link);
+    }
+
+    template <class Predicate>
+    bool all_of(Predicate holds) const {
+        return std::all_of(links_.begin(), links_.end(),
+                           [&](const auto& entry) { return holds(entry.second); });
+    }
 
 private:
     std::unordered_map<Id, Link> links_;

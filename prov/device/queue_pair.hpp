@@ -51,7 +51,7 @@ enum class Ticket : std::uint64_t {};
 
 enum class Urgency { relaxed, prompt };
 
-// Known once the link is up.
+// Known once the link is up. The packet size may change with the path, at any poll, commit or doorbell.
 struct Abilities {
     std::size_t packet_size = guaranteed_packet_size;
     bool rdma_read = false;
@@ -68,6 +68,15 @@ struct Abilities {
     bool lossy = false;
     // A committed packet reaches the peer even if this process is killed.
     bool commit_is_delivery = false;
+};
+
+// For whoever watches a job. What a device does not know is 0.
+struct LinkHealth {
+    const char* device = "";
+    Duration round_trip{};
+    std::uint64_t packets_sent = 0;
+    std::uint64_t resends = 0;
+    std::size_t congestion_window = 0;
 };
 
 class Link {
@@ -92,8 +101,7 @@ public:
     // Lets the peer read or write `memory`. It gives no window if it cannot, and then sends must do the job.
     virtual Window expose(MutableBytes /*memory*/, Direction /*direction*/) { return {}; }
     // Afterwards no read through the window succeeds, and no write is under way. If the peer has `finished`
-    // with
-    // it, the device may keep it open for the next transfer.
+    // with it, the device may keep it open for the next transfer.
     virtual void withdraw(const Window& /*window*/, Direction /*direction*/, bool /*finished*/) {}
     // Stages RDMA that the abilities allow, which ends in on_rdma_done(). False if the link is full, as for
     // reserve().
@@ -102,6 +110,8 @@ public:
     // Gives the link up and tells the peer. No event follows, and the link must not be used again. RDMA that
     // has started must have ended, unless the queue pair is closing.
     virtual void close() = 0;
+
+    virtual LinkHealth health() const { return {}; }
 
 protected:
     ~Link() = default;
@@ -139,6 +149,7 @@ struct QueuePairContext {
     bool open_to_strangers = false;
     // For a datagram endpoint: links may be lossy.
     bool datagrams = false;
+    JobKey job_key = settings.job_key;
 };
 
 class QueuePair {

@@ -41,6 +41,9 @@ constexpr StatusInfo table[] = {
      "check that it is running, and the address, FI_SRD_IFACE and firewalls"},
     {Status::feature_mismatch, FI_EINVAL, "FEATURE_MISMATCH",
      "the peer lacks a feature or speaks another version", "use the same srd version on both sides"},
+    {Status::wrong_job_key, FI_EACCES, "WRONG_JOB_KEY",
+     "the peer's job key differs from ours, or one of us has none",
+     "give every process of the job the same FI_SRD_AUTH_KEY or auth_key"},
 };
 
 constexpr StatusInfo unknown{Status::ok, FI_EOTHER, "UNKNOWN",

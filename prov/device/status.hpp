@@ -26,7 +26,15 @@ enum class Status : std::uint16_t {
     unknown_peer = FI_SRD_STATUS_UNKNOWN_PEER,
     unreachable = FI_SRD_STATUS_UNREACHABLE,
     feature_mismatch = FI_SRD_STATUS_FEATURE_MISMATCH,
+    wrong_job_key = FI_SRD_STATUS_WRONG_JOB_KEY,
 };
+
+// What to report when a peer ends a link for this reason.
+constexpr Status status_from_peer(Status reason) {
+    const bool telling = reason == Status::no_destination || reason == Status::feature_mismatch ||
+                         reason == Status::wrong_job_key;
+    return telling ? reason : Status::remote_abort;
+}
 
 struct StatusInfo {
     Status status;

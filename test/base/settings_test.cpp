@@ -14,7 +14,7 @@ namespace {
 struct Outcome {
     Outcome(const std::string& name, const char* value) {
         for (const SettingSpec& spec : setting_specs()) ::unsetenv(concat("FI_SRD_", spec.name).c_str());
-        ::unsetenv("FI_SRD_AUTH_KEY");
+
         const std::string variable = "FI_SRD_" + name;
         ::setenv(variable.c_str(), value, 1);
         try {
@@ -106,12 +106,22 @@ TEST_CASE("each other setting reaches its field", "[base]") {
 }
 
 TEST_CASE("a bad value is refused with the setting's name and what it accepts", "[base]") {
-    const std::multimap<std::string, const char*> near_misses{
-        {"PORTS", "0"},       {"PORTS", "9100-9000"},   {"PORTS", "1-65536"},        {"PORTS", "9000-"},
-        {"TIMEOUT_MS", "-1"}, {"FAULTS", "loss"},       {"TIMEOUT_MS", "86400001"},  {"FAULTS", "loss=2"},
-        {"FAULTS", "fire=1"}, {"FAULTS", "status=3@0"}, {"UNEXPECTED_BYTES", "1.5M"}};
+    const std::multimap<std::string, const char*> near_misses{{"PORTS", "0"},
+                                                              {"PORTS", "9100-9000"},
+                                                              {"PORTS", "1-65536"},
+                                                              {"PORTS", "9000-"},
+                                                              {"TIMEOUT_MS", "-1"},
+                                                              {"FAULTS", "loss"},
+                                                              {"TIMEOUT_MS", "86400001"},
+                                                              {"FAULTS", "loss=2"},
+                                                              {"FAULTS", "fire=1"},
+                                                              {"PATHS", "0"},
+                                                              {"PATHS", "17"},
+                                                              {"FAULTS", "status=3@0"},
+                                                              {"UNEXPECTED_BYTES", "1.5M"}};
     for (const SettingSpec& spec : setting_specs()) {
         if (spec.name == std::string("IFACE")) continue;  // judged against the host's interfaces, later
+        if (spec.name == std::string("AUTH_KEY")) continue;
         std::vector<const char*> values{"perhaps"};
         for (auto [entry, end] = near_misses.equal_range(spec.name); entry != end; ++entry)
             values.push_back(entry->second);
@@ -132,8 +142,17 @@ TEST_CASE("the default that a setting lists is accepted", "[base]") {
     }
 }
 
-TEST_CASE("a job key is refused without being printed", "[base]") {
-    const Outcome outcome("AUTH_KEY", "open sesame");
+TEST_CASE("a job key signs as the same key does, and as no other", "[base]") {
+    const Bytes statement = bytes_of("statement");
+    const Proof proof = Outcome("AUTH_KEY", "open sesame").settings.job_key.sign({statement});
+    CHECK(Outcome("AUTH_KEY", " open sesame\n").settings.job_key.verify(proof, {statement}));
+    CHECK_FALSE(Outcome("AUTH_KEY", "open sesame").settings.job_key.verify(proof, {statement.first(3)}));
+    CHECK_FALSE(Outcome("AUTH_KEY", "Open sesame").settings.job_key.verify(proof, {statement}));
+    CHECK_FALSE(Outcome("AUTH_KEY", "").settings.job_key.verify(proof, {statement}));
+}
+
+TEST_CASE("an overlong job key is refused without being printed", "[base]") {
+    const Outcome outcome("AUTH_KEY", ("sesame" + std::string(JobKey::max_size, '!')).c_str());
     CHECK(outcome.says("FI_SRD_AUTH_KEY"));
     CHECK_FALSE(outcome.says("sesame"));
 }

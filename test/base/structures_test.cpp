@@ -7,6 +7,7 @@
 #include "base/fifo.hpp"
 #include "base/list.hpp"
 #include "base/pool.hpp"
+#include "base/timer_heap.hpp"
 #include "support/catch.hpp"
 
 namespace srd {
@@ -123,6 +124,28 @@ TEST_CASE("a biased lock excludes while its privilege is earned and suspended", 
     CHECK(owner_turns >= visits * long_run);
     CHECK(guarded == owner_turns + 2 * visits);
     CHECK_FALSE(lock.wanted());
+}
+
+TEST_CASE("timers come due in order, at the earliest time that each was given", "[base]") {
+    struct Alarmed : Timer {
+        Time wanted = never;
+    };
+    std::vector<Alarmed> timers(100);
+    TimerHeap<Alarmed> heap;
+    for (std::size_t step = 0; step < 1000; ++step) {
+        Alarmed& timer = timers[step * step % 97];
+        const Time time{Duration(step * 7919 % 1009)};
+        timer.wanted = step % 7 == 0 ? never : std::min(timer.wanted, time);
+        step % 7 == 0 ? heap.cancel(timer) : heap.ring_by(timer, time);
+    }
+    Time last{};
+    while (!heap.empty()) {
+        const Time next = heap.next();
+        CHECK(next >= std::exchange(last, next));
+        CHECK_FALSE(heap.pop_due(next - 1ns));
+        CHECK(std::exchange(heap.pop_due(next)->wanted, never) == next);
+    }
+    for (const Alarmed& timer : timers) CHECK(timer.wanted == never);
 }
 
 }  // namespace

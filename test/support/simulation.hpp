@@ -75,13 +75,13 @@ private:
         std::size_t datagram_size(const Place&) const override { return datagram_size_; }
         int descriptor() const override { return -1; }
 
-        bool send(const Place& to, Bytes datagrams, std::size_t segment_size) override {
+        Sent send(const Place& to, udp::PathIndex, Bytes datagrams, std::size_t segment_size) override {
             while (!datagrams.empty()) {
                 const Bytes datagram = datagrams.first(std::min(segment_size, datagrams.size()));
                 simulation_.carry(to, {place_, {datagram.begin(), datagram.end()}});
                 datagrams = datagrams.subspan(datagram.size());
             }
-            return true;
+            return Sent::yes;
         }
 
         bool receive(udp::DatagramEvents& events, bool) override {
@@ -89,7 +89,7 @@ private:
             bool any = false;
             for (; !flights.empty() && flights.begin()->first <= now(); any = true) {
                 const auto flight = flights.extract(flights.begin());
-                events.on_datagram(flight.mapped().from, flight.mapped().datagram);
+                events.on_datagram(flight.mapped().from, flight.mapped().datagram, udp::Congestion::none);
             }
             return any;
         }

@@ -24,7 +24,7 @@ if get_option('b_sanitize') != 'none'
     'efasim-wire',
     wire_sources,
     cpp_args: unsanitized,
-    dependencies: efasim_headers,
+    dependencies: [efasim_headers, sodium],
     pic: true,
   )
 endif

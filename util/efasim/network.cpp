@@ -23,8 +23,8 @@ public:
     std::size_t datagram_size(const Place& to) const override { return inner_->datagram_size(to); }
     int descriptor() const override { return inner_->descriptor(); }
     Time deadline() const override { return inner_->deadline(); }
-    bool send(const Place& to, Bytes datagrams, std::size_t segment_size) override {
-        return inner_->send(to, datagrams, segment_size);
+    Sent send(const Place& to, PathIndex path, Bytes datagrams, std::size_t segment_size) override {
+        return inner_->send(to, path, datagrams, segment_size);
     }
     bool receive(DatagramEvents& events, bool thorough) override {
         events_ = &events;
@@ -32,7 +32,9 @@ public:
     }
 
 private:
-    void on_datagram(const Place& from, Bytes datagram) override { events_->on_datagram(from, datagram); }
+    void on_datagram(const Place& from, Bytes datagram, Congestion congestion) override {
+        events_->on_datagram(from, datagram, congestion);
+    }
     void on_refusal(Bytes quoted) override {
         Bytes rest = quoted;
         const auto header = take<Header>(rest);
@@ -40,7 +42,7 @@ private:
         const Header reset{.to = header->from,
                            .from = header->to,
                            .sequence = static_cast<std::uint32_t>(Status::no_destination)};
-        events_->on_datagram({}, bytes_of(reset));
+        events_->on_datagram({}, bytes_of(reset), Congestion::none);
     }
 
     std::unique_ptr<Network> inner_;

@@ -22,6 +22,7 @@ srd::Settings wire_settings(std::uint64_t ordinal) {
     const Config& config = Config::current();
     srd::Settings settings;
     settings.timeout = std::chrono::milliseconds(config.timeout_ms);
+    settings.paths = 1;  // the command has no descriptors to spare for us
     settings.faults.loss = config.loss;
     settings.faults.reordering = config.reorder;
     settings.faults.seed = config.seed + (ordinal << 32);

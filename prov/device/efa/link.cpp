@@ -51,10 +51,15 @@ void EfaLink::stage(Work& work) {
 // Gives their size.
 std::size_t EfaLink::write_headers(Work& work, Kind kind) const {
     MutableBytes output = work.buffer;
-    put(output, Header{wire_version, kind, static_cast<std::uint16_t>(status_), peer_id_, named_as_,
-                       commons_.address.qkey});
+    const Header header{wire_version, kind,      static_cast<std::uint16_t>(status_),
+                        peer_id_,     named_as_, commons_.address.qkey};
+    put(output, header);
     if (kind == Kind::datagram) put(output, commons_.address);
-    if (kind == Kind::hello || kind == Kind::welcome) put(output, own_greeting());
+    if (kind == Kind::hello || kind == Kind::welcome) {
+        const Greeting greeting = own_greeting();
+        put(output, greeting);
+        put(output, commons_.prove(header, greeting, peer_));
+    }
     return work.size = work.buffer.size() - output.size();
 }
 
@@ -183,14 +188,12 @@ void EfaLink::agree_on_abilities(const Greeting& theirs) {
 
 void EfaLink::on_packet(const Header& header, Bytes body) {
     Stats& stats = commons_.context.stats;
-    if (header.kind == Kind::close) {
-        const Status status{header.status};
-        const bool expected = status == Status::no_destination || status == Status::feature_mismatch;
-        return fail(expected ? status : Status::remote_abort);
-    }
+    if (header.kind == Kind::close) return fail(status_from_peer(Status{header.status}));
     if (header.kind == Kind::welcome && state_ == State::connecting) {
         const auto greeting = take<Greeting>(body);
-        if (!greeting) return fail(Status::bad_response);
+        const auto proof = take<Proof>(body);
+        if (!greeting || !proof) return fail(Status::bad_response);
+        if (!commons_.is_proof(*proof, header, *greeting)) return fail(Status::wrong_job_key);
         peer_id_ = header.from;
         agree_on_abilities(*greeting);
         state_ = State::up;

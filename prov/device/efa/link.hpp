@@ -16,6 +16,15 @@ struct LinkCommons {
     Address address;
     List<EfaLink> changed;  // have news for the layer above, or have ended
     List<EfaLink> starved;  // wait for any work to become free
+
+    // The device vouches for the sender, so a proof that names both queue pairs is of no use to a third. A
+    // welcome's also covers the id that the hello drew.
+    Proof prove(const Header& header, const Greeting& greeting, const Address& to) const {
+        return context.job_key.sign({bytes_of(header), bytes_of(greeting), bytes_of(to)});
+    }
+    bool is_proof(const Proof& proof, const Header& header, const Greeting& greeting) const {
+        return context.job_key.verify(proof, {bytes_of(header), bytes_of(greeting), bytes_of(address)});
+    }
 };
 
 class EfaLink final : public Link, public Hook<> {
@@ -34,6 +43,7 @@ public:
     void withdraw(const Window& window, Direction direction, bool finished) override;
     bool start(const Rdma& rdma) override;
     void close() override { close(Status::remote_abort); }
+    LinkHealth health() const override { return {.device = "efa", .packets_sent = sent_}; }
 
     State state() const { return state_; }
     LinkId id() const { return id_; }

@@ -30,7 +30,7 @@ bool EfaQueuePair::poll(Depth depth) {
     bool worked = queues_->poll(*this);
     if (queues_->broken() && !was_broken) {
         log::warn("the EFA device has shut the queue pair down; the endpoint must be closed");
-        for (auto& [id, link] : links_) link.fail(Status::flushed);
+        links_.for_each([](EfaLink& link) { link.fail(Status::flushed); });
     }
     if (queues_->next_free()) commons_.changed.append(commons_.starved);
     while (EfaLink* link = commons_.changed.pop_front()) {
@@ -44,7 +44,7 @@ bool EfaQueuePair::poll(Depth depth) {
 
 void EfaQueuePair::say_goodbye() {
     leaving_ = true;
-    for (auto& [id, link] : links_) link.close(Status::no_destination);
+    links_.for_each([](EfaLink& link) { link.close(Status::no_destination); });
 }
 
 void EfaQueuePair::on_receive(const Received& received) {
@@ -71,11 +71,17 @@ void EfaQueuePair::on_receive(const Received& received) {
 
 void EfaQueuePair::on_hello(const Received& received, const Header& header, Bytes body) {
     const auto greeting = take<Greeting>(body);
-    if (!greeting || header.from == LinkId::none) return void(++commons_.context.stats.efa_bad_packets);
+    const auto proof = take<Proof>(body);
+    if (!greeting || !proof || header.from == LinkId::none)
+        return void(++commons_.context.stats.efa_bad_packets);
     const Address& peer = greeting->sender;
     if (!peer.complete() || peer.transport != Transport::efa || peer.qpn != received.source_qpn ||
         peer.gid != received.source.value_or(peer.gid))
         return void(++commons_.context.stats.efa_bad_packets);
+    if (!commons_.is_proof(*proof, header, *greeting)) {
+        ++commons_.context.stats.wrong_job_keys;
+        return turn_away({peer.gid, peer.qpn}, header, Status::wrong_job_key);
+    }
     if (EfaLink* link = accept_link(peer)) return link->accept(header, *greeting);
     turn_away({peer.gid, peer.qpn}, header, leaving_ ? Status::no_destination : Status::remote_abort);
 }

@@ -2,7 +2,7 @@
 //
 // The device has no connections, so a link is a pair of random ids that a hello and a welcome exchange.
 //
-//   hello, welcome   Header  Greeting
+//   hello, welcome   Header  Greeting  Proof
 //   data             Header  packet
 //   close            Header, with a Status
 //   datagram         Header  Address  packet      on a UD queue pair, with no link

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <array>
+#include <memory>
 
 #include "base/fifo.hpp"
-#include "base/pool.hpp"
 #include "device/udp/wire.hpp"
 
 namespace srd::udp {
@@ -15,9 +15,23 @@ struct Block {
     std::array<std::byte, max_batch_bytes> bytes;
 };
 
+// Keeps a few blocks for reuse, and frees what a burst to many peers leaves over.
+class SpareBlocks {
+public:
+    Block* take() { return count_ > 0 ? spare_[--count_].release() : new Block; }
+    void give(Block* block) {
+        std::unique_ptr<Block> owned(block);
+        if (count_ < spare_.size()) spare_[count_++] = std::move(owned);
+    }
+
+private:
+    std::array<std::unique_ptr<Block>, 16> spare_;
+    std::size_t count_ = 0;
+};
+
 class DatagramStore {
 public:
-    explicit DatagramStore(Pool<Block>& pool) : pool_(pool) {}
+    explicit DatagramStore(SpareBlocks& spares) : spares_(spares) {}
     DatagramStore(const DatagramStore&) = delete;
     DatagramStore& operator=(const DatagramStore&) = delete;
     ~DatagramStore() { release_before(nullptr); }
@@ -29,7 +43,8 @@ public:
     // Where the next datagram can grow to `size` bytes. It takes no space until keep().
     std::byte* next(std::size_t size) {
         if (!block_has_room(size)) {
-            blocks_.push_back(&pool_.create());
+            blocks_.make_room();
+            blocks_.push_back(spares_.take());
             used_ = 0;
         }
         return blocks_.back()->bytes.data() + used_;
@@ -38,16 +53,15 @@ public:
 
     // Frees the blocks older than the one that holds `oldest`, or all of them for null.
     void release_before(const std::byte* oldest) {
-        while (!blocks_.empty()) {
-            Block& block = *blocks_.front();
-            if (oldest >= block.bytes.data() && oldest < block.bytes.data() + max_batch_bytes) return;
-            pool_.destroy(block);
-            blocks_.pop_front();
+        for (; !blocks_.empty(); blocks_.pop_front()) {
+            Block* const block = blocks_.front();
+            if (oldest >= block->bytes.data() && oldest < block->bytes.data() + max_batch_bytes) return;
+            spares_.give(block);
         }
     }
 
 private:
-    Pool<Block>& pool_;
+    SpareBlocks& spares_;
     Fifo<Block*> blocks_;
     std::size_t used_ = 0;  // of the newest block
 };

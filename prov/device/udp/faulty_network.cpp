@@ -8,19 +8,20 @@ constexpr Duration max_lag = 200us;
 
 }  // namespace
 
-bool FaultyNetwork::send(const Place& to, Bytes datagrams, std::size_t segment_size) {
+Network::Sent FaultyNetwork::send(const Place& to, PathIndex path, Bytes datagrams,
+                                  std::size_t segment_size) {
     for (std::size_t offset = 0; offset < datagrams.size(); offset += segment_size) {
         const Bytes datagram = datagrams.subspan(offset, std::min(segment_size, datagrams.size() - offset));
-        if (!strikes(faults_.loss)) forward(to, datagram);
-        if (strikes(faults_.duplication)) forward(to, datagram);
+        if (!strikes(faults_.loss)) forward(to, path, datagram);
+        if (strikes(faults_.duplication)) forward(to, path, datagram);
     }
-    return true;
+    return Sent::yes;
 }
 
 bool FaultyNetwork::receive(DatagramEvents& events, bool thorough) {
     for (const Time time = now(); deadline() <= time; held_.erase(held_.begin())) {
-        const auto& [to, datagram] = held_.begin()->second;
-        inner_->send(to, datagram, datagram.size());
+        const auto& [to, path, datagram] = held_.begin()->second;
+        inner_->send(to, path, datagram, datagram.size());
     }
     return inner_->receive(events, thorough);
 }
@@ -31,13 +32,13 @@ bool FaultyNetwork::strikes(double probability) {
     return true;
 }
 
-void FaultyNetwork::forward(const Place& to, Bytes datagram) {
+void FaultyNetwork::forward(const Place& to, PathIndex path, Bytes datagram) {
     Duration lag = faults_.delay;
     if (strikes(faults_.reordering)) lag += Duration(1 + random_() % max_lag.count());
     if (lag == 0s)
-        inner_->send(to, datagram, datagram.size());
+        inner_->send(to, path, datagram, datagram.size());
     else
-        held_.emplace(now() + lag, Held{to, {datagram.begin(), datagram.end()}});
+        held_.emplace(now() + lag, Held{to, path, {datagram.begin(), datagram.end()}});
 }
 
 }  // namespace srd::udp

@@ -1,105 +1,157 @@
-// One connection: its handshake, acks and timers. It makes no system call and reads no clock of its own.
+// One connection. It makes no system call and reads no clock of its own.
 #pragma once
 
 #include "base/list.hpp"
-#include "device/queue_pair.hpp"
-#include "device/udp/network.hpp"
+#include "base/timer_heap.hpp"
+#include "device/udp/credentials.hpp"
+#include "device/udp/reassembly.hpp"
 #include "device/udp/receive_window.hpp"
 #include "device/udp/send_window.hpp"
+#include "device/udp/size_search.hpp"
 
 namespace srd::udp {
 
 class UdpLink;
-struct Dirty;
-struct Timed;
+
+// What a link needs only while it is sending. Those that have been idle longest are freed.
+struct Sender : Hook<> {
+    Sender(std::unique_ptr<Sender>& holder, SendHistory& history, SpareBlocks& blocks, std::size_t paths)
+        : holder(holder), window(history, blocks, paths) {}
+
+    std::unique_ptr<Sender>& holder;
+    SendWindow window;
+    SizeSearch size_search;
+    Time last_doorbell{};
+    std::uint64_t last_doorbell_poll = UINT64_MAX;
+};
 
 // What the links of one queue pair have in common.
 struct LinkCommons {
     QueuePairContext context;
     Network& network;
     Address address;
-    Pool<Block> blocks;
-    List<UdpLink, Dirty> dirty;  // may have something to send, or have ended, by the end of the poll
-    List<UdpLink, Timed> timed;
-    Time next_timer = never;
+    Credentials credentials{context.job_key};
+    SpareBlocks blocks;
+    List<UdpLink> dirty;  // may have something to send, or have ended, by the end of the poll
+    TimerHeap<UdpLink> timers;
+    List<Sender> senders;  // the least recently used first
+    std::size_t sender_count = 0;
+    std::size_t half_open = 0;
     std::uint64_t polls = 0;
     // Quick polls read the socket. Otherwise it is left to the thread, and local traffic needs no system
     // call.
     std::atomic<bool> busy = false;
+
+    void free_idle_senders();
 };
 
-class UdpLink final : public Link, public Hook<Dirty>, public Hook<Timed> {
+class UdpLink final : public Link, public Hook<>, public Timer {
 public:
     // An `accepting` link waits for the peer to answer its welcome, which a hello that was merely late never
     // does.
-    enum class State { connecting, accepting, up, closing, ended };
+    enum class State : std::uint8_t { connecting, accepting, up, closing, ended };
 
     UdpLink(ConnectionId id, LinkCommons& commons, const Address& peer);
+    UdpLink(const UdpLink&) = delete;
+    UdpLink& operator=(const UdpLink&) = delete;
+    ~UdpLink();
 
     MutableBytes reserve(std::size_t least, std::size_t most) override;
     void commit(std::size_t size) override;
     void ring_doorbell() override;
     Ticket take_ticket(Urgency urgency) override;
-    bool delivered(Ticket ticket) override { return sender_.acknowledged() >= static_cast<Sequence>(ticket); }
+    bool delivered(Ticket ticket) override { return history_.acknowledged >= static_cast<Sequence>(ticket); }
     void close() override { close(Status::remote_abort); }
+    LinkHealth health() const override;
 
     State state() const { return state_; }
     ConnectionId id() const { return id_; }
     ConnectionId peer_id() const { return peer_id_; }
-
     const Address& peer() const { return peer_; }
-    bool drained() const { return state_ == State::up ? sender_.empty() : state_ != State::closing; }
-
-    void start_connecting();
-    void come_up();
-    // Welcomes the peer, whose hello came from `from`.
-    void on_hello(const Place& from, const Header& header, const Greeting& greeting);
-    void on_datagram(const Header& header, Bytes body, Time now);
-    void on_refusal();
+    const Place& route() const { return route_; }
+    bool drained() const {
+        return state_ == State::up ? !sender_ || sender_->window.empty() : state_ != State::closing;
+    }
 
     // Raises pending events, and sends whatever is due.
     void flush(Time now);
     void on_timer(Time now);
-    Time deadline() const;
 
+    // handshake.cpp
+    void start_connecting();
+    // Welcomes a peer that has proved itself, and receives at `route`.
+    void on_hello(const Place& route, const Header& header, const Greeting& greeting);
+    void come_up();
+    void on_refusal();
     // Tells the peer, which fails its operations with `status`, and ends when it has heard.
     void close(Status status);
     void fail(Status status);
 
-private:
-    void learn(const Header& header, const Greeting& greeting);
-    void on_data(const Header& header, Bytes frames, Time now);
-    void on_ack(const Header& header, Bytes bitmap, Time now);
-    void on_silence(Time now);
-    void report_advance();
+    // receiving.cpp. False if the datagram is malformed.
+    bool on_datagram(const Header& header, Bytes body, Congestion congestion, Time now);
 
-    Header make_header(Kind kind) const;
+private:
+    // handshake.cpp
+    bool on_challenge(Bytes body, Time now);
+    bool on_welcome(const Header& header, Bytes body, Time now);
+    void on_ending(const Header& header, Time now);
+    void learn(const Header& header, const Greeting& greeting);
+    void enter(State state);
+    void repeat_handshake();
     void send_greeting(Kind kind);
-    void send_ack();
     void send_close();
+
+    // receiving.cpp
+    bool on_data(const Header& header, Bytes frames, Congestion congestion, Time now);
+    bool on_piece(const Header& header, Bytes body, Congestion congestion, Time now);
+    bool on_ack(const Header& header, Bytes bitmap, Time now);
+    void send_ack();
+    void note_ack_sent();
+
+    // sending.cpp
     void send_data(Time now);
+    Network::Sent send_in_pieces(const SendWindow::Batch& batch);
+    void send_soundings();
+    bool on_echo(std::size_t size, Time now);
+    std::size_t size_limit() const;
+    void set_datagram_size(std::size_t size, Time now);
+
+    // link.cpp
+    Header make_header(Kind kind) const;
+    void send_control(Header header, Bytes body = {});
+    void report_advance();
+    void on_silence(Time now);
     void expect_answer(Time now);
+    Duration longest_probe_interval() const;
+    Time deadline() const;
     void mark_dirty();
     void schedule();
 
     LinkCommons& commons_;
-    State state_ = State::connecting;
     ConnectionId id_;
     ConnectionId peer_id_ = ConnectionId::none;
-
     Address peer_;
     Place route_;  // where datagrams go: a peer that listens on every interface may name another
-    Status close_status_ = Status::ok;
-
-    SendWindow sender_;
+    State state_ = State::connecting;
     bool advanced_ = false;
-    Time retry_send_at_ = never;  // the socket was full
-    Time last_doorbell_{};
-    std::uint64_t last_doorbell_poll_ = UINT64_MAX;
+    Status close_status_ = Status::ok;
+    Challenge peers_challenge_ = Challenge::none;
 
+    std::unique_ptr<Sender> sender_;
+    SendHistory history_;
+    Time retry_at_ = never;  // the socket was full, memory short or the pace too fast
+    std::uint64_t packets_sent_ = 0;
+    std::uint64_t resends_ = 0;
+    std::uint16_t agreed_size_ = min_datagram_size;
+
+    PathIndex answer_path_ = 0;
+    std::uint8_t marks_ = 0;
+    std::uint8_t unacknowledged_ = 0;
+    bool saw_resend_ = false;
+    std::uint8_t tries_ = 0;  // of a handshake
     ReceiveWindow receiver_;
+    std::unique_ptr<Reassembly> pieces_;
     Time ack_at_ = never;
-    unsigned unacknowledged_ = 0;
 
     // Silence is summed from the intervals that we meant to wait, so that our own suspension does not count.
     Time probe_at_ = never;

@@ -7,9 +7,16 @@
 
 namespace srd::udp {
 
+// One of a queue pair's source ports, which switches hash onto their equal-cost routes. Only the first
+// receives.
+using PathIndex = std::uint8_t;
+inline constexpr std::size_t max_paths = 16;
+
+enum class Congestion : bool { none, marked };  // ECN
+
 class DatagramEvents {
 public:
-    virtual void on_datagram(const Place& from, Bytes datagram) = 0;
+    virtual void on_datagram(const Place& from, Bytes datagram, Congestion congestion) = 0;
     // Nothing listens where we sent the datagram that starts with `quoted`.
     virtual void on_refusal(Bytes quoted) = 0;
 
@@ -19,6 +26,12 @@ protected:
 
 class Network {
 public:
+    enum class Sent {
+        yes,        // though it may be lost
+        not_now,    // try again later
+        too_large,  // as `yes`, but datagram_size() has shrunk
+    };
+
     virtual ~Network() = default;
 
     virtual Time now() const = 0;
@@ -26,9 +39,8 @@ public:
     virtual std::size_t receive_window() const = 0;
     virtual std::size_t datagram_size(const Place& to) const = 0;
 
-    // Sends `datagrams`, cut every `segment_size` bytes. False asks for a later try; anything else may be
-    // lost.
-    virtual bool send(const Place& to, Bytes datagrams, std::size_t segment_size) = 0;
+    // Sends `datagrams`, cut every `segment_size` bytes.
+    virtual Sent send(const Place& to, PathIndex path, Bytes datagrams, std::size_t segment_size) = 0;
     // Says whether anything arrived. Refusals may wait for a thorough call.
     virtual bool receive(DatagramEvents& events, bool thorough) = 0;
 

@@ -9,6 +9,8 @@ using State = UdpLink::State;
 
 // How long quick polls keep reading a socket that has gone quiet.
 constexpr Duration busy_time = 1s;
+// Further peers go unanswered, and so try again.
+constexpr std::size_t max_half_open = 16 * 1024;
 
 }  // namespace
 
@@ -19,12 +21,18 @@ UdpQueuePair::UdpQueuePair(const QueuePairContext& context, std::unique_ptr<Netw
 Link* UdpQueuePair::connect(const Address& peer) {
     if (peer.transport != Transport::udp || is_ipv4(peer.gid) != is_ipv4(address().gid)) return nullptr;
     const auto offered = [&](const UdpLink& other) {
-        return other.state() == State::accepting && !other.owner && other.peer().same_endpoint(peer);
+        return other.state() == State::accepting && !other.owner && other.peer().same_endpoint(peer) &&
+               other.route() == peer.place();
     };
     if (UdpLink* begun = links_.find(peer.place(), offered)) return begun;
-    UdpLink& link = links_.add(commons_, peer);
+    UdpLink& link = add_link(peer);
     link.start_connecting();
     return &link;
+}
+
+UdpLink& UdpQueuePair::add_link(const Address& peer) {
+    commons_.timers.reserve(links_.size() + 1);
+    return links_.add(commons_, peer);
 }
 
 bool UdpQueuePair::poll(Depth depth) {
@@ -33,7 +41,7 @@ bool UdpQueuePair::poll(Depth depth) {
     now_is_fresh_ = false;
     const bool received = network_->receive(*this, depth == Depth::thorough);
     if (!now_is_fresh_) now_ = network_->now();
-    if (commons_.next_timer <= now_) run_timers();
+    while (UdpLink* link = commons_.timers.pop_due(now_)) link->on_timer(now_);
 
     const bool worked = received || !commons_.dirty.empty();
     while (UdpLink* link = commons_.dirty.front()) {
@@ -41,91 +49,107 @@ bool UdpQueuePair::poll(Depth depth) {
         commons_.dirty.remove(*link);
         if (link->state() == State::ended) links_.remove(*link);
     }
+    commons_.free_idle_senders();
     commons_.context.attention.satisfied();
 
     if (worked) last_work_ = now_;
-    if (depth == Depth::thorough && now_ - last_work_ > busy_time && commons_.timed.empty())
+    if (depth == Depth::thorough && now_ - last_work_ > busy_time && commons_.timers.empty())
         commons_.busy.store(false, std::memory_order_relaxed);
     return worked;
 }
 
-Time UdpQueuePair::arm() {
-    return std::min(commons_.timed.empty() ? never : commons_.next_timer, network_->deadline());
-}
+Time UdpQueuePair::arm() { return std::min(commons_.timers.next(), network_->deadline()); }
 
 bool UdpQueuePair::drained() const {
-    return network_->deadline() == never && std::all_of(links_.begin(), links_.end(), [](const auto& entry) {
-               return entry.second.drained();
-           });
+    return network_->deadline() == never && links_.all_of([](const UdpLink& link) { return link.drained(); });
 }
 
 void UdpQueuePair::say_goodbye() {
     leaving_ = true;
-    for (auto& [id, link] : links_) link.close(Status::no_destination);
+    links_.for_each([](UdpLink& link) { link.close(Status::no_destination); });
 }
 
-void UdpQueuePair::run_timers() {
-    commons_.next_timer = never;
-    for (UdpLink& link : commons_.timed) {
-        if (link.deadline() <= now_)
-            link.on_timer(now_);  // which leaves it dirty, to be scheduled anew
-        else
-            commons_.next_timer = std::min(commons_.next_timer, link.deadline());
-    }
-}
-
-void UdpQueuePair::on_datagram(const Place& from, Bytes datagram) {
+void UdpQueuePair::on_datagram(const Place& from, Bytes datagram, Congestion congestion) try {
     if (!std::exchange(now_is_fresh_, true)) now_ = network_->now();
-    std::uint64_t& bad = commons_.context.stats.udp_bad_datagrams;
+    if (!route_datagram(from, datagram, congestion)) ++commons_.context.stats.udp_bad_datagrams;
+} catch (const std::bad_alloc&) {
+    return;  // as if it was lost, so it will come again
+}
+
+// False for a datagram that no correct peer of ours sent lately.
+bool UdpQueuePair::route_datagram(const Place& from, Bytes datagram, Congestion congestion) {
+    const bool too_long = datagram.size() > max_datagram_size;
     const auto header = take<Header>(datagram);
-    if (!header) return void(++bad);
+    if (!header || too_long) return false;
     if (header->version != wire_version && header->kind != Kind::reset) {
-        log::warn(to_string(from), " speaks wire version ", int{header->version}, ", and we speak ",
-                  int{wire_version});
-        ++bad;
-        return send_reset(from, *header, Status::feature_mismatch);
+        if (!std::exchange(told_of_version_, true))
+            log::warn(to_string(from), " speaks wire version ", int{header->version}, ", and we speak ",
+                      int{wire_version});
+        send_reset(from, *header, Status::feature_mismatch);
+        return false;
     }
-    if (header->kind > Kind::close) return void(++bad);
+    if (header->kind > Kind::close) return false;
     if (header->kind == Kind::hello) return on_hello(from, *header, datagram);
 
+    const bool ending = header->kind == Kind::reset || header->kind == Kind::close;
     UdpLink* link = links_.find(header->to);
-    const bool known = link && (link->peer_id() == header->from || link->peer_id() == ConnectionId::none);
-    if (known && link->state() == State::accepting && header->kind != Kind::reset &&
-        header->kind != Kind::close)
-        admit(*link);
-    if (known) link->on_datagram(*header, datagram, now_);
-    if (header->kind == Kind::reset) return;
+    if (link && header->kind == Kind::challenge)
+        return link->on_datagram(*header, datagram, congestion, now_);
+    // A reset names no id of the peer's if it answers a hello, which says nothing of a link that has moved
+    // on.
+    if (link && link->peer_id() != header->from &&
+        (link->peer_id() != ConnectionId::none || header->kind == Kind::reset))
+        link = nullptr;
     // A reset also confirms a close.
-    if (!known || header->kind == Kind::close) send_reset(from, *header, Status::remote_abort);
-    if (!known && header->kind != Kind::close) ++bad;
+    if (header->kind == Kind::close || (!link && !ending)) send_reset(from, *header, Status::remote_abort);
+    if (!link) return ending;
+    if (link->state() == State::accepting && !ending) admit(*link);
+    return link->on_datagram(*header, datagram, congestion, now_);
 }
 
-void UdpQueuePair::on_hello(const Place& from, const Header& header, Bytes body) {
-    const auto greeting = take<Greeting>(body);
-    if (!greeting || !greeting->sender.complete() || header.from == ConnectionId::none)
-        return void(++commons_.context.stats.udp_bad_datagrams);
-    const bool stranger = greeting->recipient_qkey == Address::any_qkey && commons_.context.open_to_strangers;
-    if (leaving_ || (greeting->recipient_qkey != address().qkey && !stranger)) {
-        ++commons_.context.stats.udp_bad_datagrams;
-        return send_reset(from, header, Status::no_destination);
+bool UdpQueuePair::on_hello(const Place& from, const Header& header, Bytes body) {
+    const auto hello = SignedGreeting::parse(header, body);
+    if (!hello) return false;
+    const Greeting& greeting = hello->greeting;
+    const Address& peer = greeting.sender;
+    const Place route = header.path == 0 ? from : Place{from.gid, peer.qpn};
+
+    const bool stranger = greeting.recipient_qkey == Address::any_qkey && commons_.context.open_to_strangers;
+    if (leaving_ || (greeting.recipient_qkey != address().qkey && !stranger)) {
+        send_reset(route, header, Status::no_destination);
+        return false;
+    }
+    if (!commons_.credentials.is_cookie(greeting.answers, route, header.from, now_)) {
+        send_challenge(route, header);
+        return true;
+    }
+    if (!commons_.credentials.verify(hello->proof, header, greeting)) {
+        if (commons_.context.stats.wrong_job_keys++ == 0)
+            log::warn("refused ", to_string(route), ": it does not have our job key");
+        send_reset(route, header, Status::wrong_job_key);
+        return false;
     }
 
-    const Address& peer = greeting->sender;
     // Our welcome may have been lost. Or our hellos have crossed, and then the link that we began serves
     // both.
     UdpLink* link =
         links_.find(peer.place(), [&](const UdpLink& other) { return other.peer_id() == header.from; });
     if (!link)
         link = links_.find(peer.place(), [&](const UdpLink& other) {
-            return other.state() == State::connecting && other.peer().same_endpoint(peer);
+            return other.state() == State::connecting && other.peer().same_endpoint(peer) &&
+                   other.route() == route;
         });
-    (link ? *link : links_.add(commons_, peer)).on_hello(from, header, *greeting);
+    if (!link && commons_.half_open < max_half_open) link = &add_link(peer);
+    if (link) link->on_hello(route, header, greeting);
+    return true;
 }
 
 // The peer has named our id, so it is there and has had our welcome.
 void UdpQueuePair::admit(UdpLink& link) {
+    // A peer can claim any address, but only its successor receives where another did.
     const auto is_predecessor = [&](const UdpLink& other) {
-        return other.state() == State::up && other.peer().qkey != link.peer().qkey;
+        return other.state() == State::up && other.peer().qkey != link.peer().qkey &&
+               other.route() == link.route();
     };
     while (UdpLink* old = links_.find(link.peer().place(), is_predecessor)) old->fail(Status::remote_abort);
     if (link.owner || commons_.context.events.on_accept(link, link.peer()))
@@ -141,10 +165,22 @@ void UdpQueuePair::on_refusal(Bytes quoted) {
     if (link && link->peer_id() == header->to) link->on_refusal();
 }
 
+void UdpQueuePair::send_challenge(const Place& to, const Header& hello) {
+    Header header{.kind = Kind::challenge, .to = hello.from};
+    const auto path = static_cast<PathIndex>(hello.path % commons_.context.settings.paths);
+    header.set_path(path);
+    std::array<std::byte, sizeof(Header) + sizeof(Challenge)> datagram;
+    static_assert(sizeof(Challenge) <= sizeof(SignedGreeting), "a stranger gets no more than it sent");
+    MutableBytes output = datagram;
+    put(output, header);
+    put(output, commons_.credentials.cookie(to, hello.from, now_));
+    network_->send(to, path, datagram, datagram.size());
+}
+
 // No larger than any datagram that can cause it.
 void UdpQueuePair::send_reset(const Place& to, const Header& cause, Status status) {
     const Header reset{.to = cause.from, .from = cause.to, .sequence = static_cast<std::uint32_t>(status)};
-    network_->send(to, bytes_of(reset), sizeof reset);
+    network_->send(to, 0, bytes_of(reset), sizeof reset);
 }
 
 }  // namespace srd::udp

@@ -24,13 +24,15 @@ public:
     void say_goodbye() override;
 
 private:
-    void on_datagram(const Place& from, Bytes datagram) override;
+    void on_datagram(const Place& from, Bytes datagram, Congestion congestion) override;
     void on_refusal(Bytes quoted) override;
-    void on_hello(const Place& from, const Header& header, Bytes body);
+    bool route_datagram(const Place& from, Bytes datagram, Congestion congestion);
+    bool on_hello(const Place& from, const Header& header, Bytes body);
+    void send_challenge(const Place& to, const Header& hello);
     void send_reset(const Place& to, const Header& cause, Status status);
 
+    UdpLink& add_link(const Address& peer);
     void admit(UdpLink& link);
-    void run_timers();
 
     std::unique_ptr<Network> network_;
     LinkCommons commons_;
@@ -40,6 +42,7 @@ private:
     bool now_is_fresh_ = false;
     Time last_work_{};
     bool leaving_ = false;
+    bool told_of_version_ = false;
 };
 
 }  // namespace srd::udp

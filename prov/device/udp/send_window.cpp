@@ -1,5 +1,7 @@
 #include "device/udp/send_window.hpp"
 
+#include <bit>
+
 namespace srd::udp {
 namespace {
 
@@ -9,23 +11,42 @@ constexpr Duration max_reordering = 5ms;
 
 }  // namespace
 
-void SendWindow::configure(std::size_t datagram_size, std::size_t receive_window) {
-    datagram_size_ = datagram_size;
-    congestion_.set_ceiling(receive_window);
-}
+// What one ack newly tells.
+struct SendWindow::Delivery {
+    explicit Delivery(bool saw_resend) : saw_resend(saw_resend) {}
+
+    void time(PathIndex path, Duration age) {
+        if (!(timed_paths >> path & 1) || age < round_trips[path]) round_trips[path] = age;
+        timed_paths |= 1U << path;
+    }
+
+    bool saw_resend;
+    std::size_t charge = 0;
+    std::size_t count = 0;
+    unsigned timed_paths = 0;
+    std::array<Duration, max_paths> round_trips{};
+};
+
+SendWindow::SendWindow(SendHistory& history, SpareBlocks& blocks, std::size_t paths)
+    : history_(history),
+      store_(blocks),
+      congestion_(history.round_trip, history.receive_window, history.datagram_size),
+      paths_(history.round_trip, paths, history.path) {}
 
 std::size_t SendWindow::charge(const Datagram& datagram) {
     return std::max<std::size_t>(datagram.size, least_charge);
 }
 
 MutableBytes SendWindow::reserve(std::size_t least, std::size_t most) {
-    if (open_size_ > 0 && open_size_ + sizeof(FrameLength) + least > datagram_size_) seal(true);
+    const std::size_t datagram_size = history_.datagram_size;
+    if (open_size_ > 0 && open_size_ + sizeof(FrameLength) + least > datagram_size) seal(true);
     if (open_size_ == 0) {
-        if (charged_ >= congestion_.bytes() || datagrams_.size() >= max_span) return {};
-        open_ = store_.next(datagram_size_);
+        if (outstanding_ >= congestion_.bytes() || datagrams_.size() >= max_span) return {};
+        datagrams_.make_room();
+        open_ = store_.next(datagram_size);
     }
     const std::size_t offset = std::max(open_size_, sizeof(Header)) + sizeof(FrameLength);
-    return {open_ + offset, std::min(most, datagram_size_ - offset)};
+    return {open_ + offset, std::min(most, datagram_size - offset)};
 }
 
 void SendWindow::commit(std::size_t size) {
@@ -33,57 +54,71 @@ void SendWindow::commit(std::size_t size) {
     const auto length = static_cast<FrameLength>(size);
     std::memcpy(open_ + offset, &length, sizeof length);
     open_size_ = offset + sizeof length + size;
-    if (open_size_ == datagram_size_) seal(true);
+    if (open_size_ == history_.datagram_size) seal(false);
 }
 
 void SendWindow::seal(bool more_follows) {
     if (open_size_ == 0) return;
     // Only datagrams of one size can share a segmented send.
-    if (more_follows && 2 * open_size_ >= datagram_size_) {
-        std::memset(open_ + open_size_, 0, datagram_size_ - open_size_);
-        open_size_ = datagram_size_;
+    if (more_follows && 2 * open_size_ >= history_.datagram_size) {
+        std::memset(open_ + open_size_, 0, history_.datagram_size - open_size_);
+        open_size_ = history_.datagram_size;
     }
     datagrams_.push_back(
         {.bytes = open_, .size = static_cast<std::uint16_t>(open_size_), .state = State::unsent});
     store_.keep(std::exchange(open_size_, 0));
-    charged_ += charge(datagrams_.back());
+    outstanding_ += charge(datagrams_.back());
 }
 
 SendWindow::Batch SendWindow::next_batch(Header header) {
-    const State wanted = lost_count_ > 0 ? State::lost : State::unsent;
-    std::size_t index = lost_count_ > 0 ? 0 : first_unsent_;
+    const bool resending = lost_count_ > 0;
+    const State wanted = resending ? State::lost : State::unsent;
+    std::size_t index = resending ? 0 : first_unsent_;
     while (datagrams_[index].state != wanted) ++index;
 
-    Batch batch{.segment_size = datagrams_[index].size, .first = index, .resend = wanted == State::lost};
-    const std::byte* const start = datagrams_[index].bytes;
-    const bool window_is_filling = 2 * charged_ >= congestion_.bytes();
+    Batch batch{.segment_size = datagrams_[index].size,
+                .first = index,
+                .path = paths_.current(),
+                .earlier_sends = datagrams_[index].sends};
+    header.set_path(batch.path);
+    if (resending) header.add(Header::resent | Header::ack_now);
+    std::byte* const start = datagrams_[index].bytes;
     std::size_t size = 0;
     for (; index < datagrams_.size() && batch.count < max_batch_datagrams; ++index) {
         const Datagram& datagram = datagrams_[index];
         if (datagram.state != wanted || datagram.bytes != start + size || datagram.size > batch.segment_size)
             break;
-        const bool last = index + 1 == datagrams_.size();
-        header.flags =
-            batch.resend || (last && (prompt_ack_wanted_ || window_is_filling)) ? Header::ack_now : 0;
-        header.sequence = static_cast<std::uint32_t>(base_ + index);
+        if (index + 1 == datagrams_.size() && (prompt_ack_wanted_ || 2 * outstanding_ >= congestion_.bytes()))
+            header.add(Header::ack_now);
+        header.sequence = static_cast<std::uint32_t>(history_.acknowledged + index);
         std::memcpy(datagram.bytes, &header, sizeof header);
         size += datagram.size;
         ++batch.count;
-        if (datagram.size < batch.segment_size) break;
+        if (datagram.size < batch.segment_size || (resending && in_flight_ + size >= congestion_.bytes()))
+            break;
     }
     batch.bytes = {start, size};
     return batch;
 }
 
 void SendWindow::mark_sent(const Batch& batch, Time now) {
+    paths_.on_sent(batch.bytes.size(), in_flight_ > 0 && !probing_, now);
+    congestion_.on_sent(batch.bytes.size(), now);
+    probing_ = false;
     for (std::size_t index = batch.first; index < batch.first + batch.count; ++index) {
         Datagram& datagram = datagrams_[index];
+        if (datagram.sends == 0) {
+            datagram.first_sent_at = now;
+            datagram.first_path = batch.path;
+        }
+        if (datagram.sends < UINT8_MAX) ++datagram.sends;
         datagram.state = State::sent;
-        datagram.resent = batch.resend;
         datagram.sent_at = now;
+        datagram.path = batch.path;
         datagram.transmission = ++transmissions_;
+        in_flight_ += charge(datagram);
     }
-    if (batch.resend) {
+    if (batch.earlier_sends > 0) {
         lost_count_ -= batch.count;
     } else {
         first_unsent_ += batch.count;
@@ -91,77 +126,114 @@ void SendWindow::mark_sent(const Batch& batch, Time now) {
     }
 }
 
-SendWindow::AckResult SendWindow::on_ack(std::uint32_t next_low_bits, Bytes bitmap, Time now) {
-    const auto advance = static_cast<std::int64_t>(expand(next_low_bits, base_) - base_);
+SendWindow::AckResult SendWindow::on_ack(const Header& header, Bytes bitmap, Time now) {
+    Sequence& base = history_.acknowledged;
+    const auto advance = static_cast<std::int64_t>(expand(header.ack, base) - base);
     if (advance < 0 || (advance == 0 && bitmap.empty())) return AckResult::nothing_new;
     if (static_cast<std::size_t>(advance) > first_unsent_) return AckResult::impossible;
 
-    Delivery delivery;
-    bool out_of_order = !bitmap.empty();
-    for (std::int64_t count = 0; count < advance; ++count) {
-        out_of_order |= datagrams_.front().resent;
+    Delivery delivery(header.flags & Header::saw_resend);
+    for (std::int64_t count = 0; count < advance; ++count, datagrams_.pop_front())
         deliver(datagrams_.front(), delivery, now);
-        datagrams_.pop_front();
-    }
-    base_ += advance;
+    base += advance;
     first_unsent_ -= advance;
     store_.release_before(!datagrams_.empty() ? datagrams_.front().bytes : open_size_ > 0 ? open_ : nullptr);
-    for (std::size_t bit = 0; bit < 8 * bitmap.size() && bit + 1 < first_unsent_; ++bit) {
-        if ((bitmap[bit / 8] >> bit % 8 & std::byte{1}) != std::byte{0})
-            deliver(datagrams_[bit + 1], delivery, now);
+    for (std::size_t byte = 0; byte < bitmap.size() && 8 * byte < first_unsent_; ++byte) {
+        for (auto bits = static_cast<unsigned>(bitmap[byte]); bits != 0; bits &= bits - 1) {
+            const std::size_t index = 1 + 8 * byte + std::countr_zero(bits);
+            if (index < first_unsent_) deliver(datagrams_[index], delivery, now);
+        }
     }
-    if (delivery.charge == 0 && advance == 0) return AckResult::nothing_new;
+    if (delivery.count == 0 && advance == 0) return AckResult::nothing_new;
 
-    if (delivery.newest_sent_at != Time::min()) round_trip_.sample(now - delivery.newest_sent_at);
-    congestion_.on_delivered(delivery.charge, charged_);
-    charged_ -= delivery.charge;
-    if (out_of_order || loss_deadline_ != never) detect_losses(now);
+    learn(delivery, header.marks, now);
+    outstanding_ -= delivery.charge;
+    detect_losses(now);
     return AckResult::progress;
 }
 
 void SendWindow::deliver(Datagram& datagram, Delivery& delivery, Time now) {
     if (datagram.state == State::delivered) return;
-    if (datagram.state == State::lost) --lost_count_;
+    if (datagram.state == State::lost)
+        --lost_count_;
+    else
+        in_flight_ -= charge(datagram);
     datagram.state = State::delivered;
     delivery.charge += charge(datagram);
+    ++delivery.count;
 
     const Duration age = now - datagram.sent_at;
-    // Too soon to answer the resend: the first copy arrived after all, and says nothing of later datagrams.
-    if (datagram.resent && age < round_trip_.least() && round_trip_.least() != Duration::max()) return;
-    if (!datagram.resent) delivery.newest_sent_at = std::max(delivery.newest_sent_at, datagram.sent_at);
-    if (datagram.transmission > newest_delivered_) {
-        newest_delivered_ = datagram.transmission;
-        newest_round_trip_ = age;
-    } else if (!datagram.resent) {
-        reordering_ = std::clamp(2 * (age - newest_round_trip_), reordering_, max_reordering);
+    Newest& on_path = paths_.newest(datagram.path);
+    if (datagram.sends == 1) {
+        delivery.time(datagram.path, age);
+        if (datagram.transmission < on_path.transmission)
+            reordering_ = std::clamp(2 * (age - on_path.round_trip), reordering_, max_reordering);
+    } else if (!delivery.saw_resend) {
+        // The first copy arrived after all, which says nothing of later datagrams.
+        return delivery.time(datagram.first_path, now - datagram.first_sent_at);
+    } else if (age < history_.round_trip.least()) {
+        return;
     }
+    if (datagram.transmission > on_path.transmission) on_path = {datagram.transmission, age};
+    if (datagram.transmission > newest_.transmission) {
+        newest_ = on_path;
+        history_.path = datagram.path;
+    }
+}
+
+void SendWindow::learn(const Delivery& delivery, std::uint8_t marks, Time now) {
+    Duration shortest = Duration::max();
+    for (unsigned timed = delivery.timed_paths; timed != 0; timed &= timed - 1) {
+        const auto path = static_cast<PathIndex>(std::countr_zero(timed));
+        paths_.on_round_trip(path, delivery.round_trips[path], now);
+        shortest = std::min(shortest, delivery.round_trips[path]);
+    }
+    if (delivery.timed_paths != 0) {
+        history_.round_trip.sample(shortest);
+        congestion_.on_round_trip(shortest, now);
+    }
+    if (delivery.count == 0) return;
+    const auto new_marks = static_cast<std::uint8_t>(marks - std::exchange(history_.marks, marks));
+    const std::size_t marked = std::min<std::size_t>(new_marks, delivery.count);
+    congestion_.on_delivered(delivery.charge, delivery.charge * marked / delivery.count, outstanding_);
 }
 
 void SendWindow::detect_losses(Time now) {
     loss_deadline_ = never;
-    const Duration slack =
-        std::max(round_trip_.smoothed() / 8, std::min(reordering_, round_trip_.smoothed()));
+    const Duration smoothed = history_.round_trip.smoothed();
+    const Duration slack = std::max(smoothed / 8, std::min(reordering_, smoothed));
     for (std::size_t index = 0; index < first_unsent_; ++index) {
         Datagram& datagram = datagrams_[index];
-        if (datagram.state != State::sent || datagram.transmission > newest_delivered_) continue;
-        const Time overdue_at = datagram.sent_at + newest_round_trip_ + slack;
+        if (datagram.state != State::sent) continue;
+        if (datagram.transmission > newest_.transmission) {
+            if (datagram.sends == 1) break;  // and so were all that follow
+            continue;
+        }
+        const Newest& on_path = paths_.newest(datagram.path);
+        const bool overtaken = datagram.transmission < on_path.transmission;
+        const Time overdue_at =
+            datagram.sent_at + slack + (overtaken ? on_path.round_trip : newest_.round_trip + smoothed);
         if (now < overdue_at) {
             loss_deadline_ = std::min(loss_deadline_, overdue_at);
-        } else {
-            congestion_.on_loss(datagram.sent_at, now);
-            declare_lost(datagram);
+            continue;
         }
+        if (!overtaken) paths_.on_vanished(datagram.path, now);
+        congestion_.on_loss(charge(datagram), datagram.sent_at, now);
+        declare_lost(datagram);
     }
 }
 
 void SendWindow::probe() {
-    for (std::size_t index = first_unsent_; index-- > 0;) {
-        if (datagrams_[index].state == State::sent) return declare_lost(datagrams_[index]);
+    paths_.on_silence();
+    for (std::size_t index = first_unsent_; lost_count_ == 0 && index-- > 0;) {
+        if (datagrams_[index].state == State::sent) declare_lost(datagrams_[index]);
     }
+    probing_ = lost_count_ > 0;
 }
 
 void SendWindow::declare_lost(Datagram& datagram) {
     datagram.state = State::lost;
+    in_flight_ -= charge(datagram);
     ++lost_count_;
 }
 

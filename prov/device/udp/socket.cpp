@@ -1,6 +1,7 @@
 #include "device/udp/socket.hpp"
 
 #include <linux/errqueue.h>
+#include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <sys/socket.h>
 
@@ -28,6 +29,13 @@ int get_option(const Descriptor& socket, int level, int name) {
     return value;
 }
 
+void prepare_to_send(const Descriptor& socket, const Gid& gid) {
+    set_option(socket, SOL_SOCKET, SO_SNDBUF, wanted_socket_buffer);
+    if (is_ipv4(gid)) return void(set_option(socket, SOL_IP, IP_TOS, IPTOS_ECN_ECT0));
+    set_option(socket, SOL_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
+    set_option(socket, SOL_IPV6, IPV6_V6ONLY, 1);
+}
+
 Descriptor open_socket(int family) {
     return Descriptor(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
@@ -50,6 +58,12 @@ std::optional<Value> find_control(msghdr& message, int level, int type) {
     return std::nullopt;
 }
 
+Congestion congestion_of(msghdr& message) {
+    const int traffic_class = find_control<std::uint8_t>(message, SOL_IP, IP_TOS).value_or(0) |
+                              find_control<int>(message, SOL_IPV6, IPV6_TCLASS).value_or(0);
+    return Congestion{IPTOS_ECN(traffic_class) == IPTOS_ECN_CE};
+}
+
 // With IP_RECVERR, the next call reports an ICMP error that some earlier datagram caused, and does nothing
 // else.
 bool may_be_from_icmp(int error) {
@@ -64,14 +78,15 @@ Socket::Socket(const Place& place, PortRange ports, Offload offload)
       buffers_(buffer_count * buffer_size) {
     checked(socket_.get(), "opening a UDP socket");
     set_option(socket_, SOL_SOCKET, SO_RCVBUF, wanted_socket_buffer);
-    set_option(socket_, SOL_SOCKET, SO_SNDBUF, wanted_socket_buffer);
+    prepare_to_send(socket_, place.gid);
     // The kernel's figure includes its own overhead, which for a lone datagram is about as much again.
     receive_window_ = get_option(socket_, SOL_SOCKET, SO_RCVBUF) / 2;
     if (is_ipv4(place.gid)) {
         set_option(socket_, SOL_IP, IP_RECVERR, 1);
+        set_option(socket_, SOL_IP, IP_RECVTOS, 1);
     } else {
         set_option(socket_, SOL_IPV6, IPV6_RECVERR, 1);
-        set_option(socket_, SOL_IPV6, IPV6_V6ONLY, 1);
+        set_option(socket_, SOL_IPV6, IPV6_RECVTCLASS, 1);
     }
     if (offload == Offload::on) set_option(socket_, SOL_UDP, UDP_GRO, 1);
     bind(place, place.qpn != 0 ? PortRange{place.qpn, place.qpn} : ports);
@@ -95,7 +110,7 @@ void Socket::bind(const Place& place, PortRange ports) {
 
 Socket::Offload Socket::working_offload() {
     struct Count final : DatagramEvents {
-        void on_datagram(const Place&, Bytes datagram) override {
+        void on_datagram(const Place&, Bytes datagram, Congestion) override {
             whole += datagram.size() == sizeof(Header);
         }
         void on_refusal(Bytes) override {}
@@ -107,7 +122,7 @@ Socket::Offload Socket::working_offload() {
         }
         Socket socket({ipv4_loopback}, {}, Offload::on);
         const std::array<std::byte, 2 * sizeof(Header)> two{};
-        if (socket.send_once(SocketAddress(socket.place()), two, sizeof(Header)) == 0)
+        if (socket.send_once(socket.socket_, SocketAddress(socket.place()), two, sizeof(Header)) == 0)
             wait_readable(socket.descriptor(), Clock::now() + 50ms);
         Count count;
         while (socket.receive(count, false)) continue;
@@ -123,27 +138,46 @@ std::size_t Socket::datagram_size(const Place& to) const {
     return route ? route->datagram_size : min_datagram_size;
 }
 
-bool Socket::send(const Place& to, Bytes datagrams, std::size_t segment_size) {
+const Descriptor& Socket::socket_for(PathIndex path) {
+    if (path == 0) return socket_;
+    std::optional<Descriptor>& sender = senders_[path];
+    if (!sender) [[unlikely]] {
+        const SocketAddress address({place_.gid});
+        sender = open_socket(address.family());
+        prepare_to_send(*sender, place_.gid);
+        set_option(*sender, SOL_SOCKET, SO_RCVBUF, 0);  // nothing reads it
+        if (::bind(sender->get(), address.get(), address.size()) != 0) sender = Descriptor();
+    }
+    return *sender ? *sender : socket_;
+}
+
+Network::Sent Socket::send(const Place& to, PathIndex path, Bytes datagrams, std::size_t segment_size) {
+    const Descriptor& socket = socket_for(path);
     const SocketAddress address(to);
+    Sent result = Sent::yes;
     if (segmenting_ || datagrams.size() <= segment_size) {
-        const int error = send_once(address, datagrams, segment_size);
+        const int error = send_once(socket, address, datagrams, segment_size);
         if (datagrams.size() <= segment_size || (error != EIO && error != EINVAL && error != EMSGSIZE))
-            return error != EAGAIN;
+            return error == EAGAIN ? Sent::not_now : Sent::yes;
         // EIO is the interface's answer. The others mean that this route's MTU has shrunk, and the kernel
         // will fragment a lone datagram.
         if (error == EIO) {
             log::info("the interface refuses UDP segmentation offload; sending datagrams one by one");
             segmenting_ = false;
+        } else {
+            result = Sent::too_large;
         }
     }
     for (std::size_t offset = 0; offset < datagrams.size(); offset += segment_size) {
         const Bytes datagram = datagrams.subspan(offset, std::min(segment_size, datagrams.size() - offset));
-        if (send_once(address, datagram, segment_size) == EAGAIN) return offset > 0;
+        if (send_once(socket, address, datagram, segment_size) == EAGAIN)
+            return offset > 0 ? result : Sent::not_now;
     }
-    return true;
+    return result;
 }
 
-int Socket::send_once(const SocketAddress& to, Bytes datagrams, std::size_t segment_size) {
+int Socket::send_once(const Descriptor& socket, const SocketAddress& to, Bytes datagrams,
+                      std::size_t segment_size) {
     iovec data{const_cast<std::byte*>(datagrams.data()), datagrams.size()};
     alignas(cmsghdr) char space[CMSG_SPACE(sizeof(std::uint16_t))]{};
     const msghdr message{const_cast<sockaddr*>(to.get()), to.size(), &data, 1, space, sizeof space};
@@ -153,8 +187,8 @@ int Socket::send_once(const SocketAddress& to, Bytes datagrams, std::size_t segm
     std::memcpy(CMSG_DATA(control), &size, sizeof size);
 
     for (int attempt = 0; attempt < 2; ++attempt) {
-        const ssize_t sent = datagrams.size() > segment_size ? ::sendmsg(socket_.get(), &message, 0)
-                                                             : ::sendto(socket_.get(), data.iov_base,
+        const ssize_t sent = datagrams.size() > segment_size ? ::sendmsg(socket.get(), &message, 0)
+                                                             : ::sendto(socket.get(), data.iov_base,
                                                                         data.iov_len, 0, to.get(), to.size());
         if (sent >= 0) return 0;
         if (!may_be_from_icmp(errno)) break;
@@ -167,7 +201,7 @@ bool Socket::receive(DatagramEvents& events, bool thorough) {
     struct Slot {
         SocketAddress from;
         iovec data;
-        alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+        alignas(cmsghdr) char control[2 * CMSG_SPACE(sizeof(int))];
     } slots[buffer_count];
     mmsghdr messages[buffer_count];
     // Asking for a second datagram that is not there would delay the first.
@@ -189,9 +223,10 @@ bool Socket::receive(DatagramEvents& events, bool thorough) {
         const Place from = slots[index].from.place();
         Bytes rest(static_cast<const std::byte*>(slots[index].data.iov_base), messages[index].msg_len);
         const int joined = find_control<int>(messages[index].msg_hdr, SOL_UDP, UDP_GRO).value_or(0);
+        const Congestion congestion = congestion_of(messages[index].msg_hdr);
         do {
             const std::size_t size = joined > 0 ? std::min<std::size_t>(joined, rest.size()) : rest.size();
-            events.on_datagram(from, rest.first(size));
+            events.on_datagram(from, rest.first(size), congestion);
             rest = rest.subspan(size);
         } while (!rest.empty());
     }

@@ -22,17 +22,21 @@ public:
     Place place() const override { return place_; }
     std::size_t receive_window() const override { return receive_window_; }
     std::size_t datagram_size(const Place& to) const override;
-    bool send(const Place& to, Bytes datagrams, std::size_t segment_size) override;
+    Sent send(const Place& to, PathIndex path, Bytes datagrams, std::size_t segment_size) override;
     bool receive(DatagramEvents& events, bool thorough) override;
     int descriptor() const override { return socket_.get(); }
 
 private:
     void bind(const Place& place, PortRange ports);
+    const Descriptor& socket_for(PathIndex path);
     // Gives errno, or 0.
-    int send_once(const SocketAddress& to, Bytes datagrams, std::size_t segment_size);
+    int send_once(const Descriptor& socket, const SocketAddress& to, Bytes datagrams,
+                  std::size_t segment_size);
     bool receive_refusals(DatagramEvents& events);
 
     Descriptor socket_;
+    // Opened when first used. One that cannot be is empty, and its path is that of socket_.
+    std::array<std::optional<Descriptor>, max_paths> senders_;
     Place place_;
     std::size_t receive_window_ = 0;
     bool segmenting_;

@@ -1,8 +1,12 @@
 // The datagrams of SRD over UDP. Any change here needs a new wire_version.
 //
-//   hello, welcome   Header  Greeting
+//   hello, welcome   Header  Greeting  Proof
+//   challenge        Header  Challenge
 //   data             Header  { FrameLength  packet }...  [ zero padding ]
+//   piece            Header  Piece  part of what follows the header of a data datagram
 //   ack              Header  [ bitmap: bit i says that datagram ack + 1 + i has arrived ]
+//   sounding         Header  zero padding
+//   echo             Header, with the size of a sounding in `sequence`
 //   close, reset     Header, with a Status in `sequence`
 #pragma once
 
@@ -10,6 +14,7 @@
 
 #include "device/address.hpp"
 #include "device/queue_pair.hpp"
+#include "device/udp/network.hpp"
 
 namespace srd::udp {
 
@@ -18,8 +23,9 @@ inline constexpr std::uint8_t wire_version = 1;
 // Each side draws one at random for each link.
 enum class ConnectionId : std::uint32_t { none = 0 };
 
-// Counts a link's data datagrams. The wire carries the low 32 bits.
+// Counts a link's data datagrams. The wire carries the low 32 bits, which wrap early so that every test does.
 using Sequence = std::uint64_t;
+inline constexpr Sequence first_sequence = (1ULL << 32) - 256;
 
 // The sequence number nearest to `near` that has these low bits.
 constexpr Sequence expand(std::uint32_t low_bits, Sequence near) {
@@ -29,21 +35,31 @@ constexpr Sequence expand(std::uint32_t low_bits, Sequence near) {
 // No datagram is sent further than this beyond the first unacknowledged one.
 inline constexpr std::size_t max_span = 4096;
 
-enum class Kind : std::uint8_t { reset, hello, welcome, data, ack, close };
+enum class Kind : std::uint8_t { reset, hello, challenge, welcome, data, piece, ack, sounding, echo, close };
 
 // Every version keeps this layout and the number of `reset`, so that a mismatch can be reported.
 struct Header {
-    static constexpr std::uint16_t ack_now = 1;
+    static constexpr std::uint8_t ack_now = 1;
+    static constexpr std::uint8_t resent = 2;
+    static constexpr std::uint8_t saw_resend = 4;  // since the last ack
 
     std::uint8_t version = wire_version;
     Kind kind = Kind::reset;
-    std::uint16_t flags = 0;
+    std::uint8_t flags : 4 = 0;
+    PathIndex path : 4 = 0;  // an answer takes the same one
+    std::uint8_t marks = 0;  // counts the data datagrams that have arrived with a congestion mark
     ConnectionId to = ConnectionId::none;
     ConnectionId from = ConnectionId::none;
     std::uint32_t sequence = 0;
     std::uint32_t ack = 0;  // everything before this has arrived
+
+    void set_path(PathIndex index) { path = index & (max_paths - 1); }
+    void add(std::uint8_t flag) { flags = (flags | flag) & 15; }
 };
 static_assert(sizeof(Header) == 20 && WireFormat<Header>);
+
+// A number that only someone who receives at a given place can have learnt.
+enum class Challenge : std::uint64_t { none = 0 };
 
 struct Greeting {
     Address sender;
@@ -51,8 +67,10 @@ struct Greeting {
     std::uint32_t datagram_size = 0;   // the largest that the sender's route takes
     std::uint32_t receive_window = 0;  // bytes that the sender's socket can hold
     std::uint32_t reserved = 0;
+    Challenge asks = Challenge::none;
+    Challenge answers = Challenge::none;
 };
-static_assert(sizeof(Greeting) == 48 && WireFormat<Greeting>);
+static_assert(sizeof(Greeting) == 64 && WireFormat<Greeting>);
 
 using FrameLength = std::uint16_t;
 
@@ -60,6 +78,12 @@ inline constexpr std::size_t packet_overhead = sizeof(Header) + sizeof(FrameLeng
 inline constexpr std::size_t min_datagram_size = guaranteed_packet_size + packet_overhead;
 // A jumbo frame's worth. Segmentation offload makes larger ones pointless.
 inline constexpr std::size_t max_datagram_size = 8952;
+
+struct Piece {
+    std::uint16_t whole_size;
+    std::uint16_t index;
+};
+inline constexpr std::size_t piece_size = min_datagram_size - sizeof(Header) - sizeof(Piece);
 
 // What one segmented send may hold.
 inline constexpr std::size_t max_batch_bytes = 65'000;

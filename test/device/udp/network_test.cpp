@@ -9,6 +9,8 @@ namespace {
 
 using Datagram = Simulation::Datagram;
 
+udp::Kind kind_of(Bytes datagram) { return take<udp::Header>(datagram).value_or(udp::Header{}).kind; }
+
 struct Pair {
     explicit Pair(std::uint64_t seed = 1) : network(seed) {
         a.queue_pair = network.open(a.context(), loopback_address(1));
@@ -84,7 +86,7 @@ TEST_CASE_METHOD(Pair, "a sender backs off from a slow port with a short queue",
     REQUIRE(deliver(establish(), 10'000));
     CHECK(b.ends.at(0).got_exactly(10'000));
     CHECK(network.overflows > 0);
-    CHECK(a.stats.udp_resends < 1000);
+    CHECK(a.stats.udp_resends < 300);
 }
 
 TEST_CASE_METHOD(Pair, "datagrams keep to the smaller of the two routes", "[udp]") {
@@ -159,8 +161,18 @@ TEST_CASE_METHOD(Pair, "short, corrupt and foreign datagrams are dropped and cou
     REQUIRE(bad.size() > sizeof(udp::Header));
 
     const auto flip = [&](std::size_t offset) { bad[offset] ^= std::byte{0x40}; };
+    const auto add = [&](std::size_t offset, std::uint32_t amount) {
+        Bytes field = Bytes(bad).subspan(offset);
+        MutableBytes output = MutableBytes(bad).subspan(offset);
+        put(output, take<std::uint32_t>(field).value_or(0) + amount);
+    };
     SECTION("half a header") { bad.resize(sizeof(udp::Header) / 2); }
     SECTION("a frame cut short") { bad.pop_back(); }
+    SECTION("too long") { bad.resize(udp::max_datagram_size + 1); }
+    SECTION("an ack of what was never sent") { add(offsetof(udp::Header, ack), 1); }
+    SECTION("a piece of nothing") {
+        bad[offsetof(udp::Header, kind)] = static_cast<std::byte>(udp::Kind::piece);
+    }
     SECTION("another version") {
         flip(offsetof(udp::Header, version));
         flip(offsetof(udp::Header, from));
@@ -168,7 +180,7 @@ TEST_CASE_METHOD(Pair, "short, corrupt and foreign datagrams are dropped and cou
     SECTION("an unknown kind") { flip(offsetof(udp::Header, kind)); }
     SECTION("to another link") { flip(offsetof(udp::Header, to)); }
     SECTION("from another link") { flip(offsetof(udp::Header, from)); }
-    SECTION("far ahead") { flip(offsetof(udp::Header, sequence) + 2); }
+    SECTION("far ahead") { add(offsetof(udp::Header, sequence), udp::max_span); }
     SECTION("a hello cut short") {
         bad[offsetof(udp::Header, kind)] = static_cast<std::byte>(udp::Kind::hello);
         bad.resize(sizeof(udp::Header) + 8);
@@ -189,8 +201,109 @@ TEST_CASE_METHOD(Pair, "another wire version is status 18", "[udp]") {
     CHECK(b.ends.empty());
 }
 
+TEST_CASE_METHOD(Pair, "a link needs the same job key on both sides", "[udp]") {
+    const auto key = [](std::string_view text) { return JobKey(std::as_bytes(std::span(text))); };
+    const auto [ours, theirs] = GENERATE(table<std::string, std::string>(
+        {{"sesame", "sesame"}, {"sesame", "barley"}, {"sesame", ""}, {"", "sesame"}}));
+    a.settings.job_key = key(ours);
+    b.settings.job_key = key(theirs);
+    restart(a);
+    restart(b);
+    const End& end = a.connect(b.address());
+    run_for(1ms);
+    CHECK(end.failure == (ours == theirs ? std::nullopt : std::optional(Status::wrong_job_key)));
+    CHECK(b.ends.size() == (ours == theirs ? 1 : 0));
+    CHECK(b.stats.wrong_job_keys == (ours == theirs ? 0 : 1));
+}
+
+TEST_CASE_METHOD(Pair, "a welcome that does not prove the job key is refused", "[udp]") {
+    network.tap = [](Datagram& datagram) {
+        if (kind_of(datagram) == udp::Kind::welcome) datagram.back() ^= std::byte{1};
+    };
+    const End& end = a.connect(b.address());
+    run_for(1ms);
+    CHECK(end.failure == Status::wrong_job_key);
+    CHECK(b.ends.empty());
+}
+
+TEST_CASE_METHOD(Pair, "a hello from elsewhere gets a short answer and no state", "[udp]") {
+    std::vector<Datagram> sent;
+    network.tap = [&](const Datagram& datagram) { sent.push_back(datagram); };
+    establish();
+    run_for(1ms);
+    // The first answers no challenge, and the second one that was sent to another place.
+    const Datagram hello = sent.at(GENERATE(0, 2));
+    REQUIRE(kind_of(hello) == udp::Kind::hello);
+    sent.clear();
+    network.inject(loopback_address(3).place(), b.address().place(), hello);
+    run_for(1s);
+    REQUIRE(sent.size() == 1);
+    CHECK(kind_of(sent[0]) == udp::Kind::challenge);
+    CHECK(sent[0].size() < hello.size());
+    CHECK(b.queue_pair->arm() == never);
+}
+
+TEST_CASE_METHOD(Pair, "replaying all that a closed link sent delivers nothing", "[udp]") {
+    std::vector<Datagram> sent;
+    network.tap = [&](const Datagram& datagram) { sent.push_back(datagram); };
+    End& old = establish();
+    old.link->close();
+    run_for(1ms);
+    network.tap = {};
+    End& fresh = GENERATE(false, true) ? establish() : b.connect(a.address());
+    for (const Datagram& datagram : sent) network.inject(a.address().place(), b.address().place(), datagram);
+    REQUIRE(
+        run_until([&] { return fresh.send_up_to(5) && a.queue_pair->drained() && b.queue_pair->drained(); }));
+    run_for(1s);
+    CHECK_FALSE(fresh.failure);
+    CHECK(b.ends.size() == 2);
+    CHECK(b.ends.at(0).got_exactly(1));
+    CHECK(b.stats.udp_bad_datagrams > 0);
+}
+
+TEST_CASE_METHOD(Pair, "a peer that claims another's place does not unseat it", "[udp]") {
+    End& end = establish();
+    Node impostor;
+    impostor.queue_pair = network.open(impostor.context(), loopback_address(3));
+    const udp::Credentials credentials({});
+    network.tap = [&](Datagram& datagram) {
+        Bytes body = datagram;
+        const auto header = take<udp::Header>(body).value_or(udp::Header{});
+        if (header.kind != udp::Kind::hello) return;
+        auto greeting = take<udp::Greeting>(body).value_or(udp::Greeting{});
+        greeting.sender = loopback_address(a.address().qpn, 99);
+        MutableBytes output = MutableBytes(datagram).subspan(sizeof header);
+        put(output, udp::SignedGreeting{greeting, credentials.sign(header, greeting)});
+    };
+    impostor.connect(b.address());
+    REQUIRE(run_until([&] { return impostor.poll(), b.ends.size() == 2; }, 1s));
+    CHECK_FALSE(b.ends.at(0).failure);
+    CHECK(deliver(end, 10));
+}
+
+TEST_CASE_METHOD(Pair, "a link narrows for a black hole, and widens when it has gone", "[udp]") {
+    a.queue_pair = network.open(a.context(), loopback_address(1), udp::max_datagram_size);
+    b.queue_pair = network.open(b.context(), loopback_address(2), udp::max_datagram_size);
+    End& end = establish();
+    const auto [hole, narrowed] = GENERATE(table<std::size_t, std::size_t>({{1472, 1452}, {1252, 1222}}));
+    network.tap = [hole = hole](Datagram& datagram) {
+        if (datagram.size() > hole) datagram.clear();
+    };
+    REQUIRE(deliver(end, 3000));
+    CHECK(end.link->abilities().packet_size == narrowed - udp::packet_overhead);
+    CHECK(a.stats.udp_mtu_reductions == 1);
+
+    network.tap = {};
+    run_for(1s);
+    REQUIRE(deliver(end, 4000));
+    CHECK(end.link->abilities().packet_size == udp::max_datagram_size - udp::packet_overhead);
+    CHECK(b.ends.at(0).got_exactly(4000));
+}
+
 struct Sizes final : udp::DatagramEvents {
-    void on_datagram(const Place&, Bytes datagram) override { seen.push_back(datagram.size()); }
+    void on_datagram(const Place&, Bytes datagram, udp::Congestion) override {
+        seen.push_back(datagram.size());
+    }
     void on_refusal(Bytes) override {}
     std::vector<std::size_t> seen;
 };
@@ -204,7 +317,7 @@ TEST_CASE("a socket keeps datagrams apart, with offload, without it, and when it
     Socket from({udp::ipv4_loopback}, {}, offload), to({udp::ipv4_loopback}, {}, offload);
     std::vector<std::size_t> expected(whole, 100);
     expected.push_back(30);
-    REQUIRE(from.send(to.place(), Datagram(whole * 100 + 30), 100));
+    REQUIRE(from.send(to.place(), 0, Datagram(whole * 100 + 30), 100) != Socket::Sent::not_now);
 
     Sizes sizes;
     for (const Time deadline = Clock::now() + 10s; sizes.seen.size() <= whole && Clock::now() < deadline;) {

@@ -12,9 +12,13 @@ using Offsets = std::vector<std::uint32_t>;
 // Every test crosses the point where the wire's 32 bits wrap.
 constexpr std::uint32_t first = UINT32_MAX - 1;
 
-struct Sender {
-    Sender() { window.configure(min_datagram_size, 4 * MiB); }
+ReceiveWindow window_at_first() {
+    ReceiveWindow window;
+    while (window.next() < first) window.record(static_cast<std::uint32_t>(window.next()));
+    return window;
+}
 
+struct Sending {
     // Stages up to `count` full datagrams.
     void stage(std::size_t count) {
         for (; count > 0 && !window.reserve(guaranteed_packet_size, guaranteed_packet_size).empty(); --count)
@@ -34,16 +38,18 @@ struct Sender {
         return sent;
     }
     Ack ack(std::uint32_t next, std::uint8_t bitmap = 0) {
-        return window.on_ack(first + next, bitmap ? bytes_of(bitmap) : Bytes(), now);
+        return window.on_ack({.flags = Header::saw_resend, .ack = first + next},
+                             bitmap ? bytes_of(bitmap) : Bytes(), now);
     }
 
-    Pool<Block> blocks;
-    SendWindow window{blocks, first};
+    SpareBlocks blocks;
+    SendHistory history{.acknowledged = first, .receive_window = 4 * MiB};
+    SendWindow window{history, blocks, 1};
     Time now{1h};
 };
 
 TEST_CASE("a receive window reports gaps and duplicates", "[udp]") {
-    ReceiveWindow window(first);
+    ReceiveWindow window = window_at_first();
     CHECK(window.record(first) == Arrival::in_order);
     CHECK(window.record(first) == Arrival::duplicate);
     CHECK(window.record(first + 2) == Arrival::out_of_order);
@@ -61,14 +67,14 @@ TEST_CASE("a receive window reports gaps and duplicates", "[udp]") {
 }
 
 TEST_CASE("a receive window takes nothing beyond the span", "[udp]") {
-    ReceiveWindow window(first);
+    ReceiveWindow window = window_at_first();
     CHECK(window.record(first + std::uint32_t{max_span}) == Arrival::impossible);
     CHECK(window.record(first + std::uint32_t{max_span - 1}) == Arrival::out_of_order);
     std::array<std::byte, ReceiveWindow::max_bitmap_size> bitmap{};
     CHECK(window.write_bitmap(bitmap) == bitmap.size());
 }
 
-TEST_CASE_METHOD(Sender, "only the gaps of a selective ack are resent, once overdue", "[udp]") {
+TEST_CASE_METHOD(Sending, "only the gaps of a selective ack are resent, once overdue", "[udp]") {
     stage(5);
     REQUIRE(transmit() == Offsets{0, 1, 2, 3, 4});
     now += 100us;
@@ -82,10 +88,10 @@ TEST_CASE_METHOD(Sender, "only the gaps of a selective ack are resent, once over
     now += 100us;
     CHECK(ack(5) == Ack::progress);
     CHECK(window.empty());
-    CHECK(window.acknowledged() == Sequence{first} + 5);
+    CHECK(history.acknowledged == Sequence{first} + 5);
 }
 
-TEST_CASE_METHOD(Sender, "a probe resends the newest datagram, and its ack exposes the rest", "[udp]") {
+TEST_CASE_METHOD(Sending, "a probe resends the newest datagram, and its ack exposes the rest", "[udp]") {
     stage(3);
     transmit();
     now += 2ms;
@@ -96,7 +102,7 @@ TEST_CASE_METHOD(Sender, "a probe resends the newest datagram, and its ack expos
     CHECK(transmit() == Offsets{0, 1});
 }
 
-TEST_CASE_METHOD(Sender, "stale and impossible acks change nothing", "[udp]") {
+TEST_CASE_METHOD(Sending, "stale and impossible acks change nothing", "[udp]") {
     stage(2);
     transmit();
     stage(2);
@@ -104,11 +110,12 @@ TEST_CASE_METHOD(Sender, "stale and impossible acks change nothing", "[udp]") {
     CHECK(ack(0, 0xff) == Ack::nothing_new);
     CHECK(ack(1, 0xff) == Ack::nothing_new);
     CHECK(ack(3) == Ack::impossible);
-    CHECK(window.acknowledged() == Sequence{first} + 1);
+    CHECK(history.acknowledged == Sequence{first} + 1);
     CHECK(transmit() == Offsets{2, 3});
 }
 
-TEST_CASE_METHOD(Sender, "the congestion window grows when used, and is cut once for a flight", "[udp]") {
+TEST_CASE_METHOD(Sending, "the congestion window grows when used, and loses at most half for a flight",
+                 "[udp]") {
     const std::size_t initial = window.congestion_window();
     stage(1);
     transmit();
@@ -130,7 +137,8 @@ TEST_CASE_METHOD(Sender, "the congestion window grows when used, and is cut once
     ack(flight.back() + 1, 0b100);
     window.detect_losses(now + 1ms);
     CHECK(transmit().size() == 3);
-    CHECK(window.congestion_window() == grown * 7 / 10);
+    CHECK(window.congestion_window() <= grown * 7 / 10);
+    CHECK(window.congestion_window() >= grown / 2);
 }
 
 }  // namespace

@@ -1,0 +1,157 @@
+// How a link begins and ends.
+//
+//   hello      ->                answers no challenge, and the acceptor keeps nothing
+//              <-  challenge
+//   hello      ->                answers it, and proves the job key
+//              <-  welcome       answers the hello's own challenge, and proves the job key
+//   anything   ->                names the acceptor's id, so that a replayed hello gets no further
+#include "device/udp/link.hpp"
+
+namespace srd::udp {
+namespace {
+
+// A peer that is merely slow to start should not cost a socket for every path.
+constexpr unsigned tries_on_first_path = 6;
+
+}  // namespace
+
+void UdpLink::start_connecting() {
+    send_greeting(Kind::hello);
+    expect_answer(commons_.network.now());
+    mark_dirty();
+}
+
+bool UdpLink::on_challenge(Bytes body, Time now) {
+    const auto challenge = take<Challenge>(body);
+    if (!challenge || !body.empty()) return false;
+    if (state_ == State::connecting && std::exchange(peers_challenge_, *challenge) != *challenge) {
+        send_greeting(Kind::hello);
+        expect_answer(now);
+    }
+    return true;
+}
+
+void UdpLink::on_hello(const Place& route, const Header& header, const Greeting& greeting) {
+    if (state_ == State::connecting) {
+        route_ = route;
+        learn(header, greeting);
+        enter(State::accepting);
+        expect_answer(commons_.network.now());
+    }
+    if (state_ != State::accepting && state_ != State::up) return;
+    answer_path_ = header.path;
+    peers_challenge_ = greeting.asks;
+    send_greeting(Kind::welcome);
+}
+
+bool UdpLink::on_welcome(const Header& header, Bytes body, Time now) {
+    const auto welcome = SignedGreeting::parse(header, body);
+    const Credentials& credentials = commons_.credentials;
+    if (!welcome || welcome->greeting.answers != credentials.nonce(id_)) return false;
+    if (state_ == State::connecting) {
+        if (!credentials.verify(welcome->proof, header, welcome->greeting)) {
+            fail(Status::wrong_job_key);
+            return false;
+        }
+        learn(header, welcome->greeting);
+        come_up();
+    }
+    if (state_ == State::up) ack_at_ = now;
+    return true;
+}
+
+void UdpLink::learn(const Header& header, const Greeting& greeting) {
+    peer_id_ = header.from;
+    peer_.qkey = greeting.sender.qkey;
+    agreed_size_ = static_cast<std::uint16_t>(
+        std::clamp(std::min<std::size_t>(commons_.network.datagram_size(route_), greeting.datagram_size),
+                   min_datagram_size, max_datagram_size));
+    answer_path_ = static_cast<PathIndex>(header.path % commons_.context.settings.paths);
+    history_ = {
+        .receive_window = greeting.receive_window, .datagram_size = agreed_size_, .path = answer_path_};
+    abilities_.packet_size = agreed_size_ - packet_overhead;
+}
+
+void UdpLink::come_up() {
+    enter(State::up);
+    probe_at_ = never;
+    silence_ = {};
+    advanced_ = true;
+}
+
+void UdpLink::enter(State state) {
+    commons_.half_open += (state == State::accepting) - (state_ == State::accepting);
+    state_ = state;
+    tries_ = 0;
+    mark_dirty();
+}
+
+// Every other try is from the first port, the only one that hears a refusal.
+void UdpLink::repeat_handshake() {
+    if (++tries_ > tries_on_first_path) answer_path_ = tries_ % 2 == 0 ? 0 : tries_ / 2;
+    if (state_ == State::connecting) send_greeting(Kind::hello);
+    if (state_ == State::accepting) send_greeting(Kind::welcome);
+    if (state_ == State::closing) send_close();
+}
+
+void UdpLink::send_greeting(Kind kind) {
+    const Network& network = commons_.network;
+    const Header header = make_header(kind);
+    const Greeting greeting{.sender = commons_.address,
+                            .recipient_qkey = peer_.qkey,
+                            .datagram_size = static_cast<std::uint32_t>(network.datagram_size(route_)),
+                            .receive_window = static_cast<std::uint32_t>(network.receive_window()),
+                            .asks = commons_.credentials.nonce(id_),
+                            .answers = peers_challenge_};
+    send_control(header, bytes_of(SignedGreeting{greeting, commons_.credentials.sign(header, greeting)}));
+}
+
+void UdpLink::on_refusal() {
+    // A named service may not have started yet.
+    if (state_ != State::connecting || peer_.qkey != Address::any_qkey) fail(Status::no_destination);
+}
+
+void UdpLink::on_ending(const Header& header, Time now) {
+    const auto status = static_cast<Status>(header.sequence);
+    if (state_ == State::up && header.kind == Kind::close) on_ack(header, {}, now);
+    if (state_ == State::accepting && owner && header.kind == Kind::reset && status == Status::remote_abort) {
+        // We took an old hello for one that had crossed ours.
+        peer_id_ = ConnectionId::none;
+        peers_challenge_ = Challenge::none;
+        return enter(State::connecting);
+    }
+    fail(status_from_peer(status));
+}
+
+void UdpLink::close(Status status) {
+    owner = nullptr;
+    if (state_ == State::connecting) enter(State::ended);
+    if (state_ != State::up && state_ != State::accepting) return;
+    enter(State::closing);
+    close_status_ = status;
+    silence_ = {};
+    answer_path_ = 0;
+    send_close();
+    expect_answer(commons_.network.now());
+}
+
+void UdpLink::fail(Status status) {
+    report_advance();
+    // A peer that was only suspended learns of this as soon as it wakes.
+    if (status == Status::unresponsive && state_ == State::up) {
+        close_status_ = Status::remote_abort;
+        send_close();
+    }
+    enter(State::ended);
+    if (owner) commons_.context.events.on_failure(*this, status);
+    owner = nullptr;
+}
+
+// It carries the last ack, without which the peer would fail a send that has arrived.
+void UdpLink::send_close() {
+    Header header = make_header(Kind::close);
+    header.sequence = static_cast<std::uint32_t>(close_status_);
+    send_control(header);
+}
+
+}  // namespace srd::udp

@@ -1,0 +1,154 @@
+// From a link's packets to the network, in datagrams that the path takes.
+#include <array>
+
+#include "device/udp/link.hpp"
+
+namespace srd::udp {
+namespace {
+
+// A doorbell this soon after the last, with no poll between, is part of a burst and may wait for company...
+constexpr Duration burst_gap = 3us;
+// ...but no longer than this, even if the program makes no further call.
+constexpr Duration max_hold = 250us;
+
+constexpr Duration full_socket_pause = 20us;
+constexpr Duration no_memory_pause = 1ms;
+// A datagram that has been sent this often may be too large for its path.
+constexpr unsigned sends_before_pieces = 3;
+
+}  // namespace
+
+MutableBytes UdpLink::reserve(std::size_t least, std::size_t most) try {
+    if (state_ != State::up) return {};
+    if (!sender_) [[unlikely]] {
+        sender_ =
+            std::make_unique<Sender>(sender_, history_, commons_.blocks, commons_.context.settings.paths);
+        commons_.senders.push_back(*sender_);
+        ++commons_.sender_count;
+    }
+    return sender_->window.reserve(least, most);
+} catch (const std::bad_alloc&) {
+    retry_at_ = commons_.network.now() + no_memory_pause;
+    mark_dirty();
+    return {};
+}
+
+void UdpLink::commit(std::size_t size) {
+    sender_->window.commit(size);
+    ++packets_sent_;
+    ++commons_.context.stats.udp_packets_sent;
+    mark_dirty();
+    if (sender_->window.has_full_batch() && retry_at_ == never) send_data(commons_.network.now());
+}
+
+void UdpLink::ring_doorbell() {
+    if (!linked() || !sender_ || state_ != State::up) return;
+    Sender& sender = *sender_;
+    const Time now = commons_.network.now();
+    if (sender.last_doorbell_poll == commons_.polls && now - sender.last_doorbell < burst_gap) {
+        sender.last_doorbell = now;
+        return commons_.context.attention.need_by(now + max_hold);
+    }
+    sender.window.seal();
+    send_data(now);
+    schedule();
+    sender.last_doorbell = commons_.network.now();
+    sender.last_doorbell_poll = commons_.polls;
+}
+
+Ticket UdpLink::take_ticket(Urgency urgency) {
+    if (!sender_) return Ticket{history_.acknowledged};
+    if (urgency == Urgency::prompt) sender_->window.want_prompt_ack();
+    return Ticket{sender_->window.end()};
+}
+
+void UdpLink::send_data(Time now) {
+    SendWindow& window = sender_->window;
+    SizeSearch& search = sender_->size_search;
+    commons_.senders.push_back(*sender_);
+    while (window.has_output()) {
+        if (now < window.paced_until()) return void(retry_at_ = window.paced_until());
+        const SendWindow::Batch batch = window.next_batch(make_header(Kind::data));
+        const bool suspect =
+            batch.earlier_sends >= sends_before_pieces && batch.segment_size > min_datagram_size;
+        const Network::Sent sent =
+            suspect || batch.segment_size > history_.datagram_size
+                ? send_in_pieces(batch)
+                : commons_.network.send(route_, batch.path, batch.bytes, batch.segment_size);
+        if (sent == Network::Sent::not_now) return void(retry_at_ = now + full_socket_pause);
+
+        window.mark_sent(batch, now);
+        if (batch.earlier_sends > 0) {
+            resends_ += batch.count;
+            commons_.context.stats.udp_resends += batch.count;
+        }
+        if (probe_at_ == never) expect_answer(now);
+        if (!receiver_.has_gaps()) note_ack_sent();
+
+        if (sent == Network::Sent::too_large)
+            set_datagram_size(std::min<std::size_t>(history_.datagram_size, size_limit()), now);
+        const Duration round_trip = history_.round_trip.smoothed();
+        if (suspect ? search.begin_for_loss(now, round_trip)
+                    : history_.datagram_size < agreed_size_ && search.begin_for_width(now, round_trip))
+            send_soundings();
+    }
+}
+
+Network::Sent UdpLink::send_in_pieces(const SendWindow::Batch& batch) {
+    for (Bytes rest = batch.bytes; !rest.empty();) {
+        Bytes whole = rest.first(std::min(batch.segment_size, rest.size()));
+        rest = rest.subspan(whole.size());
+        Header header = take<Header>(whole).value_or(Header{});
+        header.kind = Kind::piece;
+
+        std::array<std::byte, round_up(max_datagram_size, piece_size) / piece_size * min_datagram_size>
+            pieces;
+        MutableBytes output = pieces;
+        for (Piece piece{static_cast<std::uint16_t>(whole.size()), 0}; !whole.empty(); ++piece.index) {
+            const std::size_t size = std::min(piece_size, whole.size());
+            put(output, header);
+            put(output, piece);
+            std::memcpy(output.data(), whole.data(), size);
+            output = output.subspan(size);
+            whole = whole.subspan(size);
+        }
+        commons_.network.send(route_, batch.path, Bytes(pieces).first(pieces.size() - output.size()),
+                              min_datagram_size);
+    }
+    return Network::Sent::yes;
+}
+
+void UdpLink::send_soundings() {
+    std::array<std::byte, max_datagram_size> datagram{};
+    Header header = make_header(Kind::sounding);
+    header.set_path(history_.path);
+    std::memcpy(datagram.data(), &header, sizeof header);
+    std::size_t last = 0;
+    for (const std::size_t size : SizeSearch::soundings(size_limit())) {
+        if (std::exchange(last, size) != size)
+            commons_.network.send(route_, history_.path, Bytes(datagram).first(size), size);
+    }
+}
+
+bool UdpLink::on_echo(std::size_t size, Time now) {
+    if (size < min_datagram_size || size > agreed_size_) return false;
+    if (sender_) set_datagram_size(sender_->size_search.on_echo(size, history_.datagram_size), now);
+    return true;
+}
+
+std::size_t UdpLink::size_limit() const {
+    return std::clamp<std::size_t>(commons_.network.datagram_size(route_), min_datagram_size, agreed_size_);
+}
+
+void UdpLink::set_datagram_size(std::size_t size, Time now) {
+    if (size == history_.datagram_size) return;
+    sender_->window.seal();
+    if (size < history_.datagram_size) {
+        sender_->size_search.on_narrowed(now);
+        ++commons_.context.stats.udp_mtu_reductions;
+    }
+    history_.datagram_size = static_cast<std::uint16_t>(size);
+    abilities_.packet_size = size - packet_overhead;
+}
+
+}  // namespace srd::udp
