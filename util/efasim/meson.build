@@ -10,10 +10,11 @@ efasim_headers = [
 ]
 
 # The library is loaded into every program of a launch, and most of those have no sanitizer's runtime.
-unsanitized = []
+unsanitized = get_option('b_sanitize') == 'none' ? [] : ['-fno-sanitize=all']
+
+# We take only some of the core's files, and have a log.cpp of our own.
 efasim_wire = core_library
-if get_option('b_sanitize') != 'none'
-  unsanitized = ['-fno-sanitize=all']
+if unsanitized.length() > 0 or not by_file
   wire_sources = []
   foreach source : core_sources
     if import('fs').name(import('fs').parent(source)) in ['base', 'device', 'udp']
@@ -25,6 +26,8 @@ if get_option('b_sanitize') != 'none'
     wire_sources,
     cpp_args: unsanitized,
     dependencies: [efasim_headers, sodium],
+    cpp_pch: '../../prov/base/pch/standard.hpp',
+    override_options: ['unity=off'],
     pic: true,
   )
 endif
