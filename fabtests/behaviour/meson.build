@@ -28,6 +28,7 @@ behaviour = executable(
   'endpoints.cpp',
   'errors.cpp',
   'info.cpp',
+  'job_keys.cpp',
   'matching.cpp',
   'messages.cpp',
   'objects.cpp',

@@ -2,6 +2,7 @@
 
 #include "api/address_vector.hpp"
 #include "api/atomic_calls.hpp"
+#include "api/auth_key.hpp"
 #include "api/compat.hpp"
 #include "api/completion_queue.hpp"
 #include "api/counter.hpp"
@@ -63,8 +64,8 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       // A device makes its own keys, takes virtual addresses, pins pages, and counts nothing.
       device_(placement_.open(core_.settings(),
                               (mr_mode_ & basic_mr_mode) == basic_mr_mode && !(info.caps & FI_RMA_EVENT))),
-      av_type_(info.domain_attr->av_type) {
-    if (info.domain_attr->auth_key_size != 0) refuse(FI_EINVAL, "srd has no authorization keys");
+      av_type_(info.domain_attr->av_type),
+      job_key_(job_key_of(*info.domain_attr, api_version(), core_.settings().job_key)) {
     Registrar* const registrar = device_->registrar();
     log::info(placement_.name,
               " registers memory by this strategy: ", registrar ? registrar->name() : "key table only");

@@ -22,6 +22,7 @@ public:
     Accelerators& accelerators() { return accelerators_; }
     int mr_mode() const { return mr_mode_; }
     fi_av_type av_type() const { return av_type_; }
+    const JobKey& job_key() const { return job_key_; }
 
     // Throws if the device does RMA behind our back.
     void require_countable_rma() const {
@@ -43,6 +44,7 @@ private:
     Placement placement_;
     std::unique_ptr<Device> device_;
     fi_av_type av_type_;
+    JobKey job_key_;
     Accelerators accelerators_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <rdma/fi_ext_srd.h>
 
+#include "api/auth_key.hpp"
 #include "api/compat.hpp"
 #include "api/hints.hpp"
 
@@ -52,6 +53,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info)
         refuse(FI_EINVAL, "FI_HMEM needs a domain that was opened with FI_MR_HMEM");
     max_message_size_ = answer->ep_attr->max_msg_size;
     queue_size_ = answer->tx_attr->size;
+    job_key_ = job_key_of(*info.ep_attr, domain.api_version(), domain.job_key());
 
     open_core(domain.address_format()
                   .decode_given(info.src_addr, info.src_addrlen)
@@ -67,7 +69,8 @@ void Endpoint::open_core(const Address& name) {
     // Whoever is given only a host and a port cannot know the qkey.
     const bool named =
         (name.qpn != 0 && name.qkey == Address::any_qkey) || !domain_.address_format().is_native();
-    core_ = domain_.core().open({open_network, shared_memory_, named, is_datagram()});
+    // A lossy link has no handshake in which to prove a key.
+    core_ = domain_.core().open({open_network, shared_memory_, named, is_datagram() && !job_key_, job_key_});
     core_->backlog_limit = queue_size_;
 }
 

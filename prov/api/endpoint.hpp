@@ -53,6 +53,7 @@ private:
     Domain& domain_;
     std::uint64_t caps_;
     std::size_t queue_size_;
+    JobKey job_key_;
     bool shared_memory_;
     bool has_accelerators_;
     Use<AddressVector> addresses_;

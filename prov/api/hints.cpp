@@ -1,5 +1,6 @@
 #include "api/hints.hpp"
 
+#include "api/auth_key.hpp"
 #include "api/compat.hpp"
 #include "api/limits.hpp"
 #include "base/error.hpp"
@@ -89,10 +90,20 @@ void answer_queues(fi_info& info, const fi_tx_attr& tx, const fi_rx_attr& rx, st
     };
 }
 
+template <class Attributes>
+void copy_auth_key(Attributes& answer, const Attributes& wanted, std::uint32_t api_version) {
+    need(api_version < FI_VERSION(1, 5) || wanted.auth_key_size <= JobKey::max_size, "auth_key_size");
+    // A program may give the size now and the key later.
+    const Bytes key = wanted.auth_key ? auth_key_of(wanted, api_version) : Bytes();
+    if (key.empty()) return;
+    answer.auth_key = static_cast<std::uint8_t*>(heap_copy(key.data(), key.size()));
+    answer.auth_key_size = key.size();
+}
+
 void answer_endpoint(fi_ep_attr& answer, const fi_ep_attr& wanted, fi_ep_type type) {
     need(wanted.type == FI_EP_UNSPEC || wanted.type == type, "ep_attr->type");
     need(wanted.protocol == FI_PROTO_UNSPEC || wanted.protocol == protocol, "protocol");
-    need(wanted.auth_key_size == 0, "ep_attr->auth_key");
+
     const bool reliable = type == FI_EP_RDM;
     const std::size_t ordered_size = reliable ? limits::atomic_size : 0;
     answer = {
@@ -123,7 +134,7 @@ void answer_domain(fi_domain_attr& answer, const fi_domain_attr& wanted, std::ui
     need(wanted.threading <= FI_THREAD_ENDPOINT, "threading");
     need(wanted.data_progress <= compat::progress_control_unified, "data_progress");
     need(wanted.av_type <= FI_AV_TABLE, "av_type");
-    need(wanted.auth_key_size == 0, "domain_attr->auth_key");
+    copy_auth_key(answer, wanted, api_version);
     answer.threading = or_else(wanted.threading, FI_THREAD_SAFE);
     answer.control_progress = or_else(wanted.control_progress, FI_PROGRESS_AUTO);
     answer.data_progress = or_else(wanted.data_progress, FI_PROGRESS_MANUAL);
@@ -161,6 +172,12 @@ void answer_domain(fi_domain_attr& answer, const fi_domain_attr& wanted, std::ui
 
 }  // namespace
 
+void* heap_copy(const void* source, std::size_t size) {
+    void* copy = std::malloc(size);
+    if (!copy) throw std::bad_alloc();
+    return std::memcpy(copy, source, size);
+}
+
 InfoPointer answer_hints(fi_ep_type type, const fi_info* given, std::uint32_t api_version) {
     InfoPointer info(fi_allocinfo(), fi_freeinfo);
     if (!info) throw std::bad_alloc();
@@ -170,6 +187,7 @@ InfoPointer answer_hints(fi_ep_type type, const fi_info* given, std::uint32_t ap
     const bool reliable = type == FI_EP_RDM;
 
     answer_endpoint(*info->ep_attr, or_empty(hints.ep_attr), type);
+    copy_auth_key(*info->ep_attr, or_empty(hints.ep_attr), api_version);
     const std::uint64_t offered = reliable ? rdm_caps : datagram_caps;
     const std::uint64_t directed = reliable && api_version >= FI_VERSION(2, 0)
                                        ? compat::tagged_directed_recv | compat::exact_directed_recv

@@ -9,6 +9,9 @@ namespace srd::api {
 
 using InfoPointer = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
 
+// For what an fi_info owns, which fi_freeinfo gives to free().
+void* heap_copy(const void* source, std::size_t size);
+
 // Every attribute but names and addresses. Throws FI_ENODATA, naming the first hint that cannot be met.
 InfoPointer answer_hints(fi_ep_type type, const fi_info* hints, std::uint32_t api_version);
 

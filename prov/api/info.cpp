@@ -12,14 +12,7 @@
 namespace srd::api {
 namespace {
 
-// fi_freeinfo will free it.
-void* heap_copy(const void* source, std::size_t size) {
-    void* copy = std::malloc(size);
-    if (!copy) throw std::bad_alloc();
-    return std::memcpy(copy, source, size);
-}
-
-char* heap_copy(const std::string& text) {
+char* heap_string(const std::string& text) {
     return static_cast<char*>(heap_copy(text.c_str(), text.size() + 1));
 }
 
@@ -71,8 +64,8 @@ void place(fi_info& info, const Placement& placement, const PlacementWish& wish,
     info.addr_format = format.number();
     set_address(info.src_addr, info.src_addrlen, format.encode(source));
     if (wish.destination) set_address(info.dest_addr, info.dest_addrlen, format.encode(*wish.destination));
-    info.fabric_attr->name = heap_copy(provider_name);
-    info.domain_attr->name = heap_copy(placement.name);
+    info.fabric_attr->name = heap_string(provider_name);
+    info.domain_attr->name = heap_string(placement.name);
     info.nic = make_nic(placement.nic());
 }
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "api/auth_key.hpp"
 #include "api/compat.hpp"
 #include "api/endpoint.hpp"
 
@@ -91,6 +92,9 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
     allow_only(flags, FI_RMA_EVENT | compat::mr_dmabuf | FI_HMEM_HOST_ALLOC | FI_HMEM_DEVICE_ONLY);
     if (attributes.access & ~(remote_access | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_COLLECTIVE))
         refuse(FI_EINVAL, "the access bits 0x", std::hex, attributes.access, " include unknown ones");
+    if (!auth_key_of(attributes, domain.api_version()).empty())
+        refuse(FI_EINVAL,
+               "a region cannot have an auth_key of its own; give it to the domain or the endpoint");
     if (attributes.offset != 0) refuse(FI_EINVAL, "a region's offset must be 0");
     const auto [memory, buffer] = extent_of(attributes, flags);
     const auto address = reinterpret_cast<std::uintptr_t>(memory.iov_base);

@@ -9,7 +9,7 @@ namespace srd::rdm {
 Endpoint::Endpoint(const Settings& settings, RegionTable& regions, Alarm& alarm, const Options& options)
     : settings_(settings), regions_(regions), attention_(alarm) {
     const QueuePairContext context{
-        *this, settings, stats_, attention_, options.open_to_strangers, options.datagrams};
+        *this, settings, stats_, attention_, options.open_to_strangers, options.datagrams, options.job_key};
     network_ = options.open_network(context);
     if (!options.shared_memory) return;
     try {

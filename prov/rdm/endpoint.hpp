@@ -28,6 +28,7 @@ public:
         bool shared_memory = true;
         bool open_to_strangers = false;
         bool datagrams = false;
+        JobKey job_key;
     };
 
     // endpoint.cpp: life cycle and progress

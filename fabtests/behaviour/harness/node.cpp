@@ -38,6 +38,10 @@ Info hints_for(const Options& options) {
     hints->domain_attr->threading = options.threading;
     hints->domain_attr->data_progress = options.progress;
     hints->domain_attr->av_type = options.av_type;
+    if (options.domain_key) {
+        hints->domain_attr->auth_key = reinterpret_cast<uint8_t*>(strdup(options.domain_key));
+        hints->domain_attr->auth_key_size = strlen(options.domain_key);
+    }
     hints->tx_attr->op_flags = options.op_flags;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = options.order;
     return hints;

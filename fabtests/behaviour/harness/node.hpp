@@ -42,6 +42,7 @@ struct Options {
     bool selective = false;
     uint64_t counted = 0;  // Each of these events gets a counter of its own.
     bool polled = true;
+    const char* domain_key = nullptr;
 };
 
 struct FreeInfo {
