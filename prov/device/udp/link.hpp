@@ -21,6 +21,8 @@ struct Sender : Hook<> {
     std::unique_ptr<Sender>& holder;
     SendWindow window;
     SizeSearch size_search;
+    unsigned full_batches = 0;
+    std::uint64_t resumes_at_poll = 0;
     Time last_doorbell{};
     std::uint64_t last_doorbell_poll = UINT64_MAX;
 };

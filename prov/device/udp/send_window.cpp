@@ -64,10 +64,14 @@ void SendWindow::seal(bool more_follows) {
         std::memset(open_ + open_size_, 0, history_.datagram_size - open_size_);
         open_size_ = history_.datagram_size;
     }
-    datagrams_.push_back(
-        {.bytes = open_, .size = static_cast<std::uint16_t>(open_size_), .state = State::unsent});
+    // In place: copying it from the stack would wait for the payload's stores to drain.
+    Datagram& datagram = datagrams_.grow_back();
+    datagram.bytes = open_;
+    datagram.size = static_cast<std::uint16_t>(open_size_);
+    datagram.state = State::unsent;
+    datagram.sends = 0;
+    outstanding_ += charge(datagram);
     store_.keep(std::exchange(open_size_, 0));
-    outstanding_ += charge(datagrams_.back());
 }
 
 SendWindow::Batch SendWindow::next_batch(Header header) {

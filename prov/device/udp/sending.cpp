@@ -11,6 +11,10 @@ constexpr Duration burst_gap = 3us;
 // ...but no longer than this, even if the program makes no further call.
 constexpr Duration max_hold = 250us;
 
+constexpr Duration batch_time = 20us;
+// Then the link waits for a poll, whose acks free blocks while they are still in the CPU's cache.
+constexpr unsigned batches_per_turn = 3;
+
 constexpr Duration full_socket_pause = 20us;
 constexpr Duration no_memory_pause = 1ms;
 // A datagram that has been sent this often may be too large for its path.
@@ -26,6 +30,11 @@ MutableBytes UdpLink::reserve(std::size_t least, std::size_t most) try {
         commons_.senders.push_back(*sender_);
         ++commons_.sender_count;
     }
+    if (sender_->resumes_at_poll > commons_.polls) [[unlikely]] {
+        retry_at_ = Time{};
+        mark_dirty();
+        return {};
+    }
     return sender_->window.reserve(least, most);
 } catch (const std::bad_alloc&) {
     retry_at_ = commons_.network.now() + no_memory_pause;
@@ -38,7 +47,13 @@ void UdpLink::commit(std::size_t size) {
     ++packets_sent_;
     ++commons_.context.stats.udp_packets_sent;
     mark_dirty();
-    if (sender_->window.has_full_batch() && retry_at_ == never) send_data(commons_.network.now());
+    if (!sender_->window.has_full_batch() || retry_at_ != never) return;
+    // The time that it takes to fill a batch and send it is no gap in a burst.
+    const Time now = commons_.network.now();
+    send_data(now);
+    if (++sender_->full_batches % batches_per_turn == 0) sender_->resumes_at_poll = commons_.polls + 1;
+    if (now - sender_->last_doorbell < burst_gap + batch_time)
+        sender_->last_doorbell = commons_.network.now();
 }
 
 void UdpLink::ring_doorbell() {

@@ -4,6 +4,7 @@
 #include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include <array>
 
@@ -62,6 +63,17 @@ Congestion congestion_of(msghdr& message) {
     const int traffic_class = find_control<std::uint8_t>(message, SOL_IP, IP_TOS).value_or(0) |
                               find_control<int>(message, SOL_IPV6, IPV6_TCLASS).value_or(0);
     return Congestion{IPTOS_ECN(traffic_class) == IPTOS_ECN_CE};
+}
+
+// As recvmmsg. A poll is mostly this call, so it avoids libc's cancellation point, and the kernel's loop for
+// a single message.
+int receive_messages(const Descriptor& socket, std::span<mmsghdr> messages) {
+    if (messages.size() > 1)
+        return static_cast<int>(
+            ::syscall(SYS_recvmmsg, socket.get(), messages.data(), messages.size(), 0, nullptr));
+    const long size = ::syscall(SYS_recvmsg, socket.get(), &messages[0].msg_hdr, 0);
+    messages[0].msg_len = static_cast<unsigned>(size);
+    return size < 0 ? -1 : 1;
 }
 
 // With IP_RECVERR, the next call reports an ICMP error that some earlier datagram caused, and does nothing
@@ -212,7 +224,7 @@ bool Socket::receive(DatagramEvents& events, bool thorough) {
         messages[index] = {
             {slot.from.get(), SocketAddress::capacity, &slot.data, 1, slot.control, sizeof slot.control}};
     }
-    const int count = ::recvmmsg(socket_.get(), messages, wanted, 0, nullptr);
+    const int count = receive_messages(socket_, std::span(messages, wanted));
     was_idle_ = count <= 0;
     if (count < 0) {
         if (errno != EAGAIN) return errors_queued_ = true;
