@@ -27,6 +27,8 @@ behaviour = executable(
   'counters.cpp',
   'endpoints.cpp',
   'errors.cpp',
+  'faults.cpp',
+  'floods.cpp',
   'info.cpp',
   'job_keys.cpp',
   'matching.cpp',
@@ -58,7 +60,7 @@ behaviour_configurations = {
   'shm-accelerator': {'FI_SRD_SHM': '1', 'SRD_TEST_ACCELERATOR': '1'},
   'udp-accelerator': {'FI_SRD_SHM': '0', 'SRD_TEST_ACCELERATOR': '1'},
 }
-everyday_tests = '~[huge]~[idle]~[long]~[no-gpu]'
+everyday_tests = '~[huge]~[idle]~[long]~[no-gpu]~[hardship]~[flood]'
 # The memory tests choose each buffer's kind themselves.
 accelerator_tests = everyday_tests + '~[memory]'
 
@@ -71,6 +73,9 @@ foreach run : [
   ['long', 'behaviour', '[long]', ['shm', 'udp-lossy']],
   ['idle', 'behaviour', '[idle]', ['shm', 'udp']],
   ['threads', 'threads', '[threads]', ['shm', 'udp-lossy']],
+  ['hardship', 'stress', '[hardship]~[hosts]', ['shm', 'udp']],
+  ['flood', 'stress', '[flood]~[slow]', ['shm', 'udp']],
+  ['slow-flood', 'extended', '[flood][slow]', ['shm', 'udp']],
   ['huge', 'huge', '[huge]', ['shm', 'udp']],
 ]
   foreach configuration : run[3]

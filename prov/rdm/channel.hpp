@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "rdm/credit.hpp"
 #include "rdm/matcher.hpp"
 #include "rdm/operation.hpp"
 
@@ -21,6 +22,7 @@ struct Channel : Hook<Open>, Hook<Busy>, Hook<Throttled> {
     Peer& peer;
 
     Link* link;
+    Credit credit;
 
     // Sending. Replies go first, then requests in order, then pushes.
     std::uint32_t next_number = 0;
@@ -37,6 +39,7 @@ struct Channel : Hook<Open>, Hook<Busy>, Hook<Throttled> {
     // Receiving.
     std::uint32_t expected_number = 0;
     wire::Throttle asked_of_peer = wire::Throttle::none;
+    std::size_t unheeded = 0;  // the cost of messages that came although we had asked for more restraint
     std::unordered_map<std::uint32_t, std::vector<std::byte>> early;
     Operation* assembling = nullptr;  // where segments go: this...
     Unexpected* storing = nullptr;    // ...or this

@@ -12,13 +12,15 @@ Channel* Endpoint::connect(Peer& peer) {
     return nullptr;
 }
 
-bool Endpoint::on_accept(Link& link, const Address& address) {
+bool Endpoint::on_accept(Link& link, const Address& address) try {
     Peer* peer = peers_.meet(address);
     if (peer)
         add_channel(*peer, link);
     else
         log::warn("refused ", to_string(address.place()), ": too many peers are not in the address vector");
     return peer;
+} catch (const std::bad_alloc&) {
+    return false;
 }
 
 Channel& Endpoint::add_channel(Peer& peer, Link& link) {
@@ -178,6 +180,10 @@ void Endpoint::release(Operation& operation) {
         if (is_initiator(operation.role) && !unstarted) --channel->started;
         if (channel->started == 0 && !channel->requests.empty())
             mark_busy(*channel);  // a fence may have lifted
+        if (is_server(operation.role)) {
+            channel->credit.release(0);
+            if (channel->credit.due()) mark_busy(*channel);
+        }
         if (channel->assembling == &operation) channel->assembling = nullptr;
         if (operation.exposed)
             channel->link->withdraw(operation.exposed,

@@ -8,9 +8,8 @@ namespace {
 using wire::Kind;
 using wire::require;
 
-// More requests than any device has in flight.
-constexpr std::uint32_t max_early_distance = 1 << 22;
-constexpr std::size_t max_early_packets = 1 << 19;
+// More than credit allows, with room for the throttles that those requests can cause.
+constexpr std::uint32_t max_early_distance = 4 * Credit::most_in_use / Credit::cost(0);
 
 }  // namespace
 
@@ -26,18 +25,23 @@ void Endpoint::on_packet(Link& link, Bytes packet) {
             require(header.kind == Kind::message && !(header.flags & ~wire::has_data),
                     "a datagram is not a plain message");
         if (!wire::is_numbered(header.kind) || link.abilities().lossy) return dispatch(channel, header, body);
+        if (wire::takes_credit(header.kind)) [[likely]]
+            channel.credit.charge(packet.size());
+        else
+            require(body.empty(), "a throttle or credit has a payload");
         if (header.number != channel.expected_number) [[unlikely]] {
-            require(header.number - channel.expected_number < max_early_distance &&
-                        channel.early.size() < max_early_packets,
+            require(header.number - channel.expected_number < max_early_distance,
                     "a request is far out of order");
             require(channel.early.try_emplace(header.number, packet.begin(), packet.end()).second,
                     "a request came twice");
-            return;
+            return channel.credit.hold(packet.size());
         }
         ++channel.expected_number;
         dispatch(channel, header, body);
         if (!channel.early.empty()) [[unlikely]]
             dispatch_early(channel);
+        if (channel.credit.due()) [[unlikely]]
+            pump(channel);
     } catch (const wire::Violation& violation) {
         log::warn(to_string(channel.peer.address.place()), " broke the protocol: ", violation.what);
         ++stats_.protocol_violations;
@@ -51,6 +55,7 @@ void Endpoint::on_packet(Link& link, Bytes packet) {
 void Endpoint::dispatch_early(Channel& channel) {
     while (const auto held = channel.early.extract(channel.expected_number)) {
         Bytes body = held.mapped();
+        channel.credit.release(body.size());
         const auto header = wire::expect<wire::Header>(body);
         ++channel.expected_number;
         dispatch(channel, header, body);
@@ -68,6 +73,7 @@ void Endpoint::dispatch(Channel& channel, const wire::Header& header, Bytes body
     case Kind::atomic: return on_atomic(channel, header, body);
     case Kind::segment: return on_segment(channel, body);
     case Kind::throttle: return on_throttle(channel, wire::Throttle{header.detail});
+    case Kind::credit: channel.credit.refund(); return pump(channel);
     case Kind::offer: return on_offer(channel, body);
     case Kind::pull: return on_pull(channel, body);
     case Kind::data: return on_data(channel, body);

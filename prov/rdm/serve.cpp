@@ -112,7 +112,7 @@ Operation& Endpoint::begin_serving(Role role, Channel& channel, const Admitted& 
     operation.partner = admitted.initiator;
     operation.ranges = admitted.ranges;
     join(operation, channel);
-
+    channel.credit.hold(0);
     return operation;
 }
 

@@ -8,6 +8,8 @@ using wire::require;
 
 // What one channel pushes before the others, and the program, get a turn.
 constexpr std::size_t bytes_per_turn = 2 * MiB;
+// Pulls and offers take no credit. This is over twice the messages that an endpoint keeps waiting.
+constexpr std::size_t max_unread_replies = 1 << 19;
 
 }  // namespace
 
@@ -131,6 +133,7 @@ bool Endpoint::push_packets(Channel& channel, Operation& source, std::size_t& bu
 
 // Our side of the transfer lost its buffers before it knew whom to tell.
 void Endpoint::turn_down(Channel& channel, PoolId partner) {
+    require(channel.replies.size() < max_unread_replies, "the peer asks and does not read the answers");
     if (!closing_) send_done(channel, partner, Status::remote_access);
 }
 

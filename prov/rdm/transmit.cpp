@@ -21,6 +21,17 @@ bool wants_done(const Operation& operation) {
     return operation.role != Role::send || (operation.request.flags & answered_levels);
 }
 
+// False if the link is full. Credit is never queued, so a peer that does not read gets none.
+bool give_back_credit(Channel& channel) {
+    for (; channel.credit.due(); channel.credit.give_back()) {
+        MutableBytes packet = channel.link->reserve(sizeof(wire::Header), sizeof(wire::Header));
+        if (packet.empty()) return false;
+        put(packet, wire::Header{.kind = Kind::credit, .number = channel.next_number++});
+        channel.link->commit(sizeof(wire::Header));
+    }
+    return true;
+}
+
 // Whether a send is complete once its packets are committed.
 bool ends_at_commit(const Request& request, const Link& link) {
     if (request.flags & (FI_TRANSMIT_COMPLETE | answered_levels)) return false;
@@ -113,7 +124,7 @@ bool Endpoint::send_at_once(Channel& channel, const Request& request) {
     const std::size_t size = sizeof(wire::Header) + sizeof(wire::Envelope) + request.buffers.size();
     if (!link.abilities().commit_is_delivery || size > link.abilities().packet_size ||
         (request.flags & (FI_TRANSMIT_COMPLETE | answered_levels | FI_FENCE)) || channel.backlog > 0 ||
-        !channel.replies.empty() || channel.asked_of_us != wire::Throttle::none ||
+        !channel.replies.empty() || channel.asked_of_us != wire::Throttle::none || !channel.credit.left() ||
         channel.broken != Status::ok || posted_ + 1 == settings_.faults.status_operation)
         return false;
     MutableBytes packet = link.reserve(size, size);
@@ -123,6 +134,7 @@ bool Endpoint::send_at_once(Channel& channel, const Request& request) {
     put(packet, wire::Envelope{request.tag, request.data});
     if (!request.buffers.read(0, packet)) return false;
     ++channel.next_number;
+    channel.credit.spend(size);
     link.commit(size);
     link.ring_doorbell();
     ++posted_;
@@ -205,7 +217,7 @@ void Endpoint::pump(Channel& channel) {
         std::memcpy(packet.data(), reply.data(), reply.size());
         channel.link->commit(reply.size());
     }
-    if (pump_requests(channel) && !channel.pushes.empty()) push(channel);
+    if (give_back_credit(channel) && pump_requests(channel) && !channel.pushes.empty()) push(channel);
 }
 
 // False if the link is full.
@@ -221,6 +233,7 @@ bool Endpoint::pump_requests(Channel& channel) {
             }
             if ((operation->request.flags & FI_FENCE) && (channel.started > 0 || !channel.paused.empty()))
                 return true;
+            if (!channel.credit.left() && !channel.link->abilities().lossy) return true;
             if (const std::optional<Rdma> rdma = as_direct_rdma(channel, *operation)) {
                 if (!start_rdma(channel, *operation, *rdma)) return false;
                 operation->stage = Stage::direct;
@@ -273,6 +286,7 @@ Endpoint::Emitted Endpoint::emit_request(Channel& channel, Operation& operation)
         copy_bytes(packet.data(), operands.data(), operands.size());
     }
     channel.link->commit(size);
+    channel.credit.spend(size);
     ++channel.next_number;
     ++channel.started;
     operation.end = payload;
@@ -293,6 +307,7 @@ bool Endpoint::emit_segments(Channel& channel, Operation& operation) {
             operation.staging.read(operation.request.buffers, operation.next, packet, operation.end);
         operation.next += packet.size();
         channel.link->commit(header_size + packet.size());
+        channel.credit.spend(header_size + packet.size());
     }
     return true;
 }
@@ -314,7 +329,7 @@ void Endpoint::await_delivery(Channel& channel, Operation& operation) {
     channel.unconfirmed.push_back(operation);
 }
 
-void Endpoint::send_reply(Channel& channel, Bytes head, Bytes tail) {
+void Endpoint::send_reply(Channel& channel, Bytes head, Bytes tail) try {
     if (channel.broken != Status::ok) return;
     const std::size_t size = head.size() + tail.size();
     MutableBytes packet = channel.replies.empty() ? channel.link->reserve(size, size) : MutableBytes();
@@ -323,6 +338,8 @@ void Endpoint::send_reply(Channel& channel, Bytes head, Bytes tail) {
     copy_bytes(packet.data(), head.data(), head.size());
     copy_bytes(packet.data() + head.size(), tail.data(), tail.size());
     if (direct) channel.link->commit(size);
+} catch (const std::bad_alloc&) {
+    give_up(channel, Status::internal_error);  // or the peer would wait for ever
 }
 
 void Endpoint::send_done(Channel& channel, PoolId operation, Status status, Bytes fetched) {

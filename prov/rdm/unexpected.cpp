@@ -13,6 +13,15 @@ using wire::Throttle;
 constexpr std::size_t max_envelopes = 200'000;
 constexpr std::size_t envelopes_for_any_peer = 1024;
 
+// Credit that is given after a throttle is heard after it, so a peer can overrun one by its window at most.
+void check_restraint(Channel& channel, std::size_t payload) {
+    if (channel.asked_of_peer == Throttle::none ||
+        (channel.asked_of_peer == Throttle::keep_payloads && payload <= Stash::inline_size))
+        return;
+    channel.unheeded += Credit::cost(payload);
+    wire::require(channel.unheeded <= Credit::most_in_use, "the peer ignores a throttle");
+}
+
 }  // namespace
 
 void Endpoint::store(Channel& channel, const Arrival& arrival, Bytes payload) {
@@ -22,6 +31,7 @@ void Endpoint::store(Channel& channel, const Arrival& arrival, Bytes payload) {
          unexpected_count_ >= max_envelopes))
         return;
     const bool eager = !(arrival.flags & wire::rendezvous);
+    check_restraint(channel, eager ? arrival.length : 0);
     Unexpected& message = unexpected_.create(arrival, channel.peer);
     ++channel.peer.unexpected;
     ++unexpected_count_;
@@ -75,7 +85,7 @@ void Endpoint::adjust_throttle(Channel& channel) {
     if (over(unexpected_count_, max_envelopes, Throttle::pause_messages) &&
         over(channel.peer.unexpected, envelopes_for_any_peer, Throttle::pause_messages))
         level = Throttle::pause_messages;
-    if (level == before || channel.broken != Status::ok) return;
+    if (level == before || channel.broken != Status::ok || channel.link->abilities().lossy) return;
 
     if (before == Throttle::none) {
         ++stats_.peers_throttled;
@@ -87,6 +97,7 @@ void Endpoint::adjust_throttle(Channel& channel) {
         log::warn(to_string(channel.peer.address.place()), " has sent ", channel.peer.unexpected,
                   " messages that no receive matches; it must wait until receives are posted");
     }
+    if (level > before) channel.unheeded = 0;
     channel.asked_of_peer = level;
     reply(channel, {.kind = wire::Kind::throttle,
                     .detail = static_cast<std::uint16_t>(level),

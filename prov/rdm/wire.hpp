@@ -8,6 +8,7 @@
 //   atomic    Header  PoolId  [data]  RemoteRange...  operands  [compare values]
 //   segment   Header  more of the last request's payload
 //   throttle  Header
+//   credit    Header                  you may send Credit::step more
 // The rest name an operation, and are handled as they come:
 //   offer     Header  Offer           the data of a read can be fetched
 //   pull      Header  Pull            push me these bytes
@@ -32,6 +33,7 @@ enum class Kind : std::uint8_t {
     atomic,
     segment,
     throttle,
+    credit,
     offer,
     pull,
     data,
@@ -41,7 +43,8 @@ enum class Kind : std::uint8_t {
     pong
 };
 
-constexpr bool is_numbered(Kind kind) { return kind <= Kind::throttle; }
+constexpr bool is_numbered(Kind kind) { return kind <= Kind::credit; }
+constexpr bool takes_credit(Kind kind) { return kind <= Kind::segment; }
 
 // Header::flags
 inline constexpr std::uint8_t tagged = 1;

@@ -325,12 +325,12 @@ TEST_CASE("another shared-memory version is named, and left to the network", "[s
 
     const End& end = cluster.add().connect(other);
     const Descriptor socket = shm::accept_from(listener);
-    shm::send_greeting(socket, greeting, memory);
+    REQUIRE(shm::send_greeting(socket, greeting, memory));
     REQUIRE(cluster.run_until([&] { return end.failure.has_value(); }));
     CHECK(end.failure == Status::unsupported);
 
     const Descriptor connector = shm::connect_to(other.place());
-    shm::send_greeting(connector, greeting, memory);
+    REQUIRE(shm::send_greeting(connector, greeting, memory));
     CHECK_THROWS_WITH(shm::receive_greeting(shm::accept_from(listener)),
                       concat("the peer has shared-memory version ", greeting.version, " and we have ",
                              shm::layout_version, "; use the same srd version on both sides"));

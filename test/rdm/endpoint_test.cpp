@@ -42,7 +42,7 @@ struct Host {
 // A link whose peer is the test.
 struct FakeLink final : Link {
     MutableBytes reserve(std::size_t, std::size_t most) override {
-        room.resize(std::min(most, abilities_.packet_size));
+        room.resize(full ? 0 : std::min(most, abilities_.packet_size));
         return room;
     }
     void commit(std::size_t size) override { sent.emplace_back(room.data(), room.data() + size); }
@@ -54,7 +54,7 @@ struct FakeLink final : Link {
 
     Packet room;
     std::vector<Packet> sent, incoming;
-    bool closed = false, advanced = false;
+    bool closed = false, advanced = false, full = false;
 };
 
 // The peer with QP number n is behind links[n - 1].
@@ -139,6 +139,8 @@ std::vector<Malformed> malformed(PoolId own, PoolId foreign) {
         {"a segment too long", {half, packet(Header{Kind::segment, 0, 0, 1}, word)}},
         {"a request inside another", {half, packet(Header{Kind::message, 0, 0, 1}, envelope)}},
         {"an unknown throttle", {packet(Header{Kind::throttle, 0, 99})}},
+        {"credit that was not spent", {packet(Header{Kind::credit})}},
+        {"a throttle with a payload", {packet(Header{Kind::throttle, 0, 0, 5}, word)}},
         {"too many ranges", {packet(access(Kind::read, {5}), id, range, range, range, range, range)}},
         {"a missing range", {packet(access(Kind::read, {2}), id, range)}},
         {"lengths that wrap", {packet(access(Kind::read, {2}), id, range, endless)}},
@@ -208,6 +210,52 @@ TEST_CASE_METHOD(Announced, "a device that acknowledges for a stopped peer does 
     CHECK(links[0].closed);
     CHECK(host.queue.pop_failure().value_or(std::pair<Completion, Failure>()).second.status ==
           Status::unresponsive);
+    CHECK_FALSE(links[1].closed);
+}
+
+TEST_CASE_METHOD(Announced, "a sender stops at its credit, and goes on when some comes back", "[rdm]") {
+    const Request message{.kind = FI_MSG | FI_SEND, .peer = 0, .buffers = {payload.data(), KiB}};
+    for (std::size_t posted = 0; posted < 2 * Credit::window; posted += KiB)
+        std::ignore = host.endpoint.send(message);
+    const std::size_t cost = Credit::cost(links[0].sent.back().size());
+    const std::size_t at_first = links[0].sent.size();
+    CHECK(at_first * cost >= Credit::window);
+    CHECK(at_first * cost <= Credit::window + 2 * cost);
+    feed(links[0], {packet(Header{Kind::credit})});
+    CHECK(links[0].sent.size() - at_first - Credit::step / cost <= 1);
+}
+
+TEST_CASE_METHOD(Announced, "a peer that would make us hold ever more loses its link", "[rdm]") {
+    std::function<Packet(std::uint32_t)> numbered;
+    const auto message = [](std::uint32_t number) {
+        return packet(Header{Kind::message, 0, 0, number}, wire::Envelope{}, std::array<std::byte, KiB>{});
+    };
+    const RemoteRange range{0, 8, host.regions.add({payload, 0, FI_REMOTE_READ}, std::nullopt)};
+    const auto read = [](RemoteRange range) {
+        return [=](std::uint32_t number) {
+            return packet(Header{Kind::read, 0, wire::Access{1}.pack(), number}, PoolId{1}, range);
+        };
+    };
+    SECTION("it leaves a gap in its requests") {
+        numbered = [&](std::uint32_t number) { return message(number + 1); };
+    }
+    SECTION("it ignores a throttle") {
+        host.settings.unexpected_bytes = MiB;
+        numbered = message;
+    }
+    SECTION("it takes no replies") {
+        links[0].full = true;
+        numbered = read({0, 8, range.key + 1});
+    }
+    SECTION("it takes nothing of what it reads") {
+        links[0].full = true;
+        numbered = read(range);
+    }
+    for (std::uint32_t number = 0; number < 20'000 && !links[0].closed; ++number)
+        feed(links[0], {numbered(number)});
+    CHECK(links[0].closed);
+    CHECK(host.endpoint.stats().protocol_violations == 1);
+    CHECK(host.endpoint.stats().unexpected_bytes <= MiB + Credit::most_in_use);
     CHECK_FALSE(links[1].closed);
 }
 

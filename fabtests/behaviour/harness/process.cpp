@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <fstream>
 
 namespace {
 bool in_child = false;
@@ -64,6 +65,14 @@ SharedMemory::SharedMemory(size_t size)
 
 SharedMemory::~SharedMemory() { munmap(data_, size_); }
 
+size_t memory_of(pid_t pid, const std::string& field) {
+    std::ifstream status("/proc/" + std::to_string(pid) + "/status");
+    for (std::string line; std::getline(status, line);) {
+        if (line.starts_with(field + ":")) return std::stoul(line.substr(field.size() + 1)) * KiB;
+    }
+    fail("process " + std::to_string(pid) + " has no " + field);
+}
+
 pid_t spawn(const std::function<void()>& body) {
     fflush(nullptr);  // Or a child that calls exit() prints our buffered output again.
     const pid_t pid = fork();
@@ -96,6 +105,15 @@ int reap(pid_t pid, Where where) {
 }
 
 Process::Process(const Options& options) { begin(serve, options); }
+
+Process::Process(const std::function<void()>& prepare, const Options& options) {
+    begin(
+        [&](int socket) {
+            prepare();
+            serve(socket);
+        },
+        options);
+}
 
 Process::Process(const Options& options, const std::vector<std::string>& command) {
     begin(

@@ -27,6 +27,8 @@ struct Child {
 class Process {
 public:
     explicit Process(const Options& options = {});
+    // `prepare` runs in the child before it opens its node.
+    Process(const std::function<void()>& prepare, const Options& options);
     // A fresh copy of this program, which `command` must bring to serve_parent(). Its tasks may capture no
     // pointer, and its options may hold none.
     Process(const Options& options, const std::vector<std::string>& command);
@@ -111,6 +113,9 @@ private:
     void* data_;
     size_t size_;
 };
+
+// A field of /proc/PID/status that is a size, such as VmRSS, in bytes.
+size_t memory_of(pid_t pid, const std::string& field);
 
 // Runs `body` in a child that dies with this process. The caller reaps it.
 pid_t spawn(const std::function<void()>& body);

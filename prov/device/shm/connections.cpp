@@ -1,5 +1,6 @@
-// How links begin and end. The connector sends a hello with the rings, and the acceptor answers with a
-// welcome. Whatever goes wrong before that, the peers meet over the network instead.
+// How links begin and end. The connector sends a hello with the rings, the acceptor answers with a
+// welcome, and the connector confirms. Whatever goes wrong before that, nothing has been written, and the
+// peers meet over the network instead.
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -10,6 +11,8 @@ namespace srd::shm {
 namespace {
 
 using State = ShmLink::State;
+
+constexpr Duration greeting_pause = 2ms;
 
 // The pidfd comes last, if at all.
 Descriptor take_pidfd(Greeted& greeted, std::size_t required) {
@@ -28,15 +31,15 @@ Link* ShmQueuePair::connect(const Address& peer) {
             link->loop_back(bell_memory_, context_.settings.single_copy, window_table());
         } else if (Descriptor socket = connect_to(peer.place())) {
             link = &add_link(State::awaiting_welcome, std::move(socket), peer);
-            const Descriptor segment = create_shared_memory(sizeof(Segment));
-            link->map_segment(segment, connector);
-            greet(*link, &segment);
+            link->unsent_segment = create_shared_memory(sizeof(Segment));
+            link->map_segment(link->unsent_segment, connector);
+            greet(*link);
             link->watch_listener();
         }
         return link;
-    } catch (const Error& error) {
-        log::warn("no shared memory with ", to_string(peer.place()), ": ", error.what());
+    } catch (const std::exception& error) {
         if (link) link->close();
+        log::warn("no shared memory with ", to_string(peer.place()), ": ", error.what());
         return nullptr;
     }
 }
@@ -78,15 +81,24 @@ void ShmQueuePair::accept_link() {
     try {
         while (Descriptor socket = accept_from(listener_))
             handle_event(add_link(State::awaiting_hello, std::move(socket), {}));
-    } catch (const Error& error) {
-        // Otherwise the listener would stay readable, and those in its queue would wait in vain.
-        log::warn("further peers on this host will use the network: ", error.what());
-        stop_listening();
+    } catch (const std::exception& error) {
+        turn_away_callers();
+        log::warn("a peer on this host may have to use the network: ", error.what());
     }
+}
+
+// Otherwise the listener would stay readable, and those in its queue would wait in vain.
+void ShmQueuePair::turn_away_callers() try {
+    spare_ = {};
+    while (accept_from(listener_)) continue;
+    spare_ = duplicate(bell_memory_);
+} catch (const std::exception&) {
+    stop_listening();
 }
 
 void ShmQueuePair::handle_event(ShmLink& link) {
     if (link.state() == State::closed) return;
+    if (link.state() == State::awaiting_confirmation) return handle_confirmation(link);
     if (link.state() == State::up) {
         if (!link.peer_is_gone()) return;
         // What it wrote before it went still counts, and so does what it read.
@@ -105,6 +117,8 @@ void ShmQueuePair::handle_event(ShmLink& link) {
         log::write(hung_up ? log::Level::info : log::Level::warning,
                    concat("a shared-memory link was not made: ", error.what()).c_str());
         fail(link, link.peer_has_died() ? Status::no_destination : Status::unsupported);
+    } catch (const std::bad_alloc&) {
+        fail(link, Status::unsupported);
     }
 }
 
@@ -126,30 +140,59 @@ void ShmQueuePair::handle_hello(ShmLink& accepted, Greeted& hello) {
         link->map_segment(hello.descriptors[1], acceptor);
         link->meet(hello.greeting, hello.descriptors[0], std::move(pidfd), context_.settings.single_copy);
         if (!link->owner && !context_.events.on_accept(*link, peer)) return link->close();
-        greet(*link, nullptr);
-    } catch (const Error&) {
+        greet(*link);
+    } catch (...) {
         fail(*link, Status::unsupported);
         throw;
     }
-    context_.events.on_advance(*link);
 }
 
 void ShmQueuePair::handle_welcome(ShmLink& link, Greeted& welcome) {
     Descriptor pidfd = take_pidfd(welcome, 1);
     link.meet(welcome.greeting, welcome.descriptors[0], std::move(pidfd), context_.settings.single_copy);
+    link.confirm();
+    context_.events.on_advance(link);
+}
+
+void ShmQueuePair::handle_confirmation(ShmLink& link) {
+    const bool gone = link.peer_is_gone();  // first, since it takes the byte that follows the confirmation
+    if (!link.take_confirmation()) return gone ? fail(link, Status::unsupported) : void();
     context_.events.on_advance(link);
     drain(link);  // the peer may have rung already
 }
 
-void ShmQueuePair::greet(ShmLink& link, const Descriptor* segment) {
+// When a whole job connects at once, the kernel may want some greetings read before it takes more.
+void ShmQueuePair::greet(ShmLink& link) {
     std::vector<int> descriptors{bell_memory_.get()};
-    if (segment) descriptors.push_back(segment->get());
+    if (link.unsent_segment) descriptors.push_back(link.unsent_segment.get());
     if (own_process_) descriptors.push_back(own_process_.get());
     const Greeting greeting{.recipient_qkey = link.peer().qkey,
                             .sender = address_,
                             .bell_bit = link.bell_bit(),
                             .window_table = window_table()};
-    send_greeting(link.socket(), greeting, descriptors);
+    if (send_greeting(link.socket(), greeting, descriptors)) {
+        link.unsent_segment = {};
+        ungreeted_.remove(link);
+    } else if (!link.Hook<Ungreeted>::linked()) {
+        const Duration timeout = context_.settings.timeout;
+        link.greet_by = Clock::now() + (timeout > 0s ? timeout / 2 : 5s);
+        ungreeted_.push_back(link);
+    } else if (Clock::now() > link.greet_by) {
+        refuse(FI_EMFILE, "too many descriptors are in flight; raise ulimit -n");
+    }
+}
+
+void ShmQueuePair::greet_again() {
+    if (Clock::now() < greet_again_at_) return;
+    for (ShmLink& link : ungreeted_) {
+        try {
+            greet(link);
+        } catch (const std::exception& error) {
+            fail(link, Status::unsupported);
+            log::warn("no shared memory with ", to_string(link.peer().place()), ": ", error.what());
+        }
+    }
+    greet_again_at_ = Clock::now() + greeting_pause;
 }
 
 void ShmQueuePair::fail(ShmLink& link, Status status) {

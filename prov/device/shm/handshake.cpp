@@ -73,11 +73,15 @@ Descriptor accept_from(const Descriptor& listener) {
 
 pid_t process_at(const Descriptor& socket) { return credentials_at(socket).pid; }
 
+Descriptor duplicate(const Descriptor& original) {
+    return Descriptor(::fcntl(original.get(), F_DUPFD_CLOEXEC, 0));
+}
+
 Descriptor open_pidfd(pid_t process) {
     return Descriptor(static_cast<int>(::syscall(SYS_pidfd_open, process, 0)));
 }
 
-void send_greeting(const Descriptor& socket, const Greeting& greeting, std::span<const int> descriptors) {
+bool send_greeting(const Descriptor& socket, const Greeting& greeting, std::span<const int> descriptors) {
     Greeting copy = greeting;
     Envelope envelope(copy);
     cmsghdr* rights = CMSG_FIRSTHDR(&envelope.message);
@@ -85,7 +89,10 @@ void send_greeting(const Descriptor& socket, const Greeting& greeting, std::span
         .cmsg_len = CMSG_LEN(descriptors.size_bytes()), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
     envelope.message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
-    checked(::sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL), "sending the greeting");
+    const ssize_t sent = ::sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL);
+    if (sent < 0 && errno == ETOOMANYREFS) return false;
+    checked(sent, "sending the greeting");
+    return true;
 }
 
 std::optional<Greeted> receive_greeting(const Descriptor& socket) {

@@ -23,8 +23,12 @@ Descriptor accept_from(const Descriptor& listener);
 pid_t process_at(const Descriptor& socket);
 // No descriptor if the process is gone, or the kernel has no pidfds; errno says which.
 Descriptor open_pidfd(pid_t process);
+// Empty if no descriptor is free.
+Descriptor duplicate(const Descriptor& original);
 
-void send_greeting(const Descriptor& socket, const Greeting& greeting, std::span<const int> descriptors);
+// False while this user has more descriptors in flight, over all its processes, than `ulimit -n`.
+[[nodiscard]] bool send_greeting(const Descriptor& socket, const Greeting& greeting,
+                                 std::span<const int> descriptors);
 
 struct Greeted {
     Greeting greeting;

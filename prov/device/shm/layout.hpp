@@ -10,7 +10,7 @@
 
 namespace srd::shm {
 
-inline constexpr std::uint32_t layout_version = 1;
+inline constexpr std::uint32_t layout_version = 2;
 
 // One for each queue pair, mapped by all its peers. It lets a reader ignore its idle links.
 struct Bell {
@@ -26,6 +26,7 @@ struct Signals {
     static constexpr std::uint32_t ring_for_packets = 1;
     static constexpr std::uint32_t ring_for_room = 2;
     static constexpr std::uint32_t closed = 4;
+    static constexpr std::uint32_t confirmed = 8;  // the connector has taken the welcome
 
     alignas(2 * cache_line) std::atomic<std::uint32_t> flags;
 };

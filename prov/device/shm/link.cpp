@@ -69,7 +69,18 @@ void ShmLink::meet(const Greeting& greeting, const Descriptor& bell, Descriptor 
     commons_.unwatch(process_.pidfd);
     process_.pidfd = std::move(pidfd);
     commons_.watch(process_.pidfd, this);
+    state_ = State::awaiting_confirmation;
+}
+
+void ShmLink::confirm() {
     state_ = State::up;
+    signal(Signals::confirmed, true);
+    ::send(socket_.get(), "", 1, MSG_NOSIGNAL);
+}
+
+bool ShmLink::take_confirmation() {
+    if (peer_signals(Signals::confirmed)) state_ = State::up;
+    return state_ == State::up;
 }
 
 void ShmLink::loop_back(const Descriptor& bell, bool single_copy, std::uint64_t window_table) {
@@ -84,10 +95,12 @@ void ShmLink::loop_back(const Descriptor& bell, bool single_copy, std::uint64_t 
     reader_ = RingReader(segment.rings[connector], segment.controls[connector]);
     peer_signals_ = own_signals_;
     meet({.sender = peer_, .bell_bit = bell_bit_, .window_table = window_table}, bell, {}, single_copy);
+    state_ = State::up;
 }
 
 void ShmLink::take_socket_of(ShmLink& other) {
     signal(Signals::closed, true);
+    unsent_segment = {};
     commons_.unwatch(socket_);
     commons_.unwatch(other.socket_);
     std::swap(socket_, other.socket_);
@@ -164,6 +177,7 @@ void ShmLink::close() {
     state_ = State::closed;
     commons_.any_closed = true;
     Hook<Copying>::unlink();
+    Hook<Ungreeted>::unlink();
     if (writer_.wide()) --commons_.wide_rings;
     if (own_signals_) signal(Signals::closed, true);
     commons_.unwatch(socket_);

@@ -15,6 +15,7 @@ struct InBellGroup;
 struct Polled;
 struct Waiting;
 struct Copying;
+struct Ungreeted;
 
 // What the links of one queue pair have in common.
 struct LinkCommons {
@@ -35,9 +36,10 @@ class ShmLink final : public Link,
                       public Hook<InBellGroup>,
                       public Hook<Polled>,
                       public Hook<Waiting>,
-                      public Hook<Copying> {
+                      public Hook<Copying>,
+                      public Hook<Ungreeted> {
 public:
-    enum class State { awaiting_hello, awaiting_welcome, up, closed };
+    enum class State { awaiting_hello, awaiting_welcome, awaiting_confirmation, up, closed };
     enum class Drained { nothing, everything, budget_spent, corrupt };
 
     ShmLink(LinkCommons& commons, State state, Descriptor socket, const Address& peer,
@@ -64,8 +66,11 @@ public:
     // Until the welcome brings a pidfd: a dead listener's socket may live on in its forked child.
     void watch_listener();
     void map_segment(const Descriptor& memory, Side side);
-    // Brings the link up. `pidfd` may be empty.
+    // `pidfd` may be empty.
     void meet(const Greeting& greeting, const Descriptor& bell, Descriptor pidfd, bool single_copy);
+    // After meet(), these bring up the connector's side and then, if it has confirmed, the acceptor's.
+    void confirm();
+    bool take_confirmation();
     // Brings up a link to this very queue pair, which reads the ring that it writes.
     void loop_back(const Descriptor& bell, bool single_copy, std::uint64_t window_table);
     // Abandons our own attempt to connect in favour of the peer's, which `other` accepted.
@@ -84,6 +89,9 @@ public:
 
     // For the queue pair: whether a packet has come since it last looked.
     bool recently_active = false;
+    // Until our greeting has gone: the memory that a hello carries, and when to stop trying.
+    Descriptor unsent_segment;
+    Time greet_by{};
 
 private:
     bool peer_signals(std::uint32_t flag) const {

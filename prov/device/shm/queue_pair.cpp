@@ -23,7 +23,8 @@ ShmQueuePair::ShmQueuePair(const QueuePairContext& context, const Address& addre
       bell_(*bell_mapping_.as<Bell>()),
       address_(address),
       listener_(listen_at(address.place())),
-      own_process_(open_pidfd(::getpid())) {
+      own_process_(open_pidfd(::getpid())),
+      spare_(duplicate(bell_memory_)) {
     commons_.watch(listener_, nullptr);
 }
 
@@ -38,6 +39,8 @@ bool ShmQueuePair::poll(Depth depth) {
     if (++commons_.polls % polls_per_idle_check == 0) [[unlikely]]
         stop_polling_idle_links();
     if (depth == Depth::thorough) worked |= handle_descriptors();
+    if (!ungreeted_.empty()) [[unlikely]]
+        greet_again();
     if (commons_.any_closed) [[unlikely]]
         remove_closed_links();
     return worked;
@@ -50,7 +53,7 @@ Time ShmQueuePair::arm() {
     bell_.sleep.store(++sleeps_ | 1U << 31);
     const Time now = Clock::now();
     if (asked) settled_at_ = now + settling_time;
-    return now < settled_at_ ? settled_at_ : never;
+    return std::min(now < settled_at_ ? settled_at_ : never, ungreeted_.empty() ? never : greet_again_at_);
 }
 
 bool ShmQueuePair::drain(ShmLink& link) {

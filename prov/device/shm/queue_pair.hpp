@@ -35,11 +35,14 @@ private:
     ShmLink& add_link(ShmLink::State state, Descriptor socket, const Address& peer);
     bool handle_descriptors();
     void accept_link();
+    void turn_away_callers();
     void stop_listening();
     void handle_event(ShmLink& link);
     void handle_hello(ShmLink& accepted, Greeted& hello);
     void handle_welcome(ShmLink& link, Greeted& welcome);
-    void greet(ShmLink& link, const Descriptor* segment);
+    void handle_confirmation(ShmLink& link);
+    void greet(ShmLink& link);
+    void greet_again();
     void fail(ShmLink& link, Status status);
     std::uint64_t window_table() const;
 
@@ -65,6 +68,9 @@ private:
     Address address_;
     Descriptor listener_;
     Descriptor own_process_;
+    Descriptor spare_;  // given up for a moment when no other is free
+    List<ShmLink, Ungreeted> ungreeted_;
+    Time greet_again_at_{};
 
     std::array<List<ShmLink, InBellGroup>, 64> bell_groups_;
     std::size_t links_made_ = 0;
