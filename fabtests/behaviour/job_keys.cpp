@@ -38,9 +38,9 @@ TEST_CASE("a peer with a wrong or missing job key reads, writes and sends nothin
     CHECK(try_write(*stranger, region.at(peer), 64) == refused);
     const Buffer unread = result;
     stranger->read(result, region.at(peer));
-    CHECK(stranger->result(result.data()) == refused);
+    CHECK(stranger->result(&result) == refused);
     stranger->send(result, peer);
-    const Completion failure = stranger->result(result.data());
+    const Completion failure = stranger->result(&result);
     CHECK(failure == refused);
     CHECK(failure.text.find("FI_SRD_AUTH_KEY") != std::string::npos);
 
