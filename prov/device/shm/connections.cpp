@@ -110,6 +110,12 @@ void ShmQueuePair::handle_event(ShmLink& link) {
     try {
         std::optional<Greeted> greeted = receive_greeting(link.socket());
         if (!greeted) return link.peer_has_died() ? fail(link, Status::no_destination) : void();
+        // The network will then tell both sides why.
+        const Greeting& greeting = greeted->greeting;
+        if (!context_.job_key.verify(
+                greeting.proof, {bytes_of(greeting.sender), bytes_of(address_.gid), bytes_of(address_.qpn),
+                                 bytes_of(greeting.recipient_qkey)}))
+            refuse(FI_EACCES, to_string(greeting.sender.place()), " does not have our job key");
         if (link.state() == State::awaiting_hello) return handle_hello(link, *greeted);
         handle_welcome(link, *greeted);
     } catch (const Error& error) {
@@ -166,10 +172,13 @@ void ShmQueuePair::greet(ShmLink& link) {
     std::vector<int> descriptors{bell_memory_.get()};
     if (link.unsent_segment) descriptors.push_back(link.unsent_segment.get());
     if (own_process_) descriptors.push_back(own_process_.get());
-    const Greeting greeting{.recipient_qkey = link.peer().qkey,
-                            .sender = address_,
-                            .bell_bit = link.bell_bit(),
-                            .window_table = window_table()};
+    const Greeting greeting{
+        .recipient_qkey = link.peer().qkey,
+        .sender = address_,
+        .bell_bit = link.bell_bit(),
+        .window_table = window_table(),
+        .proof = context_.job_key.sign({bytes_of(address_), bytes_of(link.peer().gid),
+                                        bytes_of(link.peer().qpn), bytes_of(link.peer().qkey)})};
     if (send_greeting(link.socket(), greeting, descriptors)) {
         link.unsent_segment = {};
         ungreeted_.remove(link);

@@ -5,12 +5,13 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/job_key.hpp"
 #include "device/address.hpp"
 #include "device/shm/ring.hpp"
 
 namespace srd::shm {
 
-inline constexpr std::uint32_t layout_version = 2;
+inline constexpr std::uint32_t layout_version = 1;
 
 // One for each queue pair, mapped by all its peers. It lets a reader ignore its idle links.
 struct Bell {
@@ -62,6 +63,7 @@ struct Greeting {
     Address sender;
     std::uint64_t bell_bit = 0;      // what to set in the sender's Bell for this link
     std::uint64_t window_table = 0;  // in the sender's address space; 0 if it does not want single copies
+    Proof proof{};                   // of the job key, over both addresses
 };
 
 }  // namespace srd::shm
