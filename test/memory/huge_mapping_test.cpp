@@ -1,7 +1,6 @@
 #include "memory/huge_mapping.hpp"
 
 #include <algorithm>
-#include <fstream>
 
 #include "base/error.hpp"
 #include "memory/process.hpp"
@@ -9,6 +8,15 @@
 
 namespace srd::test {
 namespace {
+
+// qemu-user accepts the advice and drops it.
+bool huge_page_advice_shows() {
+    void* const probe = ::mmap(nullptr, MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(probe != MAP_FAILED);
+    const bool shows = ::madvise(probe, MiB, MADV_HUGEPAGE) == 0 && has_vm_flag(probe, "hg");
+    ::munmap(probe, MiB);
+    return shows;
+}
 
 TEST_CASE("a huge mapping is aligned, zeroed and as long as was asked", "[memory]") {
     const std::size_t size = GENERATE(as<std::size_t>(), 1, 4097, 2 * MiB, 3 * MiB + 1);
@@ -20,8 +28,8 @@ TEST_CASE("a huge mapping is aligned, zeroed and as long as was asked", "[memory
 }
 
 TEST_CASE("a huge mapping asks for huge pages", "[memory]") {
-    if (!std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled")) {
-        WARN("skipped: this kernel has no transparent huge pages");
+    if (!huge_page_advice_shows()) {
+        WARN("skipped: this kernel or emulator has no transparent huge pages");
         return;
     }
     CHECK(has_vm_flag(HugeMapping(huge_page_size()).bytes().data(), "hg"));
