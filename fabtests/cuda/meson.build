@@ -1,7 +1,14 @@
 # A substitute for CUDA's driver and runtime, whose device memory faults when it is touched directly.
 # A test gets it by having cuda_substitute_dir in LD_LIBRARY_PATH, or by linking to cuda_substitute_dep.
 cuda_substitute_dir = meson.current_build_dir()
-cuda_driver = shared_library('cuda', 'context.cpp', 'memory.cpp', soversion: '1', dependencies: threads)
+cuda_driver = shared_library(
+  'cuda',
+  'context.cpp',
+  'memory.cpp',
+  soversion: '1',
+  cpp_args: cpp.get_supported_arguments('-fno-sanitize=function'), # callers declare CUDA's types for themselves
+  dependencies: threads,
+)
 cuda_runtime = shared_library(
   'cudart',
   'runtime.cpp',
