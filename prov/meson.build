@@ -49,6 +49,8 @@ core_sources = files(
   'rdm/reporter.cpp',
   'rdm/revoke.cpp',
   'rdm/serve.cpp',
+  'rdm/snapshot.cpp',
+  'rdm/stat_server.cpp',
   'rdm/transfer.cpp',
   'rdm/transmit.cpp',
   'rdm/triggers.cpp',
@@ -77,6 +79,7 @@ api_sources = files(
   'api/posting.cpp',
   'api/provider.cpp',
   'api/rma_calls.cpp',
+  'api/stats_calls.cpp',
 )
 
 # Only rdma-core's headers are needed: its libraries are loaded at run time, if they are there.

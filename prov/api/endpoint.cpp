@@ -5,6 +5,7 @@
 #include "api/auth_key.hpp"
 #include "api/compat.hpp"
 #include "api/hints.hpp"
+#include "api/stats_calls.hpp"
 
 namespace srd::api {
 namespace {
@@ -17,18 +18,6 @@ Endpoint::Direction direction_of(std::uint64_t flags) {
         refuse(FI_EINVAL, "the flags must have either FI_TRANSMIT or FI_RECV");
     return flags & FI_TRANSMIT ? Endpoint::transmit : Endpoint::receive;
 }
-
-ssize_t read_stats(fid_ep* handle, fi_srd_stat* results, std::size_t count) {
-    EndpointHandle& self = EndpointHandle::checked_from(&required(handle, "ep").fid, "an endpoint");
-    const std::span<const StatField> fields = stat_fields();
-    if (count > 0) required(results, "stats");
-    const auto guard = self.lock();
-    for (std::size_t index = 0; index < std::min(count, fields.size()); ++index)
-        results[index] = {fields[index].name, self.endpoint().core().stats().*fields[index].value};
-    return std::ssize(fields);
-}
-
-constinit fi_srd_ops_stats stats_ops{.size = sizeof(fi_srd_ops_stats), .read = guarded<read_stats>};
 
 // The program may have edited the fi_info, so it goes through the same checks as hints.
 InfoPointer validated(const fi_info& info, std::uint32_t api_version) {

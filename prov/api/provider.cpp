@@ -5,6 +5,7 @@
 #include "api/info.hpp"
 #include "api/limits.hpp"
 #include "base/log.hpp"
+#include "base/misspelt_settings.hpp"
 #include "base/parse.hpp"
 #include "rdm/domain.hpp"
 
@@ -28,6 +29,8 @@ fi_provider* initialise() {
         fi_param_define(&provider, parse::lowercase(spec.name).c_str(), FI_PARAM_STRING,
                         "%s: %s (default: %s)", spec.meaning, spec.accepts, spec.default_value);
     }
+    for (const auto& [name, nearest] : misspelt_settings())
+        log::tell_user(concat("srd: ", name, " is not a setting, and is ignored; the nearest is ", nearest));
     return &provider;
 }
 

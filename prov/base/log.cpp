@@ -4,6 +4,8 @@
 
 #include <cstdio>
 
+#include "base/printable.hpp"
+
 namespace srd::log {
 namespace {
 
@@ -22,6 +24,6 @@ void write(Level level, const char* message) {
 }
 
 // A single write, so that the lines of several ranks do not interleave.
-void tell_user(const std::string& line) { std::fputs((line + '\n').c_str(), stderr); }
+void tell_user(const std::string& line) { std::fputs((printable(line) + '\n').c_str(), stderr); }
 
 }  // namespace srd::log

@@ -13,8 +13,10 @@
 #include <memory>
 #include <set>
 
+#include "rdm/ages.hpp"
 #include "rdm/channel.hpp"
 #include "rdm/reporter.hpp"
+#include "rdm/snapshot.hpp"
 
 namespace srd::rdm {
 
@@ -85,6 +87,12 @@ public:
     bool cancel(const void* context);
     // Afterwards no operation, ours or a peer's, touches the region's memory.
     void revoke(const MemoryOwner& region);
+
+    // snapshot.cpp
+    // It lists no more than the `oldest` of the pending operations, and of the unexpected messages.
+    Snapshot snapshot(std::size_t oldest);
+    // For whoever has read the clock anyway, so that snapshots can tell ages.
+    void note_time(Time now);
 
 private:
     // channels.cpp
@@ -211,6 +219,9 @@ private:
     std::uint64_t posted_ = 0;
     bool closing_ = false;
     std::set<std::shared_ptr<Counter>> retained_;
+    struct {
+        Ages operations, receives, messages;
+    } ages_;
 };
 
 template <class... Parts>

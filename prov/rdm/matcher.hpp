@@ -135,6 +135,9 @@ public:
         return receive.ignore == 0 ? by_tag_.bucket(receive.tag).find(taken) : by_arrival_.find(taken);
     }
 
+    std::uint64_t posts() const { return posts_; }
+    List<Unexpected, ByArrival>& arrivals() { return by_arrival_; }
+
 private:
     static bool accepts(const Request& receive, std::uint64_t tag, const Peer& from) {
         return ((receive.tag ^ tag) & ~receive.ignore) == 0 &&

@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "base/signals.hpp"
 #include "rdm/endpoint.hpp"
+#include "rdm/snapshot_format.hpp"
 #include "rdm/triggers.hpp"
 
 namespace srd::rdm {
@@ -16,7 +17,8 @@ constexpr Duration eager_patience = 100us;
 constexpr Duration usual_patience = 1ms;
 constexpr Duration most_patience = 2ms;
 
-constexpr std::size_t own_descriptors = 2;
+constexpr std::size_t own_descriptors = 3;
+constexpr std::size_t oldest_reported = 16;
 
 }  // namespace
 
@@ -40,6 +42,7 @@ void ProgressThread::add(Endpoint& endpoint) {
         if (stopping_) refuse(FI_EOPBADSTATE, "the process is exiting");
         if (!thread_.joinable()) {
             const SignalsBlocked blocked;
+            stat_server_.emplace();
             thread_ = std::thread([this] { run(); });
         }
         charges_.push_back({.endpoint = &endpoint, .patience = least_patience_});
@@ -52,6 +55,7 @@ void ProgressThread::remove(Endpoint& endpoint) {
 }
 
 void ProgressThread::hand_over(Endpoint& endpoint) {
+    endpoint.note_time(Clock::now());
     endpoint.attention().note_leaving();
     if (!endpoint.attention().parked()) interrupt_.raise();
 }
@@ -83,12 +87,13 @@ void ProgressThread::run() {
             std::this_thread::sleep_for(usual_patience);
         }
     }
+    stat_server_.reset();
     ended_.set_value();
 }
 
 void ProgressThread::take_turn() {
-    fds_ = {{interrupt_.get(), POLLIN, 0}, {alarm_.descriptor(), POLLIN, 0}};
-    Time deadline = never;
+    fds_ = {{interrupt_.get(), POLLIN, 0}, {alarm_.descriptor(), POLLIN, 0}, stat_server_->interest()};
+    Time deadline = stat_server_->deadline();
     for (Charge& charge : charges_) deadline = std::min(deadline, look_after(charge, fds_));
 
     alarm_.sleeping_until(deadline);
@@ -102,6 +107,16 @@ void ProgressThread::take_turn() {
         for (std::size_t index = 0; index < charge.endpoint->devices().size(); ++index)
             charge.readable |= fd++->revents != 0;
     }
+    stat_server_->serve(fds_[2].revents != 0, [this] { return report(); });
+}
+
+std::string ProgressThread::report() {
+    std::vector<Snapshot> snapshots;
+    for (const Charge& charge : charges_) {
+        const BiasedLock::Guard guard(lock_, BiasedLock::Caller::helper);
+        snapshots.push_back(charge.endpoint->snapshot(oldest_reported));
+    }
+    return snapshot_format::encode(std::move(snapshots));
 }
 
 // Adds a descriptor for each device, and gives the time at which to look again.
@@ -133,6 +148,7 @@ void ProgressThread::serve(Charge& charge, bool attended) {
     Endpoint& endpoint = *charge.endpoint;
     const BiasedLock::Guard guard(lock_, BiasedLock::Caller::helper);
     const Time now = Clock::now();
+    endpoint.note_time(now);
     if (charge.tick_at <= now) {
         endpoint.tick();
         charge.tick_at = now + endpoint.tick_interval();

@@ -3,6 +3,8 @@
 // While the program polls an endpoint, the thread only looks in now and then, without the lock, and watches
 // the descriptors that quick polls skip. Once the polls stop it runs the whole protocol, and sleeps on the
 // devices' descriptors when there is nothing to do. An idle endpoint costs no CPU.
+//
+// It also answers srd-stat, whatever the program is doing.
 #pragma once
 
 #include <atomic>
@@ -10,11 +12,13 @@
 #include <functional>
 #include <future>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
 #include "base/attention.hpp"
 #include "base/biased_lock.hpp"
+#include "rdm/stat_server.hpp"
 
 namespace srd::rdm {
 
@@ -58,12 +62,14 @@ private:
     void take_turn();
     Time look_after(Charge& charge, std::vector<pollfd>& fds);
     void serve(Charge& charge, bool attended);
+    std::string report();
 
     BiasedLock& lock_;
     Triggers& triggers_;
     Duration least_patience_;
     Alarm alarm_;
     EventDescriptor interrupt_;
+    std::optional<StatServer> stat_server_;  // while the thread is there to answer
 
     // The thread holds this even as it sleeps, and lets go only for visitors.
     std::mutex mutex_;

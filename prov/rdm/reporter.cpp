@@ -25,7 +25,12 @@ void Reporter::push_failure(const Request& request, const Completion& completion
     if (CompletionQueue* queue = request.kind & FI_RECV ? bound_.receive_queue : bound_.transmit_queue)
         queue->push(completion, failure);
     if (request.counter) request.counter->add_errors(1);
-    if (failure.error != FI_ENOMSG && failure.error != FI_ECANCELED) ++stats_.errors;
+    if (failure.error == FI_ENOMSG || failure.error == FI_ECANCELED) return;
+    ++stats_.errors;
+    try {
+        ++error_counts_[{failure.status, failure.error}];
+    } catch (const std::bad_alloc&) {  // the operation has been reported, and must still be released
+    }
 }
 
 }  // namespace srd::rdm

@@ -1,6 +1,8 @@
 // Tells the program how its requests ended, through the queues and counters bound to the endpoint.
 #pragma once
 
+#include <map>
+
 #include "base/stats.hpp"
 #include "rdm/completion_queue.hpp"
 #include "rdm/counter.hpp"
@@ -59,6 +61,10 @@ public:
     // For a reason that is not the device's.
     void failed(const Request& request, int error);
 
+    // By status and fi_cq_err_entry.err.
+    using ErrorCounts = std::map<std::pair<Status, int>, std::uint64_t>;
+    const ErrorCounts& error_counts() const { return error_counts_; }
+
 private:
     static Completion describe(const Request& request, std::size_t length) {
         const bool incoming = request.kind & (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE);
@@ -87,6 +93,7 @@ private:
     Bindings bound_;
     bool silent_ = false;
     Stats& stats_;
+    ErrorCounts error_counts_;
 };
 
 }  // namespace srd::rdm

@@ -17,18 +17,6 @@
 namespace srd::udp {
 namespace {
 
-// The kernel lists routes to one destination by rising metric.
-std::string default_route_interface() {
-    std::ifstream routes("/proc/thread-self/net/route");
-    for (std::string line; std::getline(routes, line);) {
-        std::string name, destination, ignored, mask;
-        std::istringstream(line) >> name >> destination >> ignored >> ignored >> ignored >> ignored >>
-            ignored >> mask;
-        if (destination == "00000000" && mask == "00000000") return name;
-    }
-    return {};
-}
-
 // Such an address means nothing without its interface, which a GID has no room for.
 bool is_link_local(const Gid& gid) { return gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80; }
 
@@ -47,6 +35,18 @@ bool share_prefix(const Gid& left, const Gid& right, std::size_t bits) {
 }
 
 }  // namespace
+
+// The kernel lists routes to one destination by rising metric.
+std::string default_route_interface() {
+    std::ifstream routes("/proc/thread-self/net/route");
+    for (std::string line; std::getline(routes, line);) {
+        std::string name, destination, ignored, mask;
+        std::istringstream(line) >> name >> destination >> ignored >> ignored >> ignored >> ignored >>
+            ignored >> mask;
+        if (destination == "00000000" && mask == "00000000") return name;
+    }
+    return {};
+}
 
 Family family_of(const Gid& gid) { return is_ipv4(gid) ? Family::ipv4 : Family::ipv6; }
 

@@ -20,6 +20,9 @@ struct Interface {
     bool loopback;
 };
 
+// Empty if there is no default route.
+std::string default_route_interface();
+
 // Best first: the default route's interface, then others, then loopback; IPv4 before IPv6.
 std::vector<Interface> list_interfaces();
 

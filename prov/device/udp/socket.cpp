@@ -17,7 +17,6 @@ namespace {
 
 constexpr std::size_t buffer_size = 64 * KiB;  // what receive offload can join
 constexpr unsigned buffer_count = 8;
-constexpr int wanted_socket_buffer = 4 * MiB;  // the kernel grants no more than its own limit
 
 bool set_option(const Descriptor& socket, int level, int name, int value) {
     return ::setsockopt(socket.get(), level, name, &value, sizeof value) == 0;

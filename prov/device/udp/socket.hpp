@@ -8,6 +8,8 @@
 
 namespace srd::udp {
 
+inline constexpr int wanted_socket_buffer = 4 * MiB;  // the kernel grants no more than its own limit
+
 class Socket final : public Network {
 public:
     enum class Offload { off, on };
