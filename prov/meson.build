@@ -18,6 +18,7 @@ core_sources = files(
   'device/shm/queue_pair.cpp',
   'device/shm/single_copy.cpp',
   'device/status.cpp',
+    'device/udp/congestion.cpp',
   'device/udp/faulty_network.cpp',
   'device/udp/handshake.cpp',
   'device/udp/interfaces.cpp',

@@ -87,7 +87,7 @@ void UdpLink::expect_answer(Time now) {
 Duration UdpLink::longest_probe_interval() const {
     const Duration timeout = state_ == State::closing ? closing_patience : commons_.context.settings.timeout;
     const Duration share = timeout > 0s ? std::min(timeout / 32, max_probe_interval) : max_probe_interval;
-    return std::max(share, 2 * history_.round_trip.least());
+    return std::clamp(2 * history_.round_trip.least(), share, 2 * share);
 }
 
 Header UdpLink::make_header(Kind kind) const {

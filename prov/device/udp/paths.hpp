@@ -30,6 +30,10 @@ public:
     void on_round_trip(PathIndex path, Duration sample, Time now);
     // A datagram is overdue, and nothing later on its path has arrived.
     void on_vanished(PathIndex path, Time now);
+    bool on_trial(PathIndex path) const { return paths_[path].strikes > 0; }
+    void pardon_all() {
+        for (Path& path : paths_) path = {.newest = path.newest};
+    }
 
 private:
     struct Path {

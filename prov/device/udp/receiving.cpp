@@ -54,8 +54,9 @@ bool UdpLink::on_data(const Header& header, Bytes frames, Congestion congestion,
     const Arrival arrival = receiver_.record(header.sequence);
     const bool prompt = arrival != Arrival::in_order || (header.flags & Header::ack_now) ||
                         ++unacknowledged_ >= datagrams_per_ack;
+    // It outlasts the next ack, which may be lost.
+    saw_resend_ = (header.flags & Header::resent) || (saw_resend_ && ack_at_ != never);
     ack_at_ = std::min(ack_at_, prompt ? now : now + ack_delay);
-    saw_resend_ |= (header.flags & Header::resent) != 0;
 
     Stats& stats = commons_.context.stats;
     if (arrival == Arrival::duplicate) {
@@ -111,7 +112,6 @@ void UdpLink::send_ack() {
 void UdpLink::note_ack_sent() {
     ack_at_ = never;
     unacknowledged_ = 0;
-    saw_resend_ = false;
 }
 
 }  // namespace srd::udp

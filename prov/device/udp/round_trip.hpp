@@ -12,7 +12,8 @@ inline constexpr Duration ack_delay = 25us;
 class RoundTrip {
 public:
     void sample(Duration measured) {
-        measured = std::max(measured, 1ns);
+        // Any longer, and it has timed an outage or a stopped peer.
+        measured = std::clamp<Duration>(measured, 1ns, 1s);
         if (least_ == 0s) {
             least_ = smoothed_ = measured;
             deviation_ = measured / 2;

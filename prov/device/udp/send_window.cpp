@@ -175,7 +175,7 @@ void SendWindow::deliver(Datagram& datagram, Delivery& delivery, Time now) {
     } else if (!delivery.saw_resend) {
         // The first copy arrived after all, which says nothing of later datagrams.
         return delivery.time(datagram.first_path, now - datagram.first_sent_at);
-    } else if (age < history_.round_trip.least()) {
+    } else if (age < history_.round_trip.least() / 2) {
         return;
     }
     if (datagram.transmission > on_path.transmission) on_path = {datagram.transmission, age};
@@ -215,8 +215,9 @@ void SendWindow::detect_losses(Time now) {
         }
         const Newest& on_path = paths_.newest(datagram.path);
         const bool overtaken = datagram.transmission < on_path.transmission;
+        const Duration patience = paths_.on_trial(datagram.path) ? 0s : smoothed;
         const Time overdue_at =
-            datagram.sent_at + slack + (overtaken ? on_path.round_trip : newest_.round_trip + smoothed);
+            datagram.sent_at + slack + (overtaken ? on_path.round_trip : newest_.round_trip + patience);
         if (now < overdue_at) {
             loss_deadline_ = std::min(loss_deadline_, overdue_at);
             continue;
@@ -233,6 +234,15 @@ void SendWindow::probe() {
         if (datagrams_[index].state == State::sent) declare_lost(datagrams_[index]);
     }
     probing_ = lost_count_ > 0;
+}
+
+void SendWindow::on_narrowed(Time now) {
+    congestion_.start_afresh(now);
+    paths_.pardon_all();
+    for (std::size_t index = 0; index < first_unsent_; ++index) {
+        Datagram& datagram = datagrams_[index];
+        if (datagram.state == State::sent && datagram.size > history_.datagram_size) declare_lost(datagram);
+    }
 }
 
 void SendWindow::declare_lost(Datagram& datagram) {

@@ -67,6 +67,8 @@ public:
     void detect_losses(Time now);
     Time loss_deadline() const { return loss_deadline_; }
     void probe();
+    // The path takes smaller datagrams than it did, which explains the losses so far.
+    void on_narrowed(Time now);
 
     std::size_t congestion_window() const { return congestion_.bytes(); }
 

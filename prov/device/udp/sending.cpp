@@ -18,6 +18,7 @@ constexpr unsigned batches_per_turn = 3;
 constexpr Duration full_socket_pause = 20us;
 constexpr Duration no_memory_pause = 1ms;
 // A datagram that has been sent this often may be too large for its path.
+constexpr unsigned sends_before_soundings = 2;
 constexpr unsigned sends_before_pieces = 3;
 
 }  // namespace
@@ -85,9 +86,10 @@ void UdpLink::send_data(Time now) {
         if (now < window.paced_until()) return void(retry_at_ = window.paced_until());
         const SendWindow::Batch batch = window.next_batch(make_header(Kind::data));
         const bool suspect =
-            batch.earlier_sends >= sends_before_pieces && batch.segment_size > min_datagram_size;
+            batch.earlier_sends >= sends_before_soundings && batch.segment_size > min_datagram_size;
         const Network::Sent sent =
-            suspect || batch.segment_size > history_.datagram_size
+            (suspect && batch.earlier_sends >= sends_before_pieces) ||
+                    batch.segment_size > history_.datagram_size
                 ? send_in_pieces(batch)
                 : commons_.network.send(route_, batch.path, batch.bytes, batch.segment_size);
         if (sent == Network::Sent::not_now) return void(retry_at_ = now + full_socket_pause);
@@ -147,7 +149,11 @@ void UdpLink::send_soundings() {
 
 bool UdpLink::on_echo(std::size_t size, Time now) {
     if (size < min_datagram_size || size > agreed_size_) return false;
-    if (sender_) set_datagram_size(sender_->size_search.on_echo(size, history_.datagram_size), now);
+    if (!sender_) return true;
+    if (const auto found = sender_->size_search.on_echo(size, history_.datagram_size))
+        set_datagram_size(*found, now);
+    else
+        send_soundings();
     return true;
 }
 
@@ -158,11 +164,12 @@ std::size_t UdpLink::size_limit() const {
 void UdpLink::set_datagram_size(std::size_t size, Time now) {
     if (size == history_.datagram_size) return;
     sender_->window.seal();
-    if (size < history_.datagram_size) {
+    const std::size_t before = std::exchange(history_.datagram_size, static_cast<std::uint16_t>(size));
+    if (size < before) {
         sender_->size_search.on_narrowed(now);
+        sender_->window.on_narrowed(now);
         ++commons_.context.stats.udp_mtu_reductions;
     }
-    history_.datagram_size = static_cast<std::uint16_t>(size);
     abilities_.packet_size = size - packet_overhead;
 }
 

@@ -13,10 +13,10 @@ namespace srd::udp {
 
 class SizeSearch {
 public:
-    // Ascending, so that the largest has the last word.
+    // Descending, so that the echo of the smallest ends the round.
     static std::array<std::size_t, 3> soundings(std::size_t limit) {
         constexpr std::size_t ethernet = 1452;  // under IPv6
-        return {min_datagram_size, std::min(ethernet, limit), limit};
+        return {limit, std::min(ethernet, limit), min_datagram_size};
     }
 
     // Whether a round may start, because datagrams keep getting lost...
@@ -26,17 +26,18 @@ public:
         return begin(now, std::max(round_trip, std::clamp<Duration>(began_ - narrowed_, 1ms, 10s)));
     }
 
-    // The size to use from now on.
-    std::size_t on_echo(std::size_t echoed, std::size_t in_use) {
+    // The size to use from now on, or nothing if that takes another round.
+    std::optional<std::size_t> on_echo(std::size_t echoed, std::size_t in_use) {
         largest_ = std::max(largest_, echoed);
-        if (echoed < in_use && (echoed > min_datagram_size || ++rounds_ < rounds_to_narrow)) return in_use;
+        if (echoed > min_datagram_size) return std::max(echoed, in_use);
+        if (largest_ < in_use && ++rounds_ < rounds_to_narrow) return std::nullopt;
         rounds_ = 0;
         return std::exchange(largest_, 0);
     }
     void on_narrowed(Time now) { narrowed_ = began_ = now; }
 
 private:
-    static constexpr unsigned rounds_to_narrow = 4;
+    static constexpr unsigned rounds_to_narrow = 5;
 
     bool begin(Time now, Duration pause) {
         if (now - began_ < pause) return false;

@@ -41,7 +41,7 @@ enum class Kind : std::uint8_t { reset, hello, challenge, welcome, data, piece, 
 struct Header {
     static constexpr std::uint8_t ack_now = 1;
     static constexpr std::uint8_t resent = 2;
-    static constexpr std::uint8_t saw_resend = 4;  // since the last ack
+    static constexpr std::uint8_t saw_resend = 4;  // as the latest data, or since the last ack
 
     std::uint8_t version = wire_version;
     Kind kind = Kind::reset;
