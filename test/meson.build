@@ -22,6 +22,13 @@ else
 endif
 catch_pch = unity ? [] : meson.current_source_dir() / 'pch/tests.hpp'
 
+# The simulated network is optimised even for tests that are not.
+simulation = declare_dependency(
+  link_with: static_library('simulation', 'support/simulation.cpp', dependencies: core),
+  include_directories: test_include,
+  dependencies: core,
+)
+
 unit = executable(
   'srd-unit',
   'base/settings_test.cpp',
@@ -35,7 +42,7 @@ unit = executable(
   'memory/registration_cache_test.cpp',
   'rdm/endpoint_test.cpp',
   'rdm/tables_test.cpp',
-  dependencies: [catch, core, io_uring_registrar],
+  dependencies: [catch, simulation, io_uring_registrar],
   cpp_pch: catch_pch,
   override_options: ['optimization=0'],
 )
@@ -43,3 +50,4 @@ test('unit', unit, args: '~[threads]', suite: 'unit', timeout: 120)
 test('unit-threads', unit, args: '[threads]', suite: ['unit', 'threads'], timeout: 120)
 subdir('efasim')
 subdir('manual')
+subdir('simulation')

@@ -82,7 +82,8 @@ TEST_CASE_METHOD(Pair, "a clean path needs no resend, and goes quiet", "[udp]") 
 }
 
 TEST_CASE_METHOD(Pair, "a sender backs off from a slow port with a short queue", "[udp]") {
-    network.conditions = {.time_per_byte = 8ns, .queue_bytes = 64 * KiB};
+    network.conditions.queue_bytes = 64 * KiB;
+    network.routes[0].time_per_byte = 8ns;
     REQUIRE(deliver(establish(), 10'000));
     CHECK(b.ends.at(0).got_exactly(10'000));
     CHECK(network.overflows > 0);
