@@ -156,6 +156,8 @@ int AddressVector::insert(std::span<const std::optional<Address>> addresses, fi_
         } catch (const Error& refusal) {
             log::warn("address ", position, " was not inserted: ", refusal.what());
             error = refusal.code();
+        } catch (const std::bad_alloc&) {
+            error = FI_ENOMEM;
         }
         if (results) results[position] = index;
         if (errors) errors[position] = error;

@@ -5,6 +5,9 @@
 namespace srd::api {
 namespace {
 
+// Entries that a queue holds even when no more memory can be had. Only those that it uses are touched.
+constexpr std::size_t usual_reserve = 8192, largest_reserve = 65536;
+
 ssize_t read(fid_cq* queue, void* entries, std::size_t count) {
     return CompletionQueue::from(queue).read(entries, count, nullptr);
 }
@@ -67,6 +70,7 @@ CompletionQueue::CompletionQueue(Domain& domain, fi_cq_attr& attributes, void* c
       drivers_(domain.core()) {
     allow_only(attributes.flags, FI_AFFINITY);
     if (format_ > FI_CQ_FORMAT_TAGGED) refuse(FI_EINVAL, "there is no CQ format ", format_);
+    core_.reserve(attributes.size == 0 ? usual_reserve : std::min(attributes.size, largest_reserve));
     attributes.format = format_;
     ops = &queue_ops;
 }
@@ -78,7 +82,7 @@ ssize_t CompletionQueue::read(void* entries, std::size_t count, fi_addr_t* sourc
 }
 
 ssize_t CompletionQueue::take(void* entries, std::size_t count, fi_addr_t* sources) {
-    if (core_.empty()) return -FI_EAGAIN;
+    if (core_.empty()) return core_.has_failures() ? -FI_EAVAIL : -FI_EAGAIN;
     if (core_.front().failed) return -FI_EAVAIL;
     if (count > 0) required(static_cast<char*>(entries), "the buffer for entries");
     switch (format_) {
@@ -139,7 +143,7 @@ bool CompletionQueue::try_wait() {
     wait_object_.require_descriptor();
     const auto guard = lock();
     drivers_.progress();
-    if (!core_.empty() || std::exchange(signal_pending_, false)) return false;
+    if (!core_.empty() || core_.has_failures() || std::exchange(signal_pending_, false)) return false;
     waiter_.rearm_descriptor();
     drivers_.hand_over();
     return true;
@@ -173,13 +177,14 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry& entry) {
 
 // Fills error_data_, which lasts until the next error is read.
 Bytes CompletionQueue::describe_peer(const rdm::Failure& failure) {
+    static_assert(sizeof(PlaceText) <= limits::error_data_size);
     std::size_t size = 0;
     if (failure.error == FI_EADDRNOTAVAIL) {
         size = error_data_.size();
         domain().address_format().copy_out(*failure.peer, error_data_.data(), size);
     } else if (failure.status != Status::ok) {
-        size = to_string(failure.peer->place()).copy(error_data_.data(), error_data_.size() - 1);
-        error_data_[size++] = '\0';
+        size = 1 + std::snprintf(error_data_.data(), error_data_.size(), "%s",
+                                 text_of(failure.peer->place()).data());
     }
     return std::as_bytes(std::span(error_data_).first(size));
 }

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <memory>
+#include <new>
 #include <type_traits>
 
 namespace srd {
@@ -33,18 +35,34 @@ public:
             grow();
     }
 
+    // Allocates for `count` elements now. The queue still circles in no more of that than it has needed.
+    void reserve(std::size_t count) {
+        if (count <= allocated_) return;
+        count = std::bit_ceil(count);
+        Slots slots(static_cast<T*>(::operator new (count * sizeof(T), std::align_val_t{alignof(T)})));
+        std::copy_n(slots_.get(), capacity_, slots.get());
+        slots_ = std::move(slots);
+        allocated_ = count;
+    }
+
 private:
+    struct Free {
+        void operator()(T* slots) const { ::operator delete (slots, std::align_val_t{alignof(T)}); }
+    };
+    using Slots = std::unique_ptr<T[], Free>;
+
+    // The elements that had wrapped around move to just past the old end.
     [[gnu::noinline]] void grow() {
         const std::size_t capacity = std::max<std::size_t>(4, 2 * capacity_);
-        auto slots = std::make_unique<T[]>(capacity);
-        for (std::size_t index = 0; index < size(); ++index) slots[index] = (*this)[index];
-        tail_ = size();
-        head_ = 0;
-        slots_ = std::move(slots);
+        reserve(capacity);
+        head_ &= capacity_ - 1;
+        tail_ = head_ + capacity_;
+        std::copy_n(slots_.get(), head_, slots_.get() + capacity_);
         capacity_ = capacity;
     }
 
-    std::unique_ptr<T[]> slots_;
+    Slots slots_;
+    std::size_t allocated_ = 0;
     std::size_t capacity_ = 0;
     std::size_t head_ = 0;
     std::size_t tail_ = 0;

@@ -15,16 +15,25 @@ void attach(const fi_provider& provider);
 bool enabled(Level level);
 void write(Level level, const char* message);
 
+// It is called in the midst of handling failures, so it adds none. For that, pass parts that need no
+// allocation.
+template <class... Parts>
+void write_parts(Level level, const Parts&... parts) noexcept try {
+    if (enabled(level)) write(level, concat(parts...).c_str());
+} catch (const std::exception& error) {
+    write(level, error.what());
+}
+
 // Shown with FI_LOG_LEVEL=warn.
 template <class... Parts>
 void warn(const Parts&... parts) {
-    if (enabled(Level::warning)) write(Level::warning, concat(parts...).c_str());
+    write_parts(Level::warning, parts...);
 }
 
 // Shown with FI_LOG_LEVEL=info.
 template <class... Parts>
 void info(const Parts&... parts) {
-    if (enabled(Level::info)) write(Level::info, concat(parts...).c_str());
+    write_parts(Level::info, parts...);
 }
 
 // One line on standard error, for what the user must see although libfabric's log is off.

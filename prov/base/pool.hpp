@@ -30,10 +30,15 @@ public:
         }
     }
 
-    template <class... Arguments>
-    T& create(Arguments&&... arguments) {
+    // The next create() then needs no allocation.
+    void reserve() {
         if (!free_) [[unlikely]]
             grow();
+    }
+
+    template <class... Arguments>
+    T& create(Arguments&&... arguments) {
+        reserve();
         Slot& slot = *free_;
         new (&slot.object) T(std::forward<Arguments>(arguments)...);
         free_ = slot.next_free;

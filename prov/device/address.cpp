@@ -3,14 +3,21 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <ostream>
 #include <string_view>
-
-#include "base/text.hpp"
 
 namespace srd {
 namespace {
 
 constexpr std::array<std::uint8_t, 12> ipv4_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+
+std::array<char, INET6_ADDRSTRLEN> text_of(const Gid& gid) {
+    std::array<char, INET6_ADDRSTRLEN> text;
+    const bool ipv4 = is_ipv4(gid);
+    ::inet_ntop(ipv4 ? AF_INET : AF_INET6, &gid[ipv4 ? ipv4_prefix.size() : 0], text.data(), text.size());
+    return text;
+}
 
 }  // namespace
 
@@ -30,15 +37,17 @@ bool is_unspecified(const Gid& gid) {
     return std::all_of(first, gid.end(), [](std::uint8_t byte) { return byte == 0; });
 }
 
-std::string to_string(const Gid& gid) {
-    char text[INET6_ADDRSTRLEN];
-    if (is_ipv4(gid)) return ::inet_ntop(AF_INET, &gid[ipv4_prefix.size()], text, sizeof text);
-    return ::inet_ntop(AF_INET6, gid.data(), text, sizeof text);
+std::string to_string(const Gid& gid) { return text_of(gid).data(); }
+
+PlaceText text_of(const Place& place) {
+    PlaceText text;
+    std::snprintf(text.data(), text.size(), is_ipv4(place.gid) ? "%s:%d" : "[%s]:%d",
+                  text_of(place.gid).data(), place.qpn);
+    return text;
 }
 
-std::string to_string(const Place& place) {
-    if (is_ipv4(place.gid)) return concat(to_string(place.gid), ':', place.qpn);
-    return concat('[', to_string(place.gid), "]:", place.qpn);
-}
+std::string to_string(const Place& place) { return text_of(place).data(); }
+
+std::ostream& operator<<(std::ostream& stream, const Place& place) { return stream << text_of(place).data(); }
 
 }  // namespace srd

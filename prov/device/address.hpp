@@ -4,6 +4,7 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <iosfwd>
 #include <string>
 
 #include "base/bytes.hpp"
@@ -63,5 +64,9 @@ std::string to_string(const Gid& gid);
 
 // "10.0.0.1:4000" or "[fe80::1]:4000". It leaves out the qkey, which is a secret.
 std::string to_string(const Place& place);
+// The same without an allocation, for reporting what went wrong.
+using PlaceText = std::array<char, 56>;
+PlaceText text_of(const Place& place);
+std::ostream& operator<<(std::ostream& stream, const Place& place);
 
 }  // namespace srd

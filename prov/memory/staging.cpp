@@ -2,7 +2,8 @@
 
 namespace srd {
 
-bool Staging::read_staged(const Buffers& buffers, std::size_t offset, MutableBytes into, std::size_t end) {
+bool Staging::read_staged(const Buffers& buffers, std::size_t offset, MutableBytes into,
+                          std::size_t end) try {
     const bool last = offset + into.size() == end;
     if (last && chunks_.empty()) return buffers.read(offset, into);
     if (chunks_.empty() ||
@@ -15,9 +16,11 @@ bool Staging::read_staged(const Buffers& buffers, std::size_t offset, MutableByt
     copy_bytes(into.data(), chunk.bytes.data() + (offset - chunk.start), into.size());
     if (last) chunks_.clear();
     return true;
+} catch (const std::exception&) {
+    return false;
 }
 
-bool Staging::write_staged(const Buffers& buffers, std::size_t offset, Bytes from, std::size_t end) {
+bool Staging::write_staged(const Buffers& buffers, std::size_t offset, Bytes from, std::size_t end) try {
     if (offset == 0 && from.size() >= end) return buffers.write(0, from);
     bool landed = true;
     while (!from.empty() && offset < end) {
@@ -36,6 +39,8 @@ bool Staging::write_staged(const Buffers& buffers, std::size_t offset, Bytes fro
         chunks_.remove_if(is_wanted);
     }
     return landed;
+} catch (const std::exception&) {
+    return false;
 }
 
 }  // namespace srd

@@ -9,11 +9,9 @@ fi_addr_t AddressTable::insert(const Address& address, DeviceResource handle) {
         ++entries_[known].references;
         return known;
     }
-    if (free_.empty()) {
-        entries_.emplace_back();
-        free_.insert(entries_.size() - 1);
-    }
+    if (free_.empty()) free_.insert(entries_.size());
     const fi_addr_t index = *free_.begin();
+    if (index == entries_.size()) entries_.emplace_back();
     by_place_.emplace(address.place(), index);
     free_.erase(free_.begin());
     entries_[index] = {address, 1, user_ids_ ? FI_ADDR_NOTAVAIL : index, std::move(handle)};

@@ -1,7 +1,9 @@
-// Completions and errors, in the order in which they happened. It grows rather than loses one.
+// Completions and errors, in the order in which they happened. It grows rather than loses one, and is
+// overrun only if it is past what was reserved when memory runs out.
 #pragma once
 
 #include <rdma/fi_eq.h>
+#include <rdma/fi_errno.h>
 
 #include <optional>
 
@@ -29,27 +31,38 @@ class CompletionQueue {
 public:
     explicit CompletionQueue(Waiter& waiter) : waiter_(waiter) {}
 
-    void push(const Completion& completion) {
+    void reserve(std::size_t count) {
+        completions_.reserve(count);
+        failures_.reserve(count);
+    }
+
+    void push(const Completion& completion) noexcept try {
         // Field by field, as in Operation.
         const auto& [context, flags, length, buffer, data, tag] = completion.entry;
         completions_.grow_back() = {
             {context, flags, length, buffer, data, tag}, completion.source, completion.failed};
         waiter_.notify();
+    } catch (const std::bad_alloc&) {
+        note_overrun();
     }
-    void push(Completion completion, const Failure& failure) {
+    void push(Completion completion, const Failure& failure) noexcept try {
         completion.failed = true;
+        completions_.reserve(completions_.size() + 1);  // so that both are added, or neither
         failures_.push_back(failure);
         push(completion);
+    } catch (const std::bad_alloc&) {
+        note_overrun();
     }
 
     bool empty() const { return completions_.empty(); }
     std::size_t size() const { return completions_.size(); }
-    bool has_failures() const { return !failures_.empty(); }
+    bool has_failures() const { return !failures_.empty() || overrun_; }
     const Completion& front() { return completions_.front(); }
     void pop() { completions_.pop_front(); }
 
     // The oldest error, even from behind completions that have not been read.
     std::optional<std::pair<Completion, Failure>> pop_failure() {
+        if (overrun_ && empty()) return std::pair(Completion{}, Failure{.error = FI_EOVERRUN});
         if (failures_.empty()) return std::nullopt;
         std::size_t index = 0;
         while (!completions_[index].failed) ++index;
@@ -61,9 +74,15 @@ public:
     }
 
 private:
+    void note_overrun() {
+        overrun_ = true;
+        waiter_.notify();
+    }
+
     Fifo<Completion> completions_;
     Fifo<Failure> failures_;
     Waiter& waiter_;
+    bool overrun_ = false;
 };
 
 }  // namespace srd::rdm

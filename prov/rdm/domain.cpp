@@ -43,14 +43,12 @@ Domain::~Domain() {
 bool Domain::inherited() const { return ::getpid() != process_; }
 
 void Domain::revoke(const MemoryOwner& region) {
-    std::vector<Trigger::Transfer> disarmed;
     triggers_.remove_if([&](const Counter&, const Trigger& trigger) {
         const auto* transfer = std::get_if<Trigger::Transfer>(&trigger.work);
         if (!transfer || !transfer->request.uses(region)) return false;
-        disarmed.push_back(*transfer);
+        transfer->endpoint->report_cancelled(transfer->request);
         return true;
     });
-    for (const auto& [endpoint, request] : disarmed) endpoint->report_cancelled(request);
     for (Endpoint* endpoint : endpoints_) endpoint->revoke(region);
     triggers_.fire_due();
 }

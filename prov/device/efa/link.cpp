@@ -25,7 +25,7 @@ EfaLink::EfaLink(LinkId id, LinkCommons& commons, const Address& peer)
     }
     try {
         address_handle_ = commons.device.domain().address_handle(peer.gid);
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
         log::warn(error.what());
         fail(Status::invalid_ah);
     }
@@ -90,7 +90,7 @@ Window EfaLink::expose(MutableBytes memory, Direction direction) {
         const Window window{reinterpret_cast<std::uint64_t>(memory.data()), window_mark | region->remote_key};
         windows_.emplace(window.key, std::move(region));
         return window;
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
         log::warn("sending instead of RDMA, since ", error.what());
         return {};
     }
@@ -112,7 +112,7 @@ bool EfaLink::start(const Rdma& rdma) {
         try {
             work->registration =
                 commons_.device.registrar()->register_memory(rdma.local, {.local_write = reading});
-        } catch (const Error& error) {
+        } catch (const std::exception& error) {
             log::warn(error.what());
             work->refusal = Status::local_access;
         }

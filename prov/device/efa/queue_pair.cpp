@@ -47,7 +47,7 @@ void EfaQueuePair::say_goodbye() {
     links_.for_each([](EfaLink& link) { link.close(Status::no_destination); });
 }
 
-void EfaQueuePair::on_receive(const Received& received) {
+void EfaQueuePair::on_receive(const Received& received) try {
     if (received.immediate) return on_immediate(received);
     std::uint64_t& bad = commons_.context.stats.efa_bad_packets;
     Bytes body = received.packet;
@@ -67,6 +67,8 @@ void EfaQueuePair::on_receive(const Received& received) {
     if (link && (link->peer_id() == header->from || link->peer_id() == LinkId::none))
         return link->on_packet(*header, body);
     if (header->kind != Kind::close) turn_away(received, *header, Status::remote_abort);
+} catch (const std::bad_alloc&) {
+    return;  // there is no link to answer on, so the peer will find us silent
 }
 
 void EfaQueuePair::on_hello(const Received& received, const Header& header, Bytes body) {

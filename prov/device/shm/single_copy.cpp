@@ -26,7 +26,7 @@ bool refused(ssize_t result) {
 }
 
 // False once every thread has stopped, which none does inside a system call. True if we cannot tell.
-bool may_be_running(pid_t process) {
+bool may_be_running(pid_t process) try {
     std::error_code error;
     for (const auto& thread :
          std::filesystem::directory_iterator(concat("/proc/", process, "/task"), error)) {
@@ -36,6 +36,8 @@ bool may_be_running(pid_t process) {
         if (name_end != std::string::npos && !std::strchr("TtZX", status[name_end + 2])) return true;
     }
     return error && ::kill(process, 0) == 0;
+} catch (const std::exception&) {
+    return true;
 }
 
 }  // namespace
@@ -43,7 +45,7 @@ bool may_be_running(pid_t process) {
 WindowTable::WindowTable()
     : keys_(table_size * sizeof(std::uint64_t)), serial_(unguessable<std::uint64_t>()) {}
 
-Window WindowTable::expose(Bytes memory) {
+Window WindowTable::expose(Bytes memory) try {
     if (free_.empty()) {
         if (used_ == table_size) return {};
         if (free_.capacity() == used_) free_.reserve(2 * used_ + 1);  // so that withdraw() cannot fail
@@ -54,6 +56,8 @@ Window WindowTable::expose(Bytes memory) {
     free_.pop_back();
     keys_.as<std::uint64_t>()[index_of(window)] = window.key;
     return window;
+} catch (const std::bad_alloc&) {
+    return {};
 }
 
 void WindowTable::withdraw(const Window& window) {
