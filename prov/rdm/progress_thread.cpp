@@ -15,7 +15,8 @@ namespace {
 // microseconds of its core, so patience grows for as long as the polls go on.
 constexpr Duration eager_patience = 100us;
 constexpr Duration usual_patience = 1ms;
-constexpr Duration most_patience = 2ms;
+constexpr Duration most_eager_patience = 2ms;
+constexpr Duration most_usual_patience = 8ms;
 
 constexpr std::size_t own_descriptors = 3;
 constexpr std::size_t oldest_reported = 16;
@@ -23,7 +24,10 @@ constexpr std::size_t oldest_reported = 16;
 }  // namespace
 
 ProgressThread::ProgressThread(BiasedLock& lock, Triggers& triggers, bool eager)
-    : lock_(lock), triggers_(triggers), least_patience_(eager ? eager_patience : usual_patience) {}
+    : lock_(lock),
+      triggers_(triggers),
+      least_patience_(eager ? eager_patience : usual_patience),
+      most_patience_(eager ? most_eager_patience : most_usual_patience) {}
 
 ProgressThread::~ProgressThread() { stop({}, never); }
 
@@ -125,7 +129,7 @@ Time ProgressThread::look_after(Charge& charge, std::vector<pollfd>& fds) {
     const Time now = Clock::now();
     if (const std::uint64_t polls = attention.polls(); polls != std::exchange(charge.polls, polls)) {
         charge.attended_until = now + charge.patience;
-        charge.patience = std::min(2 * charge.patience, most_patience);
+        charge.patience = std::min(2 * charge.patience, most_patience_);
     }
     const bool attended = now < charge.attended_until && !attention.has_left();
     if (attended)

@@ -67,6 +67,7 @@ private:
     BiasedLock& lock_;
     Triggers& triggers_;
     Duration least_patience_;
+    Duration most_patience_;
     Alarm alarm_;
     EventDescriptor interrupt_;
     std::optional<StatServer> stat_server_;  // while the thread is there to answer

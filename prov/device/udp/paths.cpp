@@ -4,6 +4,7 @@ namespace srd::udp {
 namespace {
 
 constexpr std::size_t burst_size = 32 * KiB;
+constexpr unsigned sends_on_first_port = 64;
 // Fewer could be the tail of a burst, lost by chance.
 constexpr unsigned vanished_for_a_strike = 3;
 constexpr Duration shortest_rest = 1ms;
@@ -13,7 +14,10 @@ constexpr Duration longest_rest = 1s;
 
 void Paths::on_sent(std::size_t size, bool streaming, Time now) {
     burst_bytes_ = streaming ? burst_bytes_ + size : 0;
-    if (burst_bytes_ >= burst_size) move_on(now);
+    // The first port is shared with all that arrives, and so is the only one that a socket cannot tune to a
+    // peer.
+    const bool settling = ++sends_ == sends_on_first_port && current_ == 0;
+    if (burst_bytes_ >= burst_size || settling) move_on(now);
 }
 
 // Every other try is from the first port, the only one that hears of a peer that has gone or restarted.

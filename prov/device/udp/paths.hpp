@@ -50,6 +50,7 @@ private:
     std::size_t count_;
     PathIndex current_;
     std::size_t burst_bytes_ = 0;
+    std::uint64_t sends_ = 0;
     unsigned silences_ = 0;
     PathIndex last_tried_ = 0;
     std::array<Path, max_paths> paths_;

@@ -17,6 +17,7 @@ namespace {
 
 constexpr std::size_t buffer_size = 64 * KiB;  // what receive offload can join
 constexpr unsigned buffer_count = 8;
+constexpr unsigned run_to_connect = 32;
 
 bool set_option(const Descriptor& socket, int level, int name, int value) {
     return ::setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
@@ -133,7 +134,7 @@ Socket::Offload Socket::working_offload() {
         }
         Socket socket({ipv4_loopback}, {}, Offload::on);
         const std::array<std::byte, 2 * sizeof(Header)> two{};
-        if (socket.send_once(socket.socket_, SocketAddress(socket.place()), two, sizeof(Header)) == 0)
+        if (socket.send_once(0, SocketAddress(socket.place()), two, sizeof(Header)) == 0)
             wait_readable(socket.descriptor(), Clock::now() + 50ms);
         Count count;
         while (socket.receive(count, false)) continue;
@@ -149,25 +150,33 @@ std::size_t Socket::datagram_size(const Place& to) const {
     return route ? route->datagram_size : min_datagram_size;
 }
 
-const Descriptor& Socket::socket_for(PathIndex path) {
-    if (path == 0) return socket_;
-    std::optional<Descriptor>& sender = senders_[path];
-    if (!sender) [[unlikely]] {
-        const SocketAddress address({place_.gid});
-        sender = open_socket(address.family());
-        prepare_to_send(*sender, place_.gid);
-        set_option(*sender, SOL_SOCKET, SO_RCVBUF, 0);  // nothing reads it
-        if (::bind(sender->get(), address.get(), address.size()) != 0) sender = Descriptor();
-    }
-    return *sender ? *sender : socket_;
+Descriptor Socket::open_outlet() const {
+    const SocketAddress address({place_.gid});
+    Descriptor socket = open_socket(address.family());
+    prepare_to_send(socket, place_.gid);
+    set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);  // nothing reads it
+    return ::bind(socket.get(), address.get(), address.size()) == 0 ? std::move(socket) : Descriptor();
+}
+
+std::pair<const Descriptor&, const sockaddr*> Socket::choose_socket(PathIndex path, const SocketAddress& to) {
+    std::optional<Outlet>& outlet = outlets_[path];
+    if (path != 0 && !outlet) outlet = Outlet{open_outlet()};
+    if (path == 0 || !outlet->socket) return {socket_, to.get()};
+
+    const Place peer = to.place();
+    if (std::exchange(outlet->last_peer, peer) != peer) outlet->run = 0;
+    // Connecting would fix the source address of a socket that has none.
+    if (outlet->run < run_to_connect && !is_unspecified(place_.gid) && ++outlet->run == run_to_connect &&
+        ::connect(outlet->socket.get(), to.get(), to.size()) != 0)
+        outlet->run = 0;
+    return {outlet->socket, outlet->run == run_to_connect ? nullptr : to.get()};
 }
 
 Network::Sent Socket::send(const Place& to, PathIndex path, Bytes datagrams, std::size_t segment_size) {
-    const Descriptor& socket = socket_for(path);
     const SocketAddress address(to);
     Sent result = Sent::yes;
     if (segmenting_ || datagrams.size() <= segment_size) {
-        const int error = send_once(socket, address, datagrams, segment_size);
+        const int error = send_once(path, address, datagrams, segment_size);
         if (datagrams.size() <= segment_size || (error != EIO && error != EINVAL && error != EMSGSIZE))
             return error == EAGAIN ? Sent::not_now : Sent::yes;
         // EIO is the interface's answer. The others mean that this route's MTU has shrunk, and the kernel
@@ -181,26 +190,27 @@ Network::Sent Socket::send(const Place& to, PathIndex path, Bytes datagrams, std
     }
     for (std::size_t offset = 0; offset < datagrams.size(); offset += segment_size) {
         const Bytes datagram = datagrams.subspan(offset, std::min(segment_size, datagrams.size() - offset));
-        if (send_once(socket, address, datagram, segment_size) == EAGAIN)
+        if (send_once(path, address, datagram, segment_size) == EAGAIN)
             return offset > 0 ? result : Sent::not_now;
     }
     return result;
 }
 
-int Socket::send_once(const Descriptor& socket, const SocketAddress& to, Bytes datagrams,
-                      std::size_t segment_size) {
+int Socket::send_once(PathIndex path, const SocketAddress& to, Bytes datagrams, std::size_t segment_size) {
+    const auto [socket, name] = choose_socket(path, to);
+    const socklen_t name_size = name ? to.size() : 0;
     iovec data{const_cast<std::byte*>(datagrams.data()), datagrams.size()};
     alignas(cmsghdr) char space[CMSG_SPACE(sizeof(std::uint16_t))]{};
-    const msghdr message{const_cast<sockaddr*>(to.get()), to.size(), &data, 1, space, sizeof space};
+    const msghdr message{const_cast<sockaddr*>(name), name_size, &data, 1, space, sizeof space};
     cmsghdr* control = CMSG_FIRSTHDR(&message);
     *control = {.cmsg_len = CMSG_LEN(sizeof(std::uint16_t)), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
     const auto size = static_cast<std::uint16_t>(segment_size);
     std::memcpy(CMSG_DATA(control), &size, sizeof size);
 
     for (int attempt = 0; attempt < 2; ++attempt) {
-        const ssize_t sent = datagrams.size() > segment_size ? ::sendmsg(socket.get(), &message, 0)
-                                                             : ::sendto(socket.get(), data.iov_base,
-                                                                        data.iov_len, 0, to.get(), to.size());
+        const ssize_t sent = datagrams.size() > segment_size
+                                 ? ::sendmsg(socket.get(), &message, 0)
+                                 : ::sendto(socket.get(), data.iov_base, data.iov_len, 0, name, name_size);
         if (sent >= 0) return 0;
         if (!may_be_from_icmp(errno)) break;
         errors_queued_ = true;

@@ -29,16 +29,23 @@ public:
     int descriptor() const override { return socket_.get(); }
 
 private:
+    // A socket that only sends. Connecting it to a peer that it keeps sending to saves a route look-up.
+    struct Outlet {
+        Descriptor socket;  // empty if it could not be opened
+        Place last_peer;
+        unsigned run = 0;
+    };
+
     void bind(const Place& place, PortRange ports);
-    const Descriptor& socket_for(PathIndex path);
+    Descriptor open_outlet() const;
+    // The socket to send from, and the address to give it: none if it is connected.
+    std::pair<const Descriptor&, const sockaddr*> choose_socket(PathIndex path, const SocketAddress& to);
     // Gives errno, or 0.
-    int send_once(const Descriptor& socket, const SocketAddress& to, Bytes datagrams,
-                  std::size_t segment_size);
+    int send_once(PathIndex path, const SocketAddress& to, Bytes datagrams, std::size_t segment_size);
     bool receive_refusals(DatagramEvents& events);
 
     Descriptor socket_;
-    // Opened when first used. One that cannot be is empty, and its path is that of socket_.
-    std::array<std::optional<Descriptor>, max_paths> senders_;
+    std::array<std::optional<Outlet>, max_paths> outlets_;  // opened when first used
     Place place_;
     std::size_t receive_window_ = 0;
     bool segmenting_;
