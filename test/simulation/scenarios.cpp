@@ -51,7 +51,7 @@ double recovery_ms(Testbed& bed, Duration time, std::size_t mtu = 0) {
 template <std::size_t mtu, std::size_t marking_bytes>
 Figures incast(std::uint64_t seed) {
     constexpr std::size_t senders = 48, each = 8 * MiB;
-    Testbed bed(seed, senders, mtu);
+    Testbed bed(seed, {senders, mtu});
     bed.network.conditions.marking_bytes = marking_bytes;
     const Time start = bed.network.now();
     bed.start_all(each);
@@ -66,7 +66,7 @@ Figures incast(std::uint64_t seed) {
 
 template <std::size_t marking_bytes>
 Figures latecomer(std::uint64_t seed) {
-    Testbed bed(seed, 2, 9000);
+    Testbed bed(seed, {.senders = 2});
     bed.network.conditions.marking_bytes = marking_bytes;
     bed.start(0);
     bed.network.run_for(warm_up);
@@ -82,7 +82,7 @@ Figures latecomer(std::uint64_t seed) {
 
 template <std::size_t mtu>
 Figures dead_route(std::uint64_t seed) {
-    Testbed bed(seed, 1, mtu);
+    Testbed bed(seed, {.mtu = mtu});
     bed.start_all();
     bed.network.run_for(warm_up);
     const double before = bed.throughput(1ms);
@@ -92,7 +92,7 @@ Figures dead_route(std::uint64_t seed) {
 }
 
 Figures slow_route(std::uint64_t seed) {
-    Testbed bed(seed, 1, 9000);
+    Testbed bed(seed, {});
     bed.start_all();
     bed.network.run_for(warm_up);
     Simulation::Route& route = busiest_route(bed);
@@ -118,7 +118,7 @@ template <std::size_t mtu, Report report, Family family>
 Figures shrinking_mtu(std::uint64_t seed) {
     Figures figures;
     for (const bool under_way : {false, true}) {
-        Testbed bed(seed, 1, 9000, family);
+        Testbed bed(seed, {.family = family});
         bed.start_all();
         if (under_way) bed.network.run_for(warm_up);
         for (Simulation::Route& route : bed.network.routes) {
@@ -133,7 +133,7 @@ Figures shrinking_mtu(std::uint64_t seed) {
 
 // The port could hold 2.7 ms of data, and neither marks nor drops before that.
 Figures deep_buffer(std::uint64_t seed) {
-    Testbed bed(seed, 8, 9000);
+    Testbed bed(seed, {.senders = 8});
     bed.network.conditions.queue_bytes = 32 * MiB;
     bed.start_all();
     bed.network.run_for(10ms);
@@ -146,9 +146,10 @@ Figures deep_buffer(std::uint64_t seed) {
     return {{"throughput", throughput, at_least, 0.9}, {"mean ms in the queue", queueing, at_most, 0.5}};
 }
 
-// A round trip of 20 ms at 10 Gb/s holds 25 MB, and the switch a sixth of that.
+// A round trip of 20 ms at 10 Gb/s holds 25 MB, and the switch a sixth of that. Only
+// rendezvous can fill it: credit bounds what is sent unasked.
 Figures long_path(std::uint64_t seed) {
-    Testbed bed(seed, 1, 9000);
+    Testbed bed(seed, {.message_size = 2 * MiB, .sends = 40, .receives = 40});
     bed.network.conditions = {.delay = 10ms,
                               .time_per_byte = Simulation::Picoseconds(800),
                               .queue_bytes = 4 * MiB,
@@ -159,7 +160,7 @@ Figures long_path(std::uint64_t seed) {
 }
 
 Figures random_loss(std::uint64_t seed) {
-    Testbed bed(seed, 1, 9000);
+    Testbed bed(seed, {});
     bed.network.conditions.loss = 0.01;
     bed.start_all();
     bed.network.run_for(warm_up);
