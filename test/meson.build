@@ -41,6 +41,7 @@ unit = executable(
   'memory/huge_mapping_test.cpp',
   'memory/registration_cache_test.cpp',
   'rdm/endpoint_test.cpp',
+  'rdm/stat_server_test.cpp',
   'rdm/tables_test.cpp',
   dependencies: [catch, simulation, io_uring_registrar],
   cpp_pch: catch_pch,
@@ -51,3 +52,4 @@ test('unit-threads', unit, args: '[threads]', suite: ['unit', 'threads'], timeou
 subdir('efasim')
 subdir('manual')
 subdir('simulation')
+subdir('tools')

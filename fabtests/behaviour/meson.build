@@ -37,6 +37,7 @@ behaviour = executable(
   'processes.cpp',
   'regions.cpp',
   'rma.cpp',
+  'stats.cpp',
   'threads.cpp',
   'triggers.cpp',
   'waiting.cpp',

@@ -39,7 +39,7 @@ inline void flush_output() {
     if (!std::cout.flush()) throw Failure(Exit::failed, "cannot write to standard output");
 }
 
-// The whole of a main().
+// The whole of a main(). A failure with no reason has been reported already.
 template <typename Body>
 int run_program(const char* program, Body body) try {
     body();
@@ -47,7 +47,7 @@ int run_program(const char* program, Body body) try {
     return 0;
 } catch (const std::exception& error) {
     std::cout.flush();
-    complain(program, error.what());
+    if (*error.what()) complain(program, error.what());
     const auto* failure = dynamic_cast<const Failure*>(&error);
     return static_cast<int>(failure ? failure->code() : Exit::failed);
 }

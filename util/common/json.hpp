@@ -14,6 +14,8 @@ Json or_null(const std::optional<Value>& value) {
     return value ? Json(*value) : Json();
 }
 
+inline Json unless_empty(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
 enum class Layout { indented = 2, one_line = -1 };
 
 // Plain ASCII. Bytes that are not UTF-8 become U+FFFD.

@@ -4,25 +4,15 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 
 namespace srd::shm {
 namespace {
 
 constexpr std::size_t max_descriptors = 3;
 
-struct SocketName {
-    explicit SocketName(const Place& place) {
-        const std::string name =
-            concat("srd/", ::geteuid(), '/', int(place.transport), '/', to_string(place));
-        const std::size_t size = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
-        length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + size);
-    }
-    const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
-
-    sockaddr_un address{.sun_family = AF_UNIX};
-    socklen_t length;
-};
+local_socket::Name socket_name(const Place& place) {
+    return local_socket::Name(concat("srd/", ::geteuid(), '/', int(place.transport), '/', to_string(place)));
+}
 
 // A message that holds a Greeting and room for descriptors.
 struct Envelope {
@@ -34,44 +24,20 @@ struct Envelope {
         .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
 };
 
-Descriptor open_socket() {
-    return Descriptor(checked(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket"));
-}
-
-ucred credentials_at(const Descriptor& socket) {
-    ucred credentials{};
-    socklen_t size = sizeof credentials;
-    checked(::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size), "SO_PEERCRED");
-    return credentials;
-}
-
-bool same_user(const Descriptor& socket) { return credentials_at(socket).uid == ::geteuid(); }
-
 }  // namespace
 
 Descriptor listen_at(const Place& place) {
-    Descriptor listener = open_socket();
-    const SocketName name(place);
-    checked(::bind(listener.get(), name.get(), name.length), "bind");
-    checked(::listen(listener.get(), SOMAXCONN), "listen");
-    return listener;
+    return local_socket::listen_at(socket_name(place), SOCK_SEQPACKET, SOMAXCONN);
 }
 
 Descriptor connect_to(const Place& place) {
-    Descriptor socket = open_socket();
-    const SocketName name(place);
-    if (::connect(socket.get(), name.get(), name.length) != 0 || !same_user(socket)) return {};
+    Descriptor socket = local_socket::open(SOCK_SEQPACKET);
+    const local_socket::Name name = socket_name(place);
+    if (::connect(socket.get(), name.get(), name.length) != 0 || !local_socket::same_user(socket)) return {};
     return socket;
 }
 
-Descriptor accept_from(const Descriptor& listener) {
-    Descriptor socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (!socket && errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) checked(-1, "accept");
-    if (!socket || !same_user(socket)) return {};
-    return socket;
-}
-
-pid_t process_at(const Descriptor& socket) { return credentials_at(socket).pid; }
+pid_t process_at(const Descriptor& socket) { return local_socket::credentials_at(socket).pid; }
 
 Descriptor duplicate(const Descriptor& original) {
     return Descriptor(::fcntl(original.get(), F_DUPFD_CLOEXEC, 0));

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "base/descriptor.hpp"
+#include "base/local_socket.hpp"
 #include "device/shm/layout.hpp"
 
 namespace srd::shm {
@@ -17,7 +17,7 @@ Descriptor listen_at(const Place& place);
 
 // These give no socket if there is nobody, or only another user. They throw when descriptors run out.
 Descriptor connect_to(const Place& place);
-Descriptor accept_from(const Descriptor& listener);
+using local_socket::accept_from;
 
 // 0 if the process at the other end is not visible in our PID namespace.
 pid_t process_at(const Descriptor& socket);

@@ -1,0 +1,88 @@
+#include "common/json.hpp"
+
+#include "output.hpp"
+
+namespace srd::info {
+namespace {
+
+using tool::Json;
+using tool::or_null;
+using tool::unless_empty;
+
+Json as_json(const DeviceReport& device) {
+    Json entry = {{"kind", device.kind},
+                  {"used", device.used},
+                  {"reason", device.reason},
+                  {"name", unless_empty(device.name)},
+                  {"address", unless_empty(device.address)}};
+    if (device.efa) {
+        entry["packet_size"] = device.efa->packet_size;
+        entry["rdma_read"] = device.efa->rdma_read;
+        entry["rdma_write"] = device.efa->rdma_write;
+    }
+    return entry;
+}
+
+Json as_json(const SettingReport& it) { return {{"name", it.name}, {"value", it.value}, {"set", it.set}}; }
+
+Json as_json(const MisspeltSetting& it) { return {{"name", it.name}, {"nearest", it.nearest}}; }
+
+Json as_json(const HostCheck& it) {
+    return {{"name", it.name},
+            {"ok", it.remedy.empty()},
+            {"found", it.found},
+            {"remedy", unless_empty(it.remedy)}};
+}
+
+Json as_json(const StatusInfo& it) {
+    return {{"status", static_cast<int>(it.status)}, {"name", it.name},   {"err", it.error},
+            {"err_name", error_name(it.error)},      {"cause", it.cause}, {"remedy", it.remedy}};
+}
+
+const auto array_of = [](const auto& elements) {
+    Json array = Json::array();
+    for (const auto& element : elements) array.push_back(as_json(element));
+    return array;
+};
+
+}  // namespace
+
+void print_json(const Survey& survey) {
+    const EndpointAbilities& abilities = survey.abilities;
+    tool::print({{"version", SRD_VERSION},
+                 {"libfabric", survey.libfabric},
+                 {"provider", survey.provider},
+                 {"devices", array_of(survey.devices)},
+                 {"abilities",
+                  {{"capabilities", abilities.capabilities},
+                   {"max_message_size", abilities.max_message_size},
+                   {"inject_size", abilities.inject_size},
+                   {"transmit_queue_size", abilities.transmit_queue_size},
+                   {"remote_data_size", abilities.remote_data_size}}},
+                 {"registration", survey.registration},
+                 {"settings", array_of(survey.settings)},
+                 {"misspelt", array_of(survey.misspelt)},
+                 {"checks", array_of(survey.checks)}});
+}
+
+void print_json(std::span<const StatusInfo> statuses) {
+    tool::print({{"version", SRD_VERSION}, {"statuses", array_of(statuses)}});
+}
+
+void print_json(const PathReport& report) {
+    tool::print({{"version", SRD_VERSION},
+                 {"server", report.server},
+                 {"verdict", report.verdict},
+                 {"fault", unless_empty(report.fault)},
+                 {"round_trip_ns", report.round_trip ? Json(*report.round_trip / 1ns) : Json()},
+                 {"expected_mtu", or_null(report.expected_mtu)},
+                 {"mtu", or_null(report.mtu)},
+                 {"reached_endpoint", or_null(report.reached_endpoint)}});
+}
+
+void print_json(const Place& server) {
+    tool::print({{"version", SRD_VERSION}, {"address", to_string(server.gid)}, {"port", server.qpn}},
+                tool::Layout::one_line);
+}
+
+}  // namespace srd::info

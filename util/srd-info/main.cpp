@@ -1,0 +1,87 @@
+// srd-info: tells what srd does on this host, what a status means, and why two hosts cannot talk. See
+// docs/man/srd-info.1.
+#include "common/command_line.hpp"
+#include "common/use_libfabric.hpp"
+#include "output.hpp"
+
+namespace srd::info {
+namespace {
+
+constexpr const char* examples = R"(Examples:
+  srd-info                      devices, settings, and advice about this host
+  srd-info explain 14           what a status means, by number or name
+  srd-info --server             on one host, and on another:
+  srd-info --connect HOST       finds a blocked port, an MTU black hole or a wrong job key
+
+Exit codes: 0 done, whatever the advice; 1 the path has a fault; 2 bad usage or a bad setting;
+3 no endpoint opens. The manual is srd-info(1).)";
+
+std::span<const StatusInfo> find_statuses(const std::optional<std::string>& wanted) {
+    if (!wanted) return status_table();
+    std::string text = parse::lowercase(parse::trim(*wanted));
+    std::ranges::replace(text, '-', '_');
+    for (const StatusInfo& row : status_table()) {
+        const std::string name = parse::lowercase(row.name);
+        if (text == name || text == "fi_srd_status_" + name ||
+            parse::integer(text) == static_cast<unsigned>(row.status))
+            return {&row, 1};
+    }
+    throw tool::Failure(tool::Exit::usage,
+                        "'" + *wanted + "' is not a status; 'srd-info explain' lists them");
+}
+
+void run(int argc, char** argv) {
+    bool json = false, serving = false;
+    PathOptions path;
+    double timeout = 3;
+    std::optional<std::string> status;
+
+    tool::CommandLine app("srd-info", "Tells what srd does on this host, and what may be wrong.", examples);
+    app.add_flag("--json", json, "Print JSON in place of text");
+    auto* server = app.add_flag("--server", serving, "Answer the checks of --connect, until interrupted");
+    app.add_option("--listen", path.host, "The server's address (default: that which jobs use)")
+        ->type_name("ADDRESS")
+        ->check(tool::not_empty)
+        ->needs(server);
+    auto* connect =
+        app.add_option("--connect", path.host, "Check the path to 'srd-info --server' on this host")
+            ->type_name("HOST")
+            ->check(tool::not_empty)
+            ->excludes(server);
+    const auto* port = app.add_option("--port", path.port,
+                                      concat("The server's UDP port (default: the first of FI_SRD_PORTS, or ",
+                                             path.usual_port, ')'))
+                           ->check(tool::between(0, UINT16_MAX));
+    app.add_option("--timeout", timeout, "Seconds to wait for each answer")
+        ->check(tool::between(0.1, 3600))
+        ->needs(connect)
+        ->capture_default_str();
+    auto* explain = app.add_subcommand("explain", "Tell what a status means, and what to do");
+    explain->add_option("STATUS", status, "A number or a name (default: all)")->type_name("");
+    explain->fallthrough()->excludes(server)->excludes(connect);
+    if (!app.read(argc, argv)) return;
+    if (*port && !serving && (!*connect || path.port == 0))
+        throw tool::Failure(tool::Exit::usage,
+                            "--port needs --server, or --connect and a port above 0 (see --help)");
+    path.timeout = std::chrono::milliseconds(std::lround(timeout * 1000));
+
+    const bool provider_path_given = std::getenv("FI_PROVIDER_PATH") != nullptr;
+    tool::use_libfabric();
+    const auto print = [json](const auto& result) {
+        json ? print_json(result) : print_text(result);
+        tool::flush_output();
+    };
+    if (*explain) return print(find_statuses(status));
+    if (serving) serve_path_checks(path, print);
+    if (!*connect) return print(take_survey(provider_path_given));
+    const PathReport report = check_path(path);
+    print(report);
+    if (!report.fault.empty()) throw tool::Failure(tool::Exit::failed, report.fault);
+}
+
+}  // namespace
+}  // namespace srd::info
+
+int main(int argc, char** argv) {
+    return tool::run_program("srd-info", [&] { srd::info::run(argc, argv); });
+}

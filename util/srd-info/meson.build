@@ -1,0 +1,15 @@
+# It runs once, so optimising it would only slow the build.
+srd_info = executable(
+  'srd-info',
+  'host.cpp',
+  'json.cpp',
+  'main.cpp',
+  'open.cpp',
+  'path.cpp',
+  'survey.cpp',
+  'text.cpp',
+  dependencies: [core, tool_common, dependency('dl')],
+  override_options: ['optimization=0'],
+  install: true,
+)
+install_man('../../docs/man/srd-info.1')

@@ -1,0 +1,55 @@
+#include "open.hpp"
+
+#include <rdma/fi_ext.h>
+#include <rdma/providers/fi_prov.h>
+
+#include "base/error.hpp"
+
+namespace srd::info {
+namespace {
+
+using tool::Exit;
+using tool::Failure;
+
+// A plain array, since libfabric may still log after static objects have gone.
+thread_local char last_warning[512];
+
+int is_our_warning(const fi_provider* provider, fi_log_level level, fi_log_subsys, std::uint64_t) {
+    return level == FI_LOG_WARN && provider->name == std::string_view("srd");
+}
+
+int is_ready(const fi_provider*, fi_log_level, fi_log_subsys, std::uint64_t, std::uint64_t*) { return 0; }
+
+void keep_warning(const fi_provider*, fi_log_level, fi_log_subsys, const char*, int, const char* message) {
+    std::snprintf(last_warning, sizeof last_warning, "%s", message);
+}
+
+// The provider gives its reasons only to libfabric's log, so we take that over unless the user reads it.
+void listen_to_log() {
+    static fi_ops_log ops{.enabled = is_our_warning, .ready = is_ready, .log = keep_warning};
+    static fid_logging log{.ops = &ops};
+    if (!std::getenv("FI_LOG_LEVEL")) fi_import_log(tool::Endpoint::api_version, 0, &log);
+}
+
+// refuse_setting() has told the user already.
+Failure refused_setting() { return {Exit::usage, ""}; }
+
+}  // namespace
+
+Settings read_settings() try { return Settings::from_environment(); } catch (const Error&) {
+    throw refused_setting();
+}
+
+tool::Endpoint open_endpoint() try {
+    ::unsetenv("FI_PROVIDER");  // it could hide srd
+    listen_to_log();
+    return {};
+} catch (const Failure& failure) {
+    const std::string_view warning = last_warning;
+    if (warning.starts_with("FI_SRD_")) throw refused_setting();
+    if (!warning.empty()) throw Failure(Exit::unavailable, concat("no endpoint opens: ", warning));
+    throw Failure(Exit::unavailable, concat("no endpoint opens (", failure.what(),
+                                            "); FI_PROVIDER_PATH must name the folder of libsrd-fi.so"));
+}
+
+}  // namespace srd::info

@@ -1,0 +1,110 @@
+#include "common/text.hpp"
+
+#include <rdma/fi_errno.h>
+
+#include <climits>
+#include <iostream>
+
+#include "output.hpp"
+
+namespace srd::info {
+namespace {
+
+using tool::Lines;
+using tool::size_text;
+using Rows = std::vector<Lines>;
+
+void print_rows(const Rows& rows, std::size_t indent) {
+    Lines lines;
+    tool::add_table(lines, rows, indent);
+    for (const std::string& line : lines) std::cout << line << '\n';
+}
+
+void print_section(const char* title, const Rows& rows) {
+    std::cout << '\n' << title << '\n';
+    print_rows(rows, 2);
+}
+
+Rows ability_rows(const Survey& survey) {
+    const EndpointAbilities& abilities = survey.abilities;
+    Rows rows{{"capabilities", ""}};
+    for (const std::string& name : abilities.capabilities) {
+        if (rows.back()[1].size() + name.size() > 76) rows.push_back({"", ""});
+        rows.back()[1] += name + ' ';
+    }
+    rows.push_back({"messages", concat(abilities.max_message_size >= SSIZE_MAX
+                                           ? "of any size"
+                                           : "up to " + size_text(abilities.max_message_size),
+                                       ", injected up to ", size_text(abilities.inject_size), ", with ",
+                                       size_text(abilities.remote_data_size), " of remote data")});
+    rows.push_back({"backlog", concat(abilities.transmit_queue_size, " operations for each peer")});
+    for (const DeviceReport& device : survey.devices) {
+        if (!device.efa) continue;
+        const char* const rdma = device.efa->rdma_write  ? "read and write"
+                                 : device.efa->rdma_read ? "read"
+                                                         : "none";
+        rows.push_back({device.name, concat("packets of ", device.efa->packet_size, " B, RDMA: ", rdma)});
+    }
+    rows.push_back({"registration", survey.registration});
+    return rows;
+}
+
+}  // namespace
+
+std::string error_name(int error) {
+    switch (error) {
+    case 0: return "FI_SUCCESS";
+    case FI_ENORX: return "FI_ENORX";
+    default: return concat("FI_", ::strerrorname_np(error) ? ::strerrorname_np(error) : "EOTHER");
+    }
+}
+
+void print_text(const Survey& survey) {
+    print_rows({{"srd " SRD_VERSION " on libfabric " + survey.libfabric + ", from " + survey.provider}}, 0);
+
+    Rows devices, settings, checks;
+    for (const DeviceReport& device : survey.devices)
+        devices.push_back({device.kind, device.used ? "used" : "unused", device.name + ' ' + device.address,
+                           device.reason});
+    print_section("Devices", devices);
+    print_section("Abilities", ability_rows(survey));
+
+    for (const SettingReport& setting : survey.settings)
+        settings.push_back({setting.name, setting.set ? "set" : "default", setting.value});
+    for (const auto& [name, nearest] : survey.misspelt)
+        settings.push_back({name, "ignored", "it is not a setting; the nearest is " + nearest});
+    print_section("Settings", settings);
+
+    for (const HostCheck& check : survey.checks) {
+        checks.push_back({check.name, check.remedy.empty() ? "ok" : "advice", check.found});
+        if (!check.remedy.empty()) checks.push_back({"", "", "remedy: " + check.remedy});
+    }
+    print_section("Host", checks);
+}
+
+void print_text(std::span<const StatusInfo> statuses) {
+    for (const StatusInfo& status : statuses) {
+        std::cout << static_cast<int>(status.status) << ' ' << status.name << '\n';
+        print_rows({{"cause", status.cause}, {"remedy", status.remedy}, {"err", error_name(status.error)}},
+                   2);
+    }
+}
+
+void print_text(const PathReport& report) {
+    Rows rows;
+    if (report.round_trip)
+        rows.push_back(
+            {"port", "ok", report.server + " answers in " + tool::time_text(*report.round_trip / 1ns)});
+    if (report.mtu && report.mtu == report.expected_mtu)
+        rows.push_back({"mtu", "ok", concat("packets of ", *report.mtu, " bytes pass both ways")});
+    if (report.reached_endpoint)
+        rows.push_back({"srd", "ok", "a message reached " + *report.reached_endpoint});
+    print_rows(rows, 0);
+}
+
+void print_text(const Place& server) {
+    std::cout << "Serving until interrupted. On the other host, run: srd-info --connect "
+              << to_string(server.gid) << " --port " << server.qpn << '\n';
+}
+
+}  // namespace srd::info
