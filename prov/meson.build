@@ -38,6 +38,7 @@ core_sources = files(
   'memory/registration_cache.cpp',
   'memory/unmap_monitor.cpp',
   'rdm/address_table.cpp',
+  'rdm/answers.cpp',
   'rdm/atomics.cpp',
   'rdm/channels.cpp',
   'rdm/dispatch.cpp',

@@ -79,6 +79,67 @@ bool round_trips(Node& node, Remote remote, const Buffer& memory) {
     return memory == out && in == out;
 }
 
+TEST_CASE("in a burst of small writes and atomics, each has its own outcome", "[rma]") {
+    constexpr size_t count = 700;  // more than a ring holds
+    const auto refused = [](size_t index) { return index % 11 == 3 || index % 97 < 2; };
+    const auto fetches = [](size_t index) { return index % 13 == 5; };
+    Pair pair({.counted = FI_WRITE});
+    deliver(pair.a, pair.to_b, pair.b);
+    const Buffer before = pattern(count * sizeof(uint64_t));
+    Buffer memory = before;
+    const Region region(pair.b, memory);
+    std::vector<Buffer> sources(count, Buffer(sizeof(uint64_t)));
+    std::vector<uint64_t> fetched(count);
+    for (size_t index = 0; index < count; ++index) {
+        Remote word = region.at(pair.to_b) + index * sizeof(uint64_t);
+        word.key += refused(index);
+        if (fetches(index))
+            pair.a.fetch_add(fetched[index], word);
+        else
+            pair.a.write(sources[index], word);
+    }
+
+    uint64_t writes[2] = {};
+    for (size_t index = 0; index < count; ++index) {
+        CAPTURE(index);
+        const void* context = fetches(index) ? static_cast<void*>(&fetched[index]) : &sources[index];
+        REQUIRE(pair.a.result(context) == (refused(index) ? access_refused : succeeded));
+        const auto word_of = [&](const Buffer& all) {
+            return all.slice(index * sizeof(uint64_t), sizeof(uint64_t));
+        };
+        if (refused(index))
+            REQUIRE(word_of(memory) == word_of(before));
+        else if (fetches(index))
+            REQUIRE(Buffer(&fetched[index], sizeof(uint64_t)) == word_of(before));
+        else
+            REQUIRE(word_of(memory) == sources[index]);
+        writes[refused(index)] += !fetches(index);
+    }
+    CHECK(fi_cntr_read(pair.a.counter(FI_WRITE)) == writes[false]);
+    CHECK(fi_cntr_readerr(pair.a.counter(FI_WRITE)) == writes[true]);
+}
+
+TEST_CASE("closing the region that an atomic fetches into fails that one, and leaves the memory alone",
+          "[rma]") {
+    if (on_accelerator()) SKIP_BECAUSE("the harness chooses the descriptors");
+    Process target;
+    Node node;
+    const Remote word = target.memory(target.connect(node));
+    uint64_t one = 1, lost = 0, fetched = 0;
+    Region results(node, &lost, sizeof lost);
+    target.stop();
+    POST(fi_fetch_atomic(node.ep, &one, 1, nullptr, &lost, fi_mr_desc(results.mr), word.peer, word.addr,
+                         word.key, FI_UINT64, FI_SUM, &lost));
+    node.fetch_add(fetched, word);
+    OK(results.mr.close());
+    CHECK(node.result(&lost) == Outcome(FI_EINVAL, FI_SRD_STATUS_LOCAL_ACCESS));
+    target.resume();
+    node.done(&fetched);
+    CHECK(fetched == 0xEEEEEEEEEEEEEEEF);
+    CHECK(lost == 0);
+    CHECK(node.quiet());
+}
+
 }  // namespace
 
 TEST_CASE("every form of write lands where it should", "[rma]") {

@@ -11,11 +11,39 @@ using std::size_t, std::uint64_t;
 
 void add_elements(Buffers& buffers, Elements elements, size_t element_size) {
     for (const fi_ioc& part : parts_of(elements.parts, elements.count)) {
-        if (part.count > (limits::atomic_size - buffers.size()) / element_size)
+        if (part.count > limits::atomic_size ||
+            part.count * element_size > limits::atomic_size - buffers.size())
             refuse(FI_EMSGSIZE, "an atomic takes at most ", limits::atomic_size / element_size,
                    " elements of this type");
         add_part(buffers, part.addr, part.count * element_size, elements.descriptors);
     }
+}
+
+rdm::RemoteRequest atomic_request(const Call& call, AtomicForm form, const fi_msg_atomic& message,
+                                  Elements results, Elements compares) {
+    const rdm::Atomic atomic{message.datatype, message.op};
+    if (!atomic.valid(form))
+        refuse(FI_EOPNOTSUPP, "atomic operation ", atomic.op, " on datatype ", atomic.datatype,
+               " is not supported in this call");
+    const size_t element_size = atomic.element_size();
+    const bool fetching = form != AtomicForm::base;
+
+    rdm::RemoteRequest request = remote_request(FI_ATOMIC | (fetching ? FI_READ : FI_WRITE), message);
+    request.atomic = atomic;
+    if (atomic.modifies())
+        add_elements(request.buffers, {message.msg_iov, message.desc, message.iov_count}, element_size);
+    if (atomic.compares()) add_elements(request.compares, compares, element_size);
+    if (fetching) add_elements(request.results, results, element_size);
+
+    call.inspect(request.compares);
+    call.inspect(request.results);
+
+    const size_t length = (atomic.modifies() ? request.buffers : request.results).size();
+    if ((fetching && request.results.size() != length) ||
+        (atomic.compares() && request.compares.size() != length))
+        refuse(FI_EINVAL, "the operands, compare values and results differ in count");
+    add_ranges(request.ranges, message.rma_iov, message.rma_iov_count, length, element_size);
+    return request;
 }
 
 struct AtomicTarget {
@@ -121,32 +149,7 @@ int valid(fid_ep*, fi_datatype datatype, fi_op op, size_t* count) {
 
 ssize_t post_atomic(const Call& call, AtomicForm form, const fi_msg_atomic& message, Elements results,
                     Elements compares) {
-    const rdm::Atomic atomic{message.datatype, message.op};
-    if (!atomic.valid(form))
-        refuse(FI_EOPNOTSUPP, "atomic operation ", atomic.op, " on datatype ", atomic.datatype,
-               " is not supported in this call");
-    const size_t element_size = atomic.element_size();
-    const bool fetching = form != AtomicForm::base;
-
-    rdm::RemoteRequest request{{.kind = FI_ATOMIC | (fetching ? FI_READ : FI_WRITE),
-                                .peer = message.addr,
-                                .context = message.context,
-                                .data = message.data}};
-    request.atomic = atomic;
-    if (atomic.modifies())
-        add_elements(request.buffers, {message.msg_iov, message.desc, message.iov_count}, element_size);
-    if (atomic.compares()) add_elements(request.compares, compares, element_size);
-    if (fetching) add_elements(request.results, results, element_size);
-
-    call.inspect(request.compares);
-    call.inspect(request.results);
-
-    const size_t length = (atomic.modifies() ? request.buffers : request.results).size();
-    if ((fetching && request.results.size() != length) ||
-        (atomic.compares() && request.compares.size() != length))
-        refuse(FI_EINVAL, "the operands, compare values and results differ in count");
-    add_ranges(request.ranges, message.rma_iov, message.rma_iov_count, length, element_size);
-    return call.post(request);
+    return call.post([&] { return atomic_request(call, form, message, results, compares); });
 }
 
 int query_atomic(fid_domain*, fi_datatype datatype, fi_op op, fi_atomic_attr* attributes, uint64_t flags) {
@@ -163,14 +166,14 @@ int query_atomic(fid_domain*, fi_datatype datatype, fi_op op, fi_atomic_attr* at
 
 constinit fi_ops_atomic atomic_ops{
     .size = sizeof(fi_ops_atomic),
-    .write = guarded<atomic_write>,
+    .write = guarded_flat<atomic_write>,
     .writev = guarded<atomic_writev>,
     .writemsg = guarded<atomic_writemsg>,
-    .inject = guarded<atomic_inject>,
-    .readwrite = guarded<fetch>,
+    .inject = guarded_flat<atomic_inject>,
+    .readwrite = guarded_flat<fetch>,
     .readwritev = guarded<fetchv>,
     .readwritemsg = guarded<fetchmsg>,
-    .compwrite = guarded<compare>,
+    .compwrite = guarded_flat<compare>,
     .compwritev = guarded<comparev>,
     .compwritemsg = guarded<comparemsg>,
     .writevalid = guarded<valid<AtomicForm::base>>,

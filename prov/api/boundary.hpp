@@ -10,7 +10,7 @@
 namespace srd::api {
 
 // Logs the exception that is being handled, and gives its negative FI_E* code.
-int current_exception_to_errno() noexcept;
+[[gnu::noinline]] int current_exception_to_errno() noexcept;
 
 template <auto function>
 struct Guarded;
@@ -28,10 +28,15 @@ struct Guarded<function> {
                 return Result();
         }
     }
+    [[gnu::flatten]] static Result call_flat(Arguments... arguments) noexcept { return call(arguments...); }
 };
 
 template <auto function>
 inline constexpr auto guarded = &Guarded<function>::call;
+
+// For the calls that small transfers take: all that the compiler can see is inlined.
+template <auto function>
+inline constexpr auto guarded_flat = &Guarded<function>::call_flat;
 
 // Fills any slot of an operations table that we have nothing for.
 inline constexpr struct Unsupported {

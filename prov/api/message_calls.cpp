@@ -14,16 +14,18 @@ struct Envelope {
     uint64_t data = 0;
 };
 
-[[gnu::always_inline]] inline ssize_t post(const Call& call, uint64_t kind, const iovec* parts,
-                                           void* const* descriptors, size_t count, const Envelope& envelope) {
-    rdm::Request request{kind,         0, envelope.peer, envelope.context, envelope.tag, envelope.ignore,
-                         envelope.data};
-    add_parts(request.buffers, parts, descriptors, count);
-    return call.post(request);
+ssize_t post(const Call& call, uint64_t kind, const iovec* parts, void* const* descriptors, size_t count,
+             const Envelope& envelope) {
+    return call.post([&] {
+        rdm::Request request{kind,         0, envelope.peer, envelope.context, envelope.tag, envelope.ignore,
+                             envelope.data};
+        add_parts(request.buffers, parts, descriptors, count);
+        return request;
+    });
 }
 
-[[gnu::always_inline]] inline ssize_t post_one(const Call& call, uint64_t kind, const void* buffer,
-                                               size_t size, void* descriptor, const Envelope& envelope) {
+ssize_t post_one(const Call& call, uint64_t kind, const void* buffer, size_t size, void* descriptor,
+                 const Envelope& envelope) {
     const iovec part{const_cast<void*>(buffer), size};
     return post(call, kind, &part, &descriptor, 1, envelope);
 }
@@ -112,28 +114,28 @@ ssize_t post_message(const Call& call, uint64_t direction, const fi_msg_tagged& 
 
 constinit fi_ops_msg message_ops{
     .size = sizeof(fi_ops_msg),
-    .recv = guarded<recv>,
+    .recv = guarded_flat<recv>,
     .recvv = guarded<recvv>,
     .recvmsg = guarded<with_flags<fi_msg, FI_RECV>>,
-    .send = guarded<send>,
+    .send = guarded_flat<send>,
     .sendv = guarded<sendv>,
     .sendmsg = guarded<with_flags<fi_msg, FI_SEND>>,
-    .inject = guarded<inject>,
-    .senddata = guarded<senddata>,
-    .injectdata = guarded<injectdata>,
+    .inject = guarded_flat<inject>,
+    .senddata = guarded_flat<senddata>,
+    .injectdata = guarded_flat<injectdata>,
 };
 
 constinit fi_ops_tagged tagged_ops{
     .size = sizeof(fi_ops_tagged),
-    .recv = guarded<trecv>,
+    .recv = guarded_flat<trecv>,
     .recvv = guarded<trecvv>,
     .recvmsg = guarded<with_flags<fi_msg_tagged, FI_RECV>>,
-    .send = guarded<tsend>,
+    .send = guarded_flat<tsend>,
     .sendv = guarded<tsendv>,
     .sendmsg = guarded<with_flags<fi_msg_tagged, FI_SEND>>,
-    .inject = guarded<tinject>,
-    .senddata = guarded<tsenddata>,
-    .injectdata = guarded<tinjectdata>,
+    .inject = guarded_flat<tinject>,
+    .senddata = guarded_flat<tsenddata>,
+    .injectdata = guarded_flat<tinjectdata>,
 };
 
 }  // namespace srd::api

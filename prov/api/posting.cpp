@@ -2,18 +2,39 @@
 
 namespace srd::api {
 
-void Call::refuse_kind(std::uint64_t kind) const {
-    if (!handle_.endpoint().enabled()) refuse(FI_EOPBADSTATE, "the endpoint is not enabled");
-    if (handle_.endpoint().is_datagram() && !(kind & FI_MSG))
+void Call::refuse_kind(const Endpoint& endpoint, std::uint64_t kind) {
+    if (!endpoint.enabled()) refuse(FI_EOPBADSTATE, "the endpoint is not enabled");
+    if (endpoint.is_datagram() && !(kind & FI_MSG))
         refuse(FI_ENOSYS, "a datagram endpoint has only untagged messages");
     refuse(FI_EOPNOTSUPP, "the operation is outside the capabilities that the endpoint was opened with");
 }
 
-void Call::check_special_receive(const rdm::Request& request) {
-    if ((request.flags & FI_MULTI_RECV) && request.buffers.parts().size() != 1)
-        refuse(FI_EINVAL, "a multi-receive buffer is one range");
-    if ((request.flags & FI_DISCARD) && !(request.flags & (FI_PEEK | FI_CLAIM)))
+void Call::check_special_receive(std::uint64_t flags, std::size_t parts) {
+    if ((flags & FI_MULTI_RECV) && parts != 1) refuse(FI_EINVAL, "a multi-receive buffer is one range");
+    if ((flags & FI_DISCARD) && !(flags & (FI_PEEK | FI_CLAIM)))
         refuse(FI_EBADFLAGS, "FI_DISCARD needs FI_PEEK or FI_CLAIM");
+}
+
+ssize_t Call::post_ordinary(rdm::Request& request) const {
+    complete(request);
+    if (work_ || (request.flags & FI_TRIGGER)) return arm({request});
+    rdm::Endpoint& core = handle_.endpoint().core();
+    if (request.kind & FI_SEND) return conclude(core.send(request));
+    core.receive(request);
+    return conclude(true);
+}
+
+ssize_t Call::post_ordinary(rdm::RemoteRequest& request) const {
+    complete(request);
+    if (work_ || (request.flags & FI_TRIGGER)) return arm(request);
+    return conclude(handle_.endpoint().core().access(request));
+}
+
+ssize_t Call::conclude(bool accepted) const {
+    // Some programs try again without reading a queue.
+    if (!accepted) handle_.endpoint().core().progress();
+    handle_.domain().core().triggers().fire_due();
+    return accepted ? 0 : -FI_EAGAIN;
 }
 
 // Leaves the request with a counter, to be posted when that reaches a threshold.
@@ -38,7 +59,6 @@ ssize_t Call::arm(rdm::RemoteRequest request) const {
     const Counter* completion =
         work_ && work_->completion_cntr ? &Counter::within(domain, work_->completion_cntr) : nullptr;
 
-    const auto guard = handle_.lock();
     core.check_peer(request);
     // Deferred work counts on its own counter, and on the endpoint's only if it has none and asks for a
     // completion.

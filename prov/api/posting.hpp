@@ -4,6 +4,7 @@
 #include <rdma/fi_trigger.h>
 
 #include "api/endpoint.hpp"
+#include "rdm/express.hpp"
 
 namespace srd::api {
 
@@ -29,28 +30,19 @@ public:
             buffers.find_accelerator();
     }
 
-    // Takes a request that has its kind, peer, context and buffers. Gives 0 or -FI_EAGAIN.
-    template <class Request>
-    [[gnu::always_inline]] ssize_t post(Request& request) const {
-        inspect(request.buffers);
-        complete(request);
-        if (work_ || (request.flags & FI_TRIGGER)) [[unlikely]]
-            return arm(as_remote(request));
-        rdm::Domain& domain = handle_.domain().core();
-        rdm::Endpoint& core = handle_.endpoint().core();
-        const auto guard = domain.lock();
-        bool accepted = true;
-        if constexpr (std::is_same_v<Request, rdm::RemoteRequest>)
-            accepted = core.access(request);
-        else if (request.kind & FI_SEND)
-            accepted = core.send(request);
-        else
-            core.receive(request);
-        // Some programs try again without reading a queue.
-        if (!accepted) [[unlikely]]
-            core.progress();
-        domain.triggers().fire_due();
-        return accepted ? 0 : -FI_EAGAIN;
+    // `build` makes a request that has its kind, peer, context and buffers. Gives 0 or -FI_EAGAIN.
+    //
+    // The ordinary way builds a request of its own. The first is then seen only by inlined code, and can stay
+    // in registers.
+    template <class Build>
+    [[gnu::always_inline]] ssize_t post(Build build) const {
+        const auto guard = handle_.lock();
+        if (auto request = build(); !work_ && try_express(request)) [[likely]] {
+            handle_.domain().core().triggers().fire_due();
+            return 0;
+        }
+        auto request = build();
+        return Call(*this).post_ordinary(request);
     }
 
 private:
@@ -59,13 +51,23 @@ private:
     Call(fid_ep* handle, Style style, std::uint64_t flags, const fi_deferred_work* work = nullptr)
         : handle_(EndpointHandle::from(handle)), style_(style), flags_(flags), work_(work) {}
 
+    template <class Request>
+    [[gnu::always_inline]] bool try_express(Request& request) const {
+        complete(request);
+        if (request.flags & FI_TRIGGER) return false;
+        rdm::Endpoint& core = handle_.endpoint().core();
+        if constexpr (std::is_same_v<Request, rdm::RemoteRequest>) return core.access_express(request);
+        return request.kind & FI_SEND ? core.send_express(request) : core.receive_express(request);
+    }
+
     // Inlined into each call, where the kind and the style are constants.
     [[gnu::always_inline]] void complete(rdm::Request& request) const {
+        inspect(request.buffers);
         const Endpoint& endpoint = handle_.endpoint();
         const std::uint64_t kind = request.kind;
         const Endpoint::Direction direction = kind & FI_RECV ? Endpoint::receive : Endpoint::transmit;
         if ((endpoint.usable_caps() & kind) != kind) [[unlikely]]
-            refuse_kind(kind);
+            refuse_kind(endpoint, kind);
 
         // FI_INJECT means nothing to a read, and FI_MULTI_RECV nothing to a tagged receive.
         const std::uint64_t inapplicable =
@@ -85,7 +87,7 @@ private:
             const bool claims = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
             if (!(endpoint.usable_caps() & FI_DIRECTED_RECV) || claims) request.peer = FI_ADDR_UNSPEC;
             if (flags & (FI_MULTI_RECV | FI_DISCARD)) [[unlikely]]
-                check_special_receive(request);
+                check_special_receive(flags, request.buffers.parts().size());
             return;
         }
         const std::size_t limit =
@@ -110,10 +112,11 @@ private:
                                                            : Endpoint::writes);
     }
 
-    static rdm::RemoteRequest as_remote(const rdm::Request& request) { return {request}; }
-    static const rdm::RemoteRequest& as_remote(const rdm::RemoteRequest& request) { return request; }
-    static void check_special_receive(const rdm::Request& request);
-    [[noreturn]] void refuse_kind(std::uint64_t kind) const;
+    [[gnu::noinline]] static void check_special_receive(std::uint64_t flags, std::size_t parts);
+    [[noreturn, gnu::noinline]] static void refuse_kind(const Endpoint& endpoint, std::uint64_t kind);
+    [[gnu::noinline]] ssize_t post_ordinary(rdm::Request& request) const;
+    [[gnu::noinline]] ssize_t post_ordinary(rdm::RemoteRequest& request) const;
+    ssize_t conclude(bool accepted) const;
     ssize_t arm(rdm::RemoteRequest request) const;
 
     EndpointHandle& handle_;

@@ -61,11 +61,12 @@ ssize_t rma_with_flags(fid_ep* ep, const fi_msg_rma* message, uint64_t flags) {
 }  // namespace
 
 ssize_t post_rma(const Call& call, uint64_t direction, const fi_msg_rma& message) {
-    rdm::RemoteRequest request{
-        {.kind = FI_RMA | direction, .peer = message.addr, .context = message.context, .data = message.data}};
-    add_parts(request.buffers, message.msg_iov, message.desc, message.iov_count);
-    add_ranges(request.ranges, message.rma_iov, message.rma_iov_count, request.buffers.size(), 1);
-    return call.post(request);
+    return call.post([&] {
+        rdm::RemoteRequest request = remote_request(FI_RMA | direction, message);
+        add_parts(request.buffers, message.msg_iov, message.desc, message.iov_count);
+        add_ranges(request.ranges, message.rma_iov, message.rma_iov_count, request.buffers.size(), 1);
+        return request;
+    });
 }
 
 constinit fi_ops_rma rma_ops{
@@ -73,12 +74,12 @@ constinit fi_ops_rma rma_ops{
     .read = guarded<rma_read>,
     .readv = guarded<rma_vectored<FI_READ>>,
     .readmsg = guarded<rma_with_flags<FI_READ>>,
-    .write = guarded<rma_write>,
+    .write = guarded_flat<rma_write>,
     .writev = guarded<rma_vectored<FI_WRITE>>,
     .writemsg = guarded<rma_with_flags<FI_WRITE>>,
-    .inject = guarded<rma_inject>,
-    .writedata = guarded<rma_writedata>,
-    .injectdata = guarded<rma_injectdata>,
+    .inject = guarded_flat<rma_inject>,
+    .writedata = guarded_flat<rma_writedata>,
+    .injectdata = guarded_flat<rma_injectdata>,
 };
 
 }  // namespace srd::api

@@ -56,6 +56,11 @@ inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {
     }
 }
 
+inline void put_bytes(MutableBytes& output, Bytes bytes) {
+    copy_bytes(output.data(), bytes.data(), bytes.size());
+    output = output.subspan(bytes.size());
+}
+
 constexpr std::size_t round_up(std::size_t value, std::size_t multiple) {
     return (value + multiple - 1) / multiple * multiple;
 }

@@ -89,6 +89,11 @@ public:
     // Room for one packet of `least` to `most` bytes, where 0 < least <= packet_size. It is empty if the link
     // is full or not up yet, and then on_advance() follows.
     virtual MutableBytes reserve(std::size_t least, std::size_t most) = 0;
+    // The same, for `headers` bytes and then a copy of `payload`, which a device may line up with it.
+    virtual MutableBytes reserve_for_copy(std::size_t least, std::size_t most, std::size_t /*headers*/,
+                                          const std::byte* /*payload*/) {
+        return reserve(least, most);
+    }
     // Stages the first `size` bytes of what was last reserved.
     virtual void commit(std::size_t size) = 0;
     // Sends what is staged. Without it, that happens by the end of the next poll.

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cassert>
 
 #include "base/bytes.hpp"
-#include "base/inline_vector.hpp"
 #include "memory/accelerator.hpp"
 
 namespace srd {
@@ -37,33 +37,40 @@ public:
         const MemoryOwner* owner;  // its descriptor, which need be valid only if some part is accelerated
     };
 
-    Buffers() {}
-    Buffers(const Buffers& other) : size_(other.size_), accelerator_(other.accelerator_) {
-        for (const Part& part : other.parts_) parts_.push_back({part.start, part.size, part.owner});
+    Buffers() { parts_[0] = {}; }
+    Buffers(const Buffers& other)
+        : size_(other.size_), accelerator_(other.accelerator_), count_(other.count_) {
+        parts_[0] = {other.parts_[0].start, other.parts_[0].size, other.parts_[0].owner};
+        if (count_ > 1) [[unlikely]]
+            std::copy_n(other.parts_ + 1, count_ - 1, parts_ + 1);
     }
     Buffers& operator=(const Buffers&) = default;
     Buffers(const void* start, std::size_t size) { add(start, size); }
 
     void add(const void* start, std::size_t size, const MemoryOwner* owner = nullptr) {
-        parts_.push_back({static_cast<std::byte*>(const_cast<void*>(start)), size, owner});
+        assert(count_ < max_parts);
+        parts_[count_++] = {static_cast<std::byte*>(const_cast<void*>(start)), size, owner};
         size_ += size;
     }
     // For buffers whose descriptors are all valid or null: looks at what they say.
     void find_accelerator() {
-        for (const Part& part : parts_) {
+        for (const Part& part : parts()) {
             if (part.owner && part.owner->accelerator) accelerator_ = part.owner->accelerator;
         }
     }
 
     std::size_t size() const { return size_; }
-    const InlineVector<Part, max_parts>& parts() const { return parts_; }
-    std::byte* start() const { return parts_.empty() ? nullptr : parts_[0].start; }
-    // One range of host memory, as nearly all are.
-    bool is_plain() const { return parts_.size() == 1 && !accelerator_; }
+    std::span<const Part> parts() const { return {parts_, count_}; }
+    // Of the first part, if there is one.
+    std::byte* start() const { return parts_[0].start; }
+    const MemoryOwner* owner() const { return parts_[0].owner; }
+    // At most one range of host memory, as nearly all are. Only then is plain() valid.
+    bool is_plain() const { return count_ <= 1 && !accelerator_; }
+    MutableBytes plain() const { return {start(), size_}; }
     // One that holds some part; null if all is host memory.
     Accelerator* accelerator() const { return accelerator_; }
     bool belongs_to(const MemoryOwner& owner) const {
-        return std::any_of(parts_.begin(), parts_.end(),
+        return std::any_of(parts_, parts_ + count_,
                            [&](const Part& part) { return part.owner == &owner && part.size > 0; });
     }
 
@@ -93,7 +100,7 @@ public:
 
     // The rest of the part that holds byte `offset`; empty past the end.
     Part run_at(std::size_t offset) const {
-        for (const Part& part : parts_) {
+        for (const Part& part : parts()) {
             if (offset < part.size) return {part.start + offset, part.size - offset, part.owner};
             offset -= part.size;
         }
@@ -103,7 +110,8 @@ public:
 private:
     std::size_t size_ = 0;
     Accelerator* accelerator_ = nullptr;
-    InlineVector<Part, max_parts> parts_;
+    std::size_t count_ = 0;
+    Part parts_[max_parts];  // the first is always set, and unused others never
 };
 
 }  // namespace srd

@@ -57,14 +57,16 @@ public:
         if ((region->access & access) != access || !fits_within(offset, range.length, region->memory.size()))
             return false;
         buffers.add(region->memory.data() + offset, range.length, region->owner);
-        buffers.find_accelerator();
+        if (region->owner && region->owner->accelerator) [[unlikely]]
+            buffers.find_accelerator();
         return true;
     }
 
     // Observers are rare, so most writes need no second look-up.
     void observe(std::uint64_t key, WriteObserver& observer);
+    bool any_observed() const { return any_observed_; }
     WriteObserver* observer_of(std::uint64_t key) const {
-        const Region* region = any_observed_ ? find(key) : nullptr;
+        const Region* region = find(key);
         return region ? region->observer : nullptr;
     }
 

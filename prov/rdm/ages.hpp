@@ -18,6 +18,8 @@ public:
         if (begun != std::exchange(begun_, begun)) last_beginning_ = now;
     }
 
+    Time last_beginning() const { return last_beginning_; }
+
     // For a look, after note().
     template <class T>
     Time existing_since(T& object) {

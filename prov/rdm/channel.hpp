@@ -5,9 +5,14 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/fifo.hpp"
 #include "rdm/credit.hpp"
 #include "rdm/matcher.hpp"
 #include "rdm/operation.hpp"
+
+namespace srd::shm {
+class ShmLink;
+}
 
 namespace srd::rdm {
 
@@ -16,12 +21,35 @@ struct Open;
 struct Busy;       // has work that no event will prompt
 struct Throttled;  // we have asked its peer to hold back
 
+// An express write or atomic that has been sent.
+struct Unanswered {
+    std::uint64_t kind = 0;
+    std::uint64_t flags = 0;
+    void* context = nullptr;
+    Counter* counter = nullptr;
+    std::size_t length = 0;
+    std::byte* results = nullptr;
+    const MemoryOwner* results_owner = nullptr;
+    bool reported = false;  // as failed, before its answer came
+
+    Request as_request() const {
+        return {.kind = kind, .flags = flags, .context = context, .counter = counter};
+    }
+};
+
+// What only a channel over shared memory has. See express.hpp.
+struct Express {
+    shm::ShmLink& link;
+    Fifo<Unanswered> unanswered;
+};
+
 struct Channel : Hook<Open>, Hook<Busy>, Hook<Throttled> {
     Channel(Peer& peer, Link& link) : peer(peer), link(&link) {}
 
     Peer& peer;
 
     Link* link;
+    std::unique_ptr<Express> express;
     Credit credit;
 
     // Sending. Replies go first, then requests in order, then pushes.
@@ -56,7 +84,11 @@ struct Channel : Hook<Open>, Hook<Busy>, Hook<Throttled> {
     Duration silence{};
     Status broken = Status::ok;  // it is failed once the device's poll has returned
 
-    bool depends_on_peer() const { return !operations.empty() || !replies.empty() || storing; }
+    std::size_t unanswered_count() const { return express ? express->unanswered.size() : 0; }
+    bool awaits_answers() const { return unanswered_count() > 0; }
+    bool depends_on_peer() const {
+        return !operations.empty() || awaits_answers() || !replies.empty() || storing;
+    }
 };
 
 }  // namespace srd::rdm

@@ -1,5 +1,6 @@
 // How channels and their operations begin and end, and how a peer is found to be dead.
 #include "base/log.hpp"
+#include "device/shm/link.hpp"
 #include "rdm/endpoint.hpp"
 
 namespace srd::rdm {
@@ -24,7 +25,10 @@ bool Endpoint::on_accept(Link& link, const Address& address) try {
 }
 
 Channel& Endpoint::add_channel(Peer& peer, Link& link) {
+    auto* const rings = dynamic_cast<shm::ShmLink*>(&link);
+    auto express = rings ? std::make_unique<Express>(Express{*rings}) : nullptr;
     Channel& channel = channel_pool_.create(peer, link);
+    channel.express = std::move(express);
     link.owner = &channel;
     channels_.push_back(channel);
     ++peer.channels;
@@ -53,6 +57,7 @@ void Endpoint::on_failure(Link& link, Status status) {
         if (other) {
             other->owner = &channel;
             channel.link = other;
+            channel.express.reset();
             return mark_busy(channel);  // the link may be up already
         }
         status = Status::unreachable;
@@ -64,9 +69,11 @@ void Endpoint::on_failure(Link& link, Status status) {
 void Endpoint::fail(Channel& channel, Status status) {
     Peer& peer = channel.peer;
     if (channel.broken != Status::ok) status = channel.broken;
-    if (!channel.operations.empty() && !closing_)
+    if ((!channel.operations.empty() || channel.awaits_answers()) && !closing_)
         log::warn(to_string(peer.address.place()), ": ", describe(status).cause);
     channel.broken = status;
+    if (owed_.channel == &channel) owed_ = {};
+    fail_unanswered(channel, status);
     while (Operation* operation = channel.operations.front()) {
         operation->copying = 0;
         finish(*operation, status);

@@ -1,6 +1,6 @@
 // From packets, in any order, to the code that handles each kind.
 #include "base/log.hpp"
-#include "rdm/endpoint.hpp"
+#include "rdm/express.hpp"
 
 namespace srd::rdm {
 namespace {
@@ -19,25 +19,7 @@ void Endpoint::on_packet(Link& link, Bytes packet) {
         return;
     channel.heard = true;
     try {
-        Bytes body = packet;
-        const auto header = wire::expect<wire::Header>(body);
-        if (link.abilities().lossy) [[unlikely]]
-            require(header.kind == Kind::message && !(header.flags & ~wire::has_data),
-                    "a datagram is not a plain message");
-        if (!wire::is_numbered(header.kind) || link.abilities().lossy) return dispatch(channel, header, body);
-        if (wire::takes_credit(header.kind)) [[likely]]
-            channel.credit.charge(packet.size());
-        else
-            require(body.empty(), "a throttle or credit has a payload");
-        if (header.number != channel.expected_number) [[unlikely]] {
-            require(header.number - channel.expected_number < max_early_distance,
-                    "a request is far out of order");
-            require(channel.early.try_emplace(header.number, packet.begin(), packet.end()).second,
-                    "a request came twice");
-            return channel.credit.hold(packet.size());
-        }
-        ++channel.expected_number;
-        dispatch(channel, header, body);
+        if (!deliver_express(channel, packet)) take_in_order(channel, packet);
         if (!channel.early.empty()) [[unlikely]]
             dispatch_early(channel);
         if (channel.credit.due()) [[unlikely]]
@@ -50,6 +32,29 @@ void Endpoint::on_packet(Link& link, Bytes packet) {
         // The packet cannot be had again, and both sides must learn that it was lost.
         give_up(channel, Status::internal_error);
     }
+}
+
+void Endpoint::take_in_order(Channel& channel, Bytes packet) {
+    const Link& link = *channel.link;
+    Bytes body = packet;
+    const auto header = wire::expect<wire::Header>(body);
+    if (link.abilities().lossy) [[unlikely]]
+        require(header.kind == Kind::message && !(header.flags & ~wire::has_data),
+                "a datagram is not a plain message");
+    if (!wire::is_numbered(header.kind) || link.abilities().lossy) return dispatch(channel, header, body);
+    if (wire::takes_credit(header.kind)) [[likely]]
+        channel.credit.charge(packet.size());
+    else
+        require(body.empty(), "a throttle or credit has a payload");
+    if (header.number != channel.expected_number) [[unlikely]] {
+        require(header.number - channel.expected_number < max_early_distance,
+                "a request is far out of order");
+        require(channel.early.try_emplace(header.number, packet.begin(), packet.end()).second,
+                "a request came twice");
+        return channel.credit.hold(packet.size());
+    }
+    ++channel.expected_number;
+    dispatch(channel, header, body);
 }
 
 void Endpoint::dispatch_early(Channel& channel) {
@@ -68,7 +73,9 @@ void Endpoint::dispatch(Channel& channel, const wire::Header& header, Bytes body
                 "a request began before the last one's payload ended");
     switch (header.kind) {
     case Kind::message: return on_message(channel, header.flags, body);
-    case Kind::write: return on_write(channel, header, body);
+    case Kind::write:
+        return header.flags & wire::express ? on_express_write(channel, header, body)
+                                            : on_write(channel, header, body);
     case Kind::read: return on_read(channel, header, body);
     case Kind::atomic: return on_atomic(channel, header, body);
     case Kind::segment: return on_segment(channel, body);
@@ -79,6 +86,7 @@ void Endpoint::dispatch(Channel& channel, const wire::Header& header, Bytes body
     case Kind::data: return on_data(channel, body);
     case Kind::written: return on_written(channel, body);
     case Kind::done: return on_done(channel, Status{header.detail}, body);
+    case Kind::answer: return on_answer(channel, Status{header.detail}, body);
     case Kind::ping: return channel.replies.empty() ? reply(channel, {Kind::pong}) : void();
     case Kind::pong: return;
     }

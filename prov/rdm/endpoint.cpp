@@ -28,6 +28,7 @@ bool Endpoint::poll(QueuePair::Depth depth) {
     // First, so that the devices send what it stages.
     bool worked = !busy_.empty() && tend_busy_channels();
     if (local_) worked |= local_->poll(depth);
+    send_owed_answers();
     worked |= network_->poll(depth);
     return worked;
 }
@@ -56,6 +57,9 @@ bool Endpoint::owes_delivery() {
             return is_initiator(operation.role) && operation.stage != Stage::unconfirmed;
         };
         if (!channel.replies.empty() || channel.operations.find(unsent)) return true;
+        for (std::size_t index = 0; index < channel.unanswered_count(); ++index) {
+            if (channel.express->unanswered[index].flags & FI_INJECT) return true;
+        }
     }
     return !network_->drained();
 }

@@ -66,6 +66,11 @@ public:
     void tick();
     bool depends_on_peers();
 
+    // express.hpp, which callers include. Each is worth trying before its namesake below.
+    [[nodiscard]] inline bool send_express(const Request& request);
+    [[nodiscard]] inline bool access_express(const RemoteRequest& request);
+    [[nodiscard]] inline bool receive_express(const Request& request);
+
     // transmit.cpp. These throw for an unknown peer, and give false when its backlog is full.
     [[nodiscard]] bool send(const Request& request);
     [[nodiscard]] bool access(const RemoteRequest& request);
@@ -109,8 +114,29 @@ private:
     void finish(Operation& operation, Status status);
     void release(Operation& operation);
 
+    // express.hpp
+    inline MutableBytes reserve_express(Channel* channel, const Request& request, std::size_t size) const;
+    inline void commit_express(Channel& channel, std::size_t size);
+    inline bool deliver_express(Channel& channel, Bytes packet);
+
+    // answers.cpp
+    void answer(Channel& channel, Status status, Bytes fetched = {}) {
+        const bool can_wait = status == Status::ok && fetched.empty();
+        if (owed_.channel != &channel || !can_wait) send_owed_answers();
+        if (!can_wait) return send_answer(channel, 1, status, fetched);
+        owed_ = {&channel, owed_.count + 1};
+    }
+    void send_owed_answers() {
+        if (!owed_.channel) return;
+        send_answer(*owed_.channel, owed_.count, Status::ok, {});
+        owed_ = {};
+    }
+    [[gnu::noinline]] void send_answer(Channel& channel, std::uint64_t count, Status status, Bytes fetched);
+    void on_answer(Channel& channel, Status status, Bytes body);
+    void report_answered(const Unanswered& request, Status status, const Peer& peer);
+    void fail_unanswered(Channel& channel, Status status, const MemoryOwner* region = nullptr);
+
     // transmit.cpp
-    bool send_at_once(Channel& channel, const Request& request);
     bool enqueue(Role role, const Request& request, const RemoteRequest* remote);
     bool keep_payload(Operation& operation);
     bool keep_operands(Operation& operation, const RemoteRequest& request);
@@ -127,6 +153,7 @@ private:
 
     // dispatch.cpp
     void on_packet(Link& link, Bytes packet) override;
+    [[gnu::noinline]] void take_in_order(Channel& channel, Bytes packet);
     void dispatch(Channel& channel, const wire::Header& header, Bytes body);
     void dispatch_early(Channel& channel);
     void on_segment(Channel& channel, Bytes payload);
@@ -156,11 +183,13 @@ private:
 
     // serve.cpp
     struct Admitted;
-    Admitted admit(Channel& channel, const wire::Header& header, Bytes& body, std::uint64_t kind,
-                   std::uint64_t access);
+    inline Admitted admit(Channel& channel, wire::Header header, Bytes& body, std::uint64_t kind,
+                          std::uint64_t access);
     void on_write(Channel& channel, const wire::Header& header, Bytes body);
+    void on_express_write(Channel& channel, wire::Header header, Bytes body);
     void on_read(Channel& channel, const wire::Header& header, Bytes body);
-    void on_atomic(Channel& channel, const wire::Header& header, Bytes body);
+    void on_atomic(Channel& channel, wire::Header header, Bytes body);
+    inline Status land(const Admitted& write, Bytes payload, const Peer& from);
     Operation& begin_serving(Role role, Channel& channel, const Admitted& admitted);
     void report_served(const Request& request, const RemoteRanges& ranges, bool modified, const Peer& from);
 
@@ -217,6 +246,11 @@ private:
     std::size_t unexpected_count_ = 0;
     std::size_t ending_ = 0;  // operations that wait only for their RDMA to end
     std::uint64_t posted_ = 0;
+    // Successes of express requests, which the poll that is under way has yet to answer.
+    struct {
+        Channel* channel = nullptr;
+        std::uint64_t count = 0;
+    } owed_;
     bool closing_ = false;
     std::set<std::shared_ptr<Counter>> retained_;
     struct {

@@ -17,6 +17,14 @@ struct Arrival {
     std::uint64_t length = 0;
     PoolId sender = PoolId::none;
     Window window;
+
+    // From here on, the receive describes the message that it matched.
+    void describe_in(Request& receive) const {
+        receive.tag = tag;
+        if (!(flags & wire::has_data)) return;
+        receive.data = data;
+        receive.flags |= FI_REMOTE_CQ_DATA;
+    }
 };
 
 struct ByTag;
@@ -125,10 +133,9 @@ public:
         by_arrival_.remove(message);
     }
 
-    bool has_messages() const { return !by_arrival_.empty(); }
     // The earliest message that the receive takes.
     Unexpected* find_message(const Request& receive) {
-        if (!has_messages()) return nullptr;
+        if (by_arrival_.empty()) return nullptr;
         const auto taken = [&](const Unexpected& message) {
             return accepts(receive, message.arrival.tag, message.peer);
         };

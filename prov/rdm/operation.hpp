@@ -62,6 +62,7 @@ struct Operation : Hook<Queued>, Hook<OfChannel> {
     Stash stash;  // an inject's payload, or an atomic's operands
 
     std::size_t wanted() const { return std::min<std::size_t>(length, request.buffers.size()); }
+    const std::byte* next_address() const { return request.buffers.contiguous_at(next).data(); }
     // A sink carries on after a failed copy, so that the transfer still ends on both sides.
     void take(std::size_t offset, Bytes payload) {
         if (!staging.write(request.buffers, offset, payload, wanted())) status = Status::local_access;

@@ -23,14 +23,6 @@ Arrival decode(std::uint8_t flags, Bytes& body) {
     return arrival;
 }
 
-// From here on, the request describes the message that it matched.
-void take_envelope(Request& request, const Arrival& arrival) {
-    request.tag = arrival.tag;
-    if (!(arrival.flags & wire::has_data)) return;
-    request.data = arrival.data;
-    request.flags |= FI_REMOTE_CQ_DATA;
-}
-
 }  // namespace
 
 void Endpoint::receive(const Request& request) {
@@ -57,7 +49,7 @@ void Endpoint::on_message(Channel& channel, std::uint8_t flags, Bytes body) {
     if (!posted) return store(channel, arrival, body);
 
     Operation& receive = take_receive(matcher, *posted, arrival.length);
-    take_envelope(receive.request, arrival);
+    arrival.describe_in(receive.request);
     receive.length = arrival.length;
     if (flags & (wire::has_transfer | wire::rendezvous))
         return begin_receiving(receive, arrival, channel, body);
@@ -99,7 +91,7 @@ void Endpoint::begin_receiving(Operation& receive, const Arrival& arrival, Chann
 
 // The message has left the matcher.
 void Endpoint::receive_unexpected(Operation& receive, Unexpected& message) {
-    take_envelope(receive.request, message.arrival);
+    message.arrival.describe_in(receive.request);
     receive.length = message.arrival.length;
     const Bytes payload = message.payload.bytes().first(message.stored);
     if (Channel* channel = message.channel) {
@@ -144,7 +136,7 @@ void Endpoint::probe(const Request& request) {
     attention_.rouse();
     Unexpected* message = tagged_.find_message(request);
     if (!message) return reporter_.failed(answer, FI_ENOMSG);
-    take_envelope(answer, message->arrival);
+    message->arrival.describe_in(answer);
     reporter_.received(answer, message->arrival.length, message->peer);
 
     if (request.flags & FI_DISCARD) return take(*message, ~FI_COMPLETION);

@@ -13,6 +13,10 @@ void Reporter::failed(const Request& request, int error) {
     push_failure(request, describe(request, 0), {.error = error});
 }
 
+void Reporter::unknown_source(fi_cq_tagged_entry entry, const Peer& from) {
+    bound_.receive_queue->push({entry}, {.error = FI_EADDRNOTAVAIL, .peer = from.address});
+}
+
 void Reporter::truncated(const Request& request, std::size_t length, const Peer& from) {
     Completion completion = describe(request, request.buffers.size());
     completion.source = source_id(from);

@@ -50,6 +50,15 @@ public:
         if (request.counter && !silent_) request.counter->add_successes(1);
     }
 
+    // The same, when all of the message fits and the receive is neither a probe nor a slice.
+    [[gnu::always_inline]] void received_plain(const Request& request, std::size_t length, const Peer& from) {
+        const std::uint64_t flags = request.kind | (request.flags & FI_REMOTE_CQ_DATA);
+        if (request.flags & FI_COMPLETION)
+            push_from({{request.context, flags, length, request.buffers.start(), request.data, request.tag}},
+                      from);
+        if (request.counter && !silent_) request.counter->add_successes(1);
+    }
+
     // A peer's RMA or atomic has ended well here. `request.kind` has FI_REMOTE_READ or FI_REMOTE_WRITE.
     void served(const Request& request, std::size_t length, const Peer& from) {
         if (request.flags & FI_REMOTE_CQ_DATA) push_from(describe(request, length), from);
@@ -79,14 +88,15 @@ private:
                                                        : FI_ADDR_NOTAVAIL;
     }
 
-    void push_from(Completion completion, const Peer& from) {
+    [[gnu::always_inline]] void push_from(Completion completion, const Peer& from) {
         if (!bound_.receive_queue) return;
         if (bound_.unknown_source_is_error && !from.inserted()) [[unlikely]]
-            return bound_.receive_queue->push(completion, {.error = FI_EADDRNOTAVAIL, .peer = from.address});
+            return unknown_source(completion.entry, from);
         completion.source = source_id(from);
         bound_.receive_queue->push(completion);
     }
 
+    void unknown_source(fi_cq_tagged_entry entry, const Peer& from);
     void truncated(const Request& request, std::size_t length, const Peer& from);
     void push_failure(const Request& request, const Completion& completion, const Failure& failure);
 

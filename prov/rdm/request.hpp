@@ -3,6 +3,7 @@
 
 #include <rdma/fabric.h>
 
+#include "base/inline_vector.hpp"
 #include "memory/buffers.hpp"
 #include "memory/regions.hpp"
 #include "rdm/atomics.hpp"
@@ -11,6 +12,9 @@
 namespace srd::rdm {
 
 class Counter;
+
+// The completion levels at which a send waits for a reply.
+inline constexpr std::uint64_t answered_levels = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 
 struct Request {
     // As in its completion: FI_MSG, FI_TAGGED, FI_RMA or FI_ATOMIC, with FI_SEND, FI_RECV, FI_READ or
@@ -26,6 +30,10 @@ struct Request {
     Counter* counter = nullptr;
     Buffers buffers;
 
+    std::uint8_t wire_flags() const {
+        return (kind & FI_TAGGED ? wire::tagged : 0) | (flags & FI_REMOTE_CQ_DATA ? wire::has_data : 0) |
+               ((kind & FI_ATOMIC) && (kind & FI_READ) ? wire::fetching : 0);
+    }
     // Field by field: they have only just been stored, and a wider load would wait for the store queue.
     Request copy() const { return {kind, flags, peer, context, tag, ignore, data, counter, buffers}; }
 };
@@ -39,7 +47,6 @@ struct RemoteRequest : Request {
     Buffers compares;
     Buffers results;
 
-    RemoteRequest copy() const { return {Request::copy(), ranges, atomic, compares, results}; }
     bool uses(const MemoryOwner& region) const {
         return buffers.belongs_to(region) || compares.belongs_to(region) || results.belongs_to(region);
     }

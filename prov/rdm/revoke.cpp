@@ -54,6 +54,7 @@ void Endpoint::revoke(const MemoryOwner& region) {
     operations_.for_each([&](Operation& operation) {
         if (operation.request.buffers.belongs_to(region)) take_buffers_from(operation);
     });
+    for (Channel& channel : channels_) fail_unanswered(channel, Status::local_access, &region);
     while (ending_ > 0) poll(QueuePair::Depth::thorough);
 }
 

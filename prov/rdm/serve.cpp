@@ -3,25 +3,44 @@
 #include "rdm/endpoint.hpp"
 
 namespace srd::rdm {
+namespace {
+
+// An operation counts once, however many of its ranges share a counter.
+[[gnu::noinline]] void tell_observers(const RegionTable& regions, const RemoteRanges& ranges) {
+    InlineVector<WriteObserver*, wire::max_ranges> told;
+    for (const RemoteRange& range : ranges) {
+        WriteObserver* observer = regions.observer_of(range.key);
+        if (!observer || std::find(told.begin(), told.end(), observer) != told.end()) continue;
+        observer->on_remote_write();
+        told.push_back(observer);
+    }
+}
+
+}  // namespace
 
 // A peer's request, decoded and judged. One that is refused has no buffers.
 struct Endpoint::Admitted {
-    PoolId initiator;
+    PoolId initiator = PoolId::none;
     Status status = Status::ok;
     std::uint64_t length = 0;
     Request request;
     RemoteRanges ranges;
 };
 
-Endpoint::Admitted Endpoint::admit(Channel& channel, const wire::Header& header, Bytes& body,
-                                   std::uint64_t kind, std::uint64_t access) {
-    Admitted admitted{wire::expect<PoolId>(body)};
+[[gnu::always_inline]] inline Endpoint::Admitted Endpoint::admit(Channel& channel, wire::Header header,
+                                                                 Bytes& body, std::uint64_t kind,
+                                                                 std::uint64_t access) {
+    const bool express = header.flags & wire::express;
+    wire::require(!express || (channel.express && header.kind != wire::Kind::read),
+                  "a request cannot be express");
+    Admitted admitted;
+    if (!express) admitted.initiator = wire::expect<PoolId>(body);
     admitted.request.kind = kind;
     if (header.flags & wire::has_data) {
         admitted.request.flags = FI_REMOTE_CQ_DATA;
         admitted.request.data = wire::expect<std::uint64_t>(body);
     }
-    const unsigned count = wire::Access::unpack(header.detail).ranges;
+    const unsigned count = express ? 1 : wire::Access::unpack(header.detail).ranges;
     wire::require(count <= wire::max_ranges, "a request has too many ranges");
     for (unsigned index = 0; index < count; ++index) {
         const auto range = wire::expect<RemoteRange>(body);
@@ -48,14 +67,28 @@ void Endpoint::on_write(Channel& channel, const wire::Header& header, Bytes body
     wire::require(write.length <= wire::max_eager_size, "a write is too long to come unasked");
     if (body.size() != write.length)
         return accept_payload(channel, begin_serving(Role::serve_write, channel, write), body);
+    send_done(channel, write.initiator, land(write, body, channel.peer));
+}
 
+void Endpoint::on_express_write(Channel& channel, wire::Header header, Bytes body) {
+    header.flags |= wire::express;  // already so, but the compiler can now cut admit() down
+    const Admitted write = admit(channel, header, body, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE);
+    wire::require(body.size() == write.length, "an express write is not whole");
+    answer(channel, land(write, body, channel.peer));
+}
+
+// For a write that came in one packet.
+[[gnu::always_inline]] inline Status Endpoint::land(const Admitted& write, Bytes payload, const Peer& from) {
+    if (write.status != Status::ok) return write.status;
     // Programs poll the last bytes of a small write to learn that the rest has come.
     const Buffers& target = write.request.buffers;
-    const bool landed =
-        body.size() <= wire::max_ordered_write_size ? target.write_ascending(body) : target.write(0, body);
-    const Status status = landed ? write.status : Status::remote_access;
-    if (status == Status::ok) report_served(write.request, write.ranges, true, channel.peer);
-    send_done(channel, write.initiator, status);
+    const bool ordered = payload.size() <= wire::max_ordered_write_size;
+    if (ordered && target.is_plain()) [[likely]]
+        copy_ascending(target.start(), payload);
+    else if (!(ordered ? target.write_ascending(payload) : target.write(0, payload)))
+        return Status::remote_access;
+    report_served(write.request, write.ranges, true, from);
+    return Status::ok;
 }
 
 void Endpoint::on_read(Channel& channel, const wire::Header& header, Bytes body) {
@@ -75,7 +108,7 @@ void Endpoint::on_read(Channel& channel, const wire::Header& header, Bytes body)
     pump(channel);
 }
 
-void Endpoint::on_atomic(Channel& channel, const wire::Header& header, Bytes body) {
+void Endpoint::on_atomic(Channel& channel, wire::Header header, Bytes body) {
     const wire::Access detail = wire::Access::unpack(header.detail);
     const Atomic atomic{detail.datatype, detail.op};
     const bool fetching = header.flags & wire::fetching;
@@ -90,19 +123,22 @@ void Endpoint::on_atomic(Channel& channel, const wire::Header& header, Bytes bod
     wire::require(
         length <= wire::max_atomic_size && body.size() == length * (atomic.modifies() + atomic.compares()),
         "an atomic has a wrong length");
-    if (admitted.status != Status::ok) return send_done(channel, admitted.initiator, admitted.status);
+    const auto end = [&](Status status, Bytes fetched = {}) {
+        if (header.flags & wire::express) return answer(channel, status, fetched);
+        send_done(channel, admitted.initiator, status, fetched);
+    };
+    if (admitted.status != Status::ok) return end(admitted.status);
 
     const Buffers& targets = admitted.request.buffers;
     for (const Buffers::Part& part : targets.parts()) {
         wire::require(part.size % atomic.element_size() == 0, "an atomic has part of an element");
         if (reinterpret_cast<std::uintptr_t>(part.start) % atomic.alignment() != 0)
-            return send_done(channel, admitted.initiator, Status::remote_access);
+            return end(Status::remote_access);
     }
     alignas(std::max_align_t) std::array<std::byte, wire::max_atomic_size> old_values;
-    if (!atomic.apply(targets, body, old_values))
-        return send_done(channel, admitted.initiator, Status::remote_access);
+    if (!atomic.apply(targets, body, old_values)) return end(Status::remote_access);
     report_served(admitted.request, admitted.ranges, atomic.modifies(), channel.peer);
-    send_done(channel, admitted.initiator, Status::ok, Bytes(old_values).first(fetching ? length : 0));
+    end(Status::ok, Bytes(old_values).first(fetching ? length : 0));
 }
 
 Operation& Endpoint::begin_serving(Role role, Channel& channel, const Admitted& admitted) {
@@ -119,15 +155,7 @@ Operation& Endpoint::begin_serving(Role role, Channel& channel, const Admitted& 
 void Endpoint::report_served(const Request& request, const RemoteRanges& ranges, bool modified,
                              const Peer& from) {
     reporter_.served(request, request.buffers.size(), from);
-    if (!modified) return;
-    // An operation counts once, however many of its ranges share a counter.
-    InlineVector<WriteObserver*, wire::max_ranges> told;
-    for (const RemoteRange& range : ranges) {
-        WriteObserver* observer = regions_.observer_of(range.key);
-        if (!observer || std::find(told.begin(), told.end(), observer) != told.end()) continue;
-        observer->on_remote_write();
-        told.push_back(observer);
-    }
+    if (modified && regions_.any_observed()) tell_observers(regions_, ranges);
 }
 
 }  // namespace srd::rdm

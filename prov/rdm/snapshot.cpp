@@ -62,6 +62,14 @@ fi_srd_pending entry_for(const Operation& operation, PeerTable&) {
     return entry;
 }
 
+fi_srd_pending entry_for(const Unanswered& request, PeerTable&) {
+    fi_srd_pending entry{.context = request.context,
+                         .flags = request.kind,
+                         .length = request.length,
+                         .waits_for = FI_SRD_WAIT_ANSWER};
+    return entry;
+}
+
 fi_srd_pending entry_for(const Receive& receive, PeerTable& peers) {
     const Request& request = receive.request;
     fi_srd_pending entry{.context = request.context,
@@ -90,7 +98,8 @@ fi_srd_pending entry_for(const Unexpected& message, PeerTable&) {
 struct Aged {
     Time since;
     std::uint64_t rank;  // among those of one age
-    std::variant<const Operation*, const Receive*, const Unexpected*> object;
+    std::variant<const Operation*, const Receive*, const Unexpected*, const Unanswered*> object;
+    const Peer* peer = nullptr;  // if the object does not say
 };
 
 Snapshot::Oldest take_oldest(std::vector<Aged>& all, std::size_t limit, Time now, PeerTable& peers) {
@@ -101,6 +110,7 @@ Snapshot::Oldest take_oldest(std::vector<Aged>& all, std::size_t limit, Time now
     for (const Aged& each : first) {
         oldest.entries.push_back(
             std::visit([&](auto* object) { return entry_for(*object, peers); }, each.object));
+        if (each.peer) name_peer(oldest.entries.back(), *each.peer);
         oldest.entries.back().age_ns = (now - each.since) / 1ns;
     }
     return oldest;
@@ -132,6 +142,12 @@ Snapshot Endpoint::snapshot(std::size_t oldest) {
         for (Operation& operation : channel.operations) {
             if (is_server(operation.role)) continue;
             pending.push_back({ages_.operations.existing_since(operation), pending.size(), &operation});
+            ++row.pending;
+        }
+        for (std::size_t index = 0; index < channel.unanswered_count(); ++index) {
+            const Unanswered& request = channel.express->unanswered[index];
+            if (request.reported) continue;
+            pending.push_back({ages_.operations.last_beginning(), pending.size(), &request, &channel.peer});
             ++row.pending;
         }
     }

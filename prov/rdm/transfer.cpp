@@ -116,7 +116,8 @@ bool Endpoint::push_packets(Channel& channel, Operation& source, std::size_t& bu
         // A small read is answered in one packet.
         const std::size_t rest = headers_size + source.end - source.next;
         MutableBytes packet =
-            channel.link->reserve(rest <= guaranteed_packet_size ? rest : headers_size + 1, rest);
+            channel.link->reserve_for_copy(rest <= guaranteed_packet_size ? rest : headers_size + 1, rest,
+                                           headers_size, source.next_address());
         if (packet.empty()) return false;
         put(packet, wire::Header{wire::Kind::data});
         put(packet, wire::Data{source.partner, source.next});

@@ -7,13 +7,6 @@ namespace {
 
 using wire::Kind;
 
-constexpr std::uint64_t answered_levels = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
-
-std::uint8_t wire_flags(const Request& request) {
-    return (request.kind & FI_TAGGED ? wire::tagged : 0) |
-           (request.flags & FI_REMOTE_CQ_DATA ? wire::has_data : 0);
-}
-
 // Whether anybody can see the request succeed.
 bool observed(const Request& request) { return (request.flags & FI_COMPLETION) || request.counter; }
 
@@ -49,7 +42,7 @@ class Headers {
 public:
     Headers(const Channel& channel, Operation& operation, bool rendezvous) {
         const Request& request = operation.request;
-        wire::Header header{.flags = wire_flags(request), .number = channel.next_number};
+        wire::Header header{.flags = request.wire_flags(), .number = channel.next_number};
         if (rendezvous) header.flags |= wire::rendezvous;
         const PoolId id = Pool<Operation>::id_of(operation);
         if (operation.role == Role::send) {
@@ -67,7 +60,6 @@ public:
         header.kind = operation.role == Role::write  ? Kind::write
                       : operation.role == Role::read ? Kind::read
                                                      : Kind::atomic;
-        if (operation.role == Role::atomic && (request.kind & FI_READ)) header.flags |= wire::fetching;
         const auto ranges = static_cast<unsigned>(operation.ranges.size());
         header.detail = wire::Access{ranges, operation.atomic.datatype, operation.atomic.op}.pack();
         add(header);
@@ -91,10 +83,7 @@ private:
 
 }  // namespace
 
-bool Endpoint::send(const Request& request) {
-    Channel* channel = peers_.at(request.peer).channel;
-    return (channel && send_at_once(*channel, request)) || enqueue(Role::send, request, nullptr);
-}
+bool Endpoint::send(const Request& request) { return enqueue(Role::send, request, nullptr); }
 
 bool Endpoint::access(const RemoteRequest& request) {
     const Role role = request.kind & FI_ATOMIC ? Role::atomic
@@ -116,31 +105,6 @@ void Endpoint::post_unattended(const RemoteRequest& request) {
         reporter_.failed(request, FI_ENOMEM);
     }
     backlog_limit = limit;
-}
-
-// The small-message path over shared memory: one packet, and no state.
-bool Endpoint::send_at_once(Channel& channel, const Request& request) {
-    Link& link = *channel.link;
-    const std::size_t size = sizeof(wire::Header) + sizeof(wire::Envelope) + request.buffers.size();
-    if (!link.abilities().commit_is_delivery || size > link.abilities().packet_size ||
-        (request.flags & (FI_TRANSMIT_COMPLETE | answered_levels | FI_FENCE)) || channel.backlog > 0 ||
-        !channel.replies.empty() || channel.asked_of_us != wire::Throttle::none || !channel.credit.left() ||
-        channel.broken != Status::ok || posted_ + 1 == settings_.faults.status_operation)
-        return false;
-    MutableBytes packet = link.reserve(size, size);
-    if (packet.empty()) return false;
-
-    put(packet, wire::Header{Kind::message, wire_flags(request), 0, channel.next_number});
-    put(packet, wire::Envelope{request.tag, request.data});
-    if (!request.buffers.read(0, packet)) return false;
-    ++channel.next_number;
-    channel.credit.spend(size);
-    link.commit(size);
-    link.ring_doorbell();
-    ++posted_;
-    ++stats_.messages_sent;
-    reporter_.transmitted(request, request.buffers.size());
-    return true;
 }
 
 bool Endpoint::enqueue(Role role, const Request& request, const RemoteRequest* remote) {
@@ -231,7 +195,8 @@ bool Endpoint::pump_requests(Channel& channel) {
                 ++channel.paused_count;
                 continue;
             }
-            if ((operation->request.flags & FI_FENCE) && (channel.started > 0 || !channel.paused.empty()))
+            if ((operation->request.flags & FI_FENCE) &&
+                (channel.started > 0 || channel.awaits_answers() || !channel.paused.empty()))
                 return true;
             if (!channel.credit.left() && !channel.link->abilities().lossy) return true;
             if (const std::optional<Rdma> rdma = as_direct_rdma(channel, *operation)) {
@@ -268,7 +233,8 @@ Endpoint::Emitted Endpoint::emit_request(Channel& channel, Operation& operation)
 
     // What fits in one packet is never split.
     const bool whole = fixed + payload <= channel.link->abilities().packet_size;
-    MutableBytes packet = channel.link->reserve(whole ? fixed + payload : fixed, fixed + payload);
+    MutableBytes packet = channel.link->reserve_for_copy(whole ? fixed + payload : fixed, fixed + payload,
+                                                         fixed, operation.next_address());
     if (packet.empty()) return Emitted::no_room;
     const std::size_t size = packet.size();
 
@@ -298,7 +264,8 @@ bool Endpoint::emit_segments(Channel& channel, Operation& operation) {
     constexpr std::size_t header_size = sizeof(wire::Header);
     while (operation.next < operation.end) {
         MutableBytes packet =
-            channel.link->reserve(header_size + 1, header_size + operation.end - operation.next);
+            channel.link->reserve_for_copy(header_size + 1, header_size + operation.end - operation.next,
+                                           header_size, operation.next_address());
         if (packet.empty()) return false;
         put(packet, wire::Header{.kind = Kind::segment, .number = channel.next_number++});
         // It cannot fail: the first packet staged all of an accelerator's payload.

@@ -16,6 +16,9 @@
 //   written   Header  Written         I have put bytes in your window
 //   done      Header  PoolId  [fetched values]
 //   ping, pong
+// Over shared memory, which keeps order, a write or an atomic of one packet and one range may be `express`.
+// It has no PoolId, and ends with:
+//   answer    Header  count  [fetched values]     of the oldest express requests that had none
 #pragma once
 
 #include <cstdint>
@@ -40,7 +43,8 @@ enum class Kind : std::uint8_t {
     written,
     done,
     ping,
-    pong
+    pong,
+    answer
 };
 
 constexpr bool is_numbered(Kind kind) { return kind <= Kind::credit; }
@@ -53,6 +57,7 @@ inline constexpr std::uint8_t has_transfer = 4;    // without it, the packet is 
 inline constexpr std::uint8_t rendezvous = 8;      // the payload stays with the sender until it is fetched
 inline constexpr std::uint8_t done_on_match = 16;  // rather than once the message is buffered
 inline constexpr std::uint8_t fetching = 32;       // an atomic that wants the old values
+inline constexpr std::uint8_t express = 64;
 
 struct Header {
     Kind kind;

@@ -149,6 +149,8 @@ std::vector<Malformed> malformed(PoolId own, PoolId foreign) {
         {"an unknown datatype", {packet(access(Kind::atomic, {1, 63, FI_SUM}), id, range, word)}},
         {"an unknown operation", {packet(access(Kind::atomic, {1, FI_UINT64, 63}), id, range, word)}},
         {"no operand", {packet(access(Kind::atomic, {1, FI_UINT64, FI_SUM}), id, range)}},
+        {"an answer to no request", {packet(Header{Kind::answer}, std::uint64_t{1})}},
+        {"an express write over the network", {packet(Header{Kind::write, wire::express}, range, word)}},
         {"a pull past the end", {packet(Header{Kind::pull}, wire::Pull{own, id, 0, MiB + 1})}},
         {"a pull backwards", {packet(Header{Kind::pull}, wire::Pull{own, id, 2, 1})}},
         {"a pull of another peer's message", {packet(Header{Kind::pull}, wire::Pull{foreign, id, 0, 8})}},

@@ -108,29 +108,19 @@ void ShmLink::take_socket_of(ShmLink& other) {
     commons_.watch(socket_, this);
 }
 
-MutableBytes ShmLink::reserve(std::size_t least, std::size_t most) {
-    // A peer that has closed will read nothing more, and the failure is on its way.
-    if (state_ != State::up || peer_gone_ || peer_signals(Signals::closed)) [[unlikely]]
-        return {};
+MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::size_t skew) {
+    if (!writable()) return {};
     if (most > RingWriter::largest_narrow_packet && !writer_.wide() && commons_.wide_rings < max_wide_rings) {
         writer_.widen();
         ++commons_.wide_rings;
     }
-    const MutableBytes room = writer_.reserve(least, most);
+    const MutableBytes room = writer_.reserve(least, most, skew);
     if (room.empty()) [[unlikely]] {
         // The reader must get past a skip record, which no commit has told it of.
         if (peer_signals(Signals::ring_for_packets)) ring_peers_bell();
         wait_for_reader();
     }
     return room;
-}
-
-void ShmLink::commit(std::size_t size) {
-    writer_.commit(size);
-    if (std::exchange(last_commit_poll_, commons_.polls) == commons_.polls) writer_.prefetch_ahead();
-    ++commons_.stats.shm_packets_sent;
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (peer_signals(Signals::ring_for_packets)) ring_peers_bell();
 }
 
 Ticket ShmLink::take_ticket(Urgency) {
@@ -207,14 +197,6 @@ ShmLink::Drained ShmLink::drain(LinkEvents& events, unsigned budget) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
     if (result != Drained::nothing && peer_signals(Signals::ring_for_room)) ring_peers_bell();
     return result;
-}
-
-bool ShmLink::signal(std::uint32_t flag, bool on) {
-    const std::uint32_t flags = on ? own_flags_ | flag : own_flags_ & ~flag;
-    if (flags == own_flags_) return false;
-    own_flags_ = flags;
-    own_signals_->flags.store(flags);
-    return true;
 }
 
 bool ShmLink::peer_is_gone() {

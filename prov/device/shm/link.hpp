@@ -48,8 +48,26 @@ public:
     ShmLink& operator=(const ShmLink&) = delete;
     ~ShmLink();
 
-    MutableBytes reserve(std::size_t least, std::size_t most) override;
-    void commit(std::size_t size) override;
+    MutableBytes reserve(std::size_t least, std::size_t most) override {
+        if (most <= RingWriter::largest_narrow_packet && writer_.clear_for(most) && writable()) [[likely]]
+            return writer_.next_packet(most);
+        return make_room(least, most, 0);
+    }
+    MutableBytes reserve_for_copy(std::size_t least, std::size_t most, std::size_t headers,
+                                  const std::byte* payload) override {
+        if (most < smallest_skewed_packet) [[likely]]
+            return reserve(least, most);
+        return make_room(least, most,
+                         RingWriter::skew_to_match(reinterpret_cast<std::uintptr_t>(payload) - headers));
+    }
+    void commit(std::size_t size) override {
+        writer_.commit(size);
+        if (std::exchange(last_commit_poll_, commons_.polls) == commons_.polls) writer_.prefetch_ahead();
+        ++commons_.stats.shm_packets_sent;
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        if (peer_signals(Signals::ring_for_packets)) [[unlikely]]
+            ring_peers_bell();
+    }
     void ring_doorbell() override {}
     Ticket take_ticket(Urgency urgency) override;
     bool delivered(Ticket ticket) override;
@@ -82,7 +100,13 @@ public:
     bool reader_moved() { return writer_.refresh(); }
 
     // Sets or clears one of our Signals, and says whether that changed it.
-    bool signal(std::uint32_t flag, bool on);
+    bool signal(std::uint32_t flag, bool on) {
+        const std::uint32_t flags = on ? own_flags_ | flag : own_flags_ & ~flag;
+        if (flags == own_flags_) return false;
+        own_flags_ = flags;
+        own_signals_->flags.store(flags);
+        return true;
+    }
     // Consumes wake-up bytes, and says whether the peer has closed the link or died.
     bool peer_is_gone();
     bool peer_has_died() const { return peer_gone_ || process_.dead(); }
@@ -94,9 +118,15 @@ public:
     Time greet_by{};
 
 private:
+    // Below this, memcpy does not write whole lines.
+    static constexpr std::size_t smallest_skewed_packet = 2 * KiB;
+
     bool peer_signals(std::uint32_t flag) const {
         return peer_signals_->flags.load(std::memory_order_relaxed) & flag;
     }
+    // A peer that has closed will read nothing more, and the failure is on its way.
+    bool writable() const { return state_ == State::up && !peer_gone_ && !peer_signals(Signals::closed); }
+    MutableBytes make_room(std::size_t least, std::size_t most, std::size_t skew);
     void ring_peers_bell();
     void wait_for_reader();
 

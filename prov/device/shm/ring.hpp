@@ -3,6 +3,10 @@
 // A record starts on a cache line with a word that holds its size and a stamp of its position. The reader
 // polls that word, so a small packet crosses in one line, and a writer that dies mid-record has published
 // nothing. Neither side trusts the other: every position and size is private or checked.
+//
+// The word may also say that the packet starts some bytes late. That skew gives a long payload the same place
+// in its cache lines as its source has, and the CPU then writes whole lines without first fetching them from
+// the reader's core, which can be four times as fast.
 #pragma once
 
 #include <algorithm>
@@ -27,6 +31,7 @@ namespace record {
 
 using Word = std::uint64_t;
 inline constexpr std::size_t header_size = sizeof(Word);
+inline constexpr unsigned skew_shift = 24;                  // within the size's half of the word
 inline constexpr std::uint32_t skip_to_start = UINT32_MAX;  // in place of a size
 
 constexpr std::uint32_t stamp(std::uint64_t position) {
@@ -53,19 +58,31 @@ public:
     bool wide() const { return limit_ == ring_capacity; }
     void widen() { limit_ = ring_capacity; }
 
-    MutableBytes reserve(std::size_t least, std::size_t most) {
-        const std::size_t size =
-            std::max(least, std::min(most, wide() ? largest_wide_packet : largest_narrow_packet));
-        const std::size_t footprint = record::footprint(size);
-        if (position_ % ring_capacity + footprint >= limit_ && !skip_to_start()) [[unlikely]]
-            return {};
-        if (!has_room(footprint)) [[unlikely]]
-            return {};
-        return {ring_ + position_ % ring_capacity + record::header_size, size};
+    // The skew that starts a packet where `address` lies in its cache line.
+    static std::size_t skew_to_match(std::uintptr_t address) {
+        return (address - record::header_size) % cache_line;
+    }
+
+    MutableBytes reserve(std::size_t least, std::size_t most, std::size_t skew = 0) {
+        const std::size_t largest = wide() ? largest_wide_packet : largest_narrow_packet;
+        const std::size_t size = std::max(least, std::min(most, largest - skew));
+        const std::size_t footprint = record::footprint(skew + size);
+        if (position_ % ring_capacity + footprint >= limit_ && !skip_to_start()) return {};
+        if (!has_room(footprint)) return {};
+        clear_until_ = std::min(position_ - position_ % ring_capacity + limit_, consumed_ + ring_capacity);
+        return next_packet(size, skew);
+    }
+
+    // Whether next_packet(size) is known to be free, from what reserve() last found.
+    bool clear_for(std::size_t size) const { return position_ + record::footprint(size) < clear_until_; }
+    MutableBytes next_packet(std::size_t size, std::size_t skew = 0) {
+        skew_ = skew;
+        return {ring_ + position_ % ring_capacity + record::header_size + skew, size};
     }
 
     void commit(std::size_t size) {
-        publish(static_cast<std::uint32_t>(size), position_ + record::footprint(size));
+        publish(static_cast<std::uint32_t>(skew_ << record::skew_shift | size),
+                position_ + record::footprint(skew_ + size));
     }
 
     // In a burst, owning the lines ahead keeps the CPU's store queue from filling behind each record. After a
@@ -119,6 +136,8 @@ private:
     std::byte* ring_ = nullptr;
     const RingControl* control_ = nullptr;
     std::uint64_t position_ = 0;
+    std::uint64_t clear_until_ = 0;
+    std::size_t skew_ = 0;  // of what was last reserved
     std::uint64_t consumed_ = 0;
     std::uint64_t reported_ = 0;
     std::size_t limit_ = narrow_ring_capacity;
@@ -138,17 +157,21 @@ public:
 
     // Moves past the next record. A packet stays valid until release().
     Found next(Bytes& packet) {
-        const record::Word word = record::word_at(ring_, position_).load(std::memory_order_acquire);
-        if (!record::published(word, position_)) return Found::nothing;
-        const auto size = static_cast<std::uint32_t>(word);
-        const std::size_t offset = position_ % ring_capacity;
-        if (size == record::skip_to_start) {
-            position_ += ring_capacity - offset;
+        const std::uint64_t position = position_;
+        const std::size_t offset = position % ring_capacity;
+        std::byte* const start = ring_ + offset;
+        const record::Word word = record::word_at(ring_, position).load(std::memory_order_acquire);
+        if (!record::published(word, position)) return Found::nothing;
+        const auto extent = static_cast<std::uint32_t>(word);
+        const std::size_t size = extent % (1U << record::skew_shift), skew = extent >> record::skew_shift;
+        const std::size_t footprint = record::footprint(skew + size);
+        if (offset + footprint > ring_capacity) [[unlikely]] {
+            if (extent != record::skip_to_start) return Found::corruption;
+            position_ = position + ring_capacity - offset;
             return Found::skip;
         }
-        if (!fits_within(offset + record::header_size, size, ring_capacity)) return Found::corruption;
-        packet = {ring_ + offset + record::header_size, size};
-        position_ += record::footprint(size);
+        packet = {start + record::header_size + skew, size};
+        position_ = position + footprint;
         return Found::packet;
     }
 

@@ -12,8 +12,9 @@ namespace {
 using Found = RingReader::Found;
 
 struct Ring {
-    bool write(std::size_t size, int fill) {
-        const MutableBytes room = writer.reserve(size, size);
+    bool write(std::size_t size, int fill, std::size_t skew = 0) {
+        const bool clear = skew == 0 && writer.clear_for(size);
+        const MutableBytes room = clear ? writer.next_packet(size) : writer.reserve(size, size, skew);
         if (room.empty()) return false;
         std::memset(room.data(), fill, size);
         writer.commit(size);
@@ -49,7 +50,7 @@ TEST_CASE_METHOD(Ring, "a ring keeps records whole and in order over many laps",
     std::deque<std::pair<std::size_t, int>> unread;
     for (int step = 0; step < 5000; ++step) {
         const std::size_t size = 1 + random() % (step % 2 ? largest : 100);
-        if (random() % 4 != 0 && write(size, step)) {
+        if (random() % 4 != 0 && write(size, step, step % 3 ? 0 : random() % cache_line)) {
             unread.emplace_back(size, step);
         } else if (unread.empty()) {
             REQUIRE(read() == Found::nothing);
@@ -63,6 +64,15 @@ TEST_CASE_METHOD(Ring, "a ring keeps records whole and in order over many laps",
     CHECK(writer.position() > 10 * ring_capacity);
     const auto untouched = [](std::byte byte) { return byte == std::byte{0}; };
     CHECK(std::all_of(bytes + narrow_ring_capacity, bytes + ring_capacity, untouched) == !wide);
+}
+
+TEST_CASE_METHOD(Ring, "a skew starts a packet at any place in a cache line", "[shm]") {
+    for (std::uintptr_t place = 0; place < cache_line; ++place) {
+        REQUIRE(write(100, 1, RingWriter::skew_to_match(place)));
+        REQUIRE(read() == Found::packet);
+        CHECK(reinterpret_cast<std::uintptr_t>(packet.data()) % cache_line == place);
+        CHECK(packet_is(100, 1));
+    }
 }
 
 TEST_CASE_METHOD(Ring, "an old payload that imitates a record is not taken for one", "[shm]") {
@@ -81,7 +91,8 @@ TEST_CASE_METHOD(Ring, "an old payload that imitates a record is not taken for o
 TEST_CASE_METHOD(Ring, "a size that leaves the ring is corruption", "[shm]") {
     REQUIRE(write(8, 1));
     REQUIRE(read() == Found::packet);
-    const auto size = GENERATE(as<std::uint32_t>{}, ring_capacity - cache_line - 7, UINT32_MAX - 1);
+    const auto size = GENERATE(as<std::uint32_t>{}, ring_capacity - cache_line - 7,
+                               1 << record::skew_shift | (ring_capacity - cache_line - 8), UINT32_MAX - 1);
     record::word_at(bytes, cache_line).store(word(cache_line, size));
     CHECK(read() == Found::corruption);
 }
