@@ -35,6 +35,7 @@ unit = executable(
   'base/structures_test.cpp',
   'device/naming_test.cpp',
   'device/queue_pair_suite.cpp',
+  'device/shm/handshake_test.cpp',
   'device/shm/ring_test.cpp',
   'device/udp/network_test.cpp',
   'device/udp/windows_test.cpp',

@@ -135,6 +135,7 @@ void Endpoint::enable() {
         refuse(FI_ENOCQ, "bind a completion queue for each direction before enabling the endpoint");
 
     const auto core_of = [](const Use<CompletionQueue>& queue) { return queue ? &queue->core() : nullptr; };
+    for_each_progress_set([](ProgressSet& set) { set.reserve(); });
     domain_.core().start(*core_, {.addresses = &addresses_->table(),
                                   .transmit_queue = core_of(queues_[transmit]),
                                   .receive_queue = core_of(queues_[receive]),

@@ -1,6 +1,7 @@
 // The endpoints that reading a queue or a counter drives, and how to block until they have done something.
 #pragma once
 
+#include <bit>
 #include <vector>
 
 #include "rdm/domain.hpp"
@@ -12,6 +13,8 @@ class ProgressSet {
 public:
     explicit ProgressSet(rdm::Domain& domain) : domain_(domain) {}
 
+    // So that the next add() cannot fail.
+    void reserve() { bound_.reserve(std::bit_ceil(bound_.size() + 1)); }
     void add(rdm::Endpoint& endpoint) {
         if (std::find(bound_.begin(), bound_.end(), &endpoint) == bound_.end()) bound_.push_back(&endpoint);
     }

@@ -1,17 +1,45 @@
 // Bytes that the provider keeps for a while: in place if they are few, and otherwise from a pool.
 #pragma once
 
-#include <memory_resource>
+#include <array>
+#include <bit>
+#include <new>
+#include <utility>
 
 #include "base/bytes.hpp"
 
 namespace srd {
 
-class StashPool : public std::pmr::unsynchronized_pool_resource {
+// Keeps the blocks that it has had, by size. libstdc++'s own pool resource crashes if an allocation fails.
+class StashPool {
 public:
-    StashPool()
-        : unsynchronized_pool_resource(
-              {.max_blocks_per_chunk = 64, .largest_required_pool_block = 64 * KiB}) {}
+    StashPool() = default;
+    StashPool(const StashPool&) = delete;
+    StashPool& operator=(const StashPool&) = delete;
+    ~StashPool() {
+        for (Spare* spare : spares_) {
+            while (spare) ::operator delete(std::exchange(spare, spare->next));
+        }
+    }
+
+    // `size` is at least that of a pointer.
+    std::byte* allocate(std::size_t size) {
+        Spare*& spare = spares_[class_of(size)];
+        return static_cast<std::byte*>(spare ? std::exchange(spare, spare->next)
+                                             : ::operator new(std::bit_ceil(size)));
+    }
+    void deallocate(std::byte* block, std::size_t size) {
+        Spare*& spare = spares_[class_of(size)];
+        spare = new (block) Spare{spare};
+    }
+
+private:
+    struct Spare {
+        Spare* next;
+    };
+    static std::size_t class_of(std::size_t size) { return std::bit_width(size - 1); }
+
+    std::array<Spare*, 64> spares_{};
 };
 
 class Stash {
@@ -27,7 +55,7 @@ public:
 
     // Once only.
     MutableBytes allocate(StashPool& pool, std::size_t size) {
-        if (size > inline_size) pooled_ = {&pool, static_cast<std::byte*>(pool.allocate(size))};
+        if (size > inline_size) pooled_ = {&pool, pool.allocate(size)};
         size_ = size;
         return bytes();
     }

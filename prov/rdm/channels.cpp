@@ -8,7 +8,13 @@ namespace srd::rdm {
 // Null if no device can reach the peer.
 Channel* Endpoint::connect(Peer& peer) {
     for (QueuePair* device : {local_.get(), network_.get()}) {
-        if (Link* link = device ? device->connect(peer.address) : nullptr) return &add_channel(peer, *link);
+        Link* const link = device ? device->connect(peer.address) : nullptr;
+        try {
+            if (link) return &add_channel(peer, *link);
+        } catch (const std::bad_alloc&) {
+            link->close();
+            throw;
+        }
     }
     return nullptr;
 }
@@ -18,7 +24,7 @@ bool Endpoint::on_accept(Link& link, const Address& address) try {
     if (peer)
         add_channel(*peer, link);
     else
-        log::warn("refused ", to_string(address.place()), ": too many peers are not in the address vector");
+        log::warn("refused ", address.place(), ": too many peers are not in the address vector");
     return peer;
 } catch (const std::bad_alloc&) {
     return false;
@@ -53,7 +59,12 @@ void Endpoint::on_failure(Link& link, Status status) {
     if (status == Status::unsupported && link.abilities().commit_is_delivery) {
         // Shared memory did not come about. Nothing has been sent, so the requests can simply take the
         // network.
-        Link* other = channel.backlog > 0 ? network_->connect(channel.peer.address) : nullptr;
+        Link* other = nullptr;
+        try {
+            if (channel.backlog > 0) other = network_->connect(channel.peer.address);
+        } catch (const std::exception&) {
+            return fail(channel, Status::internal_error);
+        }
         if (other) {
             other->owner = &channel;
             channel.link = other;
@@ -70,7 +81,7 @@ void Endpoint::fail(Channel& channel, Status status) {
     Peer& peer = channel.peer;
     if (channel.broken != Status::ok) status = channel.broken;
     if ((!channel.operations.empty() || channel.awaits_answers()) && !closing_)
-        log::warn(to_string(peer.address.place()), ": ", describe(status).cause);
+        log::warn(peer.address.place(), ": ", describe(status).cause);
     channel.broken = status;
     if (owed_.channel == &channel) owed_ = {};
     fail_unanswered(channel, status);

@@ -25,7 +25,7 @@ void Endpoint::on_packet(Link& link, Bytes packet) {
         if (channel.credit.due()) [[unlikely]]
             pump(channel);
     } catch (const wire::Violation& violation) {
-        log::warn(to_string(channel.peer.address.place()), " broke the protocol: ", violation.what);
+        log::warn(channel.peer.address.place(), " broke the protocol: ", violation.what);
         ++stats_.protocol_violations;
         give_up(channel, Status::bad_response);
     } catch (const std::bad_alloc&) {

@@ -27,6 +27,12 @@ OpenDomains& open_domains() {
     return *domains;
 }
 
+void print_stats(const Stats& stats) try {
+    log::tell_user(concat("srd stats: pid=", ::getpid(), ' ', to_string(stats)));
+} catch (const std::bad_alloc&) {
+    log::warn("there is no memory to print an endpoint's counters");  // which must not stop it closing
+}
+
 }  // namespace
 
 Domain::Domain(Settings settings, bool automatic_progress)
@@ -108,8 +114,7 @@ void Domain::wind_down(std::span<Endpoint* const> endpoints) {
     for_each_locked([](Endpoint& endpoint) { endpoint.say_goodbye(); });
     poll_until_settled(goodbye_bound);
     for_each_locked([&](Endpoint& endpoint) {
-        if (settings_.print_stats)
-            log::tell_user(concat("srd stats: pid=", process_, ' ', to_string(endpoint.stats())));
+        if (settings_.print_stats) print_stats(endpoint.stats());
         std::erase(endpoints_, &endpoint);
     });
 }

@@ -64,7 +64,7 @@ public:
     std::span<List<T, Tag>> buckets() { return buckets_; }
 
     void add(T& element) {
-        if (count_ == buckets_.size()) [[unlikely]]
+        if (count_ >= buckets_.size()) [[unlikely]]
             grow();
         bucket(tag_of(element)).push_back(element);
         ++count_;
@@ -75,13 +75,15 @@ public:
     }
 
 private:
-    [[gnu::noinline]] void grow() {
+    [[gnu::noinline]] void grow() try {
         std::vector<List<T, Tag>> old =
             std::exchange(buckets_, std::vector<List<T, Tag>>(2 * buckets_.size()));
         --shift_;
         for (List<T, Tag>& list : old) {
             for (T& element : list) bucket(tag_of(element)).push_back(element);
         }
+    } catch (const std::bad_alloc&) {
+        return;  // longer lists are only slower
     }
 
     std::vector<List<T, Tag>> buckets_{16};

@@ -31,8 +31,15 @@ void Endpoint::receive(const Request& request) {
         return probe(request);
 
     Matcher& matcher = matcher_for(request.kind & FI_TAGGED);
+    operations_.reserve();
     Receive& posted = post_receive(matcher, request);
     while (Unexpected* message = matcher.find_message(request)) {
+        try {
+            operations_.reserve();
+        } catch (const std::bad_alloc&) {
+            return withdraw(
+                posted);  // a multi-receive buffer, which later messages would otherwise reach first
+        }
         Operation& receive = take_receive(matcher, posted, message->arrival.length);
         const bool takes_more = receive.parent && receive.parent->state == Receive::State::posted;
         matcher.remove(*message);
@@ -136,6 +143,7 @@ void Endpoint::probe(const Request& request) {
     attention_.rouse();
     Unexpected* message = tagged_.find_message(request);
     if (!message) return reporter_.failed(answer, FI_ENOMSG);
+    operations_.reserve();  // nothing may fail once it is answered
     message->arrival.describe_in(answer);
     reporter_.received(answer, message->arrival.length, message->peer);
 

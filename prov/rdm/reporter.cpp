@@ -10,7 +10,9 @@ void Reporter::failed(const Request& request, std::size_t length, Status status,
 }
 
 void Reporter::failed(const Request& request, int error) {
-    push_failure(request, describe(request, 0), {.error = error});
+    Completion completion = describe(request, 0);
+    completion.entry.flags |= request.flags & FI_MULTI_RECV;  // this is the end of the whole buffer
+    push_failure(request, completion, {.error = error});
 }
 
 void Reporter::unknown_source(fi_cq_tagged_entry entry, const Peer& from) {

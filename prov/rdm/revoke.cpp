@@ -31,7 +31,6 @@ bool Endpoint::cancel(const void* context) {
 
 void Endpoint::withdraw(Receive& receive) {
     matcher_for(receive.request.kind & FI_TAGGED).remove(receive);
-    if (receive.request.flags & FI_MULTI_RECV) receive.request.flags |= releases_buffer;
     receive.state = Receive::State::cancelled;
     if (receive.slices > 0) return;
     report_cancelled(receive.request);

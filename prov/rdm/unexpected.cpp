@@ -94,7 +94,7 @@ void Endpoint::adjust_throttle(Channel& channel) {
     if (level == Throttle::none) throttled_.remove(channel);
     if (level == Throttle::pause_messages) {
         ++stats_.peers_paused;
-        log::warn(to_string(channel.peer.address.place()), " has sent ", channel.peer.unexpected,
+        log::warn(channel.peer.address.place(), " has sent ", channel.peer.unexpected,
                   " messages that no receive matches; it must wait until receives are posted");
     }
     if (level > before) channel.unheeded = 0;

@@ -65,7 +65,8 @@ TEST_CASE("places are resolved, printed and turned into socket addresses", "[dev
         CHECK(udp::SocketAddress::copy_of(address.get(), address.size()));
         CHECK_FALSE(udp::SocketAddress::copy_of(address.get(), address.size() - 1));
     }
-    CHECK_THROWS_AS(udp::resolve("127.0.0.1", "65536", udp::Family::any, true), Error);
+    for (const char* port : {"65536", "+65536", "99999999999999999999"})
+        CHECK_THROWS_AS(udp::resolve("127.0.0.1", port, udp::Family::any, true), Error);
     CHECK_THROWS_AS(udp::resolve("no number", "1", udp::Family::any, true), Error);
 }
 

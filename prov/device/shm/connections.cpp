@@ -39,7 +39,7 @@ Link* ShmQueuePair::connect(const Address& peer) {
         return link;
     } catch (const std::exception& error) {
         if (link) link->close();
-        log::warn("no shared memory with ", to_string(peer.place()), ": ", error.what());
+        log::warn("no shared memory with ", peer.place(), ": ", error.what());
         return nullptr;
     }
 }
@@ -120,8 +120,8 @@ void ShmQueuePair::handle_event(ShmLink& link) {
         handle_welcome(link, *greeted);
     } catch (const Error& error) {
         const bool hung_up = error.code() == FI_ECONNRESET || error.code() == EPIPE;
-        log::write(hung_up ? log::Level::info : log::Level::warning,
-                   concat("a shared-memory link was not made: ", error.what()).c_str());
+        log::write_parts(hung_up ? log::Level::info : log::Level::warning,
+                         "a shared-memory link was not made: ", error.what());
         fail(link, link.peer_has_died() ? Status::no_destination : Status::unsupported);
     } catch (const std::bad_alloc&) {
         fail(link, Status::unsupported);
@@ -198,7 +198,7 @@ void ShmQueuePair::greet_again() {
             greet(link);
         } catch (const std::exception& error) {
             fail(link, Status::unsupported);
-            log::warn("no shared memory with ", to_string(link.peer().place()), ": ", error.what());
+            log::warn("no shared memory with ", link.peer().place(), ": ", error.what());
         }
     }
     greet_again_at_ = Clock::now() + greeting_pause;

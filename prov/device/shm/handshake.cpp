@@ -64,15 +64,16 @@ bool send_greeting(const Descriptor& socket, const Greeting& greeting, std::span
 std::optional<Greeted> receive_greeting(const Descriptor& socket) {
     Greeted greeted;
     Envelope envelope(greeted.greeting);
+    // Descriptors that come must find an owner before anything can throw.
+    greeted.descriptors.reserve(sizeof envelope.control / sizeof(int));
     const ssize_t size = ::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
-    if (size <= 0) refuse(FI_ECONNRESET, "the peer hung up");
-
-    const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.message);
+    const cmsghdr* rights = size < 0 ? nullptr : CMSG_FIRSTHDR(&envelope.message);
     if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
         Bytes numbers(reinterpret_cast<const std::byte*>(CMSG_DATA(rights)), rights->cmsg_len - CMSG_LEN(0));
         while (const auto fd = take<int>(numbers)) greeted.descriptors.emplace_back(*fd);
     }
+    if (size <= 0) refuse(FI_ECONNRESET, "the peer hung up");
     if (greeted.greeting.version != layout_version)
         refuse(FI_EINVAL, "the peer has shared-memory version ", greeted.greeting.version, " and we have ",
                layout_version, "; use the same srd version on both sides");

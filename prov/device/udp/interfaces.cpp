@@ -81,7 +81,8 @@ bool selects(const std::string& selector, const Interface& interface) {
 
 Place resolve(const char* node, const char* service, Family family, bool numeric_only) {
     // getaddrinfo would take such a port modulo 65536.
-    if (service && parse::integer(service).value_or(0) > UINT16_MAX)
+    char* rest = nullptr;
+    if (service && std::strtoull(service, &rest, 10) > UINT16_MAX && *rest == '\0')
         refuse(FI_EINVAL, "there is no port ", service);
     const addrinfo hints{.ai_flags = AI_PASSIVE | (numeric_only ? AI_NUMERICHOST : 0),
                          .ai_family = family == Family::any    ? AF_UNSPEC

@@ -83,7 +83,7 @@ bool UdpQueuePair::route_datagram(const Place& from, Bytes datagram, Congestion 
     if (!header || too_long) return false;
     if (header->version != wire_version && header->kind != Kind::reset) {
         if (!std::exchange(told_of_version_, true))
-            log::warn(to_string(from), " speaks wire version ", int{header->version}, ", and we speak ",
+            log::warn(from, " speaks wire version ", int{header->version}, ", and we speak ",
                       int{wire_version});
         send_reset(from, *header, Status::feature_mismatch);
         return false;
@@ -125,7 +125,7 @@ bool UdpQueuePair::on_hello(const Place& from, const Header& header, Bytes body)
     }
     if (!commons_.credentials.verify(hello->proof, header, greeting)) {
         if (commons_.context.stats.wrong_job_keys++ == 0)
-            log::warn("refused ", to_string(route), ": it does not have our job key");
+            log::warn("refused ", route, ": it does not have our job key");
         send_reset(route, header, Status::wrong_job_key);
         return false;
     }
