@@ -73,6 +73,8 @@ void UdpLink::learn(const Header& header, const Greeting& greeting) {
 }
 
 void UdpLink::come_up() {
+    // No data of ours has built a queue yet, so this may be the only sight of the bare round trip.
+    if (tries_ == 0) history_.round_trip.sample(commons_.network.now() - (probe_at_ - probe_interval_));
     enter(State::up);
     probe_at_ = never;
     silence_ = {};

@@ -70,10 +70,14 @@ void UdpLink::on_silence(Time now) {
     if (timeout > 0s && silence_ >= timeout)
         return fail(state_ == State::up ? Status::unresponsive : Status::unreachable);
 
-    if (state_ == State::up)
+    if (state_ == State::up) {
         sender_->window.probe();
-    else
+        // The probe takes another port, and only the first hears of a peer that has gone or restarted.
+        answer_path_ = 0;
+        send_ack();
+    } else {
         repeat_handshake();
+    }
     probe_interval_ = std::min(2 * probe_interval_, longest_probe_interval());
     probe_at_ = now + probe_interval_;
 }

@@ -20,28 +20,24 @@ void Paths::on_sent(std::size_t size, bool streaming, Time now) {
     if (burst_bytes_ >= burst_size || settling) move_on(now);
 }
 
-// Every other try is from the first port, the only one that hears of a peer that has gone or restarted.
-void Paths::on_silence() {
-    if (silences_ == 0) last_tried_ = current_;
-    if (++silences_ % 2 == 1) last_tried_ = static_cast<PathIndex>((last_tried_ + 1) % count_);
-    current_ = silences_ % 2 == 1 ? last_tried_ : 0;
-}
-
+// A failed trial holds up the stream, so trials are of one burst and far apart.
 void Paths::move_on(Time now) {
     burst_bytes_ = 0;
-    std::size_t best = current_;
-    for (std::size_t step = 1; step <= count_; ++step) {
+    const auto ready_at = [&](std::size_t index) {
+        const Path& path = paths_[index];
+        return std::max({now, path.resting_until, path.strikes > 0 ? next_trial_at_ : now});
+    };
+    std::size_t best = (current_ + 1) % count_;
+    for (std::size_t step = 2; step <= count_ && ready_at(best) > now; ++step) {
         const std::size_t next = (current_ + step) % count_;
-        if (paths_[next].resting_until < paths_[best].resting_until || paths_[next].resting_until <= now)
-            best = next;
-        if (paths_[next].resting_until <= now) break;
+        if (ready_at(next) < ready_at(best)) best = next;
     }
     current_ = static_cast<PathIndex>(best);
+    if (on_trial(current_)) next_trial_at_ = now + 8 * round_trip_.smoothed();
 }
 
 void Paths::on_round_trip(PathIndex index, Duration sample, Time now) {
     Path& path = paths_[index];
-    silences_ = 0;
     path.vanished = 0;
     // A queue that all paths share, or a busy peer, slows the others as well.
     Duration others = Duration::max();

@@ -24,7 +24,7 @@ public:
     // A lone exchange keeps its path, since only a stream needs more.
     void on_sent(std::size_t size, bool streaming, Time now);
     // Nothing is coming back, so the next burst tries another path.
-    void on_silence();
+    void on_silence() { current_ = static_cast<PathIndex>((current_ + 1) % count_); }
 
     Newest& newest(PathIndex path) { return paths_[path].newest; }
     void on_round_trip(PathIndex path, Duration sample, Time now);
@@ -51,8 +51,7 @@ private:
     PathIndex current_;
     std::size_t burst_bytes_ = 0;
     std::uint64_t sends_ = 0;
-    unsigned silences_ = 0;
-    PathIndex last_tried_ = 0;
+    Time next_trial_at_{};
     std::array<Path, max_paths> paths_;
 };
 
