@@ -3,8 +3,8 @@
 namespace srd::test {
 namespace {
 
-// How long a host takes to notice an arrival. What comes meanwhile is received in the same poll.
-constexpr Duration reaction_time = 1us;
+// How long a host may take to notice an arrival. It varies, or flows would lock into one phase for ever.
+constexpr Duration slowest_reaction = 3us;
 constexpr std::size_t most_quoted = 512;
 
 std::int64_t size_on_wire(const Place& to, std::size_t datagram_size) {
@@ -226,7 +226,7 @@ void Simulation::arrive(Flight& flight) {
         return retire(flight);
     }
     station.port->take(flight);
-    wake(station, now() + reaction_time);
+    wake(station, now() + dice_.between(0ns, slowest_reaction));
 }
 
 // Turns the datagram into the ICMP error that quotes it.
