@@ -20,7 +20,7 @@ public:
         while (links_.contains(id));
         Link& link = links_.try_emplace(id, id, std::forward<Arguments>(arguments)...).first->second;
         try {
-            by_place_.emplace(link.peer().place(), &link);
+            by_place_.emplace(hash(link.peer().place()), &link);
         } catch (...) {
             links_.erase(id);
             throw;
@@ -29,7 +29,7 @@ public:
     }
 
     void remove(Link& link) {
-        auto entry = by_place_.equal_range(link.peer().place()).first;
+        auto entry = by_place_.equal_range(hash(link.peer().place())).first;
         while (entry->second != &link) ++entry;
         by_place_.erase(entry);
         last_found_ = nullptr;
@@ -46,8 +46,8 @@ public:
 
     template <class Predicate>
     Link* find(const Place& place, Predicate wanted) {
-        for (auto [entry, end] = by_place_.equal_range(place); entry != end; ++entry) {
-            if (wanted(*entry->second)) return entry->second;
+        for (auto [entry, end] = by_place_.equal_range(hash(place)); entry != end; ++entry) {
+            if (entry->second->peer().place() == place && wanted(*entry->second)) return entry->second;
         }
         return nullptr;
     }
@@ -57,7 +57,7 @@ public:
     // In an order that does not depend on the random ids, so that a simulation can be replayed.
     template <class Visit>
     void for_each(Visit visit) {
-        for (const auto& [place, link] : by_place_) visit(*link);
+        for (const auto& entry : by_place_) visit(*entry.second);
     }
 
     template <class Predicate>
@@ -67,8 +67,10 @@ public:
     }
 
 private:
+    static constexpr Place::Hash hash{};
+
     std::unordered_map<Id, Link> links_;
-    std::unordered_multimap<Place, Link*, Place::Hash> by_place_;
+    std::unordered_multimap<std::size_t, Link*> by_place_;  // by its hash, which halves a node
     Link* last_found_ = nullptr;
 };
 

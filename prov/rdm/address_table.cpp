@@ -12,7 +12,7 @@ fi_addr_t AddressTable::insert(const Address& address, DeviceResource handle) {
     if (free_.empty()) free_.insert(entries_.size());
     const fi_addr_t index = *free_.begin();
     if (index == entries_.size()) entries_.emplace_back();
-    by_place_.emplace(address.place(), index);
+    by_place_.emplace(Place::Hash{}(address.place()), index);
     free_.erase(free_.begin());
     entries_[index] = {address, 1, user_ids_ ? FI_ADDR_NOTAVAIL : index, std::move(handle)};
     for (Observer& observer : observers_) observer.on_insert(index, address);
@@ -23,7 +23,7 @@ void AddressTable::remove(fi_addr_t index) {
     Entry& entry = at(index);
     if (entry.references == 1) free_.insert(index);
     if (--entry.references > 0) return;
-    auto position = by_place_.equal_range(entry.address.place()).first;
+    auto position = by_place_.equal_range(Place::Hash{}(entry.address.place())).first;
     while (position->second != index) ++position;
     by_place_.erase(position);
     entry.handle.reset();
@@ -38,7 +38,8 @@ AddressTable::Entry& AddressTable::at(fi_addr_t index) {
 }
 
 fi_addr_t AddressTable::index_of(const Address& address) const {
-    for (auto [position, end] = by_place_.equal_range(address.place()); position != end; ++position) {
+    for (auto [position, end] = by_place_.equal_range(Place::Hash{}(address.place())); position != end;
+         ++position) {
         if (entries_[position->second].address.same_endpoint(address)) return position->second;
     }
     return FI_ADDR_NOTAVAIL;

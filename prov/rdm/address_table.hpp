@@ -53,7 +53,7 @@ public:
 private:
     std::vector<Entry> entries_;
     std::set<fi_addr_t> free_;
-    std::unordered_multimap<Place, fi_addr_t, Place::Hash> by_place_;
+    std::unordered_multimap<std::size_t, fi_addr_t> by_place_;  // by its hash, which halves a node
     List<Observer> observers_;
     bool user_ids_;
 };

@@ -41,8 +41,12 @@ struct Unanswered {
 struct Express {
     shm::ShmLink& link;
     Fifo<Unanswered> unanswered;
+    FetchPolicy fetch_policy;
 };
 
+using EarlyPackets = std::unordered_map<std::uint32_t, std::vector<std::byte>>;
+
+// An idle peer may cost 1 KiB in all, so what few channels need goes behind a pointer.
 struct Channel : Hook<Open>, Hook<Busy>, Hook<Throttled> {
     Channel(Peer& peer, Link& link) : peer(peer), link(&link) {}
 
@@ -68,11 +72,10 @@ struct Channel : Hook<Open>, Hook<Busy>, Hook<Throttled> {
     std::uint32_t expected_number = 0;
     wire::Throttle asked_of_peer = wire::Throttle::none;
     std::size_t unheeded = 0;  // the cost of messages that came although we had asked for more restraint
-    std::unordered_map<std::uint32_t, std::vector<std::byte>> early;
-    Operation* assembling = nullptr;  // where segments go: this...
-    Unexpected* storing = nullptr;    // ...or this
+    std::unique_ptr<EarlyPackets> early;  // null while there are none
+    Operation* assembling = nullptr;      // where segments go: this...
+    Unexpected* storing = nullptr;        // ...or this
     List<Operation, Queued> fetches;
-    FetchPolicy fetch_policy;
 
     std::size_t copies = 0;  // RDMA under way
     List<Operation, OfChannel> operations;

@@ -209,7 +209,7 @@ void Endpoint::release(Operation& operation) {
                                     operation.status == Status::ok && !closing_);
         ending_ -= operation.ending;
         if (operation.timed) {
-            channel->fetch_policy.end(*operation.timed, operation.wanted(), Clock::now());
+            channel->express->fetch_policy.end(*operation.timed, operation.wanted(), Clock::now());
             if (!channel->fetches.empty()) mark_busy(*channel);
         }
     }

@@ -20,7 +20,7 @@ void Endpoint::on_packet(Link& link, Bytes packet) {
     channel.heard = true;
     try {
         if (!deliver_express(channel, packet)) take_in_order(channel, packet);
-        if (!channel.early.empty()) [[unlikely]]
+        if (channel.early) [[unlikely]]
             dispatch_early(channel);
         if (channel.credit.due()) [[unlikely]]
             pump(channel);
@@ -49,7 +49,8 @@ void Endpoint::take_in_order(Channel& channel, Bytes packet) {
     if (header.number != channel.expected_number) [[unlikely]] {
         require(header.number - channel.expected_number < max_early_distance,
                 "a request is far out of order");
-        require(channel.early.try_emplace(header.number, packet.begin(), packet.end()).second,
+        if (!channel.early) channel.early = std::make_unique<EarlyPackets>();
+        require(channel.early->try_emplace(header.number, packet.begin(), packet.end()).second,
                 "a request came twice");
         return channel.credit.hold(packet.size());
     }
@@ -58,13 +59,14 @@ void Endpoint::take_in_order(Channel& channel, Bytes packet) {
 }
 
 void Endpoint::dispatch_early(Channel& channel) {
-    while (const auto held = channel.early.extract(channel.expected_number)) {
+    while (const auto held = channel.early->extract(channel.expected_number)) {
         Bytes body = held.mapped();
         channel.credit.release(body.size());
         const auto header = wire::expect<wire::Header>(body);
         ++channel.expected_number;
         dispatch(channel, header, body);
     }
+    if (channel.early->empty()) channel.early.reset();
 }
 
 void Endpoint::dispatch(Channel& channel, const wire::Header& header, Bytes body) {

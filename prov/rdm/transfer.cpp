@@ -62,7 +62,7 @@ bool Endpoint::plan_fetch(Channel& channel, Operation& sink) {
     if (!sink.remote || sink.timed || !channel.link->abilities().rdma_takes_cpu ||
         sink.wanted() <= wire::max_eager_size)
         return true;
-    sink.timed = channel.fetch_policy.begin(sink.wanted(), Clock::now());
+    sink.timed = channel.express->fetch_policy.begin(sink.wanted(), Clock::now());
     if (sink.timed == FetchPolicy::push) sink.remote = {};
     if (sink.timed == FetchPolicy::halves) {
         const std::size_t half = round_up(sink.end / 2, cache_line);

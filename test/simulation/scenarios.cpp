@@ -173,8 +173,7 @@ std::size_t heap_in_use() {
 }
 
 // The hub answers a message from each peer, twice. Its size is what the heap gets back when it goes.
-Figures many_peers(std::uint64_t seed) {
-    constexpr std::uint64_t count = 10'000;
+std::size_t size_of_hub(std::uint64_t seed, std::uint64_t count) {
     Simulation network(seed);
     network.conditions = {.delay = 10us, .time_per_byte = Simulation::Picoseconds(80)};
     const auto send = [](SimulatedHost& from, fi_addr_t to, std::uint64_t tag) {
@@ -215,8 +214,16 @@ Figures many_peers(std::uint64_t seed) {
     const std::size_t with_hub = heap_in_use();
     hub.reset();
     if (heap_in_use() >= with_hub) throw Objection("this allocator does not tell how much is in use");
-    return {{"share answered", ratio(answers, 2 * count), at_least, 1},
-            {"bytes for each idle peer", ratio(with_hub - heap_in_use(), count), at_most, KiB}};
+    if (answers != 2 * count) throw Objection("not every peer got its answers");
+    return with_hub - heap_in_use();
+}
+
+// A hub with few peers shows what does not grow with their number: mostly spare send buffers.
+Figures many_peers(std::uint64_t seed) {
+    constexpr std::uint64_t few = 100, many = 10'000;
+    const std::size_t small = size_of_hub(seed, few), large = size_of_hub(seed, many);
+    return {{"bytes for each further idle peer", ratio(large - small, many - few), at_most, KiB},
+            {"MiB with 100 peers", ratio(small, MiB), at_most, 2}};
 }
 
 constexpr Scenario all_scenarios[] = {
