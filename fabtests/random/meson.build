@@ -1,0 +1,18 @@
+# ThreadSanitizer does not let a program have an operator new of its own.
+if get_option('b_sanitize') == 'thread'
+  subdir_done()
+endif
+
+random_calls = executable(
+  'srd-random-calls',
+  'allocations.cpp',
+  'main.cpp',
+  'party.cpp',
+  dependencies: [libfabric, threads],
+  export_dynamic: true,
+  override_options: ['optimization=0'],
+)
+foreach device : ['shm', 'udp']
+  env = behaviour_env + behaviour_configurations[device] + {'FI_SRD_TIMEOUT_MS': '1000'}
+  test('random-calls-' + device, random_calls, env: env, depends: provider, suite: 'behaviour', timeout: 200)
+endforeach

@@ -1,0 +1,67 @@
+// Packets as an EFA device would hand them to a real queue pair. It needs a device, so it runs under efasim.
+#include "device/efa/queue_pair.hpp"
+#include "fuzz/input.hpp"
+#include "support/node.hpp"
+
+namespace srd::fuzz {
+namespace {
+
+void append(Packet& packet, Bytes bytes) { packet.insert(packet.end(), bytes.begin(), bytes.end()); }
+
+// Well formed, and for one of the links if there are any.
+Packet make_efa_packet(Input& input, const test::Node& node, const Address& sender) {
+    efa::Header header{.kind = static_cast<efa::Kind>(input.below(5)),
+                       .status = input.any<std::uint8_t>(),
+                       .from = efa::LinkId{1U + input.flag()},
+                       .sender_qkey = sender.qkey};
+    if (const std::size_t index = input.below(node.ends.size() + 1);
+        index < node.ends.size() && !node.ends[index].failure)
+        header.to = static_cast<const efa::EfaLink*>(node.ends[index].link)->id();
+    Packet packet;
+    append(packet, bytes_of(header));
+    if (header.kind == efa::Kind::datagram)
+        append(packet, bytes_of(sender));
+    else
+        append(packet, bytes_of(efa::Greeting{sender, 8192, 0, MiB, 0, input.any<std::uint8_t>()}));
+    return packet;
+}
+
+}  // namespace
+
+void efa_packets(Input& input) {
+    const efa::DeviceInfo& info = efa::list_devices().front();
+    static const std::unique_ptr<Device> device = efa::open_device(info, Settings(), false);
+    test::Node node;
+    QueuePairContext context = node.context();
+    context.datagrams = input.below(4) == 3;
+    node.queue_pair = device->open_queue_pair(context, info.address);
+    // Only this kind of cast reaches a private base.
+    auto& events = (efa::WorkEvents&)static_cast<efa::EfaQueuePair&>(*node.queue_pair);
+
+    // The source is always this device, so that no answer leaves it.
+    Address sender = node.address();
+    sender.qpn = 1000;
+    Meddler meddler(input);
+    for (int step = 0; step < 40 && !input.empty(); ++step) {
+        const std::size_t choice = input.below(8);
+        if (choice == 0) {
+            node.connect(sender);
+        } else if (choice == 1) {
+            for (test::End& end : node.ends)
+                if (end.peer.gid == sender.gid) end.send_up_to(end.sent + 1);
+        } else if (choice == 2) {
+            events.on_receive(
+                {sender.gid, sender.qpn, {}, input.any<std::uint32_t>(), input.any<std::size_t>()});
+        } else {
+            Packet packet = make_efa_packet(input, node, sender);
+            meddler.spoil(packet);
+            events.on_receive({sender.gid, sender.qpn, packet});
+        }
+        for (const test::End& end : node.ends)
+            check(end.failure || end.link->abilities().packet_size >= guaranteed_packet_size,
+                  "a peer cannot shrink packets below the guaranteed size");
+    }
+    node.poll();
+}
+
+}  // namespace srd::fuzz

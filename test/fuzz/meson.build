@@ -1,0 +1,39 @@
+# The fuzzer shares the provider's objects with the other sanitized tests, so all of them must be instrumented.
+if '-fsanitize=fuzzer-no-link' not in get_option('cpp_args') or 'address' not in get_option('b_sanitize').split(',')
+  subdir_done()
+endif
+
+fuzzes_efa = efa_found and efasim.found()
+fuzzer = executable(
+  'srd-fuzz',
+  '../../prov/api/address_format.cpp',
+  'datagrams.cpp',
+  'main.cpp',
+  'protocol.cpp',
+  'shared_memory.cpp',
+  'text.cpp',
+  fuzzes_efa ? ['efa_packets.cpp'] : [],
+  cpp_args: fuzzes_efa ? ['-DSRD_FUZZ_EFA'] : [],
+  link_args: '-fsanitize=fuzzer',
+  include_directories: test_include,
+  dependencies: [core, verbs],
+)
+
+# Each target's number of inputs, which takes about two seconds.
+foreach target, runs : {
+  'datagrams': 800,
+  'protocol': 500,
+  'rings': 10000,
+  'greetings': 1000,
+  'addresses': 20000,
+  'settings': 50000,
+  'efa': 200,
+}
+  arguments = [f'--target=@target@', f'-runs=@runs@', '-seed=1', '-len_control=0', '-max_len=512', '-verbosity=0']
+  arguments += ['-entropic=0', '-print_funcs=0', '-dict=' + meson.current_source_dir() / 'words.dict']
+  if target != 'efa'
+    test('fuzz ' + target, fuzzer, args: arguments, suite: 'fuzz', timeout: 120)
+  elif fuzzes_efa
+    test('fuzz efa', efasim, args: ['--', fuzzer, arguments], suite: 'fuzz', timeout: 120)
+  endif
+endforeach
