@@ -1,5 +1,7 @@
 #include "rdm/stat_server.hpp"
 
+#include <sys/resource.h>
+
 #include <optional>
 
 #include "base/bytes.hpp"
@@ -19,7 +21,7 @@ struct Watched {
 
     void take_turn() {
         pollfd interest = server->interest();
-        ::poll(&interest, 1, 0);
+        ::poll(&interest, 1, 1);
         server->serve(interest.revents != 0, [this] { return report; });
     }
 
@@ -60,6 +62,25 @@ TEST_CASE_METHOD(Watched, "a closed listener refuses readers, though a child may
     const Descriptor copy(::dup(server->interest().fd));
     server.reset();
     CHECK(::connect(local_socket::open(SOCK_STREAM).get(), name.get(), name.length) != 0);
+}
+
+TEST_CASE_METHOD(Watched, "a process with no free descriptor rests, and answers once it has one") {
+    const Descriptor reader = connect();
+    CHECK_THROWS(checked(-1, "a rehearsal"));  // UBSan needs descriptors when it first meets a type
+    rlimit usual{};
+    REQUIRE(::getrlimit(RLIMIT_NOFILE, &usual) == 0);
+    const rlimit none{0, usual.rlim_max};
+    REQUIRE(::setrlimit(RLIMIT_NOFILE, &none) == 0);
+    bool threw = false;
+    try {
+        server->serve(true, [this] { return report; });
+    } catch (const Error&) {
+        threw = true;
+    }
+    REQUIRE(::setrlimit(RLIMIT_NOFILE, &usual) == 0);
+    CHECK(threw);
+    CHECK(server->interest().fd < 0);
+    CHECK(read_all(reader).size() == report.size());
 }
 
 TEST_CASE_METHOD(Watched, "another user gets no report") {
