@@ -74,7 +74,7 @@ foreach run : [
   ['long', 'behaviour', '[long]', ['shm', 'udp-lossy']],
   ['idle', 'behaviour', '[idle]', ['shm', 'udp']],
   ['threads', 'threads', '[threads]', ['shm', 'udp-lossy']],
-  ['hardship', 'stress', '[hardship]~[hosts]', ['shm', 'udp']],
+  ['hardship', 'stress', '[hardship]', ['shm', 'udp']],
   ['flood', 'stress', '[flood]~[slow]', ['shm', 'udp']],
   ['slow-flood', 'extended', '[flood][slow]', ['shm', 'udp']],
   ['huge', 'huge', '[huge]', ['shm', 'udp']],

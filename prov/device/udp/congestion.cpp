@@ -1,5 +1,7 @@
 #include "device/udp/congestion.hpp"
 
+#include <utility>
+
 namespace srd::udp {
 namespace {
 
@@ -9,6 +11,8 @@ constexpr std::size_t most_calm_rounds = 1024;
 constexpr std::size_t small_window = 128 * KiB;
 constexpr Duration tolerated_delay = 200us;
 constexpr Duration standing_time = 2ms;
+// From this round trip on, a path is long: too few rounds pass for small steps to make up for random loss.
+constexpr Duration long_path = 1ms;
 
 }  // namespace
 
@@ -21,7 +25,7 @@ void CongestionWindow::on_delivered(std::size_t delivered, std::size_t marked, s
         calm_rounds_ = std::min(calm_rounds_ + 1, most_calm_rounds);
     }
     // A window that is not being used has proved nothing.
-    if (2 * outstanding < window_ || latest_ > longest_tolerated()) return;
+    if (2 * outstanding < window_ || (is_long() ? lately_shortest() : latest_) > longest_tolerated()) return;
     const std::size_t growth = starting_ ? delivered : step() * (delivered - marked) / window_;
     window_ = std::min(window_ + growth, ceiling());
 }
@@ -55,7 +59,7 @@ void CongestionWindow::on_round_trip(Duration sample, Time now) {
     }
     watch_began_ = now;
     watched_bytes_ = 0;
-    shortest_ = Duration::max();
+    earlier_shortest_ = std::exchange(shortest_, Duration::max());
 }
 
 void CongestionWindow::start_afresh(Time now) {
@@ -64,8 +68,14 @@ void CongestionWindow::start_afresh(Time now) {
     started_at_ = now;
 }
 
+bool CongestionWindow::is_long() const { return round_trip_.least() >= long_path; }
+
+// A busy host delays many samples by milliseconds, but only a queue delays them all.
+Duration CongestionWindow::lately_shortest() const { return std::min(shortest_, earlier_shortest_); }
+
 bool CongestionWindow::queue_has_built() const {
     const Duration least = round_trip_.least();
+    if (is_long()) return lately_shortest() > least + least / 4;
     return round_trip_.smoothed() > least + least / 8 + ack_delay;
 }
 
@@ -76,7 +86,8 @@ Duration CongestionWindow::longest_tolerated() const {
 
 // For each round trip. Behind a queue it never lengthens, or whoever has been lucky would take over.
 std::size_t CongestionWindow::step() const {
-    if (queue_has_built()) return least_step;
+    if (queue_has_built()) return window_ > small_window ? 4 * least_step : least_step;
+    if (is_long()) return std::max(least_step, window_ / 6);
     const std::size_t calm = 1 + calm_rounds_ / 4;
     return std::max(least_step, std::min(least_step * calm * calm, window_ / 16));
 }

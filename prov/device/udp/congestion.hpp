@@ -1,7 +1,7 @@
 // How much a link may have in flight, and how fast it may put that on the wire.
 //
 // The window doubles each round trip until the first sign of congestion, and then grows by a step that
-// lengthens while all stays calm. Three things shrink it:
+// lengthens while all stays calm, or on a long path by a share of itself. Three things shrink it:
 //   marks   by half of each marked byte, which holds a switch's queue near its threshold
 //   loss    by a share of the window if a queue had built up; otherwise the loss may be random, and only
 //           costs in proportion
@@ -38,6 +38,8 @@ private:
     static constexpr std::size_t initial_window = 64 * KiB;
     static constexpr Duration burst_time = 250us;
 
+    bool is_long() const;
+    Duration lately_shortest() const;
     bool queue_has_built() const;
     Duration longest_tolerated() const;
     std::size_t step() const;
@@ -58,8 +60,9 @@ private:
 
     Duration latest_{};  // round trip
     Time watch_began_ = never;
-    std::size_t watched_bytes_ = 0;        // delivered since then...
-    Duration shortest_ = Duration::max();  // ...and the shortest of their round trips
+    std::size_t watched_bytes_ = 0;                // delivered since then...
+    Duration shortest_ = Duration::max();          // ...and the shortest of their round trips
+    Duration earlier_shortest_ = Duration::max();  // in the watch before
 
     Time paced_until_{};
 };

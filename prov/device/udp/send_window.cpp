@@ -84,6 +84,7 @@ SendWindow::Batch SendWindow::next_batch(Header header) {
                 .first = index,
                 .path = paths_.current(),
                 .earlier_sends = datagrams_[index].sends};
+    if (resending) batch.vain_tries = std::max(batch.earlier_sends, unanswered_probes_);
     header.set_path(batch.path);
     if (resending) header.add(Header::resent | Header::ack_now);
     std::byte* const start = datagrams_[index].bytes;
@@ -150,6 +151,7 @@ SendWindow::AckResult SendWindow::on_ack(const Header& header, Bytes bitmap, Tim
     }
     if (delivery.count == 0 && advance == 0) return AckResult::nothing_new;
 
+    unanswered_probes_ = 0;
     learn(delivery, header.marks, now);
     outstanding_ -= delivery.charge;
     detect_losses(now);
@@ -230,6 +232,7 @@ void SendWindow::detect_losses(Time now) {
 
 void SendWindow::probe() {
     paths_.on_silence();
+    ++unanswered_probes_;
     for (std::size_t index = first_unsent_; lost_count_ == 0 && index-- > 0;) {
         if (datagrams_[index].state == State::sent) declare_lost(datagrams_[index]);
     }

@@ -32,6 +32,8 @@ public:
         std::size_t count = 0;
         PathIndex path = 0;
         unsigned earlier_sends = 0;
+        // Those, or the probes that have gone unanswered, since each probe may take another datagram.
+        unsigned vain_tries = 0;
     };
 
     SendWindow(SendHistory& history, SpareBlocks& blocks, std::size_t paths);
@@ -105,6 +107,7 @@ private:
     std::size_t open_size_ = 0;  // 0 when no datagram is being packed
     bool prompt_ack_wanted_ = false;
     bool probing_ = false;
+    unsigned unanswered_probes_ = 0;
 
     std::uint64_t transmissions_ = 0;
     Newest newest_;

@@ -86,9 +86,9 @@ void UdpLink::send_data(Time now) {
         if (now < window.paced_until()) return void(retry_at_ = window.paced_until());
         const SendWindow::Batch batch = window.next_batch(make_header(Kind::data));
         const bool suspect =
-            batch.earlier_sends >= sends_before_soundings && batch.segment_size > min_datagram_size;
+            batch.vain_tries >= sends_before_soundings && batch.segment_size > min_datagram_size;
         const Network::Sent sent =
-            (suspect && batch.earlier_sends >= sends_before_pieces) ||
+            (suspect && batch.vain_tries >= sends_before_pieces) ||
                     batch.segment_size > history_.datagram_size
                 ? send_in_pieces(batch)
                 : commons_.network.send(route_, batch.path, batch.bytes, batch.segment_size);

@@ -90,6 +90,16 @@ TEST_CASE_METHOD(Pair, "a sender backs off from a slow port with a short queue",
     CHECK(a.stats.udp_resends < 300);
 }
 
+TEST_CASE_METHOD(Pair, "random loss does not pin the window on a long path", "[udp]") {
+    network.conditions.delay = 10ms;
+    End& end = establish();
+    network.conditions.loss = 0.03;
+    const Time start = network.now();
+    REQUIRE(deliver(end, 20'000));
+    // The initial window would need 200 round trips.
+    CHECK((network.now() - start) / 20ms < 70);
+}
+
 TEST_CASE_METHOD(Pair, "datagrams keep to the smaller of the two routes", "[udp]") {
     b.queue_pair = network.open(b.context(), loopback_address(2), 1300);
     std::size_t largest = 0;
