@@ -1,7 +1,6 @@
 # The fuzzer shares the provider's objects with the other sanitized tests, so all of them must be instrumented.
-if '-fsanitize=fuzzer-no-link' not in get_option('cpp_args') or 'address' not in get_option('b_sanitize').split(',')
-  subdir_done()
-endif
+# Other builds only declare it, for clang-tidy.
+fuzzing = '-fsanitize=fuzzer-no-link' in get_option('cpp_args') and 'address' in get_option('b_sanitize').split(',')
 
 fuzzes_efa = efa_found and efasim.found()
 fuzzer = executable(
@@ -17,7 +16,11 @@ fuzzer = executable(
   link_args: '-fsanitize=fuzzer',
   include_directories: test_include,
   dependencies: [core, verbs],
+  build_by_default: fuzzing,
 )
+if not fuzzing
+  subdir_done()
+endif
 
 # Each target's number of inputs, which takes about two seconds.
 foreach target, runs : {
