@@ -23,14 +23,16 @@ void Paths::on_sent(std::size_t size, bool streaming, Time now) {
 // A failed trial holds up the stream, so trials are of one burst and far apart.
 void Paths::move_on(Time now) {
     burst_bytes_ = 0;
-    const auto ready_at = [&](std::size_t index) {
+    // Lower is better, and 0 is ready. If none is, the one that has failed least goes on.
+    const auto rank = [&](std::size_t index) {
         const Path& path = paths_[index];
-        return std::max({now, path.resting_until, path.strikes > 0 ? next_trial_at_ : now});
+        const bool ready = path.resting_until <= now && (path.strikes == 0 || next_trial_at_ <= now);
+        return ready ? 0 : 1 + path.strikes;
     };
     std::size_t best = (current_ + 1) % count_;
-    for (std::size_t step = 2; step <= count_ && ready_at(best) > now; ++step) {
+    for (std::size_t step = 2; step <= count_ && rank(best) > 0; ++step) {
         const std::size_t next = (current_ + step) % count_;
-        if (ready_at(next) < ready_at(best)) best = next;
+        if (rank(next) < rank(best)) best = next;
     }
     current_ = static_cast<PathIndex>(best);
     if (on_trial(current_)) next_trial_at_ = now + 8 * round_trip_.smoothed();
@@ -46,7 +48,7 @@ void Paths::on_round_trip(PathIndex index, Duration sample, Time now) {
         if (other != index && rival.newest.transmission > path.newest.transmission)
             others = std::min(others, rival.newest.round_trip);
     }
-    if (others != Duration::max() && sample > 2 * others)
+    if (others != Duration::max() && sample > 2 * std::max(others, round_trip_.smoothed()))
         rest(path, now);
     else if (path.resting_until <= now)
         path.strikes = 0;
