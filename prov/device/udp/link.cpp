@@ -78,7 +78,10 @@ void UdpLink::on_silence(Time now) {
     } else {
         repeat_handshake();
     }
-    probe_interval_ = std::min(2 * probe_interval_, longest_probe_interval());
+    // The first eight come in quick succession, since each tries another path.
+    const bool searching = state_ == State::up && silence_ < 20 * history_.round_trip.probe_interval();
+    probe_interval_ =
+        std::min(probe_interval_ + probe_interval_ / (searching ? 4 : 1), longest_probe_interval());
     probe_at_ = now + probe_interval_;
 }
 
