@@ -1,7 +1,5 @@
 # ThreadSanitizer does not let a program have an operator new of its own.
-if get_option('b_sanitize') == 'thread'
-  subdir_done()
-endif
+can_replace_new = get_option('b_sanitize') != 'thread'
 
 random_calls = executable(
   'srd-random-calls',
@@ -11,8 +9,9 @@ random_calls = executable(
   dependencies: [libfabric, threads],
   export_dynamic: true,
   override_options: ['optimization=0'],
+  build_by_default: can_replace_new,
 )
-foreach device : ['shm', 'udp']
+foreach device : can_replace_new ? ['shm', 'udp'] : []
   env = behaviour_env + behaviour_configurations[device] + {'FI_SRD_TIMEOUT_MS': '1000'}
   test('random-calls-' + device, random_calls, env: env, depends: provider, suite: 'behaviour', timeout: 200)
 endforeach
