@@ -321,7 +321,9 @@ int main(int argc, char** argv) {
     const uint64_t count = argc > 1 ? std::strtoull(argv[1], nullptr, 10) : 30;
     const uint64_t first = argc > 2 ? std::strtoull(argv[2], nullptr, 10) : 1;
     spare_this_thread();
-    check_overrun();  // which also has the provider make what it keeps for good
+    check_overrun();
+    Run(0).run();  // has the provider make what it keeps for good
+    fail_allocations(0, 0, 1);
     const long failed_before = failed_allocations();
 
     long accepted = 0;

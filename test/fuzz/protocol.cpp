@@ -51,7 +51,9 @@ struct Tap final : LinkEvents {
         meddled |= now != Plan::pass;
         if (now >= Plan::add_replay) endpoint->on_packet(link, std::exchange(packet, meddler.replay()));
         if (now == Plan::spoil || now == Plan::add_spoiled_replay) meddler.spoil(packet, 1);
-        endpoint->on_packet(link, packet);
+        // A pull says where to write in its sender's own memory, and here that is the fuzzer's.
+        const bool pull = Input(packet).any<rdm::wire::Kind>() == rdm::wire::Kind::pull;
+        if (now == Plan::pass || !pull || !link.abilities().rdma_takes_cpu) endpoint->on_packet(link, packet);
     }
     bool on_accept(Link& link, const Address& peer) override { return endpoint->on_accept(link, peer); }
     void on_advance(Link& link) override { endpoint->on_advance(link); }
@@ -212,7 +214,6 @@ private:
                               .rdma_read = reads,
                               .rdma_write = reads && (bits & 4),
                               .rdma_size = 32 * KiB,
-                              .rdma_takes_cpu = (bits & 8) != 0,
                               .lossy = datagrams,
                               .commit_is_delivery = !datagrams && (bits & 16)},
                 .capacity = bits & 32 ? 2U : 64U};
@@ -220,7 +221,7 @@ private:
 
     Settings choose_settings() {
         Settings settings;
-        settings.single_copy = false;  // which trusts its peer with our memory
+        settings.single_copy = !input_.flag();
         settings.strict_ah = input_.below(8) == 7;
         settings.timeout = 60s;  // more ticks than a run has steps
         return settings;
@@ -335,7 +336,7 @@ private:
 
     Input& input_;
     Meddler meddler_{input_};
-    bool on_shared_memory_ = input_.below(4) == 3;
+    bool on_shared_memory_ = input_.below(3) == 2;
     MockFabric fabric_ = choose_fabric();
     MockFabric* mock_ = on_shared_memory_ ? nullptr : &fabric_;
     Settings settings_ = choose_settings();
