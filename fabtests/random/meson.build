@@ -15,3 +15,12 @@ foreach device : can_replace_new ? ['shm', 'udp'] : []
   env = behaviour_env + behaviour_configurations[device] + {'FI_SRD_TIMEOUT_MS': '1000'}
   test('random-calls-' + device, random_calls, env: env, depends: provider, suite: 'behaviour', timeout: 200)
 endforeach
+if can_replace_new and efa_found and efasim.found()
+  test(
+    'random-calls-efa',
+    efasim,
+    args: ['--timeout-ms', '500', '--', random_calls, '12'],
+    suite: 'extended',
+    kwargs: efa_test + {'env': efa_env + {'FI_SRD_TIMEOUT_MS': '1000'}},
+  )
+endif
