@@ -41,7 +41,7 @@ std::optional<T> take(Bytes& input) {
 
 // Writes `value` at the front of `output`, which must have room, and moves past it.
 template <WireFormat T>
-void put(MutableBytes& output, const T& value) {
+[[gnu::always_inline]] inline void put(MutableBytes& output, const T& value) {
     std::memcpy(output.data(), &value, sizeof value);
     output = output.subspan(sizeof value);
 }

@@ -17,6 +17,7 @@ class Fifo {
 public:
     bool empty() const { return head_ == tail_; }
     std::size_t size() const { return tail_ - head_; }
+    bool full() const { return size() == capacity_; }
     T& operator[](std::size_t index) { return slots_[(head_ + index) & (capacity_ - 1)]; }
     const T& operator[](std::size_t index) const { return slots_[(head_ + index) & (capacity_ - 1)]; }
     T& front() { return (*this)[0]; }
@@ -39,6 +40,7 @@ public:
     void reserve(std::size_t count) {
         if (count <= allocated_) return;
         count = std::bit_ceil(count);
+        // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
         Slots slots(static_cast<T*>(::operator new (count * sizeof(T), std::align_val_t{alignof(T)})));
         std::copy_n(slots_.get(), capacity_, slots.get());
         slots_ = std::move(slots);

@@ -36,7 +36,7 @@ public:
         failures_.reserve(count);
     }
 
-    void push(const Completion& completion) noexcept try {
+    [[gnu::always_inline]] void push(const Completion& completion) noexcept try {
         // Field by field, as in Operation.
         const auto& [context, flags, length, buffer, data, tag] = completion.entry;
         completions_.grow_back() = {
@@ -56,6 +56,7 @@ public:
 
     bool empty() const { return completions_.empty(); }
     std::size_t size() const { return completions_.size(); }
+    bool has_room() const { return !completions_.full(); }  // without growing
     bool has_failures() const { return !failures_.empty() || overrun_; }
     const Completion& front() { return completions_.front(); }
     void pop() { completions_.pop_front(); }

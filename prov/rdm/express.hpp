@@ -18,8 +18,7 @@ namespace srd::rdm {
         size > shm::RingWriter::largest_narrow_packet || posted_ + 1 == settings_.faults.status_operation)
         [[unlikely]]
         return {};
-    return channel->express->link.reserve_for_copy(size, size, size - request.buffers.size(),
-                                                   request.buffers.start());
+    return channel->express->link.reserve(size, size);
 }
 
 [[gnu::always_inline]] inline void Endpoint::commit_express(Channel& channel, std::size_t size) {

@@ -43,7 +43,7 @@ public:
     }
 
     // `length` is the message's own, which may be more than the buffers took.
-    void received(const Request& request, std::size_t length, const Peer& from) {
+    [[gnu::noinline]] void received(const Request& request, std::size_t length, const Peer& from) {
         if (length > request.buffers.size() && !(request.flags & (FI_PEEK | FI_DISCARD))) [[unlikely]]
             return truncated(request, length, from);
         if (request.flags & (FI_COMPLETION | releases_buffer)) push_from(describe(request, length), from);
@@ -52,11 +52,12 @@ public:
 
     // The same, when all of the message fits and the receive is neither a probe nor a slice.
     [[gnu::always_inline]] void received_plain(const Request& request, std::size_t length, const Peer& from) {
+        CompletionQueue* const queue = bound_.receive_queue;
+        if (!queue || !queue->has_room() || bound_.report_source || bound_.unknown_source_is_error ||
+            !(request.flags & FI_COMPLETION) || request.counter) [[unlikely]]
+            return received(request, length, from);
         const std::uint64_t flags = request.kind | (request.flags & FI_REMOTE_CQ_DATA);
-        if (request.flags & FI_COMPLETION)
-            push_from({{request.context, flags, length, request.buffers.start(), request.data, request.tag}},
-                      from);
-        if (request.counter && !silent_) request.counter->add_successes(1);
+        queue->push({{request.context, flags, length, request.buffers.start(), request.data, request.tag}});
     }
 
     // A peer's RMA or atomic has ended well here. `request.kind` has FI_REMOTE_READ or FI_REMOTE_WRITE.
@@ -88,7 +89,7 @@ private:
                                                        : FI_ADDR_NOTAVAIL;
     }
 
-    [[gnu::always_inline]] void push_from(Completion completion, const Peer& from) {
+    void push_from(Completion completion, const Peer& from) {
         if (!bound_.receive_queue) return;
         if (bound_.unknown_source_is_error && !from.inserted()) [[unlikely]]
             return unknown_source(completion.entry, from);

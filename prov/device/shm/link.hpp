@@ -55,8 +55,8 @@ public:
     }
     MutableBytes reserve_for_copy(std::size_t least, std::size_t most, std::size_t headers,
                                   const std::byte* payload) override {
-        if (most < smallest_skewed_packet) [[likely]]
-            return reserve(least, most);
+        // A skew can push the headers into a second line, whose miss a short packet would not make up for.
+        if (most <= RingWriter::largest_narrow_packet) return reserve(least, most);
         return make_room(least, most,
                          RingWriter::skew_to_match(reinterpret_cast<std::uintptr_t>(payload) - headers));
     }
@@ -75,6 +75,7 @@ public:
     void withdraw(const Window& window, Direction direction, bool finished) override;
     bool start(const Rdma& rdma) override;
     void close() override;
+    LinkHealth health() const override { return {.device = "shm"}; }
 
     State state() const { return state_; }
     const Address& peer() const { return peer_; }
@@ -118,9 +119,6 @@ public:
     Time greet_by{};
 
 private:
-    // Below this, memcpy does not write whole lines.
-    static constexpr std::size_t smallest_skewed_packet = 2 * KiB;
-
     bool peer_signals(std::uint32_t flag) const {
         return peer_signals_->flags.load(std::memory_order_relaxed) & flag;
     }
