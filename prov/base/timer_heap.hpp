@@ -22,6 +22,7 @@ public:
     void reserve(std::size_t count) {
         if (count > heap_.capacity()) heap_.reserve(count + count / 4);
     }
+    std::size_t size() const { return heap_.size(); }
     bool empty() const { return heap_.empty(); }
     Time next() const { return empty() ? never : heap_[0]->time_; }
 

@@ -147,8 +147,8 @@ void Endpoint::tick() {
         channel.silence = silent ? channel.silence + tick_interval() : 0s;
         if (channel.silence > settings_.timeout) {
             give_up(channel, channel.ever_heard ? Status::unresponsive : Status::unreachable);
-        } else if (silent && channel.silence >= settings_.timeout / 4 && channel.ever_heard &&
-                   channel.replies.empty()) {
+        } else if (silent && channel.silence % (settings_.timeout / 4) < tick_interval() &&
+                   channel.ever_heard && channel.replies.empty()) {
             reply(channel, {wire::Kind::ping});
         }
     }

@@ -9,6 +9,8 @@ namespace {
 constexpr Duration max_probe_interval = 200ms;
 constexpr Duration closing_patience = 100ms;
 constexpr std::size_t senders_kept = 64;
+constexpr long small_crowd = 8;
+constexpr long largest_crowd = 4 * small_crowd;
 
 }  // namespace
 
@@ -80,8 +82,11 @@ void UdpLink::on_silence(Time now) {
     }
     // The first eight come in quick succession, since each tries another path.
     const bool searching = state_ == State::up && silence_ < 20 * history_.round_trip.probe_interval();
+    // Where many links wait at once, the hosts may be overloaded, and probes must not add to that.
+    const long crowd = std::min(static_cast<long>(commons_.timers.size()), largest_crowd);
+    const Duration growth = crowd > small_crowd ? 3 * probe_interval_ : probe_interval_ / (searching ? 4 : 1);
     probe_interval_ =
-        std::min(probe_interval_ + probe_interval_ / (searching ? 4 : 1), longest_probe_interval());
+        std::min(probe_interval_ + growth, longest_probe_interval() * std::max(1L, crowd / small_crowd));
     probe_at_ = now + probe_interval_;
 }
 

@@ -11,6 +11,8 @@ using State = UdpLink::State;
 constexpr Duration busy_time = 1s;
 // Further peers go unanswered, and so try again.
 constexpr std::size_t max_half_open = 16 * 1024;
+constexpr Duration absence = 1ms;
+constexpr unsigned max_catch_up_reads = 256;
 
 }  // namespace
 
@@ -39,8 +41,13 @@ bool UdpQueuePair::poll(Depth depth) {
     if (depth == Depth::quick && !polls_descriptor()) return false;
     ++commons_.polls;
     now_is_fresh_ = false;
+    const Time last_poll = now_;
     const bool received = network_->receive(*this, depth == Depth::thorough);
     if (!now_is_fresh_) now_ = network_->now();
+    // After an absence, the answers that the timers wait for may be in the socket already.
+    if (received && now_ - last_poll > absence && commons_.timers.next() <= now_) [[unlikely]] {
+        for (unsigned reads = 0; reads < max_catch_up_reads && network_->receive(*this, true);) ++reads;
+    }
     while (UdpLink* link = commons_.timers.pop_due(now_)) link->on_timer(now_);
 
     const bool worked = received || !commons_.dirty.empty();

@@ -100,6 +100,20 @@ TEST_CASE_METHOD(Pair, "random loss does not pin the window on a long path", "[u
     CHECK((network.now() - start) / 20ms < 70);
 }
 
+TEST_CASE_METHOD(Pair, "an endpoint that waits for many peers probes each more rarely", "[udp]") {
+    std::size_t sent = 0;
+    network.tap = [&](const Datagram&) { ++sent; };
+    const auto probes_for_each = [&](std::uint16_t peers) {
+        sent = 0;
+        for (std::uint16_t peer = 0; peer < peers; ++peer) a.connect(loopback_address(100 + peer));
+        run_for(2 * a.settings.timeout);
+        return sent / peers;
+    };
+    const std::size_t alone = probes_for_each(1), in_a_crowd = probes_for_each(64);
+    CHECK(in_a_crowd < alone / 2);
+    CHECK(in_a_crowd >= 8);
+}
+
 TEST_CASE_METHOD(Pair, "datagrams keep to the smaller of the two routes", "[udp]") {
     b.queue_pair = network.open(b.context(), loopback_address(2), 1300);
     std::size_t largest = 0;
