@@ -83,7 +83,7 @@ TEST_CASE_METHOD(Pair, "errors are counted by status, and peers have their figur
     const auto peers = listed(a, &fi_srd_ops_stats::read_peers);
     REQUIRE(peers.size() == 1);
     CHECK(peers[0].addr == to_b);
-    if (!over_shm()) CHECK(std::string(peers[0].device) == (over_efa() ? "efa" : "udp"));
+    CHECK(std::string(peers[0].device) == (over_shm() ? "shm" : over_efa() ? "efa" : "udp"));
     if (!over_shm() && !over_efa()) CHECK(peers[0].packets_sent >= 2);
 }
 

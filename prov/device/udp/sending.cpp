@@ -68,6 +68,7 @@ void UdpLink::ring_doorbell() {
     sender.window.seal();
     send_data(now);
     schedule();
+    if (retry_at_ != never) commons_.context.attention.need_by(std::max(retry_at_, now + max_hold));
     sender.last_doorbell = commons_.network.now();
     sender.last_doorbell_poll = commons_.polls;
 }
