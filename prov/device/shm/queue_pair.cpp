@@ -41,8 +41,7 @@ bool ShmQueuePair::poll(Depth depth) {
     if (++commons_.polls % polls_per_yield == 0) [[unlikely]] {
         if (commons_.polls % polls_per_idle_check == 0) stop_polling_idle_links();
         // Open MPI spins in a blocking send without yielding, and the peer may be waiting for a core.
-        if (!worked && (commons_.read_windows.any_open() || !commons_.waiting.empty()))
-            std::this_thread::yield();
+        if (!worked && commons_.read_windows.any_open()) std::this_thread::yield();
     }
     if (depth == Depth::thorough) worked |= handle_descriptors();
     if (!ungreeted_.empty()) [[unlikely]]
