@@ -157,6 +157,7 @@ void Endpoint::tick() {
 void Endpoint::join(Operation& operation, Channel& channel) {
     operation.channel = &channel;
     channel.operations.push_back(operation);
+    long_transfers_ += operation.is_long();
 }
 
 // Reports the operation to whoever waits for it, here or at the peer, and releases it.
@@ -208,6 +209,7 @@ void Endpoint::release(Operation& operation) {
                                     operation.is_source() ? Direction::read : Direction::write,
                                     operation.status == Status::ok && !closing_);
         ending_ -= operation.ending;
+        long_transfers_ -= operation.is_long();
         if (operation.timed) {
             channel->express->fetch_policy.end(*operation.timed, operation.wanted(), Clock::now());
             if (!channel->fetches.empty()) mark_busy(*channel);

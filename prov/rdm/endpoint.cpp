@@ -1,6 +1,8 @@
 // An endpoint's life: opening its devices, polling them, and closing.
 #include "rdm/endpoint.hpp"
 
+#include <thread>
+
 #include "base/log.hpp"
 #include "device/shm/queue_pair.hpp"
 
@@ -31,6 +33,16 @@ bool Endpoint::poll(QueuePair::Depth depth) {
     send_owed_answers();
     worked |= network_->poll(depth);
     return worked;
+}
+
+// Open MPI spins in a blocking send without yielding, and the peer may be waiting for this core. So about 20
+// µs of polls that find nothing give it up. One that reads the network takes far longer than one that does
+// not.
+void Endpoint::wait_politely() {
+    idleness_ += network_->polls_descriptor() ? 16 : 1;
+    if (idleness_ < 1024) return;
+    idleness_ = 0;
+    std::this_thread::yield();
 }
 
 Time Endpoint::arm() { return std::min(network_->arm(), local_ ? local_->arm() : never); }

@@ -47,7 +47,12 @@ public:
     // For a program that polls.
     void progress() {
         attention_.note_poll();
-        if (poll(QueuePair::Depth::quick)) attention_.rouse();
+        if (poll(QueuePair::Depth::quick)) {
+            attention_.rouse();
+            idleness_ = 0;
+        } else if (long_transfers_ > 0) {
+            wait_politely();
+        }
     }
     // As in QueuePair, over both devices.
     bool poll(QueuePair::Depth depth);
@@ -55,8 +60,7 @@ public:
     std::array<QueuePair*, 2> devices() const { return {network_.get(), local_.get()}; }
 
     // Closing: no more completions, then deliver what was reported as sent, then tell the peers. Until then
-    // their
-    // requests are served, since they may be closing too and waiting for us.
+    // their requests are served, since they may be closing too and waiting for us.
     void begin_closing();
     bool owes_delivery();
     void say_goodbye();
@@ -100,6 +104,9 @@ public:
     void note_time(Time now);
 
 private:
+    // endpoint.cpp
+    void wait_politely();
+
     // channels.cpp
     bool on_accept(Link& link, const Address& address) override;
     void on_advance(Link& link) override;
@@ -245,6 +252,8 @@ private:
 
     std::size_t unexpected_count_ = 0;
     std::size_t ending_ = 0;  // operations that wait only for their RDMA to end
+    std::size_t long_transfers_ = 0;
+    unsigned idleness_ = 0;
     std::uint64_t posted_ = 0;
     // Successes of express requests, which the poll that is under way has yet to answer.
     struct {

@@ -67,6 +67,7 @@ struct Operation : Hook<Queued>, Hook<OfChannel> {
     void take(std::size_t offset, Bytes payload) {
         if (!staging.write(request.buffers, offset, payload, wanted())) status = Status::local_access;
     }
+    bool is_long() const { return length > 4 * KiB; }
     bool is_source() const { return role == Role::send || role == Role::write || role == Role::serve_read; }
 };
 

@@ -3,14 +3,12 @@
 #include <sys/epoll.h>
 
 #include <bit>
-#include <thread>
 
 namespace srd::shm {
 namespace {
 
 constexpr unsigned max_polled_links = 8;
 constexpr unsigned polls_per_idle_check = 16 * 1024;
-constexpr unsigned polls_per_yield = 1024;
 constexpr unsigned packets_per_drain = 64;
 // Far longer than a store takes to leave its core.
 constexpr Duration settling_time = 1ms;
@@ -38,11 +36,8 @@ bool ShmQueuePair::poll(Depth depth) {
     if (bell_.rung.load(std::memory_order_relaxed) != 0) worked |= answer_bell();
     if (!commons_.waiting.empty()) worked |= wake_writers();
     if (!commons_.copying.empty()) worked |= run_copies();
-    if (++commons_.polls % polls_per_yield == 0) [[unlikely]] {
-        if (commons_.polls % polls_per_idle_check == 0) stop_polling_idle_links();
-        // Open MPI spins in a blocking send without yielding, and the peer may be waiting for a core.
-        if (!worked && commons_.read_windows.any_open()) std::this_thread::yield();
-    }
+    if (++commons_.polls % polls_per_idle_check == 0) [[unlikely]]
+        stop_polling_idle_links();
     if (depth == Depth::thorough) worked |= handle_descriptors();
     if (!ungreeted_.empty()) [[unlikely]]
         greet_again();

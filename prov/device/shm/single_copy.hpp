@@ -28,7 +28,6 @@ public:
     // No window if the table is full.
     Window expose(Bytes memory);
     void withdraw(const Window& window);
-    bool any_open() const { return free_.size() != used_; }
 
 private:
     Mapping keys_;
