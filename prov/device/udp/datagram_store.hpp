@@ -12,21 +12,30 @@ namespace srd::udp {
 
 struct Block {
     Block() {}  // leaves the bytes untouched
+    std::unique_ptr<Block> next_spare;
     std::array<std::byte, max_batch_bytes> bytes;
 };
 
-// Keeps a few blocks for reuse, and frees what a burst to many peers leaves over.
+// Keeps as many blocks as one stream has needed, and frees what a burst to many peers leaves over.
 class SpareBlocks {
 public:
-    Block* take() { return count_ > 0 ? spare_[--count_].release() : new Block; }
+    // For a link that holds `held` already.
+    Block* take(std::size_t held) {
+        limit_ = std::max(limit_, held + 1);
+        if (!first_) return new Block;
+        --count_;
+        return std::exchange(first_, std::move(first_->next_spare)).release();
+    }
     void give(Block* block) {
-        std::unique_ptr<Block> owned(block);
-        if (count_ < spare_.size()) spare_[count_++] = std::move(owned);
+        if (count_ == limit_) return delete block;
+        ++count_;
+        block->next_spare = std::exchange(first_, std::unique_ptr<Block>(block));
     }
 
 private:
-    std::array<std::unique_ptr<Block>, 16> spare_;
+    std::unique_ptr<Block> first_;
     std::size_t count_ = 0;
+    std::size_t limit_ = 2;
 };
 
 class DatagramStore {
@@ -44,7 +53,7 @@ public:
     std::byte* next(std::size_t size) {
         if (!block_has_room(size)) {
             blocks_.make_room();
-            blocks_.push_back(spares_.take());
+            blocks_.push_back(spares_.take(blocks_.size()));
             used_ = 0;
         }
         return blocks_.back()->bytes.data() + used_;
