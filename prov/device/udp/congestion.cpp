@@ -87,7 +87,7 @@ Duration CongestionWindow::longest_tolerated() const {
 // For each round trip. Behind a queue it never lengthens, or whoever has been lucky would take over.
 std::size_t CongestionWindow::step() const {
     if (queue_has_built()) return window_ > small_window ? 4 * least_step : least_step;
-    if (is_long()) return std::max(least_step, window_ / 6);
+    if (is_long()) return std::max(least_step, window_ / 4);
     const std::size_t calm = 1 + calm_rounds_ / 4;
     return std::max(least_step, std::min(least_step * calm * calm, window_ / 16));
 }
