@@ -252,12 +252,14 @@ TEST_CASE_METHOD(Pair, "unexpected messages are held at their real size", "[mess
 TEST_CASE("past the budget for unexpected messages nothing is lost or blocked", "[messages]") {
     const Setting budget("FI_SRD_UNEXPECTED_BYTES", "128K");
     Node a, b, other;
-    const fi_addr_t to_b = a.insert(b);
+    const fi_addr_t to_b = a.insert(b), to_a = b.insert(a);
     const size_t count = std::min<size_t>(400, a.info->tx_attr->size - 8);
     std::deque<Buffer> out;
     for (size_t i = 0; i < count; ++i) {
         a.send(out.emplace_back(pattern(medium, i)), to_b);
-        if (i % 8 == 7) deliver(a, to_b, b);
+        if (i % 8 != 7) continue;
+        deliver(a, to_b, b);
+        deliver(b, to_a, a);  // or the sender might never poll, and so not hear of the budget
     }
     // What was in flight when the budget ran out may overshoot it.
     CHECK(b.stat("unexpected_bytes") <= count * medium / 2);
