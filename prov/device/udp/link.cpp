@@ -74,7 +74,9 @@ void UdpLink::on_silence(Time now) {
 
     if (state_ == State::up) {
         sender_->window.probe();
-        // The probe takes another port, and only the first hears of a peer that has gone or restarted.
+        send_data(now);
+        // The probe takes another port, and only the first hears of a peer that has gone or restarted. This
+        // goes second, since the peer's socket may have room for one datagram only.
         answer_path_ = 0;
         send_ack();
     } else {

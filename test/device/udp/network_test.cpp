@@ -138,6 +138,18 @@ TEST_CASE_METHOD(Pair, "silence is status 15 from a stranger and 13 from a known
     CHECK(b.ends.back().got_exactly(1));
 }
 
+TEST_CASE_METHOD(Pair, "a probe gets through to a socket that holds one datagram", "[udp]") {
+    End& end = establish();
+    run_for(1ms);
+    Time full_until = network.now() + 10us;
+    network.tap = [&](Datagram& datagram) {
+        if (network.now() < std::exchange(full_until, network.now() + 1us)) datagram.clear();
+    };
+    CHECK(deliver(end, 2));
+    CHECK_FALSE(end.failure);
+    CHECK(b.ends.at(0).got_exactly(2));
+}
+
 TEST_CASE_METHOD(Pair, "with no time-out a link outlasts any partition", "[udp]") {
     a.settings.timeout = 0s;
     End& end = establish();
