@@ -1,4 +1,8 @@
 // The UDP queue pair on a simulated network, and the real socket.
+#include <netinet/ip.h>
+
+#include <set>
+
 #include "device/udp/socket.hpp"
 #include "support/catch.hpp"
 #include "support/node.hpp"
@@ -363,6 +367,39 @@ TEST_CASE("a socket keeps datagrams apart, with offload, without it, and when it
     }
     std::sort(sizes.seen.rbegin(), sizes.seen.rend());
     CHECK(sizes.seen == expected);
+}
+
+TEST_CASE("a socket reports congestion marks, and sends each path from a port of its own", "[udp]") {
+    struct Arrivals final : udp::DatagramEvents {
+        void on_datagram(const Place& from, Bytes, udp::Congestion congestion) override {
+            ports.insert(from.qpn);
+            marked += congestion == udp::Congestion::marked;
+            ++count;
+        }
+        void on_refusal(Bytes) override {}
+        std::set<std::uint16_t> ports;
+        int marked = 0, count = 0;
+    } arrivals;
+    udp::Socket from({udp::ipv4_loopback}, {}, udp::Socket::Offload::off);
+    udp::Socket to({udp::ipv4_loopback}, {}, udp::Socket::working_offload());
+    int sent = 0;
+    const auto send = [&](udp::PathIndex path) {
+        from.send(to.place(), path, Datagram(30), 30);
+        ++sent;
+        for (const Time deadline = Clock::now() + 10s; arrivals.count < sent && Clock::now() < deadline;)
+            to.receive(arrivals, true);
+    };
+    // Enough on one path for its socket to be connected.
+    for (int count = 0; count < 40; ++count) send(1);
+    for (udp::PathIndex path = 0; path < 4; ++path) send(path);
+    CHECK(arrivals.ports.size() == 4);
+    CHECK(arrivals.marked == 0);
+
+    const int mark = IPTOS_ECN_CE;
+    REQUIRE(::setsockopt(from.descriptor(), SOL_IP, IP_TOS, &mark, sizeof mark) == 0);
+    send(0);
+    CHECK(arrivals.marked == 1);
+    CHECK(arrivals.count == sent);
 }
 
 }  // namespace
