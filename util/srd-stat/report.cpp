@@ -1,5 +1,7 @@
 #include "report.hpp"
 
+#include <utility>
+
 #include <rdma/fi_errno.h>
 
 #include "base/text.hpp"
