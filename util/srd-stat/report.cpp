@@ -1,8 +1,8 @@
 #include "report.hpp"
 
-#include <utility>
-
 #include <rdma/fi_errno.h>
+
+#include <utility>
 
 #include "base/text.hpp"
 #include "device/status.hpp"
