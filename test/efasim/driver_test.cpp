@@ -2,6 +2,7 @@
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -178,7 +179,7 @@ TEST_CASE("a forked child serves RDMA while it sleeps, until it is killed", "[dr
     REQUIRE(a.send({a.buffer(8)}) == 0);
     CHECK(a.quiet());
     child.reset();
-    CHECK(a.poll(1s).value_or(Outcome{}).status == 9);
+    CHECK(a.status() == 9);
 }
 
 TEST_CASE("a send succeeds although its receiver exits at once", "[driver]") {
@@ -198,14 +199,22 @@ TEST_CASE("a child does not keep its parent's queue pair alive", "[driver]") {
     const Child child(b, sleep_on);
     b.qp.reset();
     REQUIRE(a.send({a.buffer(8)}) == 0);
-    CHECK(a.poll(1s).value_or(Outcome{}).status == 9);
+    CHECK(a.status() == 9);
 }
 
-TEST_CASE("an idle device takes little CPU", "[driver]") {
+TEST_CASE("an idle device seldom wakes, and takes little CPU", "[driver]") {
+    const auto sleeps = [] {
+        rusage usage{};
+        ::getrusage(RUSAGE_SELF, &usage);
+        return usage.ru_nvcsw;
+    };
     const Pair pair;
-    std::this_thread::sleep_for(50ms);
+    std::this_thread::sleep_for(200ms);
     const std::clock_t before = std::clock();
+    const long sleeps_before = sleeps();
+    const srd::Time start = srd::Clock::now();
     std::this_thread::sleep_for(300ms);
+    CHECK(sleeps() - sleeps_before < (srd::Clock::now() - start) / 5ms);
     CHECK(std::clock() - before < CLOCKS_PER_SEC * 30 / 1000);
 }
 

@@ -14,8 +14,9 @@ namespace {
 using namespace std::chrono_literals;
 using srd::Clock;
 
-// A doorbell wakes nobody, so the thread naps for a fraction of the time since it last had work.
-constexpr srd::Duration shortest_nap = 20us, longest_nap = 2ms;
+// A doorbell wakes nobody, so the thread naps for a fraction of the time since it last had work. Waking costs
+// up to 25 µs, which the longest nap holds to a small part of 1% of a core.
+constexpr srd::Duration shortest_nap = 20us, longest_nap = 16ms;
 constexpr int idle_time_per_nap = 8;
 // After work it rests for a little longer than the work took, deaf even to the wire. A thread that has had
 // more than half of a core is left waiting behind a spinning program until the next tick, which takes
