@@ -208,9 +208,10 @@ int Socket::send_once(PathIndex path, const SocketAddress& to, Bytes datagrams, 
     std::memcpy(CMSG_DATA(control), &size, sizeof size);
 
     for (int attempt = 0; attempt < 2; ++attempt) {
-        const ssize_t sent = datagrams.size() > segment_size
-                                 ? ::sendmsg(socket.get(), &message, 0)
-                                 : ::sendto(socket.get(), data.iov_base, data.iov_len, 0, name, name_size);
+        // As in receive_messages(), libc's cancellation point is avoided.
+        const long sent = datagrams.size() > segment_size ? ::syscall(SYS_sendmsg, socket.get(), &message, 0)
+                                                          : ::syscall(SYS_sendto, socket.get(), data.iov_base,
+                                                                      data.iov_len, 0, name, name_size);
         if (sent >= 0) return 0;
         if (!may_be_from_icmp(errno)) break;
         errors_queued_ = true;
