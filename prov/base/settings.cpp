@@ -48,7 +48,7 @@ bool apply_ports(Settings& settings, std::string_view text) {
 }
 
 bool apply_paths(Settings& settings, std::string_view text) {
-    return assign(settings.paths, positive_16_bits(text)) && settings.paths <= 16;
+    return assign(settings.paths, positive_16_bits(text)) && settings.paths <= Settings::max_paths;
 }
 
 bool apply_job_key(Settings& settings, std::string_view text) {

@@ -32,6 +32,8 @@ struct Faults {
 };
 
 struct Settings {
+    static constexpr std::size_t max_paths = 16;
+
     DeviceChoice device = DeviceChoice::automatic;
     bool shm = true;
     bool single_copy = true;

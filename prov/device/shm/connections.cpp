@@ -20,6 +20,18 @@ Descriptor take_pidfd(Greeted& greeted, std::size_t required) {
     return greeted.descriptors.size() > required ? std::move(greeted.descriptors[required]) : Descriptor();
 }
 
+// What a greeting's proof is over.
+auto statement(const Address& sender, const Place& recipient, std::uint32_t recipient_qkey) {
+    std::array<std::byte, sizeof sender + sizeof recipient.gid + sizeof recipient.qpn + sizeof recipient_qkey>
+        bytes;
+    MutableBytes output = bytes;
+    put(output, sender);
+    put(output, recipient.gid);
+    put(output, recipient.qpn);
+    put(output, recipient_qkey);
+    return bytes;
+}
+
 }  // namespace
 
 Link* ShmQueuePair::connect(const Address& peer) {
@@ -112,9 +124,8 @@ void ShmQueuePair::handle_event(ShmLink& link) {
         if (!greeted) return link.peer_has_died() ? fail(link, Status::no_destination) : void();
         // The network will then tell both sides why.
         const Greeting& greeting = greeted->greeting;
-        if (!context_.job_key.verify(
-                greeting.proof, {bytes_of(greeting.sender), bytes_of(address_.gid), bytes_of(address_.qpn),
-                                 bytes_of(greeting.recipient_qkey)}))
+        if (!context_.job_key.verify(greeting.proof,
+                                     {statement(greeting.sender, address_.place(), greeting.recipient_qkey)}))
             refuse(FI_EACCES, to_string(greeting.sender.place()), " does not have our job key");
         if (link.state() == State::awaiting_hello) return handle_hello(link, *greeted);
         handle_welcome(link, *greeted);
@@ -177,8 +188,7 @@ void ShmQueuePair::greet(ShmLink& link) {
         .sender = address_,
         .bell_bit = link.bell_bit(),
         .window_table = window_table(),
-        .proof = context_.job_key.sign({bytes_of(address_), bytes_of(link.peer().gid),
-                                        bytes_of(link.peer().qpn), bytes_of(link.peer().qkey)})};
+        .proof = context_.job_key.sign({statement(address_, link.peer().place(), link.peer().qkey)})};
     if (send_greeting(link.socket(), greeting, descriptors)) {
         link.unsent_segment = {};
         ungreeted_.remove(link);

@@ -3,6 +3,7 @@
 
 #include "base/bytes.hpp"
 #include "base/clock.hpp"
+#include "base/settings.hpp"
 #include "device/address.hpp"
 
 namespace srd::udp {
@@ -10,7 +11,7 @@ namespace srd::udp {
 // One of a queue pair's source ports, which switches hash onto their equal-cost routes. Only the first
 // receives.
 using PathIndex = std::uint8_t;
-inline constexpr std::size_t max_paths = 16;
+inline constexpr std::size_t max_paths = Settings::max_paths;
 
 enum class Congestion : bool { none, marked };  // ECN
 
