@@ -29,6 +29,8 @@ behaviour = executable(
   'errors.cpp',
   'faults.cpp',
   'floods.cpp',
+  'hardships.cpp',
+  'hosts.cpp',
   'info.cpp',
   'job_keys.cpp',
   'matching.cpp',
