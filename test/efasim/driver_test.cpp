@@ -179,7 +179,7 @@ TEST_CASE("a forked child serves RDMA while it sleeps, until it is killed", "[dr
     REQUIRE(a.send({a.buffer(8)}) == 0);
     CHECK(a.quiet());
     child.reset();
-    CHECK(a.status() == 9);
+    CHECK(a.poll(1s).value_or(Outcome{}).status == 9);
 }
 
 TEST_CASE("a send succeeds although its receiver exits at once", "[driver]") {
@@ -199,7 +199,7 @@ TEST_CASE("a child does not keep its parent's queue pair alive", "[driver]") {
     const Child child(b, sleep_on);
     b.qp.reset();
     REQUIRE(a.send({a.buffer(8)}) == 0);
-    CHECK(a.status() == 9);
+    CHECK(a.poll(1s).value_or(Outcome{}).status == 9);
 }
 
 TEST_CASE("an idle device seldom wakes, and takes little CPU", "[driver]") {
