@@ -149,7 +149,8 @@ int valid(fid_ep*, fi_datatype datatype, fi_op op, size_t* count) {
 
 ssize_t post_atomic(const Call& call, AtomicForm form, const fi_msg_atomic& message, Elements results,
                     Elements compares) {
-    return call.post([&] { return atomic_request(call, form, message, results, compares); });
+    rdm::RemoteRequest request = atomic_request(call, form, message, results, compares);
+    return call.post(request);
 }
 
 int query_atomic(fid_domain*, fi_datatype datatype, fi_op op, fi_atomic_attr* attributes, uint64_t flags) {

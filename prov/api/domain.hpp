@@ -6,7 +6,7 @@
 #include "api/address_format.hpp"
 #include "api/fabric.hpp"
 #include "api/placement.hpp"
-#include "rdm/domain.hpp"
+#include "progress/domain.hpp"
 
 namespace srd::api {
 

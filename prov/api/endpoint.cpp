@@ -6,6 +6,7 @@
 #include "api/compat.hpp"
 #include "api/hints.hpp"
 #include "api/stats_calls.hpp"
+#include "device/registry.hpp"
 
 namespace srd::api {
 namespace {
@@ -52,21 +53,20 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info)
 void Endpoint::open_core(const Address& name) {
     require_not_enabled();
     if (core_ && core_->address().same_endpoint(name)) return;
-    const auto open_network = [&](const QueuePairContext& context) {
-        return domain_.device().open_queue_pair(context, name);
+    const auto open = [&](const QueuePairContext& context) {
+        return open_queue_pairs(context, domain_.device(), name, shared_memory_);
     };
     // Whoever is given only a host and a port cannot know the qkey.
     const bool named =
         (name.qpn != 0 && name.qkey == Address::any_qkey) || !domain_.address_format().is_native();
     // A lossy link has no handshake in which to prove a key.
-    core_ = domain_.core().open({open_network, shared_memory_, named, is_datagram() && !job_key_, job_key_});
-    core_->backlog_limit = queue_size_;
+    core_ = domain_.core().open({open, named, is_datagram() && !job_key_, job_key_, queue_size_});
 }
 
 void Endpoint::forbid_shared_memory() {
     require_not_enabled();
     shared_memory_ = false;
-    core_->drop_shared_memory();
+    core_->queue_pairs().keep_only_network();
 }
 
 void Endpoint::require_not_enabled() const {

@@ -29,7 +29,7 @@ public:
     // What may be posted: nothing until the endpoint is enabled.
     std::uint64_t usable_caps() const { return usable_caps_; }
     bool enabled() const { return usable_caps_ != 0; }
-    bool uses_shared_memory() const { return core_->devices()[1]; }
+    bool uses_shared_memory() const { return core_->queue_pairs().size() > 1; }
     bool has_accelerators() const { return has_accelerators_; }
     bool is_datagram() const { return max_message_size_ == limits::datagram_size; }
     std::size_t max_message_size() const { return max_message_size_; }

@@ -67,7 +67,7 @@ int get_option(fid* object, int level, int name, void* buffer, std::size_t* size
     Endpoint& endpoint = handle.endpoint();
     if (level != FI_OPT_ENDPOINT) refuse_option(level, name);
     const auto guard = handle.lock();
-    if (name == FI_OPT_MIN_MULTI_RECV) return give_option(endpoint.core().min_multi_receive, buffer, size);
+    if (name == FI_OPT_MIN_MULTI_RECV) return give_option(endpoint.core().min_multi_receive(), buffer, size);
     if (name == compat::cuda_api_permitted)
         return give_option(!handle.domain().accelerators().overridden(), buffer, size);
     if (name == compat::shared_memory_permitted)
@@ -83,7 +83,7 @@ int set_option(fid* object, int level, int name, const void* buffer, std::size_t
     if (level != FI_OPT_ENDPOINT) refuse_option(level, name);
     const auto guard = handle.lock();
     if (name == FI_OPT_MIN_MULTI_RECV) {
-        endpoint.core().min_multi_receive = take_option<std::size_t>(buffer, size);
+        endpoint.core().set_min_multi_receive(take_option<std::size_t>(buffer, size));
     } else if (name == compat::cuda_api_permitted) {
         if (!take_option<bool>(buffer, size) && !handle.domain().accelerators().overridden())
             refuse(FI_EOPNOTSUPP,

@@ -141,7 +141,7 @@ std::optional<std::uint32_t> MemoryRegion::register_with_device(const Region& re
         registration_ = registrar->register_memory(region.memory, rights);
     if (!registration_) return std::nullopt;
     // Under the strict AH rule, regions are in another protection domain than our own requests.
-    if (owner_.accelerator && !domain().core().settings().strict_ah) owner_.direct = registration_;
+    if (owner_.accelerator && !domain().core().settings().strict_ah) owner_.registration = registration_;
     return registration_->remote_key;
 }
 

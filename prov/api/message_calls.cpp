@@ -16,12 +16,10 @@ struct Envelope {
 
 ssize_t post(const Call& call, uint64_t kind, const iovec* parts, void* const* descriptors, size_t count,
              const Envelope& envelope) {
-    return call.post([&] {
-        rdm::Request request{kind,         0, envelope.peer, envelope.context, envelope.tag, envelope.ignore,
-                             envelope.data};
-        add_parts(request.buffers, parts, descriptors, count);
-        return request;
-    });
+    rdm::Request request{kind,         0, envelope.peer, envelope.context, envelope.tag, envelope.ignore,
+                         envelope.data};
+    add_parts(request.buffers, parts, descriptors, count);
+    return call.post(request);
 }
 
 ssize_t post_one(const Call& call, uint64_t kind, const void* buffer, size_t size, void* descriptor,

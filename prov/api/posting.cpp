@@ -15,28 +15,6 @@ void Call::check_special_receive(std::uint64_t flags, std::size_t parts) {
         refuse(FI_EBADFLAGS, "FI_DISCARD needs FI_PEEK or FI_CLAIM");
 }
 
-ssize_t Call::post_ordinary(rdm::Request& request) const {
-    complete(request);
-    if (work_ || (request.flags & FI_TRIGGER)) return arm({request});
-    rdm::Endpoint& core = handle_.endpoint().core();
-    if (request.kind & FI_SEND) return conclude(core.send(request));
-    core.receive(request);
-    return conclude(true);
-}
-
-ssize_t Call::post_ordinary(rdm::RemoteRequest& request) const {
-    complete(request);
-    if (work_ || (request.flags & FI_TRIGGER)) return arm(request);
-    return conclude(handle_.endpoint().core().access(request));
-}
-
-ssize_t Call::conclude(bool accepted) const {
-    // Some programs try again without reading a queue.
-    if (!accepted) handle_.endpoint().core().progress();
-    handle_.domain().core().triggers().fire_due();
-    return accepted ? 0 : -FI_EAGAIN;
-}
-
 // Leaves the request with a counter, to be posted when that reaches a threshold.
 ssize_t Call::arm(rdm::RemoteRequest request) const {
     Domain& domain = handle_.domain();

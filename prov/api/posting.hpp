@@ -30,19 +30,27 @@ public:
             buffers.find_accelerator();
     }
 
-    // `build` makes a request that has its kind, peer, context and buffers. Gives 0 or -FI_EAGAIN.
+    // `request` has its kind, peer, context and buffers. Gives 0 or -FI_EAGAIN.
     //
-    // The ordinary way builds a request of its own. The first is then seen only by inlined code, and can stay
-    // in registers.
-    template <class Build>
-    [[gnu::always_inline]] ssize_t post(Build build) const {
+    // What is not inlined takes a copy, so that the request can stay in registers.
+    template <class Request>
+    [[gnu::always_inline]] ssize_t post(Request& request) const {
         const auto guard = handle_.lock();
-        if (auto request = build(); !work_ && try_express(request)) [[likely]] {
-            handle_.domain().core().triggers().fire_due();
-            return 0;
-        }
-        auto request = build();
-        return Call(*this).post_ordinary(request);
+        complete(request);
+        if (work_ || (request.flags & FI_TRIGGER)) [[unlikely]]
+            return Call(*this).arm({Request(request)});
+        rdm::Endpoint& core = handle_.endpoint().core();
+        bool accepted = true;
+        if constexpr (std::is_same_v<Request, rdm::RemoteRequest>)
+            accepted = core.access(request);
+        else if (request.kind & FI_SEND)
+            accepted = core.send(request);
+        else
+            core.receive(request);
+        // Some programs try again without reading a queue.
+        if (!accepted && core.progress()) std::this_thread::yield();
+        handle_.domain().core().triggers().fire_due();
+        return accepted ? 0 : -FI_EAGAIN;
     }
 
 private:
@@ -50,15 +58,6 @@ private:
 
     Call(fid_ep* handle, Style style, std::uint64_t flags, const fi_deferred_work* work = nullptr)
         : handle_(EndpointHandle::from(handle)), style_(style), flags_(flags), work_(work) {}
-
-    template <class Request>
-    [[gnu::always_inline]] bool try_express(Request& request) const {
-        complete(request);
-        if (request.flags & FI_TRIGGER) return false;
-        rdm::Endpoint& core = handle_.endpoint().core();
-        if constexpr (std::is_same_v<Request, rdm::RemoteRequest>) return core.access_express(request);
-        return request.kind & FI_SEND ? core.send_express(request) : core.receive_express(request);
-    }
 
     // Inlined into each call, where the kind and the style are constants.
     [[gnu::always_inline]] void complete(rdm::Request& request) const {
@@ -114,10 +113,7 @@ private:
 
     [[gnu::noinline]] static void check_special_receive(std::uint64_t flags, std::size_t parts);
     [[noreturn, gnu::noinline]] static void refuse_kind(const Endpoint& endpoint, std::uint64_t kind);
-    [[gnu::noinline]] ssize_t post_ordinary(rdm::Request& request) const;
-    [[gnu::noinline]] ssize_t post_ordinary(rdm::RemoteRequest& request) const;
-    ssize_t conclude(bool accepted) const;
-    ssize_t arm(rdm::RemoteRequest request) const;
+    [[gnu::noinline]] ssize_t arm(rdm::RemoteRequest request) const;
 
     EndpointHandle& handle_;
     Style style_;

@@ -4,7 +4,7 @@
 #include <bit>
 #include <vector>
 
-#include "rdm/domain.hpp"
+#include "progress/domain.hpp"
 
 namespace srd::api {
 
@@ -21,7 +21,9 @@ public:
     void remove(rdm::Endpoint& endpoint) { std::erase(bound_, &endpoint); }
 
     void progress() {
-        for (rdm::Endpoint* endpoint : endpoints()) endpoint->progress();
+        for (rdm::Endpoint* endpoint : endpoints()) {
+            if (endpoint->progress()) std::this_thread::yield();
+        }
         domain_.triggers().fire_due();
     }
 

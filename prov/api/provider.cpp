@@ -7,7 +7,7 @@
 #include "base/log.hpp"
 #include "base/misspelt_settings.hpp"
 #include "base/parse.hpp"
-#include "rdm/domain.hpp"
+#include "progress/domain.hpp"
 
 namespace srd::api {
 namespace {

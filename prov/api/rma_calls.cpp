@@ -61,12 +61,10 @@ ssize_t rma_with_flags(fid_ep* ep, const fi_msg_rma* message, uint64_t flags) {
 }  // namespace
 
 ssize_t post_rma(const Call& call, uint64_t direction, const fi_msg_rma& message) {
-    return call.post([&] {
-        rdm::RemoteRequest request = remote_request(FI_RMA | direction, message);
-        add_parts(request.buffers, message.msg_iov, message.desc, message.iov_count);
-        add_ranges(request.ranges, message.rma_iov, message.rma_iov_count, request.buffers.size(), 1);
-        return request;
-    });
+    rdm::RemoteRequest request = remote_request(FI_RMA | direction, message);
+    add_parts(request.buffers, message.msg_iov, message.desc, message.iov_count);
+    add_ranges(request.ranges, message.rma_iov, message.rma_iov_count, request.buffers.size(), 1);
+    return call.post(request);
 }
 
 constinit fi_ops_rma rma_ops{

@@ -4,7 +4,7 @@
 #include <rdma/fi_eq.h>
 
 #include "api/boundary.hpp"
-#include "rdm/waiter.hpp"
+#include "completion/waiter.hpp"
 
 namespace srd::api {
 

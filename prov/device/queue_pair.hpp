@@ -7,7 +7,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "base/attention.hpp"
 #include "base/bytes.hpp"
@@ -16,8 +18,8 @@
 #include "base/settings.hpp"
 #include "base/stats.hpp"
 #include "device/address.hpp"
-#include "device/registrar.hpp"
 #include "device/status.hpp"
+#include "memory/slice.hpp"
 
 namespace srd {
 
@@ -36,20 +38,32 @@ enum class Direction { read, write };
 
 struct Rdma {
     Direction direction;
-    MutableBytes local;  // not empty, and no larger than rdma_size
+    Slice local;  // not empty, no larger than rdma_size, and registered if over unregistered_rdma_size
     Window remote;
     std::uint64_t offset = 0;  // into the window
     PoolId token;              // comes back with the completion
     // The window is a region of the peer's program, which the peer guards by the AH rule.
     bool program_region = false;
     std::optional<std::uint32_t> immediate;  // for a write, if the link has them
-    SharedRegistration registration;         // of `local`, if the CPU cannot touch it
 };
 
 // Stands for every packet committed to a link so far. Later tickets are never smaller.
 enum class Ticket : std::uint64_t {};
 
 enum class Urgency { relaxed, prompt };
+
+// What has become of a packet when its commit returns.
+enum class Handover {
+    staged,  // a ticket will tell
+    done,    // it reaches the peer even if this process is killed
+};
+
+// How a sink gets a long payload for which the source has opened a window.
+enum class FetchMethod : std::uint8_t {
+    halves,  // it reads the first half while the source writes the second
+    read,    // it reads it all
+    push,    // the source sends it in packets after all
+};
 
 // Known once the link is up. The packet size may change with the path, at any poll, commit or doorbell.
 struct Abilities {
@@ -58,7 +72,8 @@ struct Abilities {
     bool rdma_write = false;
     bool write_with_immediate = false;
     std::size_t rdma_size = 0;
-    // RDMA is a copy by the CPU that asks for it, so sends may be faster.
+    // The most that RDMA moves to or from host memory which has no registration.
+    std::size_t unregistered_rdma_size = SIZE_MAX;
     bool rdma_takes_cpu = false;
     // The peer's regions can be reached by RDMA, where their keys are the device's.
     bool program_regions = false;
@@ -87,15 +102,26 @@ public:
     const Abilities& abilities() const { return abilities_; }
 
     // Room for one packet of `least` to `most` bytes, where 0 < least <= packet_size. It is empty if the link
-    // is full or not up yet, and then on_advance() follows.
-    virtual MutableBytes reserve(std::size_t least, std::size_t most) = 0;
-    // The same, for `headers` bytes and then a copy of `payload`, which a device may line up with it.
-    virtual MutableBytes reserve_for_copy(std::size_t least, std::size_t most, std::size_t /*headers*/,
-                                          const std::byte* /*payload*/) {
-        return reserve(least, most);
+    // is full or not up yet, and then on_advance() follows. A long packet may be lined up with `like`, so
+    // that a copy from beyond that address is faster.
+    MutableBytes reserve(std::size_t least, std::size_t most, std::uintptr_t like = 0) {
+        if (most <= room_.size()) [[likely]]
+            return room_.first(most);
+        return make_room(least, most, like);
     }
     // Stages the first `size` bytes of what was last reserved.
-    virtual void commit(std::size_t size) = 0;
+    virtual Handover commit(std::size_t size) = 0;
+
+    // Whether gather() is better than a copy for this much host memory, in however many packets.
+    virtual bool borrows(const Slice& /*payload*/) const { return false; }
+    // In place of commit(): stages the first `headers` bytes of what was last reserved, and then `payload`,
+    // which is part of what it borrows and fits the rest. That stays lent until a later ticket is delivered
+    // or recalled, or the link has failed.
+    virtual void gather(std::size_t /*headers*/, const Slice& /*payload*/) {}
+    // Whether the link has stopped reading what was lent before the ticket. The packets still arrive. If not,
+    // ask again after a poll.
+    virtual bool recall(Ticket /*ticket*/) { return true; }
+
     // Sends what is staged. Without it, that happens by the end of the next poll.
     virtual void ring_doorbell() = 0;
 
@@ -103,17 +129,22 @@ public:
     virtual Ticket take_ticket(Urgency urgency) = 0;
     virtual bool delivered(Ticket ticket) = 0;
 
+    // Where slices for RDMA get their registration, outside the worker's lock. Null if they need none.
+    virtual Registrar* registrar() const { return nullptr; }
     // Lets the peer read or write `memory`. It gives no window if it cannot, and then sends must do the job.
-    virtual Window expose(MutableBytes /*memory*/, Direction /*direction*/) { return {}; }
-    // Afterwards no read through the window succeeds, and no write is under way. If the peer has `finished`
-    // with it, the device may keep it open for the next transfer.
-    virtual void withdraw(const Window& /*window*/, Direction /*direction*/, bool /*finished*/) {}
+    // With a registrar, the window is the slice's own registration, and ends with that.
+    virtual Window expose(const Slice& /*memory*/, Direction /*direction*/) { return {}; }
+    // Whether the window is shut: no read through it succeeds, and no write is under way. If not, ask again.
+    virtual bool withdraw(const Window& /*window*/, Direction /*direction*/) { return true; }
+    // Chooses how to fetch `size` bytes. It gives nothing while an earlier fetch must end first.
+    virtual std::optional<FetchMethod> begin_fetch(std::size_t /*size*/) { return FetchMethod::read; }
+    virtual void end_fetch(FetchMethod /*method*/, std::size_t /*size*/) {}
     // Stages RDMA that the abilities allow, which ends in on_rdma_done(). False if the link is full, as for
     // reserve().
     virtual bool start(const Rdma& /*rdma*/) { return false; }
 
-    // Gives the link up and tells the peer. No event follows, and the link must not be used again. RDMA that
-    // has started must have ended, unless the queue pair is closing.
+    // Gives the link up and tells the peer. No event follows, and the link must not be used again. Unless
+    // the queue pair is closing, RDMA must have ended, windows be shut, and loans be delivered or recalled.
     virtual void close() = 0;
 
     virtual LinkHealth health() const { return {}; }
@@ -121,8 +152,15 @@ public:
 protected:
     ~Link() = default;
 
+    // For reserve(), when `room_` is too small.
+    virtual MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) = 0;
+
+    // Where the next packet can be written without asking. A device may leave it empty.
+    MutableBytes room_;
     Abilities abilities_;
 };
+
+class QueuePair;
 
 // Called only from QueuePair::poll().
 class LinkEvents {
@@ -137,8 +175,11 @@ public:
     virtual void on_rdma_done(Link& link, PoolId token, Status status) = 0;
     // The peer's write with immediate has landed.
     virtual void on_immediate(Link& link, std::uint32_t immediate, std::size_t length) = 0;
-    // No RDMA is under way, and none will be reported. The link must not be used after this call.
+    // No RDMA is under way, nothing is borrowed, and withdrawing a window takes one call. The link must not
+    // be used after this one.
     virtual void on_failure(Link& link, Status status) = 0;
+    // The same for a link that never came up, whose peer a later queue pair may still reach.
+    virtual void on_declined(const QueuePair& /*by*/, Link& link) { on_failure(link, Status::unsupported); }
 
 protected:
     ~LinkEvents() = default;
@@ -155,6 +196,8 @@ struct QueuePairContext {
     // For a datagram endpoint: links may be lossy.
     bool datagrams = false;
     JobKey job_key = settings.job_key;
+    // Of the packets that its links will carry. A peer must have the same.
+    std::uint8_t protocol_version = 0;
 };
 
 class QueuePair {
@@ -183,6 +226,32 @@ public:
     // Closes every link and takes no more, so that peers' operations fail at once with
     // Status::no_destination.
     virtual void say_goodbye() = 0;
+};
+
+// An endpoint's queue pairs, in the order in which to try them for a peer. The last is the network's.
+class QueuePairs {
+public:
+    explicit QueuePairs(std::unique_ptr<QueuePair> network) { prefer(std::move(network)); }
+
+    void prefer(std::unique_ptr<QueuePair> pair) { pairs_.insert(pairs_.begin(), std::move(pair)); }
+    void keep_only_network() { pairs_.erase(pairs_.begin(), pairs_.end() - 1); }
+
+    const Address& address() const { return pairs_.back()->address(); }
+    std::size_t size() const { return pairs_.size(); }
+    auto begin() const { return pairs_.begin(); }
+    auto end() const { return pairs_.end(); }
+
+    // From the first that can reach the peer, of those that follow `after`; null if none can.
+    Link* connect(const Address& peer, const QueuePair* after = nullptr) const {
+        for (const auto& pair : pairs_) {
+            if (Link* link = after ? nullptr : pair->connect(peer)) return link;
+            if (pair.get() == after) after = nullptr;
+        }
+        return nullptr;
+    }
+
+private:
+    std::vector<std::unique_ptr<QueuePair>> pairs_;
 };
 
 }  // namespace srd

@@ -6,7 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
-#include "device/registrar.hpp"
+#include "memory/slice.hpp"
 
 namespace srd {
 
@@ -42,13 +42,6 @@ protected:
 private:
     std::vector<Mapping> bounce_buffers_;
     std::vector<std::byte*> free_;
-};
-
-// What a region's descriptor points to.
-struct MemoryOwner {
-    Accelerator* accelerator = nullptr;  // null for host memory
-    // With this, the network device reaches accelerator memory by itself.
-    SharedRegistration direct;
 };
 
 }  // namespace srd

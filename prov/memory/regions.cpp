@@ -14,15 +14,13 @@ std::uint64_t RegionTable::add(const Region& region, std::optional<std::uint64_t
 }
 
 void RegionTable::remove(std::uint64_t key) {
-    last_found_ = nullptr;
+    ++removals_;
     regions_.erase(key);
 }
 
-const Region* RegionTable::look_up(std::uint64_t key) const {
+const Region* RegionTable::find(std::uint64_t key) const {
     const auto found = regions_.find(key);
-    if (found == regions_.end()) return nullptr;
-    last_found_ = &*found;
-    return &found->second;
+    return found == regions_.end() ? nullptr : &found->second;
 }
 
 void RegionTable::observe(std::uint64_t key, WriteObserver& observer) {

@@ -41,6 +41,14 @@ struct Region {
     std::uint64_t access = 0;         // FI_REMOTE_READ and FI_REMOTE_WRITE
     const MemoryOwner* owner = nullptr;
     WriteObserver* observer = nullptr;
+
+    // Nothing unless it covers the range and grants all of `wanted`.
+    std::optional<Slice> resolve(const RemoteRange& range, std::uint64_t wanted) const {
+        const std::uint64_t offset = range.address - first_address;
+        if ((access & wanted) != wanted || !fits_within(offset, range.length, memory.size()))
+            return std::nullopt;
+        return Slice{memory.data() + offset, range.length, owner};
+    }
 };
 
 class RegionTable {
@@ -49,37 +57,17 @@ public:
     std::uint64_t add(const Region& region, std::optional<std::uint64_t> key);
     void remove(std::uint64_t key);
 
-    // Adds the memory of `range` to `buffers`, if its key exists, covers it and grants all of `access`.
-    [[nodiscard]] bool resolve(const RemoteRange& range, std::uint64_t access, Buffers& buffers) const {
-        const Region* region = find(range.key);
-        if (!region) return false;
-        const std::uint64_t offset = range.address - region->first_address;
-        if ((region->access & access) != access || !fits_within(offset, range.length, region->memory.size()))
-            return false;
-        buffers.add(region->memory.data() + offset, range.length, region->owner);
-        if (region->owner && region->owner->accelerator) [[unlikely]]
-            buffers.find_accelerator();
-        return true;
-    }
-
     // Observers are rare, so most writes need no second look-up.
     void observe(std::uint64_t key, WriteObserver& observer);
     bool any_observed() const { return any_observed_; }
-    WriteObserver* observer_of(std::uint64_t key) const {
-        const Region* region = find(key);
-        return region ? region->observer : nullptr;
-    }
+
+    // Null if there is none. It stays valid for as long as removals() is the same.
+    const Region* find(std::uint64_t key) const;
+    std::uint64_t removals() const { return removals_; }
 
 private:
-    using Regions = std::unordered_map<std::uint64_t, Region>;
-
-    const Region* find(std::uint64_t key) const {
-        return last_found_ && last_found_->first == key ? &last_found_->second : look_up(key);
-    }
-    [[gnu::noinline]] const Region* look_up(std::uint64_t key) const;
-
-    Regions regions_;
-    mutable const Regions::value_type* last_found_ = nullptr;
+    std::unordered_map<std::uint64_t, Region> regions_;
+    std::uint64_t removals_ = 0;
     bool any_observed_ = false;
 };
 

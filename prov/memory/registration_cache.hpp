@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "device/registrar.hpp"
+#include "memory/registrar.hpp"
 
 namespace srd {
 

@@ -7,16 +7,13 @@ namespace srd::rdm {
 
 // Null if no device can reach the peer.
 Channel* Endpoint::connect(Peer& peer) {
-    for (QueuePair* device : {local_.get(), network_.get()}) {
-        Link* const link = device ? device->connect(peer.address) : nullptr;
-        try {
-            if (link) return &add_channel(peer, *link);
-        } catch (const std::bad_alloc&) {
-            link->close();
-            throw;
-        }
+    Link* const link = queue_pairs_.connect(peer.address);
+    try {
+        return link ? &add_channel(peer, *link) : nullptr;
+    } catch (const std::bad_alloc&) {
+        link->close();
+        throw;
     }
-    return nullptr;
 }
 
 bool Endpoint::on_accept(Link& link, const Address& address) try {
@@ -54,26 +51,22 @@ void Endpoint::on_advance(Link& link) {
     pump(channel);
 }
 
-void Endpoint::on_failure(Link& link, Status status) {
+void Endpoint::on_failure(Link& link, Status status) { fail(*static_cast<Channel*>(link.owner), status); }
+
+// Nothing has been sent, so the requests can simply take another way.
+void Endpoint::on_declined(const QueuePair& by, Link& link) {
     Channel& channel = *static_cast<Channel*>(link.owner);
-    if (status == Status::unsupported && link.abilities().commit_is_delivery) {
-        // Shared memory did not come about. Nothing has been sent, so the requests can simply take the
-        // network.
-        Link* other = nullptr;
-        try {
-            if (channel.backlog > 0) other = network_->connect(channel.peer.address);
-        } catch (const std::exception&) {
-            return fail(channel, Status::internal_error);
-        }
-        if (other) {
-            other->owner = &channel;
-            channel.link = other;
-            channel.express.reset();
-            return mark_busy(channel);  // the link may be up already
-        }
-        status = Status::unreachable;
+    Link* other = nullptr;
+    try {
+        if (channel.backlog > 0) other = queue_pairs_.connect(channel.peer.address, &by);
+    } catch (const std::exception&) {
+        return fail(channel, Status::internal_error);
     }
-    fail(channel, status);
+    if (!other) return fail(channel, Status::unreachable);
+    other->owner = &channel;
+    channel.link = other;
+    channel.express.reset();
+    mark_busy(channel);  // the link may be up already
 }
 
 // The link is closed already, or is about to be.
@@ -206,8 +199,7 @@ void Endpoint::release(Operation& operation) {
         if (channel->assembling == &operation) channel->assembling = nullptr;
         if (operation.exposed)
             channel->link->withdraw(operation.exposed,
-                                    operation.is_source() ? Direction::read : Direction::write,
-                                    operation.status == Status::ok && !closing_);
+                                    operation.is_source() ? Direction::read : Direction::write);
         ending_ -= operation.ending;
         long_transfers_ -= operation.is_long();
         if (operation.timed) {

@@ -1,25 +1,15 @@
 // An endpoint's life: opening its devices, polling them, and closing.
 #include "rdm/endpoint.hpp"
 
-#include <thread>
-
-#include "base/log.hpp"
-#include "device/shm/queue_pair.hpp"
-
 namespace srd::rdm {
 
 Endpoint::Endpoint(const Settings& settings, RegionTable& regions, Alarm& alarm, const Options& options)
-    : settings_(settings), regions_(regions), attention_(alarm) {
-    const QueuePairContext context{
-        *this, settings, stats_, attention_, options.open_to_strangers, options.datagrams, options.job_key};
-    network_ = options.open_network(context);
-    if (!options.shared_memory) return;
-    try {
-        local_ = std::make_unique<shm::ShmQueuePair>(context, address());
-    } catch (const Error& error) {
-        log::warn("peers on this host will use the network: ", error.what());
-    }
-}
+    : settings_(settings),
+      regions_(regions),
+      attention_(alarm),
+      queue_pairs_(options.open_queue_pairs({*this, settings, stats_, attention_, options.open_to_strangers,
+                                             options.datagrams, options.job_key, wire::version})),
+      backlog_limit_(options.backlog_limit) {}
 
 void Endpoint::start(const Bindings& bindings) {
     reporter_.bind(bindings);
@@ -29,23 +19,26 @@ void Endpoint::start(const Bindings& bindings) {
 bool Endpoint::poll(QueuePair::Depth depth) {
     // First, so that the devices send what it stages.
     bool worked = !busy_.empty() && tend_busy_channels();
-    if (local_) worked |= local_->poll(depth);
+    for (const auto& pair : queue_pairs_) worked |= pair->poll(depth);
     send_owed_answers();
-    worked |= network_->poll(depth);
     return worked;
 }
 
 // Open MPI spins in a blocking send without yielding, and the peer may be waiting for this core. So about 20
 // µs of polls that find nothing give it up. One that reads the network takes far longer than one that does
 // not.
-void Endpoint::wait_politely() {
-    idleness_ += network_->polls_descriptor() ? 16 : 1;
-    if (idleness_ < 1024) return;
+bool Endpoint::idled_long() {
+    for (const auto& pair : queue_pairs_) idleness_ += pair->polls_descriptor() ? 16 : 1;
+    if (idleness_ < 1024) return false;
     idleness_ = 0;
-    std::this_thread::yield();
+    return true;
 }
 
-Time Endpoint::arm() { return std::min(network_->arm(), local_ ? local_->arm() : never); }
+Time Endpoint::arm() {
+    Time time = never;
+    for (const auto& pair : queue_pairs_) time = std::min(time, pair->arm());
+    return time;
+}
 
 void Endpoint::begin_closing() {
     closing_ = true;
@@ -73,14 +66,12 @@ bool Endpoint::owes_delivery() {
             if (channel.express->unanswered[index].flags & FI_INJECT) return true;
         }
     }
-    return !network_->drained();
+    return !std::ranges::all_of(queue_pairs_, [](const auto& pair) { return pair->drained(); });
 }
 
 void Endpoint::say_goodbye() {
     while (Channel* channel = channels_.front()) fail(*channel, Status::flushed);
-    for (QueuePair* device : devices()) {
-        if (device) device->say_goodbye();
-    }
+    for (const auto& pair : queue_pairs_) pair->say_goodbye();
 }
 
 }  // namespace srd::rdm

@@ -13,10 +13,11 @@
 #include <memory>
 #include <set>
 
-#include "rdm/ages.hpp"
+#include "base/deferred.hpp"
+#include "diag/ages.hpp"
+#include "diag/snapshot.hpp"
 #include "rdm/channel.hpp"
 #include "rdm/reporter.hpp"
-#include "rdm/snapshot.hpp"
 
 namespace srd::rdm {
 
@@ -26,38 +27,37 @@ public:
     static constexpr std::size_t default_backlog_limit = 4096;
 
     struct Options {
-        std::function<std::unique_ptr<QueuePair>(const QueuePairContext&)> open_network;
-        bool shared_memory = true;
+        std::function<QueuePairs(const QueuePairContext&)> open_queue_pairs;
         bool open_to_strangers = false;
         bool datagrams = false;
         JobKey job_key;
+        std::size_t backlog_limit = default_backlog_limit;
     };
 
     // endpoint.cpp: life cycle and progress
     Endpoint(const Settings& settings, RegionTable& regions, Alarm& alarm, const Options& options);
 
-    const Address& address() const { return network_->address(); }
+    const Address& address() const { return queue_pairs_.address(); }
     const Stats& stats() const { return stats_; }
     Attention& attention() { return attention_; }
-    void drop_shared_memory() { local_.reset(); }
+    QueuePairs& queue_pairs() { return queue_pairs_; }
+    // Where jobs go that must run outside the lock. Needed from start() on.
+    void defer_to(Deferred& deferred) { deferred_ = &deferred; }
     void start(const Bindings& bindings);
     // Keeps alive a counter that requests name although it is not bound here.
     void retain(std::shared_ptr<Counter> counter) { retained_.insert(std::move(counter)); }
 
-    // For a program that polls.
-    void progress() {
+    // For a program that polls. True if it should yield its core, once it has let go of the lock.
+    [[nodiscard]] bool progress() {
         attention_.note_poll();
-        if (poll(QueuePair::Depth::quick)) {
-            attention_.rouse();
-            idleness_ = 0;
-        } else if (long_transfers_ > 0) {
-            wait_politely();
-        }
+        if (!poll(QueuePair::Depth::quick)) return long_transfers_ > 0 && idled_long();
+        attention_.rouse();
+        idleness_ = 0;
+        return false;
     }
     // As in QueuePair, over both devices.
     bool poll(QueuePair::Depth depth);
     Time arm();
-    std::array<QueuePair*, 2> devices() const { return {network_.get(), local_.get()}; }
 
     // Closing: no more completions, then deliver what was reported as sent, then tell the peers. Until then
     // their requests are served, since they may be closing too and waiting for us.
@@ -70,15 +70,11 @@ public:
     void tick();
     bool depends_on_peers();
 
-    // express.hpp, which callers include. Each is worth trying before its namesake below.
-    [[nodiscard]] inline bool send_express(const Request& request);
-    [[nodiscard]] inline bool access_express(const RemoteRequest& request);
-    [[nodiscard]] inline bool receive_express(const Request& request);
+    // express.hpp, which callers include. They throw for an unknown peer. False if its backlog is full.
+    [[nodiscard]] inline bool send(const Request& request);
+    [[nodiscard]] inline bool access(const RemoteRequest& request);
+    inline void receive(const Request& request);
 
-    // transmit.cpp. These throw for an unknown peer, and give false when its backlog is full.
-    [[nodiscard]] bool send(const Request& request);
-    [[nodiscard]] bool access(const RemoteRequest& request);
-    std::size_t backlog_limit = default_backlog_limit;
     void check_peer(const Request& request) {
         if (!(request.kind & FI_RECV) || request.peer != FI_ADDR_UNSPEC) peers_.at(request.peer);
     }
@@ -87,15 +83,15 @@ public:
     void post_unattended(const RemoteRequest& request);
     void report_cancelled(const Request& request) { reporter_.failed(request, FI_ECANCELED); }
 
-    // receive.cpp
-    void receive(const Request& request);
-    std::size_t min_multi_receive = 64;
+    std::size_t min_multi_receive() const { return min_multi_receive_; }
+    void set_min_multi_receive(std::size_t size) { min_multi_receive_ = size; }
 
     // revoke.cpp
     // Cancels a receive that nothing has matched, or a request of which nothing has been sent.
     bool cancel(const void* context);
-    // Afterwards no operation, ours or a peer's, touches the region's memory.
-    void revoke(const MemoryOwner& region);
+    // Ends the operations that use the region, ours and our peers'. False while a device or another process
+    // may still touch its memory: poll, let go of the lock, and call again.
+    [[nodiscard]] bool revoke(const MemoryOwner& region);
 
     // snapshot.cpp
     // It lists no more than the `oldest` of the pending operations, and of the unexpected messages.
@@ -105,12 +101,13 @@ public:
 
 private:
     // endpoint.cpp
-    void wait_politely();
+    bool idled_long();
 
     // channels.cpp
     bool on_accept(Link& link, const Address& address) override;
     void on_advance(Link& link) override;
     void on_failure(Link& link, Status status) override;
+    void on_declined(const QueuePair& by, Link& link) override;
     Channel* connect(Peer& peer);
     Channel& add_channel(Peer& peer, Link& link);
     void fail(Channel& channel, Status status);
@@ -122,6 +119,9 @@ private:
     void release(Operation& operation);
 
     // express.hpp
+    inline bool send_express(const Request& request);
+    inline bool access_express(const RemoteRequest& request);
+    inline bool receive_express(const Request& request);
     inline MutableBytes reserve_express(Channel* channel, const Request& request, std::size_t size) const;
     inline void commit_express(Channel& channel, std::size_t size);
     inline bool deliver_express(Channel& channel, Bytes packet);
@@ -145,6 +145,7 @@ private:
 
     // transmit.cpp
     bool enqueue(Role role, const Request& request, const RemoteRequest* remote);
+    bool queue_access(const RemoteRequest& request);
     bool keep_payload(Operation& operation);
     bool keep_operands(Operation& operation, const RemoteRequest& request);
     void pump(Channel& channel);
@@ -169,6 +170,7 @@ private:
     Operation* find_operation(Channel& channel, PoolId id);
 
     // receive.cpp
+    void queue_receive(const Request& request);
     void on_message(Channel& channel, std::uint8_t flags, Bytes body);
     Matcher& matcher_for(bool tagged) { return tagged ? tagged_ : untagged_; }
     Receive& post_receive(Matcher& matcher, const Request& request) {
@@ -235,8 +237,10 @@ private:
     Attention attention_;
     Reporter reporter_{stats_};
     PeerTable peers_;
-    std::unique_ptr<QueuePair> network_;
-    std::unique_ptr<QueuePair> local_;
+    QueuePairs queue_pairs_;
+    Deferred* deferred_ = nullptr;
+    std::size_t backlog_limit_;
+    std::size_t min_multi_receive_ = 64;
 
     StashPool stash_pool_;
     Matcher tagged_;

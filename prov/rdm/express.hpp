@@ -18,7 +18,7 @@ namespace srd::rdm {
         size > shm::RingWriter::largest_narrow_packet || posted_ + 1 == settings_.faults.status_operation)
         [[unlikely]]
         return {};
-    return channel->express->link.reserve(size, size);
+    return channel->express->link.reserve_narrow(size);
 }
 
 [[gnu::always_inline]] inline void Endpoint::commit_express(Channel& channel, std::size_t size) {
@@ -81,6 +81,18 @@ namespace srd::rdm {
     check_peer(request);
     post_receive(matcher, request);
     return true;
+}
+
+inline bool Endpoint::send(const Request& request) {
+    return send_express(request) || enqueue(Role::send, request.copy(), nullptr);
+}
+
+inline bool Endpoint::access(const RemoteRequest& request) {
+    return access_express(request) || queue_access(RemoteRequest(request));
+}
+
+inline void Endpoint::receive(const Request& request) {
+    if (!receive_express(request)) queue_receive(request.copy());
 }
 
 // For a whole message that has come in its turn, on any device, and for which a receive is posted.

@@ -3,9 +3,9 @@
 
 #include "base/list.hpp"
 #include "base/pool.hpp"
+#include "device/shm/fetch_policy.hpp"
 #include "memory/staging.hpp"
 #include "memory/stash.hpp"
-#include "rdm/fetch_policy.hpp"
 #include "rdm/request.hpp"
 
 namespace srd::rdm {

@@ -16,12 +16,16 @@ std::optional<Rdma> Endpoint::as_direct_rdma(const Channel& channel, Operation& 
     const std::optional<std::uint32_t> key = DeviceKey::unwrap(operation.ranges[0].key);
     if (!key) return std::nullopt;
 
-    Rdma rdma{
-        Direction::read, local, {operation.ranges[0].address, *key}, 0, operations_.id_of(operation), true};
+    Rdma rdma{Direction::read,
+              Slice::of(local),
+              {operation.ranges[0].address, *key},
+              0,
+              operations_.id_of(operation),
+              true};
     if (request.buffers.accelerator()) {
         const MemoryOwner* owner = request.buffers.run_at(0).owner;
-        if (!owner || !owner->direct) return std::nullopt;
-        rdma.registration = owner->direct;
+        if (!owner || !owner->registration) return std::nullopt;
+        rdma.local.owner = owner;
     }
     if (operation.role == Role::read) return link.rdma_read ? std::optional(rdma) : std::nullopt;
     // The bytes of a small write must land in order, which a device does not promise.
@@ -38,7 +42,7 @@ std::optional<Rdma> Endpoint::as_direct_rdma(const Channel& channel, Operation& 
 bool Endpoint::start_rdma(Channel& channel, Operation& operation, const Rdma& rdma) {
     if (!channel.link->start(rdma)) return false;
     operation.Hook<Queued>::unlink();
-    operation.copying = rdma.local.size();
+    operation.copying = rdma.local.size;
     ++channel.copies;
     return true;
 }
@@ -49,8 +53,8 @@ bool Endpoint::start_next_copy(Channel& channel, Operation& operation) {
         std::min({run.size(), operation.end - operation.next, channel.link->abilities().rdma_size});
     return start_rdma(
         channel, operation,
-        {operation.is_source() ? Direction::write : Direction::read, run.first(size), operation.remote,
-         operation.next - operation.remote_start, operations_.id_of(operation)});
+        {operation.is_source() ? Direction::write : Direction::read, Slice::of(run.first(size)),
+         operation.remote, operation.next - operation.remote_start, operations_.id_of(operation)});
 }
 
 void Endpoint::on_rdma_done(Link& link, PoolId token, Status status) {

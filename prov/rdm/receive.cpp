@@ -25,7 +25,7 @@ Arrival decode(std::uint8_t flags, Bytes& body) {
 
 }  // namespace
 
-void Endpoint::receive(const Request& request) {
+void Endpoint::queue_receive(const Request& request) {
     check_peer(request);
     if (request.flags & (FI_PEEK | FI_CLAIM)) [[unlikely]]
         return probe(request);
@@ -80,7 +80,7 @@ Operation& Endpoint::take_receive(Matcher& matcher, Receive& posted, std::size_t
     receive.parent = &posted;
     ++posted.slices;
     posted.used += taken;
-    if (free - taken < std::max<std::size_t>(min_multi_receive, 1)) {
+    if (free - taken < std::max<std::size_t>(min_multi_receive_, 1)) {
         matcher.remove(posted);
         posted.state = Receive::State::full;
     }

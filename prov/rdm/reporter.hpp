@@ -4,8 +4,8 @@
 #include <map>
 
 #include "base/stats.hpp"
-#include "rdm/completion_queue.hpp"
-#include "rdm/counter.hpp"
+#include "completion/completion_queue.hpp"
+#include "completion/counter.hpp"
 #include "rdm/peers.hpp"
 #include "rdm/request.hpp"
 

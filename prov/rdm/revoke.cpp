@@ -45,7 +45,7 @@ void Endpoint::withdraw(Operation& operation) {
     release(operation);
 }
 
-void Endpoint::revoke(const MemoryOwner& region) {
+bool Endpoint::revoke(const MemoryOwner& region) {
     receives_.for_each([&](Receive& receive) {
         if (receive.state == Receive::State::posted && receive.request.buffers.belongs_to(region))
             withdraw(receive);
@@ -54,7 +54,7 @@ void Endpoint::revoke(const MemoryOwner& region) {
         if (operation.request.buffers.belongs_to(region)) take_buffers_from(operation);
     });
     for (Channel& channel : channels_) fail_unanswered(channel, Status::local_access, &region);
-    while (ending_ > 0) poll(QueuePair::Depth::thorough);
+    return ending_ == 0;
 }
 
 void Endpoint::take_buffers_from(Operation& operation) {

@@ -9,7 +9,8 @@ namespace {
 [[gnu::noinline]] void tell_observers(const RegionTable& regions, const RemoteRanges& ranges) {
     InlineVector<WriteObserver*, wire::max_ranges> told;
     for (const RemoteRange& range : ranges) {
-        WriteObserver* observer = regions.observer_of(range.key);
+        const Region* region = regions.find(range.key);
+        WriteObserver* observer = region ? region->observer : nullptr;
         if (!observer || std::find(told.begin(), told.end(), observer) != told.end()) continue;
         observer->on_remote_write();
         told.push_back(observer);
@@ -47,9 +48,13 @@ struct Endpoint::Admitted {
         wire::require(!__builtin_add_overflow(admitted.length, range.length, &admitted.length),
                       "a request's length wraps");
         admitted.ranges.push_back(range);
-        if (!regions_.resolve(range, access, admitted.request.buffers))
+        const Region* region = regions_.find(range.key);
+        if (const auto memory = region ? region->resolve(range, access) : std::nullopt)
+            admitted.request.buffers.add(memory->start, memory->size, memory->owner);
+        else
             admitted.status = Status::remote_access;
     }
+    admitted.request.buffers.find_accelerator();
     if (settings_.strict_ah && !channel.peer.inserted()) admitted.status = Status::unknown_peer;
     if (admitted.status != Status::ok) admitted.request.buffers = {};
     return admitted;

@@ -30,7 +30,7 @@ Window Endpoint::expose_source(Channel& channel, const Operation& source) {
     const MutableBytes memory = source.request.buffers.contiguous_at(0);
     return memory.size() < source.length || source.request.buffers.accelerator()
                ? Window{}
-               : channel.link->expose(memory, Direction::read);
+               : channel.link->expose(Slice::of(memory), Direction::read);
 }
 
 void Endpoint::begin_fetch(Channel& channel, Operation& sink) {
@@ -68,7 +68,7 @@ bool Endpoint::plan_fetch(Channel& channel, Operation& sink) {
         const std::size_t half = round_up(sink.end / 2, cache_line);
         const MutableBytes second = sink.request.buffers.contiguous_at(half);
         if (second.size() >= sink.end - half)
-            sink.exposed = channel.link->expose(second.first(sink.end - half), Direction::write);
+            sink.exposed = channel.link->expose(Slice::of(second.first(sink.end - half)), Direction::write);
         if (sink.exposed) pull(channel, sink, half, sink.exposed);
     }
     return sink.timed.has_value();
@@ -116,8 +116,8 @@ bool Endpoint::push_packets(Channel& channel, Operation& source, std::size_t& bu
         // A small read is answered in one packet.
         const std::size_t rest = headers_size + source.end - source.next;
         MutableBytes packet =
-            channel.link->reserve_for_copy(rest <= guaranteed_packet_size ? rest : headers_size + 1, rest,
-                                           headers_size, source.next_address());
+            channel.link->reserve(rest <= guaranteed_packet_size ? rest : headers_size + 1, rest,
+                                  reinterpret_cast<std::uintptr_t>(source.next_address()) - headers_size);
         if (packet.empty()) return false;
         put(packet, wire::Header{wire::Kind::data});
         put(packet, wire::Data{source.partner, source.next});

@@ -1,6 +1,6 @@
 // From a program's request to packets on a link.
 #include "base/error.hpp"
-#include "rdm/endpoint.hpp"
+#include "rdm/express.hpp"
 
 namespace srd::rdm {
 namespace {
@@ -83,9 +83,7 @@ private:
 
 }  // namespace
 
-bool Endpoint::send(const Request& request) { return enqueue(Role::send, request, nullptr); }
-
-bool Endpoint::access(const RemoteRequest& request) {
+bool Endpoint::queue_access(const RemoteRequest& request) {
     const Role role = request.kind & FI_ATOMIC ? Role::atomic
                       : request.kind & FI_READ ? Role::read
                                                : Role::write;
@@ -93,7 +91,7 @@ bool Endpoint::access(const RemoteRequest& request) {
 }
 
 void Endpoint::post_unattended(const RemoteRequest& request) {
-    const std::size_t limit = std::exchange(backlog_limit, SIZE_MAX);
+    const std::size_t limit = std::exchange(backlog_limit_, SIZE_MAX);
     try {
         if (request.kind & FI_RECV)
             receive(request);
@@ -104,14 +102,14 @@ void Endpoint::post_unattended(const RemoteRequest& request) {
     } catch (const std::bad_alloc&) {
         reporter_.failed(request, FI_ENOMEM);
     }
-    backlog_limit = limit;
+    backlog_limit_ = limit;
 }
 
 bool Endpoint::enqueue(Role role, const Request& request, const RemoteRequest* remote) {
     Peer& peer = peers_.at(request.peer);
     // RMA and atomics pass paused messages.
     if (peer.channel &&
-        peer.channel->backlog - (role == Role::send ? 0 : peer.channel->paused_count) >= backlog_limit)
+        peer.channel->backlog - (role == Role::send ? 0 : peer.channel->paused_count) >= backlog_limit_)
         return false;
     const std::size_t length =
         role == Role::atomic && !remote->atomic.modifies() ? remote->results.size() : request.buffers.size();
@@ -233,8 +231,9 @@ Endpoint::Emitted Endpoint::emit_request(Channel& channel, Operation& operation)
 
     // What fits in one packet is never split.
     const bool whole = fixed + payload <= channel.link->abilities().packet_size;
-    MutableBytes packet = channel.link->reserve_for_copy(whole ? fixed + payload : fixed, fixed + payload,
-                                                         fixed, operation.next_address());
+    MutableBytes packet =
+        channel.link->reserve(whole ? fixed + payload : fixed, fixed + payload,
+                              reinterpret_cast<std::uintptr_t>(operation.next_address()) - fixed);
     if (packet.empty()) return Emitted::no_room;
     const std::size_t size = packet.size();
 
@@ -264,8 +263,8 @@ bool Endpoint::emit_segments(Channel& channel, Operation& operation) {
     constexpr std::size_t header_size = sizeof(wire::Header);
     while (operation.next < operation.end) {
         MutableBytes packet =
-            channel.link->reserve_for_copy(header_size + 1, header_size + operation.end - operation.next,
-                                           header_size, operation.next_address());
+            channel.link->reserve(header_size + 1, header_size + operation.end - operation.next,
+                                  reinterpret_cast<std::uintptr_t>(operation.next_address()) - header_size);
         if (packet.empty()) return false;
         put(packet, wire::Header{.kind = Kind::segment, .number = channel.next_number++});
         // It cannot fail: the first packet staged all of an accelerator's payload.

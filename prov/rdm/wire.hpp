@@ -29,6 +29,8 @@
 
 namespace srd::rdm::wire {
 
+inline constexpr std::uint8_t version = 2;
+
 enum class Kind : std::uint8_t {
     message,
     write,

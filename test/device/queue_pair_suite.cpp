@@ -286,9 +286,9 @@ TEST_CASE("RDMA works where it is offered, until the window is withdrawn", "[con
     const bool reading = direction == Direction::read;
     const auto [near, far] = cluster.link(a, b);
     Numbers remote = first_numbers(10'000), local(remote.size() - 1, 7);
-    const MutableBytes exposed = std::as_writable_bytes(std::span(remote));
-    Rdma rdma{direction, std::as_writable_bytes(std::span(local)), far->link->expose(exposed, direction),
-              sizeof remote[0]};
+    const Slice exposed = Slice::of(std::as_writable_bytes(std::span(remote)));
+    Rdma rdma{direction, Slice::of(std::as_writable_bytes(std::span(local))),
+              far->link->expose(exposed, direction), sizeof remote[0]};
     const Abilities& abilities = near->link->abilities();
     const bool writable = abilities.rdma_write && cluster.device.exposes_for_writes;
     REQUIRE(bool(rdma.remote) == (reading ? abilities.rdma_read : writable));
@@ -305,7 +305,7 @@ TEST_CASE("RDMA works where it is offered, until the window is withdrawn", "[con
     CHECK(local[0] == (reading ? 1 : 7));
     CHECK(remote[0] == 0);
 
-    far->link->withdraw(rdma.remote, direction, false);
+    far->link->withdraw(rdma.remote, direction);
     local[0] = 99;
     CHECK(run_rdma(cluster, *near, rdma) == Status::remote_access);
     const Window next = far->link->expose(exposed, direction);
@@ -313,7 +313,7 @@ TEST_CASE("RDMA works where it is offered, until the window is withdrawn", "[con
     CHECK(remote[1] != 99);
     rdma.remote = next;
     CHECK(run_rdma(cluster, *near, rdma) == Status::ok);
-    far->link->withdraw(next, direction, true);
+    far->link->withdraw(next, direction);
 }
 
 TEST_CASE("another shared-memory version is named, and left to the network", "[shm]") {

@@ -24,17 +24,18 @@ struct MockLink final : Link {
         abilities_ = abilities;
     }
 
-    MutableBytes reserve(std::size_t least, std::size_t most) override {
+    MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t) override {
         check(!ended, "a link is not used after its end");
         check(least > 0 && least <= abilities_.packet_size && least <= most, "a reservation fits a packet");
         room = Packet(in_flight.size() < capacity ? std::min(most, abilities_.packet_size) : 0);
         return room;
     }
-    void commit(std::size_t size) override {
+    Handover commit(std::size_t size) override {
         check(size > 0 && size <= room.size(), "no more is committed than was reserved");
         room.resize(size);
         room.shrink_to_fit();
         in_flight.push_back({committed++, std::exchange(room, {})});
+        return Handover::staged;
     }
     void ring_doorbell() override { check(!ended, "a link is not used after its end"); }
     Ticket take_ticket(Urgency) override { return Ticket{committed}; }
@@ -42,16 +43,17 @@ struct MockLink final : Link {
         return in_flight.empty() || Ticket{in_flight.front().number} >= ticket;
     }
 
-    Window expose(MutableBytes memory, Direction direction) override {
+    Window expose(const Slice& memory, Direction direction) override {
         if (!(direction == Direction::read ? abilities_.rdma_read : abilities_.rdma_write)) return {};
-        windows[++last_key] = {memory, direction};
+        windows[++last_key] = {memory.bytes(), direction};
         return {0, last_key};
     }
-    void withdraw(const Window& window, Direction, bool) override {
+    bool withdraw(const Window& window, Direction) override {
         check(windows.erase(window.key) == 1, "only an open window is withdrawn");
+        return true;
     }
     bool start(const Rdma& rdma) override {
-        check(!rdma.local.empty() && rdma.local.size() <= abilities_.rdma_size,
+        check(rdma.local.size > 0 && rdma.local.size <= abilities_.rdma_size,
               "RDMA has a size that the link allows");
         if (copy) return false;
         copy = rdma;
@@ -73,11 +75,11 @@ struct MockLink final : Link {
         const auto window = other->windows.find(rdma.remote.key);
         const std::uint64_t offset = rdma.remote.address + rdma.offset;
         if (window == other->windows.end() || window->second.direction != rdma.direction ||
-            !fits_within(offset, rdma.local.size(), window->second.memory.size()))
+            !fits_within(offset, rdma.local.size, window->second.memory.size()))
             return Status::remote_access;
-        std::byte *local = rdma.local.data(), *remote = &window->second.memory[offset];
+        std::byte *local = rdma.local.start, *remote = &window->second.memory[offset];
         if (rdma.direction == Direction::write) std::swap(local, remote);
-        std::memcpy(local, remote, rdma.local.size());
+        std::memcpy(local, remote, rdma.local.size);
         return Status::ok;
     }
 

@@ -75,15 +75,13 @@ public:
     // With no fabric, it is on shared memory.
     ProtocolHost(MockFabric* fabric, const Settings& settings, Meddler& meddler, Qpn qpn)
         : tap(meddler),
-          endpoint(settings, regions_, alarm_,
-                   {.open_network = [&](const QueuePairContext& context) -> std::unique_ptr<QueuePair> {
-                        tap.endpoint = &context.events;
-                        if (fabric) return std::make_unique<MockQueuePair>(tap, *fabric, qpn);
-                        return std::make_unique<shm::ShmQueuePair>(
-                            QueuePairContext{tap, context.settings, context.stats, context.attention},
-                            private_address(qpn));
-                    },
-                    .shared_memory = false}) {
+          endpoint(settings, regions_, alarm_, {[&](const QueuePairContext& context) {
+                       tap.endpoint = &context.events;
+                       if (fabric) return QueuePairs(std::make_unique<MockQueuePair>(tap, *fabric, qpn));
+                       return QueuePairs(std::make_unique<shm::ShmQueuePair>(
+                           QueuePairContext{tap, context.settings, context.stats, context.attention},
+                           private_address(qpn)));
+                   }}) {
         endpoint.start({.addresses = &addresses_, .transmit_queue = &queue_, .receive_queue = &queue_});
         if (qpn == bystander) return;
         for (const RegionKey key : {read_only_key, large_key, small_key}) {
@@ -110,11 +108,7 @@ public:
         Posted& posted = posted_.at(last_context_);
         posted.receives_many = request.flags & FI_MULTI_RECV;
         posted.must_succeed = must_succeed;
-        const bool message = request.kind & (FI_SEND | FI_RECV);
-        const bool express = message ? request.kind & FI_SEND ? endpoint.send_express(request)
-                                                              : endpoint.receive_express(request)
-                                     : endpoint.access_express(request);
-        if (!express) endpoint.post_unattended(request);
+        endpoint.post_unattended(request);
         if (request.flags & FI_INJECT) posted.buffer = Packet();
         reap();
     }
@@ -137,7 +131,7 @@ public:
         Registered& region = registered_[large_key];
         if (region.memory.empty()) return;
         regions_.remove(large_key);
-        endpoint.revoke(region.owner);
+        while (!endpoint.revoke(region.owner)) endpoint.poll(QueuePair::Depth::thorough);
         region.memory = Packet();
         reap();
     }

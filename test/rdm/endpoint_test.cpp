@@ -1,4 +1,4 @@
-#include "rdm/endpoint.hpp"
+#include "rdm/express.hpp"
 
 #include <rdma/fi_domain.h>
 
@@ -25,7 +25,8 @@ Packet packet(const Parts&... parts) {
 // An endpoint with all that it is bound to.
 struct Host {
     explicit Host(const std::function<std::unique_ptr<QueuePair>(const QueuePairContext&)>& open)
-        : endpoint(settings, regions, alarm, {.open_network = open, .shared_memory = false}) {
+        : endpoint(settings, regions, alarm,
+                   {[&](const auto& context) { return QueuePairs(open(context)); }}) {
         endpoint.start({.addresses = &addresses, .transmit_queue = &queue, .receive_queue = &queue});
     }
     bool poll() { return endpoint.poll(QueuePair::Depth::thorough); }
@@ -41,11 +42,14 @@ struct Host {
 
 // A link whose peer is the test.
 struct FakeLink final : Link {
-    MutableBytes reserve(std::size_t, std::size_t most) override {
+    MutableBytes make_room(std::size_t, std::size_t most, std::uintptr_t) override {
         room.resize(full ? 0 : std::min(most, abilities_.packet_size));
         return room;
     }
-    void commit(std::size_t size) override { sent.emplace_back(room.data(), room.data() + size); }
+    Handover commit(std::size_t size) override {
+        sent.emplace_back(room.data(), room.data() + size);
+        return Handover::staged;
+    }
     void ring_doorbell() override {}
     Ticket take_ticket(Urgency) override { return {}; }
     bool delivered(Ticket) override { return false; }

@@ -1,4 +1,4 @@
-#include "rdm/stat_server.hpp"
+#include "diag/stat_server.hpp"
 
 #include <sys/resource.h>
 
@@ -6,7 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/local_socket.hpp"
-#include "rdm/snapshot_format.hpp"
+#include "diag/snapshot_format.hpp"
 #include "support/catch.hpp"
 
 namespace srd::rdm {

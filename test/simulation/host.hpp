@@ -1,7 +1,7 @@
 // An endpoint on a simulated network, served as the progress thread would serve it.
 #pragma once
 
-#include "rdm/endpoint.hpp"
+#include "rdm/express.hpp"
 #include "support/simulation.hpp"
 
 namespace srd::test {
@@ -20,12 +20,11 @@ public:
     SimulatedHost(Simulation& simulation, const Address& address, std::size_t mtu, Settings settings = {})
         : settings(std::move(settings)),
           endpoint(this->settings, regions, unheard_alarm(),
-                   {.open_network =
+                   {.open_queue_pairs =
                         [&](const QueuePairContext& context) {
-                            return simulation.open(context, address,
-                                                   mtu - Simulation::ip_overhead(address.place()));
-                        },
-                    .shared_memory = false}),
+                            return QueuePairs(simulation.open(
+                                context, address, mtu - Simulation::ip_overhead(address.place())));
+                        }}),
           simulation_(simulation) {
         endpoint.start({.addresses = &addresses,
                         .transmit_queue = &queue_,

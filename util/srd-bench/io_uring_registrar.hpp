@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
-#include "device/registrar.hpp"
+#include "memory/registrar.hpp"
 
 namespace bench {
 

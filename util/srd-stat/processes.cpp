@@ -7,8 +7,8 @@
 
 #include "base/local_socket.hpp"
 #include "base/parse.hpp"
-#include "rdm/snapshot_format.hpp"
-#include "rdm/stat_server.hpp"
+#include "diag/snapshot_format.hpp"
+#include "diag/stat_server.hpp"
 
 namespace srd::watch {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "base/clock.hpp"
-#include "rdm/snapshot.hpp"
+#include "diag/snapshot.hpp"
 
 namespace srd::watch {
 

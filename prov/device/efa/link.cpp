@@ -63,16 +63,17 @@ std::size_t EfaLink::write_headers(Work& work, Kind kind) const {
     return work.size = work.buffer.size() - output.size();
 }
 
-MutableBytes EfaLink::reserve(std::size_t, std::size_t most) {
+MutableBytes EfaLink::make_room(std::size_t, std::size_t most, std::uintptr_t) {
     Work* work = state_ == State::up ? next_work() : nullptr;
     if (!work) return {};
     const std::size_t headers = write_headers(*work, abilities_.lossy ? Kind::datagram : Kind::data);
     return work->buffer.subspan(headers, std::min(most, abilities_.packet_size));
 }
 
-void EfaLink::commit(std::size_t size) {
+Handover EfaLink::commit(std::size_t size) {
     ++commons_.context.stats.efa_packets_sent;
     stage_packet(*commons_.queues.next_free(), size);
+    return Handover::staged;
 }
 
 void EfaLink::stage_packet(Work& work, std::size_t size) {
@@ -81,7 +82,8 @@ void EfaLink::stage_packet(Work& work, std::size_t size) {
     stage(work);
 }
 
-Window EfaLink::expose(MutableBytes memory, Direction direction) {
+Window EfaLink::expose(const Slice& slice, Direction direction) {
+    const MutableBytes memory = slice.bytes();
     // Nothing asks for a window to write through: a read by the device takes no CPU from either side.
     if (direction != Direction::read || !abilities_.rdma_read) return {};
     try {
@@ -96,28 +98,29 @@ Window EfaLink::expose(MutableBytes memory, Direction direction) {
     }
 }
 
-void EfaLink::withdraw(const Window& window, Direction, bool finished) {
+bool EfaLink::withdraw(const Window& window, Direction) {
     const auto exposed = windows_.find(window.key);
-    if (!finished) commons_.device.registrar()->retire(*exposed->second);
+    commons_.device.registrar()->retire(*exposed->second);
     windows_.erase(exposed);
+    return true;
 }
 
 bool EfaLink::start(const Rdma& rdma) {
     Work* work = state_ == State::up ? next_work() : nullptr;
     if (!work) return false;
     const bool reading = rdma.direction == Direction::read;
-    if (rdma.registration) {
-        work->registration = rdma.registration;
-    } else if (rdma.local.size() > work->buffer.size()) {
+    if (SharedRegistration registration = rdma.local.registration()) {
+        work->registration = std::move(registration);
+    } else if (rdma.local.size > work->buffer.size()) {
         try {
             work->registration =
-                commons_.device.registrar()->register_memory(rdma.local, {.local_write = reading});
+                commons_.device.registrar()->register_memory(rdma.local.bytes(), {.local_write = reading});
         } catch (const std::exception& error) {
             log::warn(error.what());
             work->refusal = Status::local_access;
         }
     } else if (!reading) {
-        copy_bytes(work->buffer.data(), rdma.local.data(), rdma.local.size());
+        copy_bytes(work->buffer.data(), rdma.local.start, rdma.local.size);
     }
     work->rdma = rdma;
     ++rdma_in_flight_;
@@ -181,6 +184,7 @@ void EfaLink::agree_on_abilities(const Greeting& theirs) {
         .rdma_write = (shared & Greeting::writes) != 0,
         .write_with_immediate = (shared & Greeting::writes) && (theirs.flags & Greeting::takes_immediates),
         .rdma_size = std::min(ours.rdma_size, theirs.rdma_size),
+        .unregistered_rdma_size = commons_.queues.packet_size(),
         .program_regions = (theirs.flags & Greeting::serves_regions) != 0,
         .device_acknowledges = true,
     };
@@ -231,8 +235,7 @@ void EfaLink::on_rdma_completion(Work& work, Status status) {
     const Rdma& rdma = *work.rdma;
     const bool reading = rdma.direction == Direction::read;
     if (status == Status::ok) {
-        if (reading && !work.registration)
-            copy_bytes(rdma.local.data(), work.buffer.data(), rdma.local.size());
+        if (reading && !work.registration) copy_bytes(rdma.local.start, work.buffer.data(), rdma.local.size);
         ++(reading ? commons_.context.stats.efa_rdma_reads : commons_.context.stats.efa_rdma_writes);
     }
     work.registration.reset();

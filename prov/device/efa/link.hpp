@@ -34,13 +34,13 @@ public:
 
     EfaLink(LinkId id, LinkCommons& commons, const Address& peer);
 
-    MutableBytes reserve(std::size_t least, std::size_t most) override;
-    void commit(std::size_t size) override;
+    Handover commit(std::size_t size) override;
     void ring_doorbell() override { commons_.queues.ring_doorbell(); }
     Ticket take_ticket(Urgency) override { return Ticket{sent_}; }
     bool delivered(Ticket ticket) override { return delivered_ >= static_cast<std::uint64_t>(ticket); }
-    Window expose(MutableBytes memory, Direction direction) override;
-    void withdraw(const Window& window, Direction direction, bool finished) override;
+    Registrar* registrar() const override { return commons_.device.registrar(); }
+    Window expose(const Slice& memory, Direction direction) override;
+    bool withdraw(const Window& window, Direction direction) override;
     bool start(const Rdma& rdma) override;
     void close() override { close(Status::remote_abort); }
     LinkHealth health() const override { return {.device = "efa", .packets_sent = sent_}; }
@@ -66,6 +66,7 @@ public:
     void fail(Status status);
 
 private:
+    MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) override;
     Work* next_work();
     void stage(Work& work);
     std::size_t write_headers(Work& work, Kind kind) const;

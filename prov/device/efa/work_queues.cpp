@@ -61,7 +61,7 @@ void WorkQueues::write_request(const Work& work) {
             ibv_wr_rdma_write_imm(sends_, key, address, htobe32(*rdma.immediate));
         else
             ibv_wr_rdma_write(sends_, key, address);
-        memory = work.registration ? rdma.local : work.buffer.first(rdma.local.size());
+        memory = work.registration ? rdma.local.bytes() : work.buffer.first(rdma.local.size);
     }
     if (!work.rdma && memory.size() <= device_.info().inline_size) {
         ibv_wr_set_inline_data(sends_, work.buffer.data(), memory.size());

@@ -217,7 +217,9 @@ void ShmQueuePair::greet_again() {
 void ShmQueuePair::fail(ShmLink& link, Status status) {
     if (link.state() == State::closed) return;
     link.close();
-    if (link.owner) context_.events.on_failure(link, status);
+    if (!link.owner) return;
+    if (status == Status::unsupported) return context_.events.on_declined(*this, link);
+    context_.events.on_failure(link, status);
 }
 
 std::uint64_t ShmQueuePair::window_table() const {

@@ -108,7 +108,10 @@ void ShmLink::take_socket_of(ShmLink& other) {
     commons_.watch(socket_, this);
 }
 
-MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::size_t skew) {
+MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::uintptr_t like) {
+    // A skew can push the headers into a second line, whose miss a short packet would not make up for.
+    const std::size_t skew =
+        like && most > RingWriter::largest_narrow_packet ? RingWriter::skew_to_match(like) : 0;
     if (!writable()) return {};
     if (most > RingWriter::largest_narrow_packet && !writer_.wide() && commons_.wide_rings < max_wide_rings) {
         writer_.widen();
@@ -134,17 +137,18 @@ bool ShmLink::delivered(Ticket ticket) {
     return false;
 }
 
-Window ShmLink::expose(MutableBytes memory, Direction direction) {
+Window ShmLink::expose(const Slice& memory, Direction direction) {
     if (direction == Direction::read)
-        return abilities_.rdma_read ? commons_.read_windows.expose(memory) : Window{};
-    return abilities_.rdma_write ? write_windows_.expose(*own_slots_, memory) : Window{};
+        return abilities_.rdma_read ? commons_.read_windows.expose(memory.bytes()) : Window{};
+    return abilities_.rdma_write ? write_windows_.expose(*own_slots_, memory.bytes()) : Window{};
 }
 
-void ShmLink::withdraw(const Window& window, Direction direction, bool) {
+bool ShmLink::withdraw(const Window& window, Direction direction) {
     if (direction == Direction::read)
         commons_.read_windows.withdraw(window);
     else
         write_windows_.withdraw(*own_slots_, window, process_);
+    return true;
 }
 
 bool ShmLink::start(const Rdma& rdma) {

@@ -48,31 +48,23 @@ public:
     ShmLink& operator=(const ShmLink&) = delete;
     ~ShmLink();
 
-    MutableBytes reserve(std::size_t least, std::size_t most) override {
-        if (most <= RingWriter::largest_narrow_packet && writer_.clear_for(most) && writable()) [[likely]]
-            return writer_.next_packet(most);
-        return make_room(least, most, 0);
+    MutableBytes reserve_narrow(std::size_t size) {
+        return writer_.clear_for(size) && writable() ? writer_.next_packet(size) : make_room(size, size, 0);
     }
-    MutableBytes reserve_for_copy(std::size_t least, std::size_t most, std::size_t headers,
-                                  const std::byte* payload) override {
-        // A skew can push the headers into a second line, whose miss a short packet would not make up for.
-        if (most <= RingWriter::largest_narrow_packet) return reserve(least, most);
-        return make_room(least, most,
-                         RingWriter::skew_to_match(reinterpret_cast<std::uintptr_t>(payload) - headers));
-    }
-    void commit(std::size_t size) override {
+    Handover commit(std::size_t size) override {
         writer_.commit(size);
         if (std::exchange(last_commit_poll_, commons_.polls) == commons_.polls) writer_.prefetch_ahead();
         ++commons_.stats.shm_packets_sent;
         std::atomic_signal_fence(std::memory_order_seq_cst);
         if (peer_signals(Signals::ring_for_packets)) [[unlikely]]
             ring_peers_bell();
+        return Handover::done;
     }
     void ring_doorbell() override {}
     Ticket take_ticket(Urgency urgency) override;
     bool delivered(Ticket ticket) override;
-    Window expose(MutableBytes memory, Direction direction) override;
-    void withdraw(const Window& window, Direction direction, bool finished) override;
+    Window expose(const Slice& memory, Direction direction) override;
+    bool withdraw(const Window& window, Direction direction) override;
     bool start(const Rdma& rdma) override;
     void close() override;
     LinkHealth health() const override { return {.device = "shm"}; }
@@ -124,7 +116,7 @@ private:
     }
     // A peer that has closed will read nothing more, and the failure is on its way.
     bool writable() const { return state_ == State::up && !peer_gone_ && !peer_signals(Signals::closed); }
-    MutableBytes make_room(std::size_t least, std::size_t most, std::size_t skew);
+    MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) override;
     void ring_peers_bell();
     void wait_for_reader();
 

@@ -72,9 +72,9 @@ bool PeerProcess::dead() const {
 
 Status PeerProcess::read(const Rdma& rdma) const {
     std::uint64_t key = 0;
-    const iovec local[] = {{rdma.local.data(), rdma.local.size()}, {&key, sizeof key}};
+    const iovec local[] = {{rdma.local.start, rdma.local.size}, {&key, sizeof key}};
     const iovec remote[] = {
-        {reinterpret_cast<void*>(rdma.remote.address + rdma.offset), rdma.local.size()},
+        {reinterpret_cast<void*>(rdma.remote.address + rdma.offset), rdma.local.size},
         {reinterpret_cast<void*>(window_table + index_of(rdma.remote) * sizeof key), sizeof key}};
     if (refused(::process_vm_readv(id, local, 2, remote, 2, 0))) return Status::unsupported;
     return key == rdma.remote.key ? Status::ok : Status::remote_access;
@@ -84,7 +84,7 @@ Status PeerProcess::write(const Rdma& rdma, WriteSlots& its_slots) const {
     static_assert(offsetof(WriteSlot, length) == offsetof(iovec, iov_len));
     if (dead()) return Status::no_destination;  // its id may be another's by now
     WriteSlot& slot = its_slots[index_of(rdma.remote) % its_slots.size()];
-    const iovec local{rdma.local.data(), rdma.local.size()};
+    const iovec local{rdma.local.start, rdma.local.size};
     ssize_t written = 0;
     slot.writing = 1;
     if (slot.key == rdma.remote.key && fits_within(rdma.offset, local.iov_len, slot.length)) {
@@ -93,7 +93,7 @@ Status PeerProcess::write(const Rdma& rdma, WriteSlots& its_slots) const {
     }
     slot.writing = 0;
     if (refused(written)) return Status::unsupported;
-    return written == std::ssize(rdma.local) ? Status::ok : Status::remote_access;
+    return written == static_cast<ssize_t>(rdma.local.size) ? Status::ok : Status::remote_access;
 }
 
 Window WriteWindows::expose(WriteSlots& slots, MutableBytes memory) {

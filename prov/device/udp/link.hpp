@@ -58,8 +58,7 @@ public:
     UdpLink& operator=(const UdpLink&) = delete;
     ~UdpLink();
 
-    MutableBytes reserve(std::size_t least, std::size_t most) override;
-    void commit(std::size_t size) override;
+    Handover commit(std::size_t size) override;
     void ring_doorbell() override;
     Ticket take_ticket(Urgency urgency) override;
     bool delivered(Ticket ticket) override { return history_.acknowledged >= static_cast<Sequence>(ticket); }
@@ -93,6 +92,7 @@ public:
     bool on_datagram(const Header& header, Bytes body, Congestion congestion, Time now);
 
 private:
+    MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) override;
     // handshake.cpp
     bool on_challenge(Bytes body, Time now);
     bool on_welcome(const Header& header, Bytes body, Time now);

@@ -23,7 +23,7 @@ constexpr unsigned sends_before_pieces = 3;
 
 }  // namespace
 
-MutableBytes UdpLink::reserve(std::size_t least, std::size_t most) try {
+MutableBytes UdpLink::make_room(std::size_t least, std::size_t most, std::uintptr_t) try {
     if (state_ != State::up) return {};
     if (!sender_) [[unlikely]] {
         sender_ =
@@ -43,18 +43,19 @@ MutableBytes UdpLink::reserve(std::size_t least, std::size_t most) try {
     return {};
 }
 
-void UdpLink::commit(std::size_t size) {
+Handover UdpLink::commit(std::size_t size) {
     sender_->window.commit(size);
     ++packets_sent_;
     ++commons_.context.stats.udp_packets_sent;
     mark_dirty();
-    if (!sender_->window.has_full_batch() || retry_at_ != never) return;
+    if (!sender_->window.has_full_batch() || retry_at_ != never) return Handover::staged;
     // The time that it takes to fill a batch and send it is no gap in a burst.
     const Time now = commons_.network.now();
     send_data(now);
     if (++sender_->full_batches % batches_per_turn == 0) sender_->resumes_at_poll = commons_.polls + 1;
     if (now - sender_->last_doorbell < burst_gap + batch_time)
         sender_->last_doorbell = commons_.network.now();
+    return Handover::staged;
 }
 
 void UdpLink::ring_doorbell() {

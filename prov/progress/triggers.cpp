@@ -1,4 +1,4 @@
-#include "rdm/triggers.hpp"
+#include "progress/triggers.hpp"
 
 #include "rdm/endpoint.hpp"
 

@@ -18,7 +18,7 @@
 
 #include "base/attention.hpp"
 #include "base/biased_lock.hpp"
-#include "rdm/stat_server.hpp"
+#include "diag/stat_server.hpp"
 
 namespace srd::rdm {
 

@@ -8,9 +8,9 @@
 #include <optional>
 
 #include "base/fifo.hpp"
+#include "completion/waiter.hpp"
 #include "device/address.hpp"
 #include "device/status.hpp"
-#include "rdm/waiter.hpp"
 
 namespace srd::rdm {
 

@@ -1,4 +1,4 @@
-#include "rdm/stat_server.hpp"
+#include "diag/stat_server.hpp"
 
 #include "base/local_socket.hpp"
 #include "base/log.hpp"

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "base/error.hpp"
-#include "rdm/snapshot.hpp"
+#include "diag/snapshot.hpp"
 
 namespace srd::rdm::snapshot_format {
 

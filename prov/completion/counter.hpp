@@ -3,8 +3,8 @@
 #include <cstdint>
 
 #include "base/list.hpp"
+#include "completion/waiter.hpp"
 #include "memory/regions.hpp"
-#include "rdm/waiter.hpp"
 
 namespace srd::rdm {
 

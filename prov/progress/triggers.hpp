@@ -6,7 +6,7 @@
 #include <memory>
 #include <variant>
 
-#include "rdm/counter.hpp"
+#include "completion/counter.hpp"
 #include "rdm/request.hpp"
 
 namespace srd::rdm {

@@ -1,12 +1,12 @@
-#include "rdm/progress_thread.hpp"
+#include "progress/progress_thread.hpp"
 
 #include <pthread.h>
 
 #include "base/log.hpp"
 #include "base/signals.hpp"
+#include "diag/snapshot_format.hpp"
+#include "progress/triggers.hpp"
 #include "rdm/endpoint.hpp"
-#include "rdm/snapshot_format.hpp"
-#include "rdm/triggers.hpp"
 
 namespace srd::rdm {
 namespace {
@@ -108,7 +108,7 @@ void ProgressThread::take_turn() {
     alarm_.awake(fds_[1].revents != 0);
     const pollfd* fd = fds_.data() + own_descriptors;
     for (Charge& charge : charges_) {
-        for (std::size_t index = 0; index < charge.endpoint->devices().size(); ++index)
+        for (std::size_t index = 0; index < charge.endpoint->queue_pairs().size(); ++index)
             charge.readable |= fd++->revents != 0;
     }
     stat_server_->serve(fds_[2].revents != 0, [this] { return report(); });
@@ -141,8 +141,8 @@ Time ProgressThread::look_after(Charge& charge, std::vector<pollfd>& fds) {
     if (std::exchange(charge.readable, false) || time_is_up || attention.due() <= now)
         serve(charge, attended);
 
-    for (const QueuePair* device : charge.endpoint->devices()) {
-        const bool watched = device && !(attended && device->polls_descriptor());
+    for (const auto& device : charge.endpoint->queue_pairs()) {
+        const bool watched = !(attended && device->polls_descriptor());
         fds.push_back({watched ? device->descriptor() : -1, POLLIN, 0});
     }
     return std::min(attended ? charge.attended_until : charge.wake_at, attention.due());

@@ -1,4 +1,4 @@
-#include "rdm/domain.hpp"
+#include "progress/domain.hpp"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -55,7 +55,9 @@ void Domain::revoke(const MemoryOwner& region) {
         transfer->endpoint->report_cancelled(transfer->request);
         return true;
     });
-    for (Endpoint* endpoint : endpoints_) endpoint->revoke(region);
+    for (Endpoint* endpoint : endpoints_) {
+        while (!endpoint->revoke(region)) endpoint->poll(QueuePair::Depth::thorough);
+    }
     triggers_.fire_due();
 }
 

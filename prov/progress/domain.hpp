@@ -8,9 +8,9 @@
 
 #include "base/biased_lock.hpp"
 #include "base/settings.hpp"
+#include "progress/progress_thread.hpp"
+#include "progress/triggers.hpp"
 #include "rdm/endpoint.hpp"
-#include "rdm/progress_thread.hpp"
-#include "rdm/triggers.hpp"
 
 namespace srd::rdm {
 
