@@ -2,7 +2,7 @@
 
 #include "api/compat.hpp"
 #include "base/error.hpp"
-#include "device/udp/socket_address.hpp"
+#include "device/socket_address.hpp"
 
 namespace srd::api {
 
@@ -13,14 +13,12 @@ AddressFormat::AddressFormat(std::uint32_t format) : format_(format) {
 
 bool AddressFormat::is_native() const { return format_ == FI_FORMAT_UNSPEC; }
 
-udp::Family AddressFormat::family() const {
-    return format_ == FI_SOCKADDR_IN    ? udp::Family::ipv4
-           : format_ == FI_SOCKADDR_IN6 ? udp::Family::ipv6
-                                        : udp::Family::any;
+Family AddressFormat::family() const {
+    return format_ == FI_SOCKADDR_IN ? Family::ipv4 : format_ == FI_SOCKADDR_IN6 ? Family::ipv6 : Family::any;
 }
 
 AddressFormat::Encoded AddressFormat::encode(const Address& address) const {
-    const udp::SocketAddress socket_address(address.place());
+    const SocketAddress socket_address(address.place());
     Encoded encoded{{}, is_native() ? sizeof address : socket_address.size()};
     std::memcpy(encoded.storage.data(),
                 is_native() ? static_cast<const void*>(&address) : socket_address.get(), encoded.size);
@@ -29,10 +27,10 @@ AddressFormat::Encoded AddressFormat::encode(const Address& address) const {
 
 std::optional<Address> AddressFormat::decode(const void* address, std::size_t size) const {
     if (!is_native()) {
-        const auto socket_address = udp::SocketAddress::copy_of(address, size);
+        const auto socket_address = SocketAddress::copy_of(address, size);
         if (!socket_address) return std::nullopt;
         const Place place = socket_address->place();
-        if (family() != udp::Family::any && family() != udp::family_of(place.gid)) return std::nullopt;
+        if (family() != Family::any && family() != family_of(place.gid)) return std::nullopt;
         return address_at(place);
     }
     if (!address) return std::nullopt;

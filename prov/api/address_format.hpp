@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "device/address.hpp"
-#include "device/udp/interfaces.hpp"
+#include "device/interfaces.hpp"
 
 namespace srd::api {
 
@@ -23,7 +23,7 @@ public:
 
     std::uint32_t number() const { return format_; }
     bool is_native() const;
-    udp::Family family() const;
+    Family family() const;
 
     Encoded encode(const Address& address) const;
     // Nothing if it is malformed. Without a size, the program vouches that a whole address is there.

@@ -26,8 +26,8 @@ int insert(fid_av* handle, const void* packed, std::size_t count, fi_addr_t* res
 std::optional<Address> resolve(const AddressVector& vector, const std::string& node,
                                const std::string& service) {
     try {
-        return address_at(udp::resolve(node.c_str(), service.c_str(),
-                                       udp::family_of(vector.domain().placement().address.gid), false));
+        return address_at(resolve_host(node.c_str(), service.c_str(),
+                                       family_of(vector.domain().placement().address.gid), false));
     } catch (const Error& error) {
         log::warn(error.what());
         return std::nullopt;

@@ -35,9 +35,9 @@ PlacementWish read_wish(const char* node, const char* service, std::uint64_t fla
     if (!node && !service) return wish;
     const bool local = flags & FI_SOURCE;
     const std::optional<Address>& other_end = local ? wish.destination : wish.source;
-    const udp::Family family = other_end ? udp::family_of(other_end->gid) : wish.family;
+    const Family family = other_end ? family_of(other_end->gid) : wish.family;
     const Place place =
-        udp::resolve(node || local ? node : "localhost", service, family, flags & FI_NUMERICHOST);
+        resolve_host(node || local ? node : "localhost", service, family, flags & FI_NUMERICHOST);
     (local ? wish.source : wish.destination) = address_at(place);
     return wish;
 }

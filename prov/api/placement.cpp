@@ -4,21 +4,20 @@
 
 #include "base/log.hpp"
 #include "device/udp/open.hpp"
-#include "device/udp/socket.hpp"
 
 namespace srd::api {
 
 namespace {
 
 // A source address decides; then FI_SRD_IFACE and the domain's name; then the route to the destination.
-udp::Interface choose_interface(const Settings& settings, const PlacementWish& wish) {
-    std::vector<udp::Interface> candidates = udp::list_interfaces();
+Interface choose_interface(const Settings& settings, const PlacementWish& wish) {
+    std::vector<Interface> candidates = list_interfaces();
     const auto keep = [&](auto wanted) {
         std::erase_if(candidates, [&](const auto& other) { return !wanted(other); });
     };
 
-    const auto selected = [&](const udp::Interface& other) {
-        return settings.interface.empty() || udp::selects(settings.interface, other);
+    const auto selected = [&](const Interface& other) {
+        return settings.interface.empty() || selects(settings.interface, other);
     };
     if (!settings.interface.empty() && std::none_of(candidates.begin(), candidates.end(), selected))
         refuse_setting("IFACE", settings.interface,
@@ -27,9 +26,8 @@ udp::Interface choose_interface(const Settings& settings, const PlacementWish& w
     if (wish.source && !is_unspecified(wish.source->gid)) {
         const Gid& gid = wish.source->gid;
         // Loopback answers to all of 127.0.0.0/8.
-        const bool on_loopback = udp::selects("127.0.0.0/8", {.gid = gid});
-        keep(
-            [&](const udp::Interface& other) { return other.gid == gid || (on_loopback && other.loopback); });
+        const bool on_loopback = selects("127.0.0.0/8", {.gid = gid});
+        keep([&](const Interface& other) { return other.gid == gid || (on_loopback && other.loopback); });
         if (candidates.empty()) refuse(FI_EADDRNOTAVAIL, "no interface has the address ", to_string(gid));
         candidates.front().gid = gid;
         candidates.resize(1);
@@ -38,17 +36,17 @@ udp::Interface choose_interface(const Settings& settings, const PlacementWish& w
     }
 
     const std::optional<Address>& example = wish.source ? wish.source : wish.destination;
-    const udp::Family family = example ? udp::family_of(example->gid) : wish.family;
-    keep([&](const udp::Interface& other) {
-        return (family == udp::Family::any || family == udp::family_of(other.gid)) &&
+    const Family family = example ? family_of(example->gid) : wish.family;
+    keep([&](const Interface& other) {
+        return (family == Family::any || family == family_of(other.gid)) &&
                (!wish.domain_name || other.name == wish.domain_name);
     });
     if (candidates.empty())
         refuse(FI_ENODEV, "no interface that is up has the wanted name and address family");
 
-    if (const auto route = wish.destination ? udp::route_to(wish.destination->place()) : std::nullopt)
+    if (const auto route = wish.destination ? route_to(wish.destination->place()) : std::nullopt)
         std::stable_partition(candidates.begin(), candidates.end(),
-                              [&](const udp::Interface& other) { return other.gid == route->source; });
+                              [&](const Interface& other) { return other.gid == route->source; });
     return candidates.front();
 }
 
@@ -84,7 +82,7 @@ std::vector<Placement> list_placements(const Settings& settings, const Placement
     }
     if (names_transport(wish, Transport::efa))
         refuse(FI_ENODATA, "an address is an EFA endpoint's, and we are on UDP");
-    udp::Interface interface = choose_interface(settings, wish);
+    Interface interface = choose_interface(settings, wish);
     return {{std::move(interface.name), {.gid = interface.gid}}};
 }
 

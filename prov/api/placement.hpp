@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "device/efa/discovery.hpp"
-#include "device/udp/interfaces.hpp"
+#include "device/interfaces.hpp"
 
 namespace srd::api {
 
 struct PlacementWish {
-    udp::Family family = udp::Family::any;
+    Family family = Family::any;
     // By a host name, a port or a sockaddr, none of which means anything to EFA.
     bool needs_ip = false;
     const char* domain_name = nullptr;

@@ -1,14 +1,14 @@
 // Statuses, addresses and interfaces.
 #include <map>
 
-#include "device/udp/interfaces.hpp"
+#include "device/interfaces.hpp"
 #include "support/catch.hpp"
 #include "support/node.hpp"
 
 namespace srd::test {
 namespace {
 
-Gid gid_of(const char* text) { return udp::resolve(text, nullptr, udp::Family::any, true).gid; }
+Gid gid_of(const char* text) { return resolve_host(text, nullptr, Family::any, true).gid; }
 
 TEST_CASE("each of EFA's statuses has its error, and any other is FI_EOTHER", "[device]") {
     const std::map<int, int> errors{{0, 0},
@@ -39,12 +39,12 @@ TEST_CASE("each of EFA's statuses has its error, and any other is FI_EOTHER", "[
 }
 
 TEST_CASE("only a whole address can be a peer's", "[device]") {
-    const Gid gid = udp::ipv4_loopback;
+    const Gid gid = ipv4_loopback;
     CHECK(Address{.qpn = 1, .gid = gid}.complete());
     CHECK(Address{.transport = Transport::efa, .gid = gid}.complete());
     CHECK_FALSE(Address{.gid = gid}.complete());
     CHECK_FALSE(Address{.qpn = 1}.complete());
-    CHECK_FALSE(Address{.qpn = 1, .gid = udp::ipv4_any}.complete());
+    CHECK_FALSE(Address{.qpn = 1, .gid = ipv4_any}.complete());
     CHECK_FALSE(Address{.version = 99, .qpn = 1, .gid = gid}.complete());
     CHECK_FALSE(Address{.transport = Transport{9}, .qpn = 1, .gid = gid}.complete());
 }
@@ -58,35 +58,35 @@ TEST_CASE("the qkey tells apart the endpoints of one place, unless it is unknown
 
 TEST_CASE("places are resolved, printed and turned into socket addresses", "[device]") {
     for (const auto& [node, text] : {std::pair{"10.1.2.3", "10.1.2.3:4000"}, {"fd00::1", "[fd00::1]:4000"}}) {
-        const Place place = udp::resolve(node, "4000", udp::Family::any, true);
-        const udp::SocketAddress address(place);
+        const Place place = resolve_host(node, "4000", Family::any, true);
+        const SocketAddress address(place);
         CHECK(to_string(place) == text);
         CHECK(address.place() == place);
-        CHECK(udp::SocketAddress::copy_of(address.get(), address.size()));
-        CHECK_FALSE(udp::SocketAddress::copy_of(address.get(), address.size() - 1));
+        CHECK(SocketAddress::copy_of(address.get(), address.size()));
+        CHECK_FALSE(SocketAddress::copy_of(address.get(), address.size() - 1));
     }
     for (const char* port : {"65536", "+65536", "99999999999999999999"})
-        CHECK_THROWS_AS(udp::resolve("127.0.0.1", port, udp::Family::any, true), Error);
-    CHECK_THROWS_AS(udp::resolve("no number", "1", udp::Family::any, true), Error);
+        CHECK_THROWS_AS(resolve_host("127.0.0.1", port, Family::any, true), Error);
+    CHECK_THROWS_AS(resolve_host("no number", "1", Family::any, true), Error);
 }
 
 TEST_CASE("an interface is selected by name, address or subnet", "[device]") {
-    const udp::Interface v4{"eth0", gid_of("10.1.130.3"), false}, v6{"eth1", gid_of("fd00:1::5"), false};
+    const Interface v4{"eth0", gid_of("10.1.130.3"), false}, v6{"eth1", gid_of("fd00:1::5"), false};
     for (const char* selector : {"ETH0", "10.1.130.3", "10.0.0.0/8", "10.1.128.0 / 17", "0.0.0.0/0"})
-        CHECK(udp::selects(selector, v4));
+        CHECK(selects(selector, v4));
     for (const char* selector : {"eth", "10.1.130.4", "10.1.0.0/17", "10.1.130.3/33", "10.0.0.0/", "::/0"})
-        CHECK_FALSE(udp::selects(selector, v4));
-    CHECK(udp::selects("fd00::/16", v6));
-    CHECK_FALSE(udp::selects("fd00::/32", v6));
-    CHECK_FALSE(udp::selects("0.0.0.0/0", v6));
+        CHECK_FALSE(selects(selector, v4));
+    CHECK(selects("fd00::/16", v6));
+    CHECK_FALSE(selects("fd00::/32", v6));
+    CHECK_FALSE(selects("0.0.0.0/0", v6));
 }
 
 TEST_CASE("loopback is listed last", "[device]") {
-    const std::vector<udp::Interface> interfaces = udp::list_interfaces();
+    const std::vector<Interface> interfaces = list_interfaces();
     REQUIRE_FALSE(interfaces.empty());
     CHECK(interfaces.back().loopback);
     CHECK(std::is_partitioned(interfaces.begin(), interfaces.end(),
-                              [](const udp::Interface& interface) { return !interface.loopback; }));
+                              [](const Interface& interface) { return !interface.loopback; }));
 }
 
 }  // namespace

@@ -36,7 +36,7 @@ std::unique_ptr<QueuePair> open_shm(Node& node) {
 }
 
 std::unique_ptr<QueuePair> open_udp(Node& node) {
-    return udp::open_queue_pair(node.context(), {udp::ipv4_loopback}, udp::ipv4_loopback);
+    return udp::open_queue_pair(node.context(), {ipv4_loopback}, ipv4_loopback);
 }
 
 std::unique_ptr<QueuePair> open_faulty_udp(Node& node) {

@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "base/parse.hpp"
 #include "base/settings.hpp"
-#include "device/udp/socket_address.hpp"
+#include "device/socket_address.hpp"
 #include "fuzz/input.hpp"
 
 namespace srd::fuzz {
@@ -25,24 +25,23 @@ void decode_address(Input& input) {
     check(
         format.copy_out(*address, room.data(), size) == (room.size() >= encoded.size) && size == encoded.size,
         "copying an address out says whether it fitted");
-    check(udp::selects(to_string(address->gid), {.gid = address->gid}),
-          "an address's text names that address");
+    check(selects(to_string(address->gid), {.gid = address->gid}), "an address's text names that address");
 }
 
 void select_interface(Input& input) {
-    const Gid gid = input.flag() ? udp::ipv4_loopback : input.any<Gid>();
+    const Gid gid = input.flag() ? ipv4_loopback : input.any<Gid>();
     const std::string selector = input.text(64);
-    if (udp::selects(selector, {"eth0", gid}))
+    if (selects(selector, {"eth0", gid}))
         check(parse::lowercase(selector) == "eth0" || selector.find_first_of(".:") != std::string::npos,
               "only its name, address or subnet selects an interface");
 }
 
 // Hosts are numeric, so that no name server is asked.
 void resolve_place(Input& input) try {
-    const auto family = input.one_of({udp::Family::any, udp::Family::ipv4, udp::Family::ipv6});
+    const auto family = input.one_of({Family::any, Family::ipv4, Family::ipv6});
     const std::string node = input.flag() ? "127.0.0.1" : input.text(input.below(48)),
                       service = input.text(32);
-    const Place place = udp::resolve(node.c_str(), service.c_str(), family, true);
+    const Place place = resolve_host(node.c_str(), service.c_str(), family, true);
     char* end = nullptr;
     const long long port = std::strtoll(service.c_str(), &end, 10);
     check(*end != '\0' || place.qpn == port, "a port is taken as it was written");

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "device/device.hpp"
-#include "device/udp/socket_address.hpp"
+#include "device/socket_address.hpp"
 
 namespace srd::test {
 
@@ -22,7 +22,7 @@ inline Numbers first_numbers(std::size_t count) {
 }
 
 inline Address loopback_address(std::uint16_t qpn, std::uint32_t qkey = 7) {
-    return {.qpn = qpn, .qkey = qkey, .gid = udp::ipv4_loopback};
+    return {.qpn = qpn, .qkey = qkey, .gid = ipv4_loopback};
 }
 
 // One end of a link. A packet's size and contents follow from its number.

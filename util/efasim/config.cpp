@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "device/udp/socket_address.hpp"
+#include "device/socket_address.hpp"
 
 namespace efasim {
 namespace {
@@ -46,7 +46,7 @@ std::optional<DeviceId> device_of(const srd::Gid& gid) {
 }
 
 srd::Place place_of(DeviceId device, std::uint16_t qpn) {
-    srd::Place place{srd::udp::ipv4_any, qpn};
+    srd::Place place{srd::ipv4_any, qpn};
     std::copy_n(gid_of(device).begin() + 12, 4, place.gid.begin() + 12);
     return place;
 }

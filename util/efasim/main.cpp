@@ -8,7 +8,7 @@
 
 #include "base/random.hpp"
 #include "common/failure.hpp"
-#include "device/udp/interfaces.hpp"
+#include "device/interfaces.hpp"
 #include "options.hpp"
 #include "sysfs.hpp"
 
@@ -20,11 +20,11 @@ using srd::concat;
 
 std::uint32_t wire_address(const std::string& selector) {
     std::string choices;
-    for (const srd::udp::Interface& interface : srd::udp::list_interfaces()) {
+    for (const srd::Interface& interface : srd::list_interfaces()) {
         if (!srd::is_ipv4(interface.gid)) continue;
         std::uint32_t address = 0;
         std::memcpy(&address, &interface.gid[12], sizeof address);
-        if (srd::udp::selects(selector, interface)) return ntohl(address);
+        if (srd::selects(selector, interface)) return ntohl(address);
         choices += concat(' ', interface.name, " (", srd::to_string(interface.gid), ')');
     }
     srd::refuse(ENODEV, "no interface that is up has an IPv4 address and matches '", selector,

@@ -2,8 +2,8 @@
 
 #include <rdma/fi_tagged.h>
 
+#include "device/interfaces.hpp"
 #include "device/status.hpp"
-#include "device/udp/interfaces.hpp"
 #include "device/udp/wire.hpp"
 #include "open.hpp"
 #include "probe.hpp"
@@ -32,12 +32,12 @@ Place place_of_server(const PathOptions& options, const Settings& settings) {
     Place place{
         .qpn = options.port.value_or(settings.ports.first ? settings.ports.first : PathOptions::usual_port)};
     if (!options.host.empty()) {
-        place.gid = udp::resolve(options.host.c_str(), nullptr, udp::Family::any, false).gid;
+        place.gid = resolve_host(options.host.c_str(), nullptr, Family::any, false).gid;
         return place;
     }
-    for (const udp::Interface& interface : udp::list_interfaces()) {
+    for (const Interface& interface : list_interfaces()) {
         place.gid = interface.gid;
-        if (settings.interface.empty() || udp::selects(settings.interface, interface)) return place;
+        if (settings.interface.empty() || selects(settings.interface, interface)) return place;
     }
     open_endpoint();  // which says what is wrong, unless it is on EFA
     refuse(FI_ENODEV, "no interface to listen on; give --listen");
@@ -45,7 +45,7 @@ Place place_of_server(const PathOptions& options, const Settings& settings) {
 
 // Even a refusal shows that the host is up, and that there is a way to it.
 bool answers_tcp(const Place& place, Duration timeout) {
-    const udp::SocketAddress address(place);
+    const SocketAddress address(place);
     const Descriptor socket(::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     int error = ::connect(socket.get(), address.get(), address.size()) == 0 ? 0 : errno;
     if (error == EINPROGRESS) {
@@ -60,7 +60,7 @@ bool answers_tcp(const Place& place, Duration timeout) {
 class Prober {
 public:
     Prober(const Place& server, Duration timeout) : server_(server), timeout_(timeout), socket_(server.gid) {
-        const udp::SocketAddress address(server);
+        const SocketAddress address(server);
         if (::connect(socket_.get(), address.get(), address.size()) != 0) throw silence(errno);
     }
 
@@ -229,7 +229,7 @@ PathReport check_path(const PathOptions& options) {
 void serve_path_checks(const PathOptions& options, const std::function<void(const Place&)>& on_ready) {
     const Place place = place_of_server(options, settings_for_path(options));
     ProbeSocket socket(place.gid);
-    udp::SocketAddress address(place);
+    SocketAddress address(place);
     checked(::bind(socket.get(), address.get(), address.size()),
             ("cannot listen on " + to_string(place)).c_str());
     socklen_t length = address.size();

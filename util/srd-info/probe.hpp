@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
-#include "device/udp/socket.hpp"
+#include "device/interfaces.hpp"
+#include "device/socket_address.hpp"
 
 namespace srd::info {
 
@@ -47,7 +48,7 @@ public:
         std::vector<std::byte> datagram(size);
         MutableBytes output = datagram;
         put(output, probe);
-        const udp::SocketAddress address(to);
+        const SocketAddress address(to);
         if (::sendto(get(), datagram.data(), size, 0, address.get(), address.size()) < 0) error_ = errno;
     }
 
@@ -55,8 +56,8 @@ public:
     std::optional<Received> receive(Probe::Kind kind, Time deadline) {
         wait_readable(get(), deadline);
         Probe probe;
-        udp::SocketAddress from;
-        socklen_t length = udp::SocketAddress::capacity;
+        SocketAddress from;
+        socklen_t length = SocketAddress::capacity;
         const ssize_t size = ::recvfrom(get(), &probe, sizeof probe, MSG_TRUNC, from.get(), &length);
         if (size < 0 && errno != EAGAIN) error_ = errno;
         if (size < static_cast<ssize_t>(sizeof probe) || probe.kind != kind) return std::nullopt;
@@ -69,7 +70,7 @@ private:
 };
 
 inline std::size_t route_size(const Place& to) {
-    const std::optional<udp::Route> route = udp::route_to(to);
+    const std::optional<Route> route = route_to(to);
     return route ? route->datagram_size : 0;
 }
 

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "device/udp/interfaces.hpp"
+#include "device/interfaces.hpp"
 #include "memory/registration_cache.hpp"
 #include "open.hpp"
 
@@ -25,16 +25,16 @@ void add_efa_devices(Survey& survey, const Settings& settings, bool on_efa) try 
     survey.devices.push_back({"efa", false, error.what()});
 }
 
-std::string why_chosen(const Settings& settings, const udp::Interface& interface) {
+std::string why_chosen(const Settings& settings, const Interface& interface) {
     if (!settings.interface.empty()) return "FI_SRD_IFACE selects it";
-    if (interface.name == udp::default_route_interface()) return "it has the default route";
+    if (interface.name == default_route_interface()) return "it has the default route";
     return interface.loopback ? "no other interface is up, so other hosts are out of reach"
                               : "there is no default route, and it is the first that is up";
 }
 
 void add_interfaces(Survey& survey, const Settings& settings, const Address& chosen) {
     if (chosen.transport != Transport::udp) return survey.devices.push_back({"udp", false, "EFA is used"});
-    for (const udp::Interface& interface : udp::list_interfaces()) {
+    for (const Interface& interface : list_interfaces()) {
         const bool used = interface.gid == chosen.gid;
         const std::string address = to_string(interface.gid);
         survey.devices.push_back(

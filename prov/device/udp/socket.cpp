@@ -9,6 +9,7 @@
 #include <array>
 
 #include "base/log.hpp"
+#include "device/interfaces.hpp"
 #include "base/random.hpp"
 #include "device/udp/wire.hpp"
 
@@ -269,16 +270,6 @@ bool Socket::receive_refusals(DatagramEvents& events) {
                                : find_control<sock_extended_err>(message, SOL_IPV6, IPV6_RECVERR);
         if (error && error->ee_errno == ECONNREFUSED) events.on_refusal(Bytes(quoted).first(size));
     }
-}
-
-// Connecting a UDP socket looks the route up and sends nothing.
-std::optional<Route> route_to(const Place& to) {
-    const SocketAddress address(to);
-    const Descriptor socket = open_socket(address.family());
-    if (::connect(socket.get(), address.get(), address.size()) != 0) return std::nullopt;
-    const int size = is_ipv4(to.gid) ? get_option(socket, SOL_IP, IP_MTU) - 28  // the IP and UDP headers
-                                     : get_option(socket, SOL_IPV6, IPV6_MTU) - 48;
-    return Route{bound_place(socket).gid, static_cast<std::size_t>(std::max(size, 0))};
 }
 
 }  // namespace srd::udp

@@ -3,8 +3,8 @@
 
 #include "base/descriptor.hpp"
 #include "base/settings.hpp"
+#include "device/socket_address.hpp"
 #include "device/udp/network.hpp"
-#include "device/udp/socket_address.hpp"
 
 namespace srd::udp {
 
@@ -53,12 +53,5 @@ private:
     bool was_idle_ = true;
     Mapping buffers_;
 };
-
-// The address from which the kernel would reach `to`, and the largest datagram that the route takes.
-struct Route {
-    Gid source;
-    std::size_t datagram_size;
-};
-std::optional<Route> route_to(const Place& to);
 
 }  // namespace srd::udp

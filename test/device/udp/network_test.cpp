@@ -355,7 +355,7 @@ TEST_CASE("a socket keeps datagrams apart, with offload, without it, and when it
     const Socket::Offload offload =
         GENERATE(as<bool>{}, 0, 1) ? Socket::working_offload() : Socket::Offload::off;
     const std::size_t whole = GENERATE(3, 140);
-    Socket from({udp::ipv4_loopback}, {}, offload), to({udp::ipv4_loopback}, {}, offload);
+    Socket from({ipv4_loopback}, {}, offload), to({ipv4_loopback}, {}, offload);
     std::vector<std::size_t> expected(whole, 100);
     expected.push_back(30);
     REQUIRE(from.send(to.place(), 0, Datagram(whole * 100 + 30), 100) != Socket::Sent::not_now);
@@ -380,8 +380,8 @@ TEST_CASE("a socket reports congestion marks, and sends each path from a port of
         std::set<std::uint16_t> ports;
         int marked = 0, count = 0;
     } arrivals;
-    udp::Socket from({udp::ipv4_loopback}, {}, udp::Socket::Offload::off);
-    udp::Socket to({udp::ipv4_loopback}, {}, udp::Socket::working_offload());
+    udp::Socket from({ipv4_loopback}, {}, udp::Socket::Offload::off);
+    udp::Socket to({ipv4_loopback}, {}, udp::Socket::working_offload());
     int sent = 0;
     const auto send = [&](udp::PathIndex path) {
         from.send(to.place(), path, Datagram(30), 30);

@@ -6,7 +6,7 @@
 
 #include "device/address.hpp"
 
-namespace srd::udp {
+namespace srd {
 
 inline constexpr Gid ipv4_any{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 0, 0, 0, 0};
 inline constexpr Gid ipv4_loopback{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1};
@@ -62,4 +62,4 @@ private:
     } storage_{};
 };
 
-}  // namespace srd::udp
+}  // namespace srd

@@ -7,7 +7,7 @@
 
 #include "device/address.hpp"
 
-namespace srd::udp {
+namespace srd {
 
 enum class Family { any, ipv4, ipv6 };
 
@@ -29,7 +29,14 @@ std::vector<Interface> list_interfaces();
 // `selector` is a name, an address or a subnet, as in FI_SRD_IFACE.
 bool selects(const std::string& selector, const Interface& interface);
 
-// Either of `node` and `service` may be null, which leaves that part zero. It prefers IPv4.
-Place resolve(const char* node, const char* service, Family family, bool numeric_only);
+// The address from which the kernel would reach `to`, and the largest datagram that the route takes.
+struct Route {
+    Gid source;
+    std::size_t datagram_size;
+};
+std::optional<Route> route_to(const Place& to);
 
-}  // namespace srd::udp
+// Either of `node` and `service` may be null, which leaves that part zero. It prefers IPv4.
+Place resolve_host(const char* node, const char* service, Family family, bool numeric_only);
+
+}  // namespace srd

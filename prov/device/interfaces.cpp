@@ -1,4 +1,4 @@
-#include "device/udp/interfaces.hpp"
+#include "device/interfaces.hpp"
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
@@ -10,11 +10,11 @@
 #include <memory>
 #include <tuple>
 
-#include "base/error.hpp"
+#include "base/descriptor.hpp"
 #include "base/parse.hpp"
-#include "device/udp/socket_address.hpp"
+#include "device/socket_address.hpp"
 
-namespace srd::udp {
+namespace srd {
 namespace {
 
 // Such an address means nothing without its interface, which a GID has no room for.
@@ -79,7 +79,22 @@ bool selects(const std::string& selector, const Interface& interface) {
     return bits && *bits <= address_bits && share_prefix(*gid, interface.gid, 128 - address_bits + *bits);
 }
 
-Place resolve(const char* node, const char* service, Family family, bool numeric_only) {
+// Connecting a UDP socket looks the route up and sends nothing.
+std::optional<Route> route_to(const Place& to) {
+    SocketAddress address(to);
+    const Descriptor socket(::socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    socklen_t length = address.size();
+    if (::connect(socket.get(), address.get(), length) != 0) return std::nullopt;
+    checked(::getsockname(socket.get(), address.get(), &length), "getsockname");
+    const bool ipv4 = is_ipv4(to.gid);
+    int mtu = 0;
+    length = sizeof mtu;
+    ::getsockopt(socket.get(), ipv4 ? SOL_IP : SOL_IPV6, ipv4 ? IP_MTU : IPV6_MTU, &mtu, &length);
+    const int headers = ipv4 ? 28 : 48;  // IP's and UDP's
+    return Route{address.place().gid, static_cast<std::size_t>(std::max(mtu - headers, 0))};
+}
+
+Place resolve_host(const char* node, const char* service, Family family, bool numeric_only) {
     // getaddrinfo would take such a port modulo 65536.
     char* rest = nullptr;
     if (service && std::strtoull(service, &rest, 10) > UINT16_MAX && *rest == '\0')
@@ -101,4 +116,4 @@ Place resolve(const char* node, const char* service, Family family, bool numeric
     return address->place();
 }
 
-}  // namespace srd::udp
+}  // namespace srd
