@@ -1,6 +1,6 @@
 test('not linked with rdma-core', find_program('./unlinked'), args: provider, suite: 'behaviour')
 if not efa_found or not efasim.found()
-  test('efa', find_program('sh'), args: ['-c', 'echo built without libibverbs-dev; exit 77'], suite: 'behaviour')
+  test('efa', skip, args: 'built without libibverbs-dev', suite: 'behaviour')
   subdir_done()
 endif
 

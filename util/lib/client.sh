@@ -8,12 +8,6 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 export FI_PROVIDER=srd FI_PROVIDER_PATH=${FI_PROVIDER_PATH:-$build/prov}
 export FI_SRD_DEVICE=udp FI_SRD_SHM=${FI_SRD_SHM:-1} FI_SRD_STATS=1
 
-# Ends the test with the status that Meson reads as a skip.
-skip() {
-    echo "$*"
-    exit 77
-}
-
 # The marker alone is not trusted: it could be inherited by a script that is outside the namespaces.
 isolated() { [[ ${SRD_ISOLATED:-} && $$ == 1 ]]; }
 

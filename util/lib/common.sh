@@ -10,6 +10,12 @@ fail() {
     exit 1
 }
 
+# Ends the test with the status that Meson reads as a skip.
+skip() {
+    echo "$*"
+    exit 77
+}
+
 # Prints the comment that the running script starts with.
 usage() {
     sed -n '2,/^[^#]/s/^# \?//p' "$0" >&2

@@ -1,3 +1,5 @@
+skip = find_program('./skip')
+
 # For the tests that are built on client.sh. They spin, so they run one at a time.
 with_prefix = find_program('with-prefix')
 client_test = {'suite': 'clients', 'is_parallel': false, 'timeout': 200, 'depends': provider}
