@@ -20,6 +20,17 @@ else
   endif
   catch = declare_dependency(dependencies: [catch2, catch_main], include_directories: test_include)
 endif
+catch = declare_dependency(
+  dependencies: catch,
+  link_whole: static_library(
+    'catch-skips',
+    'support/catch_skips.cpp',
+    dependencies: catch,
+    override_options: ['optimization=0', 'debug=false'],
+  ),
+)
+skips_test = executable('skips-test', 'support/skips_test.cpp', dependencies: catch, override_options: ['optimization=0'])
+test('skips are counted', find_program('support/check-skips'), args: skips_test, suite: 'tools')
 catch_pch = unity ? [] : meson.current_source_dir() / 'pch/tests.hpp'
 
 # The simulated network is optimised even for tests that are not.

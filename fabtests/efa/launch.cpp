@@ -46,7 +46,7 @@ bool rerun_behind(const Words& prefix) {
         output = captured.text();
     }
     INFO(label << '\n' << output);
-    // Catch words it differently when nothing was asserted.
+    // Catch words it differently when nothing was asserted. A test must skip before it is run again.
     const bool passed = status == 0 && contains(output, "All tests passed");
     CHECK(passed);
     return false;

@@ -297,8 +297,7 @@ TEST_CASE("RDMA works where it is offered, until the window is withdrawn", "[con
     const Status status = run_rdma(cluster, *near, rdma);
     if (status == Status::unsupported) {
         CHECK_FALSE(abilities.rdma_read);
-        WARN("skipped: this host refuses cross-memory attach");
-        return;
+        SKIP_BECAUSE("this host refuses cross-memory attach");
     }
     CHECK(status == Status::ok);
     CHECK(std::equal(local.begin(), local.end(), remote.begin() + 1));

@@ -1,5 +1,6 @@
 libefa = dependency('libefa', required: false, include_type: 'system')
 if not efasim.found() or not libefa.found()
+  test('efasim', skip, args: 'built without libibverbs-dev', suite: 'efasim')
   subdir_done()
 endif
 

@@ -28,10 +28,7 @@ TEST_CASE("a huge mapping is aligned, zeroed and as long as was asked", "[memory
 }
 
 TEST_CASE("a huge mapping asks for huge pages", "[memory]") {
-    if (!huge_page_advice_shows()) {
-        WARN("skipped: this kernel or emulator has no transparent huge pages");
-        return;
-    }
+    if (!huge_page_advice_shows()) SKIP_BECAUSE("this kernel or emulator has no transparent huge pages");
     CHECK(has_vm_flag(HugeMapping(huge_page_size()).bytes().data(), "hg"));
 }
 

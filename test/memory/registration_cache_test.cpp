@@ -25,17 +25,13 @@ using bench::IoUringRegistrar;
 const std::size_t page = page_size();
 constexpr CacheLimits roomy{.count = 16, .bytes = 64 * MiB};
 
-// Says why not.
-bool can_run() {
-    try {
-        const IoUringRegistrar device;
-        UnmapMonitor::of_this_process();
-        return true;
-    } catch (const Error& refusal) {
-        WARN("skipped: this host refuses " << refusal.what());
-        return false;
+#define SKIP_IF_REFUSED()                                                 \
+    try {                                                                 \
+        const IoUringRegistrar probe;                                     \
+        UnmapMonitor::of_this_process();                                  \
+    } catch (const Error& refusal) {                                      \
+        SKIP_BECAUSE(std::string("this host refuses ") + refusal.what()); \
     }
-}
 
 struct Pages {
     explicit Pages(std::size_t count) : mapping(count * page) {}
@@ -124,7 +120,7 @@ const Replacement replacements[] = {
 };
 
 TEST_CASE("replaced pages give the new bytes, unless invalidation is switched off", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     const Replacement replacement = GENERATE(from_range(std::begin(replacements), std::end(replacements)));
     const std::string cache = GENERATE("on", "off", "never told");
     CAPTURE(replacement.name, cache);
@@ -143,23 +139,20 @@ TEST_CASE("replaced pages give the new bytes, unless invalidation is switched of
 }
 
 TEST_CASE("pages given back with brk give the new bytes", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     Rig rig;
     const auto top = reinterpret_cast<std::uintptr_t>(::sbrk(0));
     const MutableBytes memory{reinterpret_cast<std::byte*>(round_up(top, page)), page};
     REQUIRE(::brk(memory.data() + page) == 0);
     const bool cached = rig.sends_new_bytes(memory) && rig.hits(memory);
-    if (::sbrk(0) != memory.data() + page) {
-        WARN("skipped: malloc moved the break meanwhile");
-        return;
-    }
+    if (::sbrk(0) != memory.data() + page) SKIP_BECAUSE("malloc moved the break meanwhile");
     const bool replaced = ::brk(memory.data()) == 0 && ::brk(memory.data() + page) == 0;
     REQUIRE((cached && replaced));
     CHECK(rig.sends_new_bytes(memory));
 }
 
 TEST_CASE("memory with a file behind it is never cached", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     const int sharing = GENERATE(MAP_SHARED, MAP_PRIVATE);
     const std::size_t anonymous_pages = GENERATE(0, 4);
     Rig rig;
@@ -184,7 +177,7 @@ TEST_CASE("memory with a file behind it is never cached", "[memory]") {
 }
 
 TEST_CASE("a range that spans several private mappings is cached", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     Rig rig;
     const Pages pages(7);
     REQUIRE(::madvise(pages.at(2).data(), page, MADV_DONTDUMP) == 0);
@@ -193,7 +186,7 @@ TEST_CASE("a range that spans several private mappings is cached", "[memory]") {
 }
 
 TEST_CASE("another userfaultfd's memory is registered uncached, and stays its own", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     Rig rig({.count = 1, .bytes = MiB});
     const Pages pages(1);
     rig.get(pages.at(0));
@@ -211,7 +204,7 @@ TEST_CASE("another userfaultfd's memory is registered uncached, and stays its ow
 }
 
 TEST_CASE("a registration serves its parts, but a remote key opens only what was asked", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     Rig rig;
     const Pages pages(4);
     rig.get(pages.at(1));
@@ -231,7 +224,7 @@ TEST_CASE("a registration serves its parts, but a remote key opens only what was
 }
 
 TEST_CASE("a registration that is retired, or outlives the cache, ends with its last user", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     Rig rig;
     const Pages pages(1);
     SharedRegistration held = rig.get(pages.at(0));
@@ -244,7 +237,7 @@ TEST_CASE("a registration that is retired, or outlives the cache, ends with its 
 }
 
 TEST_CASE("either limit evicts the least recently used of what is not in use", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     Rig rig(GENERATE(CacheLimits{2, MiB}, CacheLimits{16, 2 * page}));
     const Pages pages(3);
     rig.get(pages.at(0));
@@ -263,7 +256,7 @@ TEST_CASE("either limit evicts the least recently used of what is not in use", "
 }
 
 TEST_CASE("a range above the byte limit evicts nothing", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     Rig rig({.count = 16, .bytes = page});
     const Pages pages(3);
     rig.get(pages.at(0));
@@ -273,7 +266,7 @@ TEST_CASE("a range above the byte limit evicts nothing", "[memory]") {
 }
 
 TEST_CASE("a full device is given back what is not in use", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     Rig rig(roomy, 2);
     const Pages pages(3);
     const SharedRegistration first = rig.get(pages.at(0));
@@ -298,7 +291,7 @@ TEST_CASE("there is no cache with a limit of 0, or for a device that does not pi
 }
 
 TEST_CASE("caches that overlap keep each other's watches", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     Rig narrow, wide;
     const Pages pages(3);
     REQUIRE(narrow.sends_new_bytes(pages.at(1)));
@@ -312,7 +305,7 @@ TEST_CASE("caches that overlap keep each other's watches", "[memory]") {
 }
 
 TEST_CASE("a cache that has fallen far behind misses no change", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     Rig rig;
     const Pages pages(2);
     REQUIRE(rig.sends_new_bytes(pages.at(0)));
@@ -325,7 +318,7 @@ TEST_CASE("a cache that has fallen far behind misses no change", "[memory]") {
 
 // The new page is in place, and can be sent, before the call that put it there has had its event read.
 TEST_CASE("a page that another thread is still remapping gives the new bytes", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     Rig rig;
     const Pages pages(1);
     const MutableBytes memory = pages.at(0);
@@ -344,7 +337,7 @@ TEST_CASE("a page that another thread is still remapping gives the new bytes", "
 }
 
 TEST_CASE("threads with a cache each remap at once", "[memory][threads]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     std::atomic<int> stale = 0;
     const auto churn = [&] {
         Rig rig;
@@ -359,7 +352,7 @@ TEST_CASE("threads with a cache each remap at once", "[memory][threads]") {
 }
 
 TEST_CASE("a forked child gets no stale page, and leaves its parent's watches alone", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     Rig rig;
     const Pages pages(1);
     REQUIRE(rig.sends_new_bytes(pages.at(0)));
@@ -392,7 +385,7 @@ TEST_CASE("a forked child gets no stale page, and leaves its parent's watches al
 }
 
 TEST_CASE("without privileges, the cache gives way to RLIMIT_MEMLOCK", "[memory]") {
-    if (!can_run()) return;
+    SKIP_IF_REFUSED();
     const Outcome outcome = in_child([]() -> std::optional<bool> {
         // The kernel counts by user, so a user of our own starts from nothing.
         const rlimit limit{64 * page, 64 * page};
@@ -410,10 +403,8 @@ TEST_CASE("without privileges, the cache gives way to RLIMIT_MEMLOCK", "[memory]
             return cached && error.code() == FI_ENOMEM;
         }
     });
-    if (outcome == Outcome::skipped)
-        WARN("skipped: only root can become a user with nothing pinned");
-    else
-        CHECK(outcome == Outcome::passed);
+    if (outcome == Outcome::skipped) SKIP_BECAUSE("only root can become a user with nothing pinned");
+    CHECK(outcome == Outcome::passed);
 }
 
 }  // namespace

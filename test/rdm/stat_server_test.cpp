@@ -85,10 +85,7 @@ TEST_CASE_METHOD(Watched, "a process with no free descriptor rests, and answers 
 
 TEST_CASE_METHOD(Watched, "another user gets no report") {
     const uid_t ours = ::geteuid();
-    if (ours != 0 || ::seteuid(65534) != 0) {
-        WARN("skipped: only root can act as another user");
-        return;
-    }
+    if (ours != 0 || ::seteuid(65534) != 0) SKIP_BECAUSE("only root can act as another user");
     const Descriptor stranger = local_socket::open(SOCK_STREAM);
     const int result = ::connect(stranger.get(), name.get(), name.length);
     REQUIRE(::seteuid(ours) == 0);

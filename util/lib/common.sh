@@ -16,6 +16,9 @@ skip() {
     exit 77
 }
 
+# skip_part NAME REASON: for a test that goes on without one of its parts.
+skip_part() { echo "Skipped \"$1\": $2"; }
+
 # Prints the comment that the running script starts with.
 usage() {
     sed -n '2,/^[^#]/s/^# \?//p' "$0" >&2
@@ -45,4 +48,21 @@ summary() {
     ((${3:-0} == 0)) || line+=", $3 skipped"
     echo "$line"
     (($1 > 0 && $2 == 0))
+}
+
+# tally LOG...: the reason for each skip in Meson's JSON logs, and the summary. A test's skipped cases and parts count
+# one by one. A test that skips without naming any gives its reason as the last thing that it prints.
+tally() {
+    local lines counts
+    lines=$(jq --raw-output --slurp '
+        def skips: ([.stdout, .stderr | strings | scan("[^\n]+")]) as $lines | [$lines[] | select(test("^Skipped \""))] as $parts
+            | if $parts == [] and .result == "SKIP" then {line: "Skipped \"\(.name)\": \($lines | last)"}
+              else {line: $parts[], in: (.name | sub("^.* / "; ""))} end;
+        map(skips) as $skips
+        | ($skips | group_by(.line)[] | .[0].line + (map(.in // empty) | unique | if . == [] then "" else " (\(join(", ")))" end)),
+          ([map(select(.result == "OK")), map(select(.result | IN("OK", "SKIP") | not)), $skips] | map(length) | @tsv)
+    ' "$@") || return
+    sed '$d' <<<"$lines"
+    read -ra counts <<<"${lines##*$'\n'}"
+    summary "${counts[@]}"
 }

@@ -21,13 +21,6 @@
 // A data transfer call that must be accepted, after making progress if the queue is full.
 #define POST(call) behaviour::post([&]() -> ssize_t { return (call); }, #call)
 
-// Catch2 2 has no SKIP.
-#define SKIP_BECAUSE(reason)           \
-    do {                               \
-        WARN("skipped: " << (reason)); \
-        return;                        \
-    } while (false)
-
 #define SKIP_ON_EFA_WITHOUT_IP() \
     if (behaviour::over_efa()) SKIP_BECAUSE("EFA has no host names, ports or socket addresses")
 
