@@ -11,7 +11,6 @@
 #include "api/event_queue.hpp"
 #include "api/memory_region.hpp"
 #include "base/log.hpp"
-#include "memory/registration_cache.hpp"
 
 namespace srd::api {
 namespace {
@@ -69,9 +68,6 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     Registrar* const registrar = device_->registrar();
     log::info(placement_.name,
               " registers memory by this strategy: ", registrar ? registrar->name() : "key table only");
-    if (registrar)
-        device_->use_cache(
-            with_cache(*registrar, {core_.settings().cache_count, core_.settings().cache_bytes}));
     ops = &domain_ops;
     mr = &registration_ops;
 }

@@ -5,7 +5,7 @@
 #include "api/accelerators.hpp"
 #include "api/address_format.hpp"
 #include "api/fabric.hpp"
-#include "api/placement.hpp"
+#include "device/registry.hpp"
 #include "progress/domain.hpp"
 
 namespace srd::api {

@@ -6,7 +6,6 @@
 #include "api/hints.hpp"
 #include "api/limits.hpp"
 #include "api/nic.hpp"
-#include "api/placement.hpp"
 #include "base/log.hpp"
 
 namespace srd::api {
@@ -21,25 +20,25 @@ void set_address(void*& field, std::size_t& size, const AddressFormat::Encoded& 
     size = encoded.size;
 }
 
-PlacementWish read_wish(const char* node, const char* service, std::uint64_t flags, const fi_info* hints,
-                        const AddressFormat& format) {
-    PlacementWish wish{.family = format.family(), .needs_ip = node || service || !format.is_native()};
+PlacementHints read_placement_hints(const char* node, const char* service, std::uint64_t flags,
+                                    const fi_info* hints, const AddressFormat& format) {
+    PlacementHints wanted{.family = format.family(), .needs_ip = node || service || !format.is_native()};
     if (hints) {
-        wish.source = format.decode_given(hints->src_addr, hints->src_addrlen);
-        wish.destination = format.decode_given(hints->dest_addr, hints->dest_addrlen);
+        wanted.source = format.decode_given(hints->src_addr, hints->src_addrlen);
+        wanted.destination = format.decode_given(hints->dest_addr, hints->dest_addrlen);
         if (const fi_domain_attr* domain = hints->domain_attr) {
             const Domain* open = domain->domain ? Domain::try_from(&domain->domain->fid) : nullptr;
-            wish.domain_name = open ? open->placement().name.c_str() : domain->name;
+            wanted.domain_name = open ? open->placement().name.c_str() : domain->name;
         }
     }
-    if (!node && !service) return wish;
+    if (!node && !service) return wanted;
     const bool local = flags & FI_SOURCE;
-    const std::optional<Address>& other_end = local ? wish.destination : wish.source;
-    const Family family = other_end ? family_of(other_end->gid) : wish.family;
+    const std::optional<Address>& other_end = local ? wanted.destination : wanted.source;
+    const Family family = other_end ? family_of(other_end->gid) : wanted.family;
     const Place place =
         resolve_host(node || local ? node : "localhost", service, family, flags & FI_NUMERICHOST);
-    (local ? wish.source : wish.destination) = address_at(place);
-    return wish;
+    (local ? wanted.source : wanted.destination) = address_at(place);
+    return wanted;
 }
 
 void check_handles(const fi_info& hints) {
@@ -51,22 +50,15 @@ void check_handles(const fi_info& hints) {
         refuse(FI_ENODATA, "the hints name another provider's fabric, domain or handle");
 }
 
-void place(fi_info& info, const Placement& placement, const PlacementWish& wish, const AddressFormat& format,
-           const Settings& settings) {
-    Address source = placement.address;
-    if (!placement.efa && wish.source) {
-        source.qpn = wish.source->qpn;
-        source.qkey = wish.source->qkey;
-        // A named service with no node listens everywhere, unless the user has chosen an interface.
-        if (source.qpn != 0 && is_unspecified(wish.source->gid) && settings.interface.empty())
-            source.gid = wish.source->gid;
-    }
+void place(fi_info& info, const Placement& placement, const PlacementHints& wanted,
+           const AddressFormat& format) {
     info.addr_format = format.number();
-    set_address(info.src_addr, info.src_addrlen, format.encode(source));
-    if (wish.destination) set_address(info.dest_addr, info.dest_addrlen, format.encode(*wish.destination));
+    set_address(info.src_addr, info.src_addrlen, format.encode(placement.source));
+    if (wanted.destination)
+        set_address(info.dest_addr, info.dest_addrlen, format.encode(*wanted.destination));
     info.fabric_attr->name = heap_string(provider_name);
     info.domain_attr->name = heap_string(placement.name);
-    info.nic = make_nic(placement.nic());
+    info.nic = make_nic(placement.nic);
 }
 
 // Open MPI shares one domain between components that offer different modes, and each must learn the true one.
@@ -94,13 +86,13 @@ std::vector<InfoPointer> list_entries(std::uint32_t api_version, const char* nod
 
     const Settings settings = Settings::from_environment();
     const AddressFormat format(hints ? hints->addr_format : std::uint32_t{FI_FORMAT_UNSPEC});
-    const PlacementWish wish = read_wish(node, service, flags, hints, format);
-    const std::vector<Placement> placements = list_placements(settings, wish);
+    const PlacementHints wanted = read_placement_hints(node, service, flags, hints, format);
+    const std::vector<Placement> placements = list_placements(settings, wanted);
     std::vector<InfoPointer> entries;
     for (const fi_ep_type type : types) {
         for (const Placement& placement : placements) {
             fi_info& info = *entries.emplace_back(answer_hints(type, hints, api_version));
-            place(info, placement, wish, format, settings);
+            place(info, placement, wanted, format);
             if (hints && hints->fabric_attr) info.fabric_attr->fabric = hints->fabric_attr->fabric;
             if (hints && hints->domain_attr && hints->domain_attr->domain)
                 describe_open_domain(*info.domain_attr, *hints->domain_attr);

@@ -5,6 +5,7 @@
 #include "api/auth_key.hpp"
 #include "api/compat.hpp"
 #include "api/endpoint.hpp"
+#include "base/log.hpp"
 
 namespace srd::api {
 namespace {
@@ -66,6 +67,15 @@ Extent extent_of(const fi_mr_attr& attributes, std::uint64_t flags) {
             DmaBuffer{given.fd, given.offset}};
 }
 
+// Only FI_MR_ALLOCATED promises that the pages stay the same. The rest asks whether its descriptor will be
+// used.
+bool is_worth_pinning(const Domain& domain, const Region& region) {
+    if (!(domain.mr_mode() & FI_MR_ALLOCATED)) return false;
+    if (region.owner->accelerator) return true;
+    const bool only_for_peers = region.access != 0 && (region.access & ~remote_access) == 0;
+    return !only_for_peers && ((domain.mr_mode() & FI_MR_HMEM) || domain.api_version() >= FI_VERSION(1, 22));
+}
+
 int register_buffer(fid* domain, const void* buffer, std::size_t size, std::uint64_t access,
                     std::uint64_t offset, std::uint64_t key, std::uint64_t flags, fid_mr** result,
                     void* context) {
@@ -116,33 +126,46 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
                         &owner_};
     std::optional<std::uint64_t> chosen_key;
     if (!(domain.mr_mode() & FI_MR_PROV_KEY)) chosen_key = attributes.requested_key;
-    if (const std::optional<std::uint32_t> device_key = register_with_device(region, buffer))
-        chosen_key = DeviceKey::wrap(*device_key);
+    if (!region.memory.empty()) register_with_device(region, buffer);
+    if (served_) chosen_key = DeviceKey::wrap(served_->remote_key);
     const auto guard = lock();
     key = remote_ ? domain.core().regions().add(region, chosen_key) : chosen_key.value_or(FI_KEY_NOTAVAIL);
 }
 
-// Gives the key by which the device serves the region, if it does. Otherwise the protocol serves it, with
-// sends.
-std::optional<std::uint32_t> MemoryRegion::register_with_device(const Region& region,
-                                                                std::optional<DmaBuffer> buffer) {
-    Device& device = domain().device();
-    Registrar* const registrar = device.region_registrar();
-    if (!registrar || region.memory.empty() || (!remote_ && !owner_.accelerator)) return std::nullopt;
-    const Rights rights{owner_.accelerator != nullptr, (region.access & FI_REMOTE_READ) != 0,
-                        (region.access & FI_REMOTE_WRITE) != 0};
+// The protocol serves a region that the device does not, and copies or registers a buffer that is not
+// registered here.
+void MemoryRegion::register_with_device(const Region& region, std::optional<DmaBuffer> buffer) {
+    Registrar* const serving = remote_ ? domain().device().region_registrar() : nullptr;
+    Registrar* const local =
+        is_worth_pinning(domain(), region) ? domain().device().local_registrar() : nullptr;
+    if (!serving && !local) return;
 
     Descriptor exported;
     if (owner_.accelerator && !buffer) exported = owner_.accelerator->export_dma_buffer(region.memory);
     if (exported)
         buffer = {exported.get(), reinterpret_cast<std::uintptr_t>(region.memory.data()) % ::getpagesize()};
-    if (buffer) registration_ = registrar->register_dma_buffer(region.memory, *buffer, rights);
-    if (!registration_ && !owner_.accelerator)
-        registration_ = registrar->register_memory(region.memory, rights);
-    if (!registration_) return std::nullopt;
-    // Under the strict AH rule, regions are in another protection domain than our own requests.
-    if (owner_.accelerator && !domain().core().settings().strict_ah) owner_.registration = registration_;
-    return registration_->remote_key;
+    const auto pin = [&](Registrar& registrar, Rights rights) {
+        SharedRegistration made =
+            buffer ? registrar.register_dma_buffer(region.memory, *buffer, rights) : nullptr;
+        return made || owner_.accelerator ? made : registrar.register_memory(region.memory, rights);
+    };
+
+    const auto pin_for_requests = [&](Rights rights) {
+        rights.local_write = true;
+        try {
+            owner_.registration = pin(*local, rights);
+        } catch (const Error& error) {
+            log::info("a region's descriptor will save no copy, since ", error.what());
+        }
+        return owner_.registration;
+    };
+
+    // One registration does for both, unless the strict AH rule keeps them in two protection domains.
+    const Rights remote{.remote_read = (region.access & FI_REMOTE_READ) != 0,
+                        .remote_write = (region.access & FI_REMOTE_WRITE) != 0};
+    if (local == serving) served_ = pin_for_requests(remote);
+    if (serving && !served_) served_ = pin(*serving, remote);
+    if (local && local != serving) pin_for_requests({});
 }
 
 void MemoryRegion::bind(::fid* other, std::uint64_t flags) {
@@ -158,8 +181,8 @@ void MemoryRegion::bind(::fid* other, std::uint64_t flags) {
 }
 
 void MemoryRegion::control(int command, void* argument) {
-    if (command == FI_ENABLE) return;                     // it is live from the start
-    if (command == FI_REFRESH && !registration_) return;  // no page is pinned
+    if (command == FI_ENABLE) return;               // it is live from the start
+    if (command == FI_REFRESH && !served_) return;  // peers reach no pinned page
     if (command != FI_GET_RAW_MR) return Object::control(command, argument);
     const auto& raw = required(static_cast<struct fi_mr_raw_attr*>(argument), "arg");
     allow_only(raw.flags, 0);

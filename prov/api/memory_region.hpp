@@ -19,13 +19,13 @@ public:
     void close();
 
 private:
-    std::optional<std::uint32_t> register_with_device(const Region& region, std::optional<DmaBuffer> buffer);
+    void register_with_device(const Region& region, std::optional<DmaBuffer> buffer);
 
     std::optional<HugeMapping> heap_;
     std::uint64_t first_address_ = 0;
     bool remote_;  // only then has it a key in the table
     MemoryOwner owner_;
-    SharedRegistration registration_;
+    SharedRegistration served_;  // by which the device serves peers, if it does
     Use<Counter> counter_;
 };
 

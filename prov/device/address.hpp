@@ -50,7 +50,7 @@ struct Address {
         return version == current_version &&
                (transport == Transport::efa || (transport == Transport::udp && host == 0));
     }
-    // Whether it can be a peer's address, rather than a wish such as "any port".
+    // Whether it can be a peer's address, rather than a hint such as "any port".
     bool complete() const;
     bool same_endpoint(const Address& other) const {
         return place() == other.place() && (qkey == other.qkey || qkey == any_qkey || other.qkey == any_qkey);

@@ -1,9 +1,45 @@
 #include "device/registry.hpp"
 
 #include "base/log.hpp"
+#include "base/parse.hpp"
+#include "device/efa/discovery.hpp"
 #include "device/shm/queue_pair.hpp"
+#include "device/udp/placement.hpp"
 
 namespace srd {
+namespace {
+
+struct NetworkDriver {
+    const char* name;
+    DeviceChoice choice;
+    std::vector<Placement> (*list_placements)(const Settings& settings, const PlacementHints& hints);
+};
+
+// Best first. The last works on any host.
+constexpr NetworkDriver drivers[] = {
+    {"EFA", DeviceChoice::efa, efa::list_placements},
+    {"UDP", DeviceChoice::udp, udp::list_placements},
+};
+
+}  // namespace
+
+std::vector<Placement> list_placements(const Settings& settings, const PlacementHints& hints) {
+    const NetworkDriver* driver = drivers;
+    for (; driver + 1 != std::end(drivers); ++driver) {
+        const bool chosen = settings.device == driver->choice;
+        try {
+            if (chosen || settings.device == DeviceChoice::automatic)
+                return driver->list_placements(settings, hints);
+        } catch (const Error& error) {
+            if (chosen && error.code() == FI_ENODEV)
+                refuse_setting("DEVICE", parse::lowercase(driver->name),
+                               concat(error.what(), "; it accepts auto or udp here"));
+            if (chosen) throw;
+            log::info("using ", driver[1].name, ", since ", error.what());
+        }
+    }
+    return driver->list_placements(settings, hints);
+}
 
 QueuePairs open_queue_pairs(const QueuePairContext& context, Device& network, const Address& hint,
                             bool local) {

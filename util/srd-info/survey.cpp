@@ -5,7 +5,6 @@
 #include <filesystem>
 
 #include "device/interfaces.hpp"
-#include "memory/registration_cache.hpp"
 #include "open.hpp"
 
 namespace srd::info {
@@ -64,8 +63,8 @@ EndpointAbilities abilities_of(const fi_info& info) {
 
 std::string registration_on_efa(const Settings& settings) {
     const auto device = efa::open_device(efa::list_devices().front(), settings, false);
-    const auto cache = with_cache(*device->registrar(), {settings.cache_count, settings.cache_bytes});
-    return cache ? cache->name() : concat(device->registrar()->name(), ", not cached");
+    const Registrar* const registrar = device->registrar();
+    return concat(registrar->name(), registrar == device->local_registrar() ? ", not cached" : "");
 }
 
 std::vector<SettingReport> list_settings() {

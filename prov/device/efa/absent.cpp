@@ -11,6 +11,8 @@ namespace {
 
 const std::vector<DeviceInfo>& list_devices() { refuse_efa(); }
 
+std::vector<Placement> list_placements(const Settings&, const PlacementHints&) { refuse_efa(); }
+
 std::unique_ptr<Device> open_device(const DeviceInfo&, const Settings&, bool) { refuse_efa(); }
 
 }  // namespace srd::efa

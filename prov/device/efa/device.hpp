@@ -11,12 +11,12 @@ namespace srd::efa {
 
 class EfaDevice final : public Device {
 public:
-    EfaDevice(DeviceInfo info, Owned<ibv_context> context, bool strict, bool serve_regions);
+    EfaDevice(DeviceInfo info, Owned<ibv_context> context, const Settings& settings, bool serve_regions);
 
-    std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Address& wish) override;
+    std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Address& hint) override;
     DeviceResource admit(const Address& peer) override;
     Registrar* registrar() override { return cache_ ? cache_.get() : &domain_; }
-    void use_cache(std::unique_ptr<Registrar> cache) override { cache_ = std::move(cache); }
+    Registrar* local_registrar() override { return &domain_; }
     Registrar* region_registrar() override { return serve_regions_ ? &region_domain() : nullptr; }
 
     const DeviceInfo& info() const { return info_; }

@@ -53,6 +53,7 @@ std::optional<DeviceInfo> examine(ibv_device& device) {
         .reports_source_gid = (efa.device_caps & EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID) != 0,
         .rdma_size = efa.max_rdma_size,
         .inline_size = efa.inline_buf_size,
+        .scatter_entries = efa.max_sq_sge,
         .send_queue_size = efa.max_sq_wr,
         .receive_queue_size = efa.max_rq_wr,
         .max_queue_pairs = general.max_qp,
@@ -84,13 +85,28 @@ const std::vector<DeviceInfo>& list_devices() {
     return devices;
 }
 
+std::vector<Placement> list_placements(const Settings&, const PlacementHints& hints) {
+    const std::vector<DeviceInfo>& devices = list_devices();
+    if (hints.needs_ip || !hints.allow(Transport::efa))
+        refuse(FI_ENODATA, "EFA has no host names, ports or socket addresses");
+    std::vector<Placement> placements;
+    for (const DeviceInfo& device : devices) {
+        if ((!hints.domain_name || device.name == hints.domain_name) &&
+            (!hints.source || hints.source->gid == device.address.gid))
+            placements.push_back({device.name, device.address, device.address, device.nic,
+                                  std::bind_front(open_device, device)});
+    }
+    if (placements.empty()) refuse(FI_ENODATA, "no EFA device has the wanted name and address");
+    return placements;
+}
+
 std::unique_ptr<Device> open_device(const DeviceInfo& info, const Settings& settings, bool serve_regions) {
     Owned<ibv_context> context;
     for_each_device([&](ibv_device& device) {
         if (info.name == device.name) context.reset(Verbs::get().open_device(&device));
     });
     if (!context) refuse(FI_ENODEV, "cannot open ", info.name);
-    return std::make_unique<EfaDevice>(info, std::move(context), settings.strict_ah, serve_regions);
+    return std::make_unique<EfaDevice>(info, std::move(context), settings, serve_regions);
 }
 
 }  // namespace srd::efa

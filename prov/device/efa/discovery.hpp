@@ -1,12 +1,11 @@
-// The host's EFA devices. This is all that the layers above see of them, so it needs no verbs header.
+// The host's EFA devices. This is all that is seen of them from outside, so it needs no verbs header.
 #pragma once
 
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "device/device.hpp"
-#include "device/nic_details.hpp"
+#include "device/placement.hpp"
 
 namespace srd::efa {
 
@@ -24,6 +23,7 @@ struct DeviceInfo {
     bool reports_source_gid = false;
     std::size_t rdma_size = 0;
     std::uint32_t inline_size = 0;
+    std::uint32_t scatter_entries = 0;  // of a send
     std::uint32_t send_queue_size = 0;
     std::uint32_t receive_queue_size = 0;
     int max_queue_pairs = 0;
@@ -33,6 +33,9 @@ struct DeviceInfo {
 
 // Those whose port is active. If there is none it throws FI_ENODEV, saying why.
 const std::vector<DeviceInfo>& list_devices();
+
+// Each of those that fits. Throws if none does.
+std::vector<Placement> list_placements(const Settings& settings, const PlacementHints& hints);
 
 // With `serve_regions`, peers may reach the program's regions by RDMA.
 std::unique_ptr<Device> open_device(const DeviceInfo& info, const Settings& settings, bool serve_regions);

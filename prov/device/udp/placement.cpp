@@ -1,0 +1,69 @@
+#include "device/udp/placement.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "device/udp/open.hpp"
+
+namespace srd::udp {
+namespace {
+
+// A source address decides; then FI_SRD_IFACE and the domain's name; then the route to the destination.
+Interface choose_interface(const Settings& settings, const PlacementHints& hints) {
+    std::vector<Interface> candidates = list_interfaces();
+    const auto keep = [&](auto wanted) {
+        std::erase_if(candidates, [&](const auto& other) { return !wanted(other); });
+    };
+
+    const auto selected = [&](const Interface& other) {
+        return settings.interface.empty() || selects(settings.interface, other);
+    };
+    if (!settings.interface.empty() && std::none_of(candidates.begin(), candidates.end(), selected))
+        refuse_setting("IFACE", settings.interface,
+                       "it accepts the name, address or subnet of an interface that is up");
+
+    if (hints.source && !is_unspecified(hints.source->gid)) {
+        const Gid& gid = hints.source->gid;
+        // Loopback answers to all of 127.0.0.0/8.
+        const bool on_loopback = selects("127.0.0.0/8", {.gid = gid});
+        keep([&](const Interface& other) { return other.gid == gid || (on_loopback && other.loopback); });
+        if (candidates.empty()) refuse(FI_EADDRNOTAVAIL, "no interface has the address ", to_string(gid));
+        candidates.front().gid = gid;
+        candidates.resize(1);
+    } else {
+        keep(selected);
+    }
+
+    const std::optional<Address>& example = hints.source ? hints.source : hints.destination;
+    const Family family = example ? family_of(example->gid) : hints.family;
+    keep([&](const Interface& other) {
+        return (family == Family::any || family == family_of(other.gid)) &&
+               (!hints.domain_name || other.name == hints.domain_name);
+    });
+    if (candidates.empty())
+        refuse(FI_ENODEV, "no interface that is up has the wanted name and address family");
+
+    if (const auto route = hints.destination ? route_to(hints.destination->place()) : std::nullopt)
+        std::stable_partition(candidates.begin(), candidates.end(),
+                              [&](const Interface& other) { return other.gid == route->source; });
+    return candidates.front();
+}
+
+}  // namespace
+
+std::vector<Placement> list_placements(const Settings& settings, const PlacementHints& hints) {
+    if (!hints.allow(Transport::udp))
+        refuse(FI_ENODATA, "an address is an EFA endpoint's, and we are on UDP");
+    const Interface interface = choose_interface(settings, hints);
+    Address source = hints.source.value_or(Address{});
+    // A named service with no node listens everywhere, unless the user has chosen an interface.
+    if (source.qpn == 0 || !is_unspecified(source.gid) || !settings.interface.empty())
+        source.gid = interface.gid;
+    return {{.name = interface.name,
+             .address = {.gid = interface.gid},
+             .source = source,
+             .nic = NicDetails::read("/sys/class/net/" + interface.name),
+             .open = [gid = interface.gid](const Settings&, bool) { return open_device(gid); }}};
+}
+
+}  // namespace srd::udp
