@@ -48,6 +48,7 @@ unit = executable(
   'device/queue_pair_suite.cpp',
   'device/shm/handshake_test.cpp',
   'device/shm/ring_test.cpp',
+  'device/udp/loans_test.cpp',
   'device/udp/network_test.cpp',
   'device/udp/windows_test.cpp',
   'memory/huge_mapping_test.cpp',

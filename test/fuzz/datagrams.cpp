@@ -39,18 +39,21 @@ public:
     std::size_t datagram_size(const Place&) const override { return air_.datagram_size; }
     int descriptor() const override { return -1; }
 
-    Sent send(const Place& to, udp::PathIndex path, Bytes datagrams, std::size_t segment_size) override {
-        check(path < Settings().paths && segment_size > 0 && segment_size <= udp::max_datagram_size &&
-                  datagrams.size() <= udp::max_batch_bytes,
+    Sent send(const Place& to, udp::PathIndex path, udp::Train train) override {
+        check(path < Settings().paths && train.segment_size > 0 &&
+                  train.segment_size <= udp::max_datagram_size && train.bytes.size() <= udp::max_batch_bytes,
               "a batch is one that a socket takes");
         if (answered_stranger_) {
-            *answered_stranger_ += datagrams.size();
+            *answered_stranger_ += train.bytes.size();
             return Sent::yes;
         }
         if (air_.sockets_full) return Sent::not_now;
-        if (segment_size > air_.datagram_size) return Sent::too_large;
-        for (Input rest(datagrams); !rest.empty();)
-            air_.in_flight.push_back({place_, to, rest.packet(segment_size)});
+        if (train.segment_size > air_.datagram_size) return Sent::too_large;
+        while (!train.empty()) {
+            const udp::Train datagram = train.pop();
+            air_.in_flight.push_back({place_, to, Packet(datagram.bytes.size())});
+            datagram.copy_to(air_.in_flight.back().bytes);
+        }
         return Sent::yes;
     }
 

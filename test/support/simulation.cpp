@@ -35,18 +35,18 @@ public:
         return learnt == learnt_sizes_.end() ? datagram_size_ : learnt->second;
     }
 
-    Sent send(const Place& to, udp::PathIndex path, Bytes datagrams, std::size_t segment_size) override {
+    Sent send(const Place& to, udp::PathIndex path, udp::Train train) override {
         const Conditions& conditions = simulation_.conditions;
         const std::int64_t waiting = (station_.sending_until - simulation_.now_) / conditions.time_per_byte;
         if (waiting > static_cast<std::int64_t>(conditions.socket_bytes)) return Sent::not_now;
         // The kernel fragments a lone datagram without a word.
         const std::size_t limit = datagram_size(to);
-        const bool refused = datagrams.size() > segment_size && segment_size > limit;
+        const bool refused = !train.lone() && train.segment_size > limit;
         Station& receiver = simulation_.station_at(to);
-        while (!datagrams.empty()) {
-            const Bytes datagram = datagrams.first(std::min(segment_size, datagrams.size()));
+        while (!train.empty()) {
+            std::array<std::byte, udp::max_datagram_size> room;
+            const Bytes datagram = train.pop().copy_to(room);
             simulation_.transmit(station_, receiver, path, datagram).fragmented = datagram.size() > limit;
-            datagrams = datagrams.subspan(datagram.size());
         }
         return refused ? Sent::too_large : Sent::yes;
     }

@@ -23,9 +23,7 @@ public:
     std::size_t datagram_size(const Place& to) const override { return inner_->datagram_size(to); }
     int descriptor() const override { return inner_->descriptor(); }
     Time deadline() const override { return inner_->deadline(); }
-    Sent send(const Place& to, PathIndex path, Bytes datagrams, std::size_t segment_size) override {
-        return inner_->send(to, path, datagrams, segment_size);
-    }
+    Sent send(const Place& to, PathIndex path, Train train) override { return inner_->send(to, path, train); }
     bool receive(DatagramEvents& events, bool thorough) override {
         events_ = &events;
         return inner_->receive(*this, thorough);

@@ -8,12 +8,11 @@ constexpr Duration max_lag = 200us;
 
 }  // namespace
 
-Network::Sent FaultyNetwork::send(const Place& to, PathIndex path, Bytes datagrams,
-                                  std::size_t segment_size) {
-    for (std::size_t offset = 0; offset < datagrams.size(); offset += segment_size) {
-        const Bytes datagram = datagrams.subspan(offset, std::min(segment_size, datagrams.size() - offset));
-        if (!strikes(faults_.loss)) forward(to, path, datagram);
-        if (strikes(faults_.duplication)) forward(to, path, datagram);
+Network::Sent FaultyNetwork::send(const Place& to, PathIndex path, Train train) {
+    while (!train.empty()) {
+        const Train datagram = train.pop();
+        if (!strikes(faults_.loss) && !forward(to, path, datagram)) return Sent::unreadable;
+        if (strikes(faults_.duplication) && !forward(to, path, datagram)) return Sent::unreadable;
     }
     return Sent::yes;
 }
@@ -21,7 +20,7 @@ Network::Sent FaultyNetwork::send(const Place& to, PathIndex path, Bytes datagra
 bool FaultyNetwork::receive(DatagramEvents& events, bool thorough) {
     for (const Time time = now(); deadline() <= time; held_.erase(held_.begin())) {
         const auto& [to, path, datagram] = held_.begin()->second;
-        inner_->send(to, path, datagram, datagram.size());
+        inner_->send(to, path, {datagram});
     }
     return inner_->receive(events, thorough);
 }
@@ -32,13 +31,14 @@ bool FaultyNetwork::strikes(double probability) {
     return true;
 }
 
-void FaultyNetwork::forward(const Place& to, PathIndex path, Bytes datagram) {
+bool FaultyNetwork::forward(const Place& to, PathIndex path, const Train& datagram) {
     Duration lag = faults_.delay;
     if (strikes(faults_.reordering)) lag += Duration(1 + random_() % max_lag.count());
-    if (lag == 0s)
-        inner_->send(to, path, datagram, datagram.size());
-    else
-        held_.emplace(now() + lag, Held{to, path, {datagram.begin(), datagram.end()}});
+    if (lag == 0s) return inner_->send(to, path, datagram) != Sent::unreadable;
+    const auto held =
+        held_.emplace(now() + lag, Held{to, path, std::vector<std::byte>(datagram.bytes.size())});
+    datagram.copy_to(held->second.datagram);
+    return true;
 }
 
 }  // namespace srd::udp

@@ -137,6 +137,13 @@ void UdpLink::close(Status status) {
     expect_answer(commons_.network.now());
 }
 
+void UdpLink::abort(Status status) {
+    void* const told = owner;
+    close(status);
+    owner = told;
+    report_failure(status);
+}
+
 void UdpLink::fail(Status status) {
     report_advance();
     // A peer that was only suspended learns of this as soon as it wakes.
@@ -145,6 +152,10 @@ void UdpLink::fail(Status status) {
         send_close();
     }
     enter(State::ended);
+    report_failure(status);
+}
+
+void UdpLink::report_failure(Status status) {
     if (owner) commons_.context.events.on_failure(*this, status);
     owner = nullptr;
 }

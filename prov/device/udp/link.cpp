@@ -40,8 +40,10 @@ void UdpLink::flush(Time now) {
     report_advance();
     if (state_ == State::up) {
         if (sender_) sender_->window.seal();
-        if (sender_ && sender_->window.has_output()) send_data(commons_.network.now());
-        if (ack_at_ <= now) send_ack();
+        if (sender_ && sender_->window.has_output() && !send_data(commons_.network.now()))
+            abort(Status::local_access);
+        else if (ack_at_ <= now)
+            send_ack();
     }
     schedule();
 }
@@ -121,8 +123,7 @@ void UdpLink::send_control(Header header, Bytes body) {
     MutableBytes output = datagram;
     put(output, header);
     copy_bytes(output.data(), body.data(), body.size());
-    const std::size_t size = sizeof header + body.size();
-    commons_.network.send(route_, path, Bytes(datagram).first(size), size);
+    commons_.network.send(route_, path, {Bytes(datagram).first(sizeof header + body.size())});
 }
 
 void UdpLink::mark_dirty() {

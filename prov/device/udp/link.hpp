@@ -59,6 +59,9 @@ public:
     ~UdpLink();
 
     Handover commit(std::size_t size) override;
+    bool borrows(const Slice& payload) const override;
+    void gather(std::size_t headers, const Slice& payload) override;
+    bool recall(Ticket ticket) override;
     void ring_doorbell() override;
     Ticket take_ticket(Urgency urgency) override;
     bool delivered(Ticket ticket) override { return history_.acknowledged >= static_cast<Sequence>(ticket); }
@@ -92,11 +95,13 @@ public:
     bool on_datagram(const Header& header, Bytes body, Congestion congestion, Time now);
 
 private:
-    MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) override;
     // handshake.cpp
     bool on_challenge(Bytes body, Time now);
     bool on_welcome(const Header& header, Bytes body, Time now);
     void on_ending(const Header& header, Time now);
+    // Closes the link and fails it, so that both the peer and the owner hear.
+    void abort(Status status);
+    void report_failure(Status status);
     void learn(const Header& header, const Greeting& greeting);
     void enter(State state);
     void repeat_handshake();
@@ -111,8 +116,11 @@ private:
     void note_ack_sent();
 
     // sending.cpp
-    void send_data(Time now);
-    Network::Sent send_in_pieces(const SendWindow::Batch& batch);
+    MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) override;
+    void on_staged();
+    // False if a loan cannot be read. It stays unsent, so that the end of the poll finds the same.
+    bool send_data(Time now);
+    Network::Sent send_in_pieces(PathIndex path, Train train);
     void send_soundings();
     bool on_echo(std::size_t size, Time now);
     std::size_t size_limit() const;

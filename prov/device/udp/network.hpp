@@ -1,10 +1,10 @@
 // All that the reliability core knows of the world. Sockets implement it, and so does the tests' simulator.
 #pragma once
 
-#include "base/bytes.hpp"
 #include "base/clock.hpp"
 #include "base/settings.hpp"
 #include "device/address.hpp"
+#include "device/udp/train.hpp"
 
 namespace srd::udp {
 
@@ -28,9 +28,10 @@ protected:
 class Network {
 public:
     enum class Sent {
-        yes,        // though it may be lost
-        not_now,    // try again later
-        too_large,  // as `yes`, but datagram_size() has shrunk
+        yes,         // though it may be lost
+        not_now,     // try again later
+        too_large,   // as `yes`, but datagram_size() has shrunk
+        unreadable,  // a loan is not mapped
     };
 
     virtual ~Network() = default;
@@ -40,8 +41,10 @@ public:
     virtual std::size_t receive_window() const = 0;
     virtual std::size_t datagram_size(const Place& to) const = 0;
 
-    // Sends `datagrams`, cut every `segment_size` bytes.
-    virtual Sent send(const Place& to, PathIndex path, Bytes datagrams, std::size_t segment_size) = 0;
+    // Whether a train costs less than its datagrams would one by one.
+    virtual bool takes_trains() const { return true; }
+    // The train's memory is not read after the call.
+    virtual Sent send(const Place& to, PathIndex path, Train train) = 0;
     // Says whether anything arrived. Refusals may wait for a thorough call.
     virtual bool receive(DatagramEvents& events, bool thorough) = 0;
 

@@ -181,13 +181,13 @@ void UdpQueuePair::send_challenge(const Place& to, const Header& hello) {
     MutableBytes output = datagram;
     put(output, header);
     put(output, commons_.credentials.cookie(to, hello.from, now_));
-    network_->send(to, path, datagram, datagram.size());
+    network_->send(to, path, {datagram});
 }
 
 // No larger than any datagram that can cause it.
 void UdpQueuePair::send_reset(const Place& to, const Header& cause, Status status) {
     const Header reset{.to = cause.from, .from = cause.to, .sequence = static_cast<std::uint32_t>(status)};
-    network_->send(to, 0, bytes_of(reset), sizeof reset);
+    network_->send(to, 0, {bytes_of(reset)});
 }
 
 }  // namespace srd::udp

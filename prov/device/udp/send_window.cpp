@@ -45,16 +45,31 @@ MutableBytes SendWindow::reserve(std::size_t least, std::size_t most) {
         datagrams_.make_room();
         open_ = store_.next(datagram_size);
     }
-    const std::size_t offset = std::max(open_size_, sizeof(Header)) + sizeof(FrameLength);
-    return {open_ + offset, std::min(most, datagram_size - offset)};
+    return {open_ + packet_offset(), std::min(most, datagram_size - packet_offset())};
 }
 
 void SendWindow::commit(std::size_t size) {
-    const std::size_t offset = std::max(open_size_, sizeof(Header));
+    const std::size_t offset = packet_offset();
     const auto length = static_cast<FrameLength>(size);
-    std::memcpy(open_ + offset, &length, sizeof length);
-    open_size_ = offset + sizeof length + size;
+    std::memcpy(open_ + offset - sizeof length, &length, sizeof length);
+    open_size_ = offset + size;
     if (open_size_ == history_.datagram_size) seal(false);
+}
+
+void SendWindow::gather(std::size_t headers, Bytes payload) {
+    Loan loan{open_ + packet_offset() + headers, payload.data(), payload.size()};
+    if (open_loan_.size == 0)
+        open_loan_ = loan;
+    else
+        loan.fill_hole();  // a datagram has one loan
+    commit(headers + payload.size());
+}
+
+void SendWindow::recall(Sequence until) {
+    for (std::size_t index = 0; index < datagrams_.size() && history_.acknowledged + index < until; ++index) {
+        if (datagrams_[index].state != State::delivered) datagrams_[index].loan.fill_hole();
+    }
+    if (until >= end()) open_loan_.fill_hole();
 }
 
 void SendWindow::seal(bool more_follows) {
@@ -67,6 +82,8 @@ void SendWindow::seal(bool more_follows) {
     // In place: copying it from the stack would wait for the payload's stores to drain.
     Datagram& datagram = datagrams_.grow_back();
     datagram.bytes = open_;
+    datagram.loan = open_loan_;
+    open_loan_.size = 0;
     datagram.size = static_cast<std::uint16_t>(open_size_);
     datagram.state = State::unsent;
     datagram.sends = 0;
@@ -74,41 +91,38 @@ void SendWindow::seal(bool more_follows) {
     store_.keep(std::exchange(open_size_, 0));
 }
 
-SendWindow::Batch SendWindow::next_batch(Header header) {
+SendWindow::Batch SendWindow::next_batch(Header header, std::span<Loan, max_batch_datagrams> loans) {
     const bool resending = lost_count_ > 0;
     const State wanted = resending ? State::lost : State::unsent;
     std::size_t index = resending ? 0 : first_unsent_;
     while (datagrams_[index].state != wanted) ++index;
 
-    Batch batch{.segment_size = datagrams_[index].size,
-                .first = index,
-                .path = paths_.current(),
-                .earlier_sends = datagrams_[index].sends};
+    const std::size_t segment_size = datagrams_[index].size;
+    Batch batch{.first = index, .path = paths_.current(), .earlier_sends = datagrams_[index].sends};
     if (resending) batch.vain_tries = std::max(batch.earlier_sends, unanswered_probes_);
     header.set_path(batch.path);
     if (resending) header.add(Header::resent | Header::ack_now);
     std::byte* const start = datagrams_[index].bytes;
-    std::size_t size = 0;
+    std::size_t size = 0, loan_count = 0;
     for (; index < datagrams_.size() && batch.count < max_batch_datagrams; ++index) {
         const Datagram& datagram = datagrams_[index];
-        if (datagram.state != wanted || datagram.bytes != start + size || datagram.size > batch.segment_size)
-            break;
+        if (datagram.state != wanted || datagram.bytes != start + size || datagram.size > segment_size) break;
         if (index + 1 == datagrams_.size() && (prompt_ack_wanted_ || 2 * outstanding_ >= congestion_.bytes()))
             header.add(Header::ack_now);
         header.sequence = static_cast<std::uint32_t>(history_.acknowledged + index);
         std::memcpy(datagram.bytes, &header, sizeof header);
+        if (datagram.loan.size > 0) loans[loan_count++] = datagram.loan;
         size += datagram.size;
         ++batch.count;
-        if (datagram.size < batch.segment_size || (resending && in_flight_ + size >= congestion_.bytes()))
-            break;
+        if (datagram.size < segment_size || (resending && in_flight_ + size >= congestion_.bytes())) break;
     }
-    batch.bytes = {start, size};
+    batch.train = {{start, size}, segment_size, loans.first(loan_count)};
     return batch;
 }
 
 void SendWindow::mark_sent(const Batch& batch, Time now) {
-    paths_.on_sent(batch.bytes.size(), in_flight_ > 0 && !probing_, now);
-    congestion_.on_sent(batch.bytes.size(), now);
+    paths_.on_sent(batch.train.bytes.size(), in_flight_ > 0 && !probing_, now);
+    congestion_.on_sent(batch.train.bytes.size(), now);
     probing_ = false;
     for (std::size_t index = batch.first; index < batch.first + batch.count; ++index) {
         Datagram& datagram = datagrams_[index];

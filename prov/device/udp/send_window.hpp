@@ -1,5 +1,6 @@
 // The sending half of a link: packs packets into datagrams, keeps them until they are acknowledged, and
-// decides which to send again.
+// decides which to send again. A borrowed payload keeps its place in the store, untouched, so that ending the
+// loan early is a copy that needs no memory.
 //
 // A datagram is lost when one sent after it has arrived and it is overdue: by a little if they shared a path,
 // and by a round trip if not. When acks stop altogether, the newest datagram goes again as a probe, and its
@@ -24,10 +25,8 @@ struct SendHistory {
 
 class SendWindow {
 public:
-    // Datagrams that lie end to end, all but the last of `segment_size` bytes.
     struct Batch {
-        Bytes bytes;
-        std::size_t segment_size = 0;
+        Train train;
         std::size_t first = 0;  // index among the unacknowledged
         std::size_t count = 0;
         PathIndex path = 0;
@@ -41,6 +40,9 @@ public:
     // Packing, as in Link. Only reserve() allocates.
     MutableBytes reserve(std::size_t least, std::size_t most);
     void commit(std::size_t size);
+    void gather(std::size_t headers, Bytes payload);
+    // Ends the loans of the datagrams before `until`.
+    void recall(Sequence until);
     void want_prompt_ack() { prompt_ack_wanted_ = true; }
     // One past the datagram that holds the last committed packet.
     Sequence end() const { return history_.acknowledged + datagrams_.size() + (open_size_ > 0); }
@@ -60,7 +62,8 @@ public:
         return first_unsent_ < datagrams_.size();
     }
     Time paced_until() const { return congestion_.paced_until(); }
-    Batch next_batch(Header header);
+    // Its train lists its loans in `loans`.
+    Batch next_batch(Header header, std::span<Loan, max_batch_datagrams> loans);
     void mark_sent(const Batch& batch, Time now);
     bool awaits_ack() const { return first_unsent_ > 0; }
 
@@ -78,6 +81,7 @@ private:
     enum class State : std::uint8_t { unsent, sent, lost, delivered };
     struct Datagram {
         std::byte* bytes;
+        Loan loan;
         Time first_sent_at;
         Time sent_at;
         std::uint64_t transmission;  // counts every send, resends too
@@ -90,6 +94,7 @@ private:
     struct Delivery;
 
     static std::size_t charge(const Datagram& datagram);
+    std::size_t packet_offset() const { return std::max(open_size_, sizeof(Header)) + sizeof(FrameLength); }
     void seal(bool more_follows);
     void deliver(Datagram& datagram, Delivery& delivery, Time now);
     void learn(const Delivery& delivery, std::uint8_t marks, Time now);
@@ -105,6 +110,7 @@ private:
 
     std::byte* open_ = nullptr;
     std::size_t open_size_ = 0;  // 0 when no datagram is being packed
+    Loan open_loan_{};
     bool prompt_ack_wanted_ = false;
     bool probing_ = false;
     unsigned unanswered_probes_ = 0;

@@ -15,6 +15,12 @@ constexpr Duration batch_time = 20us;
 // Then the link waits for a poll, whose acks free blocks while they are still in the CPU's cache.
 constexpr unsigned batches_per_turn = 3;
 
+// The kernel takes about as long over a datagram's two iovecs as we do to copy 1.5 KB within the cache. So in
+// Ethernet's datagrams a loan pays only for a payload whose copy would not stay there.
+constexpr std::size_t least_loan = 64 * KiB;
+constexpr std::size_t least_jumbo_loan = 16 * KiB;
+constexpr std::size_t jumbo_size = 4 * KiB;
+
 constexpr Duration full_socket_pause = 20us;
 constexpr Duration no_memory_pause = 1ms;
 // A datagram that has been sent this often may be too large for its path.
@@ -45,17 +51,36 @@ MutableBytes UdpLink::make_room(std::size_t least, std::size_t most, std::uintpt
 
 Handover UdpLink::commit(std::size_t size) {
     sender_->window.commit(size);
+    on_staged();
+    return Handover::staged;
+}
+
+bool UdpLink::borrows(const Slice& payload) const {
+    const std::size_t least = history_.datagram_size >= jumbo_size ? least_jumbo_loan : least_loan;
+    return payload.size >= least && !payload.accelerator() && commons_.network.takes_trains();
+}
+
+void UdpLink::gather(std::size_t headers, const Slice& payload) {
+    sender_->window.gather(headers, payload.bytes());
+    on_staged();
+}
+
+bool UdpLink::recall(Ticket ticket) {
+    if (sender_) sender_->window.recall(static_cast<Sequence>(ticket));
+    return true;
+}
+
+void UdpLink::on_staged() {
     ++packets_sent_;
     ++commons_.context.stats.udp_packets_sent;
     mark_dirty();
-    if (!sender_->window.has_full_batch() || retry_at_ != never) return Handover::staged;
+    if (!sender_->window.has_full_batch() || retry_at_ != never) return;
     // The time that it takes to fill a batch and send it is no gap in a burst.
     const Time now = commons_.network.now();
     send_data(now);
     if (++sender_->full_batches % batches_per_turn == 0) sender_->resumes_at_poll = commons_.polls + 1;
     if (now - sender_->last_doorbell < burst_gap + batch_time)
         sender_->last_doorbell = commons_.network.now();
-    return Handover::staged;
 }
 
 void UdpLink::ring_doorbell() {
@@ -80,21 +105,27 @@ Ticket UdpLink::take_ticket(Urgency urgency) {
     return Ticket{sender_->window.end()};
 }
 
-void UdpLink::send_data(Time now) {
+bool UdpLink::send_data(Time now) {
     SendWindow& window = sender_->window;
     SizeSearch& search = sender_->size_search;
     commons_.senders.push_back(*sender_);
+    std::array<Loan, max_batch_datagrams> loans;
     while (window.has_output()) {
-        if (now < window.paced_until()) return void(retry_at_ = window.paced_until());
-        const SendWindow::Batch batch = window.next_batch(make_header(Kind::data));
-        const bool suspect =
-            batch.vain_tries >= sends_before_soundings && batch.segment_size > min_datagram_size;
+        if (now < window.paced_until()) {
+            retry_at_ = window.paced_until();
+            break;
+        }
+        const SendWindow::Batch batch = window.next_batch(make_header(Kind::data), loans);
+        const std::size_t size = batch.train.segment_size;
+        const bool suspect = batch.vain_tries >= sends_before_soundings && size > min_datagram_size;
         const Network::Sent sent =
-            (suspect && batch.vain_tries >= sends_before_pieces) ||
-                    batch.segment_size > history_.datagram_size
-                ? send_in_pieces(batch)
-                : commons_.network.send(route_, batch.path, batch.bytes, batch.segment_size);
-        if (sent == Network::Sent::not_now) return void(retry_at_ = now + full_socket_pause);
+            (suspect && batch.vain_tries >= sends_before_pieces) || size > history_.datagram_size
+                ? send_in_pieces(batch.path, batch.train)
+                : commons_.network.send(route_, batch.path, batch.train);
+        if (sent == Network::Sent::not_now || sent == Network::Sent::unreadable) {
+            retry_at_ = now + full_socket_pause;
+            return sent == Network::Sent::not_now;
+        }
 
         window.mark_sent(batch, now);
         if (batch.earlier_sends > 0) {
@@ -111,12 +142,13 @@ void UdpLink::send_data(Time now) {
                     : history_.datagram_size < agreed_size_ && search.begin_for_width(now, round_trip))
             send_soundings();
     }
+    return true;
 }
 
-Network::Sent UdpLink::send_in_pieces(const SendWindow::Batch& batch) {
-    for (Bytes rest = batch.bytes; !rest.empty();) {
-        Bytes whole = rest.first(std::min(batch.segment_size, rest.size()));
-        rest = rest.subspan(whole.size());
+Network::Sent UdpLink::send_in_pieces(PathIndex path, Train train) {
+    while (!train.empty()) {
+        std::array<std::byte, max_datagram_size> datagram;
+        Bytes whole = train.pop().copy_to(datagram);
         Header header = take<Header>(whole).value_or(Header{});
         header.kind = Kind::piece;
 
@@ -127,12 +159,10 @@ Network::Sent UdpLink::send_in_pieces(const SendWindow::Batch& batch) {
             const std::size_t size = std::min(piece_size, whole.size());
             put(output, header);
             put(output, piece);
-            std::memcpy(output.data(), whole.data(), size);
-            output = output.subspan(size);
+            put_bytes(output, whole.first(size));
             whole = whole.subspan(size);
         }
-        commons_.network.send(route_, batch.path, Bytes(pieces).first(pieces.size() - output.size()),
-                              min_datagram_size);
+        commons_.network.send(route_, path, {Bytes(pieces.data(), output.data()), min_datagram_size});
     }
     return Network::Sent::yes;
 }
@@ -145,7 +175,7 @@ void UdpLink::send_soundings() {
     std::size_t last = 0;
     for (const std::size_t size : SizeSearch::soundings(size_limit())) {
         if (std::exchange(last, size) != size)
-            commons_.network.send(route_, history_.path, Bytes(datagram).first(size), size);
+            commons_.network.send(route_, history_.path, {Bytes(datagram).first(size)});
     }
 }
 

@@ -9,8 +9,8 @@
 #include <array>
 
 #include "base/log.hpp"
-#include "device/interfaces.hpp"
 #include "base/random.hpp"
+#include "device/interfaces.hpp"
 #include "device/udp/wire.hpp"
 
 namespace srd::udp {
@@ -77,6 +77,32 @@ int receive_messages(const Descriptor& socket, std::span<mmsghdr> messages) {
     return size < 0 ? -1 : 1;
 }
 
+// As sendmsg, or the cheaper sendto where that will do. It too avoids libc's cancellation point.
+long send_train(const Descriptor& socket, const sockaddr* name, socklen_t name_size, const Train& train) {
+    if (train.lone() && train.loans.empty())
+        return ::syscall(SYS_sendto, socket.get(), train.bytes.data(), train.bytes.size(), 0, name,
+                         name_size);
+
+    std::array<iovec, 2 * max_batch_datagrams + 1> parts;
+    alignas(cmsghdr) char space[CMSG_SPACE(sizeof(std::uint16_t))]{};
+    msghdr message{const_cast<sockaddr*>(name), name_size, parts.data(), 0, space, sizeof space};
+    train.for_each_part([&](Bytes part) {
+        parts[message.msg_iovlen++] = {const_cast<std::byte*>(part.data()), part.size()};
+    });
+    cmsghdr* control = CMSG_FIRSTHDR(&message);
+    *control = {.cmsg_len = CMSG_LEN(sizeof(std::uint16_t)), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
+    const auto size = static_cast<std::uint16_t>(train.segment_size);
+    std::memcpy(CMSG_DATA(control), &size, sizeof size);
+    if (train.lone()) message.msg_controllen = 0;
+    return ::syscall(SYS_sendmsg, socket.get(), &message, 0);
+}
+
+// Any other error is as good as a loss.
+Network::Sent outcome_of(int error) {
+    using Sent = Network::Sent;
+    return error == EAGAIN ? Sent::not_now : error == EFAULT ? Sent::unreadable : Sent::yes;
+}
+
 // With IP_RECVERR, the next call reports an ICMP error that some earlier datagram caused, and does nothing
 // else.
 bool may_be_from_icmp(int error) {
@@ -135,7 +161,7 @@ Socket::Offload Socket::working_offload() {
         }
         Socket socket({ipv4_loopback}, {}, Offload::on);
         const std::array<std::byte, 2 * sizeof(Header)> two{};
-        if (socket.send_once(0, SocketAddress(socket.place()), two, sizeof(Header)) == 0)
+        if (socket.send_once(0, SocketAddress(socket.place()), {two, sizeof(Header)}) == 0)
             wait_readable(socket.descriptor(), Clock::now() + 50ms);
         Count count;
         while (socket.receive(count, false)) continue;
@@ -173,13 +199,12 @@ std::pair<const Descriptor&, const sockaddr*> Socket::choose_socket(PathIndex pa
     return {outlet->socket, outlet->run == run_to_connect ? nullptr : to.get()};
 }
 
-Network::Sent Socket::send(const Place& to, PathIndex path, Bytes datagrams, std::size_t segment_size) {
+Network::Sent Socket::send(const Place& to, PathIndex path, Train train) {
     const SocketAddress address(to);
     Sent result = Sent::yes;
-    if (segmenting_ || datagrams.size() <= segment_size) {
-        const int error = send_once(path, address, datagrams, segment_size);
-        if (datagrams.size() <= segment_size || (error != EIO && error != EINVAL && error != EMSGSIZE))
-            return error == EAGAIN ? Sent::not_now : Sent::yes;
+    if (segmenting_ && !train.lone()) {
+        const int error = send_once(path, address, train);
+        if (error != EIO && error != EINVAL && error != EMSGSIZE) return outcome_of(error);
         // EIO is the interface's answer. The others mean that this route's MTU has shrunk, and the kernel
         // will fragment a lone datagram.
         if (error == EIO) {
@@ -189,31 +214,18 @@ Network::Sent Socket::send(const Place& to, PathIndex path, Bytes datagrams, std
             result = Sent::too_large;
         }
     }
-    for (std::size_t offset = 0; offset < datagrams.size(); offset += segment_size) {
-        const Bytes datagram = datagrams.subspan(offset, std::min(segment_size, datagrams.size() - offset));
-        if (send_once(path, address, datagram, segment_size) == EAGAIN)
-            return offset > 0 ? result : Sent::not_now;
+    for (bool begun = false; !train.empty(); begun = true) {
+        const Sent sent = outcome_of(send_once(path, address, train.pop()));
+        if (sent != Sent::yes) return begun && sent == Sent::not_now ? result : sent;
     }
     return result;
 }
 
-int Socket::send_once(PathIndex path, const SocketAddress& to, Bytes datagrams, std::size_t segment_size) {
+int Socket::send_once(PathIndex path, const SocketAddress& to, const Train& train) {
     const auto [socket, name] = choose_socket(path, to);
     const socklen_t name_size = name ? to.size() : 0;
-    iovec data{const_cast<std::byte*>(datagrams.data()), datagrams.size()};
-    alignas(cmsghdr) char space[CMSG_SPACE(sizeof(std::uint16_t))]{};
-    const msghdr message{const_cast<sockaddr*>(name), name_size, &data, 1, space, sizeof space};
-    cmsghdr* control = CMSG_FIRSTHDR(&message);
-    *control = {.cmsg_len = CMSG_LEN(sizeof(std::uint16_t)), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
-    const auto size = static_cast<std::uint16_t>(segment_size);
-    std::memcpy(CMSG_DATA(control), &size, sizeof size);
-
     for (int attempt = 0; attempt < 2; ++attempt) {
-        // As in receive_messages(), libc's cancellation point is avoided.
-        const long sent = datagrams.size() > segment_size ? ::syscall(SYS_sendmsg, socket.get(), &message, 0)
-                                                          : ::syscall(SYS_sendto, socket.get(), data.iov_base,
-                                                                      data.iov_len, 0, name, name_size);
-        if (sent >= 0) return 0;
+        if (send_train(socket, name, name_size, train) >= 0) return 0;
         if (!may_be_from_icmp(errno)) break;
         errors_queued_ = true;
     }

@@ -24,7 +24,8 @@ public:
     Place place() const override { return place_; }
     std::size_t receive_window() const override { return receive_window_; }
     std::size_t datagram_size(const Place& to) const override;
-    Sent send(const Place& to, PathIndex path, Bytes datagrams, std::size_t segment_size) override;
+    bool takes_trains() const override { return segmenting_; }
+    Sent send(const Place& to, PathIndex path, Train train) override;
     bool receive(DatagramEvents& events, bool thorough) override;
     int descriptor() const override { return socket_.get(); }
 
@@ -41,7 +42,7 @@ private:
     // The socket to send from, and the address to give it: none if it is connected.
     std::pair<const Descriptor&, const sockaddr*> choose_socket(PathIndex path, const SocketAddress& to);
     // Gives errno, or 0.
-    int send_once(PathIndex path, const SocketAddress& to, Bytes datagrams, std::size_t segment_size);
+    int send_once(PathIndex path, const SocketAddress& to, const Train& train);
     bool receive_refusals(DatagramEvents& events);
 
     Descriptor socket_;

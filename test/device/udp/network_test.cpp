@@ -3,59 +3,11 @@
 
 #include <set>
 
+#include "device/udp/pair.hpp"
 #include "device/udp/socket.hpp"
-#include "support/catch.hpp"
-#include "support/node.hpp"
-#include "support/simulation.hpp"
 
 namespace srd::test {
 namespace {
-
-using Datagram = Simulation::Datagram;
-
-udp::Kind kind_of(Bytes datagram) { return take<udp::Header>(datagram).value_or(udp::Header{}).kind; }
-
-struct Pair {
-    explicit Pair(std::uint64_t seed = 1) : network(seed) {
-        a.queue_pair = network.open(a.context(), loopback_address(1));
-        b.queue_pair = network.open(b.context(), loopback_address(2));
-    }
-
-    // Time passes only when nobody has work, and then as far as arm() allows.
-    bool run_until(const std::function<bool()>& done, Duration limit = 60s) {
-        const Time deadline = network.now() + limit;
-        while (!done()) {
-            if (network.now() >= deadline) return false;
-            const bool a_worked = a.poll(), b_worked = b.poll();
-            const Time wake = std::min({a.queue_pair->arm(), b.queue_pair->arm(), deadline});
-            network.advance(a_worked || b_worked ? network.now() : wake);
-        }
-        return true;
-    }
-    void run_for(Duration time) {
-        run_until([] { return false; }, time);
-    }
-    bool deliver(End& end, std::uint32_t total) {
-        return run_until([&] { return end.send_up_to(total) && a.queue_pair->drained(); });
-    }
-    End& establish() {
-        End& end = a.connect(b.address());
-        REQUIRE(deliver(end, 1));
-        return end;
-    }
-    void restart(Node& node) {
-        node.queue_pair = network.open(node.context(), loopback_address(node.address().qpn, 99));
-    }
-    // The first datagram that is sent from now on.
-    void capture(Datagram& into) {
-        network.tap = [&into](const Datagram& datagram) {
-            if (into.empty()) into = datagram;
-        };
-    }
-
-    Simulation network;
-    Node a, b;
-};
 
 TEST_CASE("every packet arrives exactly once, whatever the loss", "[udp]") {
     constexpr std::uint32_t count = 1500;
@@ -358,7 +310,7 @@ TEST_CASE("a socket keeps datagrams apart, with offload, without it, and when it
     Socket from({ipv4_loopback}, {}, offload), to({ipv4_loopback}, {}, offload);
     std::vector<std::size_t> expected(whole, 100);
     expected.push_back(30);
-    REQUIRE(from.send(to.place(), 0, Datagram(whole * 100 + 30), 100) != Socket::Sent::not_now);
+    REQUIRE(from.send(to.place(), 0, {Datagram(whole * 100 + 30), 100}) != Socket::Sent::not_now);
 
     Sizes sizes;
     for (const Time deadline = Clock::now() + 10s; sizes.seen.size() <= whole && Clock::now() < deadline;) {
@@ -384,7 +336,7 @@ TEST_CASE("a socket reports congestion marks, and sends each path from a port of
     udp::Socket to({ipv4_loopback}, {}, udp::Socket::working_offload());
     int sent = 0;
     const auto send = [&](udp::PathIndex path) {
-        from.send(to.place(), path, Datagram(30), 30);
+        from.send(to.place(), path, {Datagram(30)});
         ++sent;
         for (const Time deadline = Clock::now() + 10s; arrivals.count < sent && Clock::now() < deadline;)
             to.receive(arrivals, true);

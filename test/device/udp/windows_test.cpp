@@ -28,9 +28,10 @@ struct Sending {
     Offsets transmit() {
         Offsets sent;
         while (window.has_output()) {
-            const SendWindow::Batch batch = window.next_batch({});
-            for (std::size_t index = 0; index < batch.count; ++index) {
-                Bytes datagram = batch.bytes.subspan(index * batch.segment_size);
+            std::array<Loan, max_batch_datagrams> loans;
+            const SendWindow::Batch batch = window.next_batch({}, loans);
+            for (Train train = batch.train; !train.empty();) {
+                Bytes datagram = train.pop().bytes;
                 sent.push_back(take<Header>(datagram).value_or(Header{}).sequence - first);
             }
             window.mark_sent(batch, now);
