@@ -187,10 +187,15 @@ private:
         meddler_.spoil(datagram);
         Bytes rest = datagram;
         const auto header = take<udp::Header>(rest);
-        const auto greeting = take<udp::Greeting>(rest);
-        if (header && greeting && rest.size() == sizeof(Proof) && !input_.flag()) {
-            MutableBytes proof = MutableBytes(datagram).last(sizeof(Proof));
-            put(proof, signer_.sign(*header, *greeting));
+        const auto greeting = take<udp::UdpGreeting>(rest);
+        if (header && greeting && rest.empty() && !input_.flag()) {
+            QueuePairContext context = node(partner_port).context();
+            context.protocol_version = static_cast<std::uint8_t>(greeting->protocol_version);
+            const auto kind = header->kind == udp::Kind::hello ? GreetingKind::hello : GreetingKind::welcome;
+            MutableBytes body = MutableBytes(datagram).subspan(sizeof *header);
+            put(body, Greeter(context, greeting->sender, "UDP", udp::wire_version)
+                          .sign(kind, {.qkey = greeting->recipient_qkey}, greeting->parameters,
+                                bytes_of(header->from)));
         }
         return datagram;
     }
@@ -248,7 +253,6 @@ private:
 
     Input& input_;
     Meddler meddler_{input_};
-    udp::Credentials signer_{JobKey()};
     std::set<udp::ConnectionId> victims_ids_;
     Air air_;
     std::array<MockNetwork*, 3> networks_{};

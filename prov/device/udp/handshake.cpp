@@ -31,44 +31,44 @@ bool UdpLink::on_challenge(Bytes body, Time now) {
     return true;
 }
 
-void UdpLink::on_hello(const Place& route, const Header& header, const Greeting& greeting) {
+void UdpLink::on_hello(const Place& route, const Header& header, const UdpGreeting& hello) {
     if (state_ == State::connecting) {
         route_ = route;
-        learn(header, greeting);
+        learn(header, hello);
         enter(State::accepting);
         expect_answer(commons_.network.now());
     }
     if (state_ != State::accepting && state_ != State::up) return;
     answer_path_ = header.path;
-    peers_challenge_ = greeting.asks;
+    peers_challenge_ = hello.parameters.asks;
     send_greeting(Kind::welcome);
 }
 
 bool UdpLink::on_welcome(const Header& header, Bytes body, Time now) {
-    const auto welcome = SignedGreeting::parse(header, body);
-    const Credentials& credentials = commons_.credentials;
-    if (!welcome || welcome->greeting.answers != credentials.nonce(id_)) return false;
+    const auto welcome = parse_greeting(header, body);
+    if (!welcome || welcome->parameters.answers != commons_.challenger.nonce(id_)) return false;
     if (state_ == State::connecting) {
-        if (!credentials.verify(welcome->proof, header, welcome->greeting)) {
-            fail(Status::wrong_job_key);
+        const Status status = commons_.greeter.verify(GreetingKind::welcome, *welcome, bytes_of(header.from));
+        if (status != Status::ok) {
+            fail(status);
             return false;
         }
-        learn(header, welcome->greeting);
+        learn(header, *welcome);
         come_up();
     }
     if (state_ == State::up) ack_at_ = now;
     return true;
 }
 
-void UdpLink::learn(const Header& header, const Greeting& greeting) {
+void UdpLink::learn(const Header& header, const UdpGreeting& greeting) {
+    const Terms& terms = greeting.parameters;
     peer_id_ = header.from;
     peer_.qkey = greeting.sender.qkey;
     agreed_size_ = static_cast<std::uint16_t>(
-        std::clamp(std::min<std::size_t>(commons_.network.datagram_size(route_), greeting.datagram_size),
+        std::clamp(std::min<std::size_t>(commons_.network.datagram_size(route_), terms.datagram_size),
                    min_datagram_size, max_datagram_size));
     answer_path_ = static_cast<PathIndex>(header.path % commons_.context.settings.paths);
-    history_ = {
-        .receive_window = greeting.receive_window, .datagram_size = agreed_size_, .path = answer_path_};
+    history_ = {.receive_window = terms.receive_window, .datagram_size = agreed_size_, .path = answer_path_};
     abilities_.packet_size = agreed_size_ - packet_overhead;
 }
 
@@ -98,14 +98,12 @@ void UdpLink::repeat_handshake() {
 
 void UdpLink::send_greeting(Kind kind) {
     const Network& network = commons_.network;
-    const Header header = make_header(kind);
-    const Greeting greeting{.sender = commons_.address,
-                            .recipient_qkey = peer_.qkey,
-                            .datagram_size = static_cast<std::uint32_t>(network.datagram_size(route_)),
-                            .receive_window = static_cast<std::uint32_t>(network.receive_window()),
-                            .asks = commons_.credentials.nonce(id_),
-                            .answers = peers_challenge_};
-    send_control(header, bytes_of(SignedGreeting{greeting, commons_.credentials.sign(header, greeting)}));
+    const Terms terms{.datagram_size = static_cast<std::uint32_t>(network.datagram_size(route_)),
+                      .receive_window = static_cast<std::uint32_t>(network.receive_window()),
+                      .asks = commons_.challenger.nonce(id_),
+                      .answers = peers_challenge_};
+    const GreetingKind signed_as = kind == Kind::hello ? GreetingKind::hello : GreetingKind::welcome;
+    send_control(make_header(kind), bytes_of(commons_.greeter.sign(signed_as, peer_, terms, bytes_of(id_))));
 }
 
 void UdpLink::on_refusal() {
@@ -122,6 +120,8 @@ void UdpLink::on_ending(const Header& header, Time now) {
         peers_challenge_ = Challenge::none;
         return enter(State::connecting);
     }
+    if (status == Status::feature_mismatch && header.kind == Kind::reset)
+        commons_.greeter.report_versions(route_, header.version, header.ack);
     fail(status_from_peer(status));
 }
 

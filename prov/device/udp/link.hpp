@@ -3,7 +3,7 @@
 
 #include "base/list.hpp"
 #include "base/timer_heap.hpp"
-#include "device/udp/credentials.hpp"
+#include "device/udp/challenger.hpp"
 #include "device/udp/reassembly.hpp"
 #include "device/udp/receive_window.hpp"
 #include "device/udp/send_window.hpp"
@@ -32,7 +32,8 @@ struct LinkCommons {
     QueuePairContext context;
     Network& network;
     Address address;
-    Credentials credentials{context.job_key};
+    Greeter greeter{context, address, "UDP", wire_version};
+    Challenger challenger;
     SpareBlocks blocks;
     List<UdpLink> dirty;  // may have something to send, or have ended, by the end of the poll
     TimerHeap<UdpLink> timers;
@@ -84,7 +85,7 @@ public:
     // handshake.cpp
     void start_connecting();
     // Welcomes a peer that has proved itself, and receives at `route`.
-    void on_hello(const Place& route, const Header& header, const Greeting& greeting);
+    void on_hello(const Place& route, const Header& header, const UdpGreeting& hello);
     void come_up();
     void on_refusal();
     // Tells the peer, which fails its operations with `status`, and ends when it has heard.
@@ -102,7 +103,7 @@ private:
     // Closes the link and fails it, so that both the peer and the owner hear.
     void abort(Status status);
     void report_failure(Status status);
-    void learn(const Header& header, const Greeting& greeting);
+    void learn(const Header& header, const UdpGreeting& greeting);
     void enter(State state);
     void repeat_handshake();
     void send_greeting(Kind kind);

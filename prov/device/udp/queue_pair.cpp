@@ -1,7 +1,5 @@
 #include "device/udp/queue_pair.hpp"
 
-#include "base/log.hpp"
-
 namespace srd::udp {
 namespace {
 
@@ -89,9 +87,10 @@ bool UdpQueuePair::route_datagram(const Place& from, Bytes datagram, Congestion 
     const auto header = take<Header>(datagram);
     if (!header || too_long) return false;
     if (header->version != wire_version && header->kind != Kind::reset) {
-        if (!std::exchange(told_of_version_, true))
-            log::warn(from, " speaks wire version ", int{header->version}, ", and we speak ",
-                      int{wire_version});
+        // A stranger's noise is not worth the user's attention.
+        const auto hello = header->kind == Kind::hello ? take<Greeting>(datagram) : std::nullopt;
+        if (hello && commons_.greeter.may_connect(*hello))
+            commons_.greeter.report_versions(from, header->version);
         send_reset(from, *header, Status::feature_mismatch);
         return false;
     }
@@ -111,29 +110,31 @@ bool UdpQueuePair::route_datagram(const Place& from, Bytes datagram, Congestion 
     if (header->kind == Kind::close || (!link && !ending)) send_reset(from, *header, Status::remote_abort);
     if (!link) return ending;
     if (link->state() == State::accepting && !ending) admit(*link);
-    return link->on_datagram(*header, datagram, congestion, now_);
+    const bool was_connecting = link->state() == State::connecting;
+    const bool sound = link->on_datagram(*header, datagram, congestion, now_);
+    if (was_connecting && link->state() == State::up) end_predecessors(*link);
+    return sound;
 }
 
 bool UdpQueuePair::on_hello(const Place& from, const Header& header, Bytes body) {
-    const auto hello = SignedGreeting::parse(header, body);
+    const auto hello = parse_greeting(header, body);
     if (!hello) return false;
-    const Greeting& greeting = hello->greeting;
-    const Address& peer = greeting.sender;
+    const Address& peer = hello->sender;
     const Place route = header.path == 0 ? from : Place{from.gid, peer.qpn};
 
-    const bool stranger = greeting.recipient_qkey == Address::any_qkey && commons_.context.open_to_strangers;
-    if (leaving_ || (greeting.recipient_qkey != address().qkey && !stranger)) {
+    Greeter& greeter = commons_.greeter;
+    if (leaving_ || !greeter.may_connect(*hello)) {
         send_reset(route, header, Status::no_destination);
         return false;
     }
-    if (!commons_.credentials.is_cookie(greeting.answers, route, header.from, now_)) {
+    if (!commons_.challenger.is_cookie(hello->parameters.answers, route, header.from, now_)) {
         send_challenge(route, header);
         return true;
     }
-    if (!commons_.credentials.verify(hello->proof, header, greeting)) {
-        if (commons_.context.stats.wrong_job_keys++ == 0)
-            log::warn("refused ", route, ": it does not have our job key");
-        send_reset(route, header, Status::wrong_job_key);
+    if (const Status status = greeter.verify(GreetingKind::hello, *hello, bytes_of(header.from));
+        status != Status::ok) {
+        greeter.report_refusal(*hello, status);
+        send_reset(route, header, status);
         return false;
     }
 
@@ -147,22 +148,26 @@ bool UdpQueuePair::on_hello(const Place& from, const Header& header, Bytes body)
                    other.route() == route;
         });
     if (!link && commons_.half_open < max_half_open) link = &add_link(peer);
-    if (link) link->on_hello(route, header, greeting);
+    if (link) link->on_hello(route, header, *hello);
     return true;
 }
 
 // The peer has named our id, so it is there and has had our welcome.
 void UdpQueuePair::admit(UdpLink& link) {
-    // A peer can claim any address, but only its successor receives where another did.
-    const auto is_predecessor = [&](const UdpLink& other) {
-        return other.state() == State::up && other.peer().qkey != link.peer().qkey &&
-               other.route() == link.route();
-    };
-    while (UdpLink* old = links_.find(link.peer().place(), is_predecessor)) old->fail(Status::remote_abort);
+    end_predecessors(link);
     if (link.owner || commons_.context.events.on_accept(link, link.peer()))
         link.come_up();
     else
         link.close();
+}
+
+// A peer can claim any address, but only its successor receives where another did.
+void UdpQueuePair::end_predecessors(const UdpLink& link) {
+    const auto outdated = [&](const UdpLink& other) {
+        return other.state() == State::up && other.route() == link.route() &&
+               is_predecessor(other.peer(), link.peer());
+    };
+    while (UdpLink* old = links_.find(link.peer().place(), outdated)) old->fail(predecessor_status);
 }
 
 void UdpQueuePair::on_refusal(Bytes quoted) {
@@ -177,16 +182,19 @@ void UdpQueuePair::send_challenge(const Place& to, const Header& hello) {
     const auto path = static_cast<PathIndex>(hello.path % commons_.context.settings.paths);
     header.set_path(path);
     std::array<std::byte, sizeof(Header) + sizeof(Challenge)> datagram;
-    static_assert(sizeof(Challenge) <= sizeof(SignedGreeting), "a stranger gets no more than it sent");
+    static_assert(sizeof(Challenge) <= sizeof(UdpGreeting), "a stranger gets no more than it sent");
     MutableBytes output = datagram;
     put(output, header);
-    put(output, commons_.credentials.cookie(to, hello.from, now_));
+    put(output, commons_.challenger.cookie(to, hello.from, now_));
     network_->send(to, path, {datagram});
 }
 
 // No larger than any datagram that can cause it.
 void UdpQueuePair::send_reset(const Place& to, const Header& cause, Status status) {
-    const Header reset{.to = cause.from, .from = cause.to, .sequence = static_cast<std::uint32_t>(status)};
+    const Header reset{.to = cause.from,
+                       .from = cause.to,
+                       .sequence = static_cast<std::uint32_t>(status),
+                       .ack = commons_.context.protocol_version};
     network_->send(to, 0, {bytes_of(reset)});
 }
 

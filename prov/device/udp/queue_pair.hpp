@@ -33,6 +33,7 @@ private:
 
     UdpLink& add_link(const Address& peer);
     void admit(UdpLink& link);
+    void end_predecessors(const UdpLink& link);
 
     std::unique_ptr<Network> network_;
     LinkCommons commons_;
@@ -42,7 +43,6 @@ private:
     bool now_is_fresh_ = false;
     Time last_work_{};
     bool leaving_ = false;
-    bool told_of_version_ = false;
 };
 
 }  // namespace srd::udp

@@ -1,24 +1,24 @@
 // The datagrams of SRD over UDP. Any change here needs a new wire_version.
 //
-//   hello, welcome   Header  Greeting  Proof
+//   hello, welcome   Header  Greeting  Terms  Proof
 //   challenge        Header  Challenge
 //   data             Header  { FrameLength  packet }...  [ zero padding ]
 //   piece            Header  Piece  part of what follows the header of a data datagram
 //   ack              Header  [ bitmap: bit i says that datagram ack + 1 + i has arrived ]
 //   sounding         Header  zero padding
 //   echo             Header, with the size of a sounding in `sequence`
-//   close, reset     Header, with a Status in `sequence`
+//   close            Header, with a Status in `sequence`
+//   reset            the same, and the protocol's version in `ack`
 #pragma once
 
 #include <cstdint>
 
-#include "device/address.hpp"
-#include "device/queue_pair.hpp"
+#include "device/greeting.hpp"
 #include "device/udp/network.hpp"
 
 namespace srd::udp {
 
-inline constexpr std::uint8_t wire_version = 1;
+inline constexpr std::uint8_t wire_version = 2;
 
 // Each side draws one at random for each link.
 enum class ConnectionId : std::uint32_t { none = 0 };
@@ -37,7 +37,7 @@ inline constexpr std::size_t max_span = 4096;
 
 enum class Kind : std::uint8_t { reset, hello, challenge, welcome, data, piece, ack, sounding, echo, close };
 
-// Every version keeps this layout and the number of `reset`, so that a mismatch can be reported.
+// Every version keeps this layout and the numbers of `reset` and `hello`, so that a mismatch can be reported.
 struct Header {
     static constexpr std::uint8_t ack_now = 1;
     static constexpr std::uint8_t resent = 2;
@@ -61,16 +61,19 @@ static_assert(sizeof(Header) == 20 && WireFormat<Header>);
 // A number that only someone who receives at a given place can have learnt.
 enum class Challenge : std::uint64_t { none = 0 };
 
-struct Greeting {
-    Address sender;
-    std::uint32_t recipient_qkey = 0;
+// What a greeting says of a link. Its proof is bound to the sender's connection id.
+struct Terms {
     std::uint32_t datagram_size = 0;   // the largest that the sender's route takes
     std::uint32_t receive_window = 0;  // bytes that the sender's socket can hold
-    std::uint32_t reserved = 0;
     Challenge asks = Challenge::none;
     Challenge answers = Challenge::none;
 };
-static_assert(sizeof(Greeting) == 64 && WireFormat<Greeting>);
+using UdpGreeting = SignedGreeting<Terms>;
+static_assert(sizeof(UdpGreeting) == 80);
+
+inline std::optional<UdpGreeting> parse_greeting(const Header& header, Bytes body) {
+    return header.from == ConnectionId::none ? std::nullopt : UdpGreeting::parse(body, Transport::udp);
+}
 
 using FrameLength = std::uint16_t;
 

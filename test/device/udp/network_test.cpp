@@ -119,9 +119,11 @@ TEST_CASE_METHOD(Pair, "with no time-out a link outlasts any partition", "[udp]"
 
 TEST_CASE_METHOD(Pair, "a peer that restarts at the same place is a new peer", "[udp]") {
     End& old = establish();
+    run_for(1ms);
     restart(b);
     SECTION("when we speak first") { old.send_up_to(2); }
     SECTION("when it speaks first") { b.connect(a.address()); }
+    SECTION("when we reach its successor") { a.connect(b.address()); }
     run_for(10ms);
     CHECK(old.failure == Status::remote_abort);
     End& stale = a.connect(old.peer);
@@ -186,10 +188,69 @@ TEST_CASE_METHOD(Pair, "short, corrupt and foreign datagrams are dropped and cou
     CHECK(b.ends.at(0).got_exactly(10));
 }
 
-TEST_CASE_METHOD(Pair, "another wire version is status 18", "[udp]") {
-    network.tap = [](Datagram& datagram) { datagram[0] = std::byte{udp::wire_version + 1}; };
+// What is written to standard error meanwhile.
+std::string told_during(const std::function<void()>& action) {
+    const Descriptor file(::memfd_create("stderr", MFD_CLOEXEC)), saved(::dup(STDERR_FILENO));
+    ::dup2(file.get(), STDERR_FILENO);
+    action();
+    ::dup2(saved.get(), STDERR_FILENO);
+    std::string text(::lseek(file.get(), 0, SEEK_END), '\0');
+    CHECK(::pread(file.get(), text.data(), text.size(), 0) == std::ssize(text));
+    return text;
+}
+
+std::string mismatch_line(int port, int theirs, const char* what, int ours) {
+    return concat("srd: the peer at 127.0.0.1:", port, " has version ", theirs, " of the ", what,
+                  " and we have version ", ours, "; use the same srd release on both sides\n");
+}
+
+TEST_CASE_METHOD(Pair, "a hello of version 1 gets status 18, and the user hears both versions", "[udp]") {
+    struct {
+        udp::Header header{.version = 1, .kind = udp::Kind{1}, .from = udp::ConnectionId{5}};
+        std::array<std::byte, 80> greeting{};
+    } hello;
+    const bool knows_us = GENERATE(true, false);
+    MutableBytes greeting = hello.greeting;
+    put(greeting, a.address());
+    put(greeting, b.address().qkey + !knows_us);
+    std::vector<Datagram> answers;
+    network.tap = [&](const Datagram& datagram) { answers.push_back(datagram); };
+    const std::string told = told_during([&] {
+        for (int count = 0; count < 2; ++count)
+            network.inject(a.address().place(), b.address().place(), bytes_of(hello));
+        run_for(1ms);
+    });
+    CHECK(told == (knows_us ? mismatch_line(1, 1, "UDP format", 2) : ""));
+    CHECK(b.ends.empty());
+
+    // All that version 1 asks of a reset.
+    REQUIRE(answers.size() == 2);
+    const udp::Header reset = header_of(answers[0]);
+    CHECK(answers[0].size() == 20);
+    CHECK(reset.kind == udp::Kind{0});
+    CHECK((reset.to == hello.header.from && reset.from == udp::ConnectionId::none));
+    CHECK(reset.sequence == 18);
+}
+
+TEST_CASE_METHOD(Pair, "a refusal by version 1 is status 18, and the user hears both versions", "[udp]") {
+    network.conditions.partitioned = true;
+    Datagram hello;
+    capture(hello);
     const End& end = a.connect(b.address());
-    run_for(1ms);
+    REQUIRE(header_of(hello).version != 1);
+    const udp::Header reset{.version = 1, .kind = udp::Kind{0}, .to = header_of(hello).from, .sequence = 18};
+    network.inject(b.address().place(), a.address().place(), bytes_of(reset));
+    CHECK(told_during([&] { a.poll(); }) == mismatch_line(2, 1, "UDP format", 2));
+    CHECK(end.failure == Status::feature_mismatch);
+}
+
+TEST_CASE_METHOD(Pair, "another version of the protocol is status 18, and both users hear", "[udp]") {
+    QueuePairContext newer = b.context();
+    newer.protocol_version = 9;
+    b.queue_pair = network.open(newer, b.address());
+    const End& end = a.connect(b.address());
+    CHECK(told_during([&] { run_for(1ms); }) ==
+          mismatch_line(1, 0, "protocol", 9) + mismatch_line(2, 9, "protocol", 0));
     CHECK(end.failure == Status::feature_mismatch);
     CHECK(b.ends.empty());
 }
@@ -258,15 +319,14 @@ TEST_CASE_METHOD(Pair, "a peer that claims another's place does not unseat it", 
     End& end = establish();
     Node impostor;
     impostor.queue_pair = network.open(impostor.context(), loopback_address(3));
-    const udp::Credentials credentials({});
+    const Greeter liar(impostor.context(), loopback_address(a.address().qpn, 99), "UDP", udp::wire_version);
     network.tap = [&](Datagram& datagram) {
         Bytes body = datagram;
         const auto header = take<udp::Header>(body).value_or(udp::Header{});
         if (header.kind != udp::Kind::hello) return;
-        auto greeting = take<udp::Greeting>(body).value_or(udp::Greeting{});
-        greeting.sender = loopback_address(a.address().qpn, 99);
+        const udp::Terms terms = take<udp::UdpGreeting>(body).value_or(udp::UdpGreeting{}).parameters;
         MutableBytes output = MutableBytes(datagram).subspan(sizeof header);
-        put(output, udp::SignedGreeting{greeting, credentials.sign(header, greeting)});
+        put(output, liar.sign(GreetingKind::hello, b.address(), terms, bytes_of(header.from)));
     };
     impostor.connect(b.address());
     REQUIRE(run_until([&] { return impostor.poll(), b.ends.size() == 2; }, 1s));
