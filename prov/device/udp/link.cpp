@@ -8,39 +8,39 @@ namespace {
 
 constexpr Duration max_probe_interval = 200ms;
 constexpr Duration closing_patience = 100ms;
-constexpr std::size_t senders_kept = 64;
+constexpr std::size_t send_states_kept = 64;
 constexpr long small_crowd = 8;
 constexpr long largest_crowd = 4 * small_crowd;
 
 }  // namespace
 
-void LinkCommons::free_idle_senders() {
-    for (; sender_count > senders_kept; --sender_count) {
-        Sender& oldest = *senders.front();
-        if (!oldest.window.empty()) return senders.push_back(oldest);
+void UdpCommons::free_idle_send_states() {
+    for (; send_state_count > send_states_kept; --send_state_count) {
+        SendState& oldest = *send_states.front();
+        if (!oldest.window.empty()) return send_states.push_back(oldest);
         oldest.holder.reset();
     }
 }
 
-UdpLink::UdpLink(ConnectionId id, LinkCommons& commons, const Address& peer)
+UdpLink::UdpLink(ConnectionId id, UdpCommons& commons, const Address& peer)
     : commons_(commons), id_(id), peer_(peer), route_(peer.place()) {}
 
 UdpLink::~UdpLink() {
     commons_.timers.cancel(*this);
-    if (sender_) --commons_.sender_count;
+    if (sending_) --commons_.send_state_count;
 }
 
 LinkHealth UdpLink::health() const {
     const RoundTrip& round_trip = history_.round_trip;
     return {"udp", round_trip.least() > 0s ? round_trip.smoothed() : 0s, packets_sent_, resends_,
-            sender_ ? sender_->window.congestion_window() : 0};
+            sending_ ? sending_->window.congestion_window() : 0};
 }
 
 void UdpLink::flush(Time now) {
     report_advance();
     if (state_ == State::up) {
-        if (sender_) sender_->window.seal();
-        if (sender_ && sender_->window.has_output() && !send_data(commons_.network.now()))
+        if (sending_) sending_->window.seal();
+        if (sending_ && sending_->window.has_output() && !send_data(commons_.network.now()))
             abort(Status::local_access);
         else if (ack_at_ <= now)
             send_ack();
@@ -55,7 +55,7 @@ void UdpLink::report_advance() {
 
 void UdpLink::on_timer(Time now) {
     mark_dirty();
-    if (sender_ && sender_->window.loss_deadline() <= now) sender_->window.detect_losses(now);
+    if (sending_ && sending_->window.loss_deadline() <= now) sending_->window.detect_losses(now);
     if (retry_at_ <= now) {
         retry_at_ = never;
         advanced_ = true;
@@ -65,7 +65,7 @@ void UdpLink::on_timer(Time now) {
 
 Time UdpLink::deadline() const {
     if (state_ != State::up) return state_ == State::ended ? never : probe_at_;
-    return std::min({ack_at_, probe_at_, retry_at_, sender_ ? sender_->window.loss_deadline() : never});
+    return std::min({ack_at_, probe_at_, retry_at_, sending_ ? sending_->window.loss_deadline() : never});
 }
 
 void UdpLink::on_silence(Time now) {
@@ -75,7 +75,7 @@ void UdpLink::on_silence(Time now) {
         return fail(state_ == State::up ? Status::unresponsive : Status::unreachable);
 
     if (state_ == State::up) {
-        sender_->window.probe();
+        sending_->window.probe();
         send_data(now);
         // The probe takes another port, and only the first hears of a peer that has gone or restarted. This
         // goes second, since the peer's socket may have room for one datagram only.
@@ -111,7 +111,7 @@ Header UdpLink::make_header(Kind kind) const {
                   .marks = marks_,
                   .to = peer_id_,
                   .from = id_,
-                  .ack = static_cast<std::uint32_t>(receiver_.next())};
+                  .ack = static_cast<std::uint32_t>(arrivals_.next())};
     if (saw_resend_) header.add(Header::saw_resend);
     return header;
 }

@@ -14,11 +14,12 @@ namespace srd::udp {
 class UdpLink;
 
 // What a link needs only while it is sending. Those that have been idle longest are freed.
-struct Sender : Hook<> {
-    Sender(std::unique_ptr<Sender>& holder, SendHistory& history, SpareBlocks& blocks, std::size_t paths)
+struct SendState : Hook<> {
+    SendState(std::unique_ptr<SendState>& holder, SendHistory& history, SpareBlocks& blocks,
+              std::size_t paths)
         : holder(holder), window(history, blocks, paths) {}
 
-    std::unique_ptr<Sender>& holder;
+    std::unique_ptr<SendState>& holder;
     SendWindow window;
     SizeSearch size_search;
     unsigned full_batches = 0;
@@ -28,7 +29,7 @@ struct Sender : Hook<> {
 };
 
 // What the links of one queue pair have in common.
-struct LinkCommons {
+struct UdpCommons {
     QueuePairContext context;
     Network& network;
     Address address;
@@ -37,15 +38,15 @@ struct LinkCommons {
     SpareBlocks blocks;
     List<UdpLink> dirty;  // may have something to send, or have ended, by the end of the poll
     TimerHeap<UdpLink> timers;
-    List<Sender> senders;  // the least recently used first
-    std::size_t sender_count = 0;
+    List<SendState> send_states;  // the least recently used first
+    std::size_t send_state_count = 0;
     std::size_t half_open = 0;
     std::uint64_t polls = 0;
     // Quick polls read the socket. Otherwise it is left to the thread, and local traffic needs no system
     // call.
     std::atomic<bool> busy = false;
 
-    void free_idle_senders();
+    void free_idle_send_states();
 };
 
 class UdpLink final : public Link, public Hook<>, public Timer {
@@ -54,7 +55,7 @@ public:
     // does.
     enum class State : std::uint8_t { connecting, accepting, up, closing, ended };
 
-    UdpLink(ConnectionId id, LinkCommons& commons, const Address& peer);
+    UdpLink(ConnectionId id, UdpCommons& commons, const Address& peer);
     UdpLink(const UdpLink&) = delete;
     UdpLink& operator=(const UdpLink&) = delete;
     ~UdpLink();
@@ -75,7 +76,7 @@ public:
     const Address& peer() const { return peer_; }
     const Place& route() const { return route_; }
     bool drained() const {
-        return state_ == State::up ? !sender_ || sender_->window.empty() : state_ != State::closing;
+        return state_ == State::up ? !sending_ || sending_->window.empty() : state_ != State::closing;
     }
 
     // Raises pending events, and sends whatever is due.
@@ -122,7 +123,7 @@ private:
     // False if a loan cannot be read. It stays unsent, so that the end of the poll finds the same.
     bool send_data(Time now);
     Network::Sent send_in_pieces(PathIndex path, Train train);
-    void send_soundings();
+    void send_size_probes();
     bool on_echo(std::size_t size, Time now);
     std::size_t size_limit() const;
     void set_datagram_size(std::size_t size, Time now);
@@ -138,7 +139,7 @@ private:
     void mark_dirty();
     void schedule();
 
-    LinkCommons& commons_;
+    UdpCommons& commons_;
     ConnectionId id_;
     ConnectionId peer_id_ = ConnectionId::none;
     Address peer_;
@@ -148,7 +149,7 @@ private:
     Status close_status_ = Status::ok;
     Challenge peers_challenge_ = Challenge::none;
 
-    std::unique_ptr<Sender> sender_;
+    std::unique_ptr<SendState> sending_;
     SendHistory history_;
     Time retry_at_ = never;  // the socket was full, memory short or the pace too fast
     std::uint64_t packets_sent_ = 0;
@@ -160,7 +161,7 @@ private:
     std::uint8_t unacknowledged_ = 0;
     bool saw_resend_ = false;
     std::uint8_t tries_ = 0;  // of a handshake
-    ReceiveWindow receiver_;
+    ReceiveWindow arrivals_;
     std::unique_ptr<Reassembly> pieces_;
     Time ack_at_ = never;
 

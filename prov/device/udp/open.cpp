@@ -13,9 +13,9 @@ public:
     explicit UdpDevice(const Gid& gid) : gid_(gid) {}
 
     std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context,
-                                               const Address& wish) override {
-        if (wish.transport != Transport::udp) refuse(FI_EADDRNOTAVAIL, "the address is not a UDP endpoint's");
-        return udp::open_queue_pair(context, wish.place(), gid_, wish.qkey);
+                                               const Address& hint) override {
+        if (hint.transport != Transport::udp) refuse(FI_EADDRNOTAVAIL, "the address is not a UDP endpoint's");
+        return udp::open_queue_pair(context, hint.place(), gid_, hint.qkey);
     }
 
 private:

@@ -54,7 +54,7 @@ bool UdpQueuePair::poll(Depth depth) {
         commons_.dirty.remove(*link);
         if (link->state() == State::ended) links_.remove(*link);
     }
-    commons_.free_idle_senders();
+    commons_.free_idle_send_states();
     commons_.context.attention.satisfied();
 
     if (worked) last_work_ = now_;

@@ -36,7 +36,7 @@ private:
     void end_predecessors(const UdpLink& link);
 
     std::unique_ptr<Network> network_;
-    LinkCommons commons_;
+    UdpCommons commons_;
     LinkTable<UdpLink, ConnectionId> links_;
 
     Time now_{};  // of this poll

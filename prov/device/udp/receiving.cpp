@@ -32,7 +32,7 @@ bool UdpLink::on_datagram(const Header& header, Bytes body, Congestion congestio
     case Kind::challenge: return on_challenge(body, now);
     case Kind::welcome: return on_welcome(header, body, now);
     case Kind::echo: return !up || (body.empty() && on_echo(header.sequence, now));
-    case Kind::sounding: {
+    case Kind::size_probe: {
         Header echo = make_header(Kind::echo);
         echo.sequence = static_cast<std::uint32_t>(sizeof header + body.size());
         if (up) send_control(echo);
@@ -48,10 +48,10 @@ bool UdpLink::on_datagram(const Header& header, Bytes body, Congestion congestio
 
 bool UdpLink::on_data(const Header& header, Bytes frames, Congestion congestion, Time now) {
     // Checked whole first: once recorded, a datagram counts as delivered.
-    if (!well_framed(frames) || receiver_.judge(header.sequence) == Arrival::impossible ||
+    if (!well_framed(frames) || arrivals_.judge(header.sequence) == Arrival::impossible ||
         !on_ack(header, {}, now))
         return false;
-    const Arrival arrival = receiver_.record(header.sequence);
+    const Arrival arrival = arrivals_.record(header.sequence);
     const bool prompt = arrival != Arrival::in_order || (header.flags & Header::ack_now) ||
                         ++unacknowledged_ >= datagrams_per_ack;
     // It outlasts the next ack, which may be lost.
@@ -79,33 +79,33 @@ bool UdpLink::on_data(const Header& header, Bytes frames, Congestion congestion,
 bool UdpLink::on_piece(const Header& header, Bytes body, Congestion congestion, Time now) {
     const auto piece = take<Piece>(body);
     if (!piece || !Reassembly::well_formed(*piece, body)) return false;
-    const Arrival arrival = receiver_.judge(header.sequence);
+    const Arrival arrival = arrivals_.judge(header.sequence);
     if (arrival == Arrival::duplicate || arrival == Arrival::impossible)
         return on_data(header, {}, congestion, now);
 
     if (!pieces_) pieces_ = std::make_unique<Reassembly>();
-    pieces_->forget_before(receiver_.next());
+    pieces_->forget_before(arrivals_.next());
     const std::vector<std::byte> frames =
-        pieces_->add(expand(header.sequence, receiver_.next()), *piece, body);
+        pieces_->add(expand(header.sequence, arrivals_.next()), *piece, body);
     if (pieces_->empty()) pieces_.reset();
     return frames.empty() || on_data(header, frames, congestion, now);
 }
 
 bool UdpLink::on_ack(const Header& header, Bytes bitmap, Time now) {
-    if (!sender_) return expand(header.ack, history_.acknowledged) <= history_.acknowledged;
-    const SendWindow::AckResult result = sender_->window.on_ack(header, bitmap, now);
+    if (!sending_) return expand(header.ack, history_.acknowledged) <= history_.acknowledged;
+    const SendWindow::AckResult result = sending_->window.on_ack(header, bitmap, now);
     if (result == SendWindow::AckResult::progress) {
         advanced_ = true;
         probe_at_ = never;
         silence_ = {};
-        if (sender_->window.awaits_ack()) expect_answer(now);
+        if (sending_->window.awaits_ack()) expect_answer(now);
     }
     return result != SendWindow::AckResult::impossible;
 }
 
 void UdpLink::send_ack() {
     std::array<std::byte, ReceiveWindow::max_bitmap_size> bitmap{};
-    send_control(make_header(Kind::ack), Bytes(bitmap).first(receiver_.write_bitmap(bitmap)));
+    send_control(make_header(Kind::ack), Bytes(bitmap).first(arrivals_.write_bitmap(bitmap)));
     note_ack_sent();
 }
 

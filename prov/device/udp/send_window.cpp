@@ -6,7 +6,7 @@ namespace srd::udp {
 namespace {
 
 // What even the smallest datagram takes of the receiver's socket buffer.
-constexpr std::size_t least_charge = 512;
+constexpr std::size_t least_footprint = 512;
 constexpr Duration max_reordering = 5ms;
 
 }  // namespace
@@ -21,7 +21,7 @@ struct SendWindow::Delivery {
     }
 
     bool saw_resend;
-    std::size_t charge = 0;
+    std::size_t footprint = 0;
     std::size_t count = 0;
     unsigned timed_paths = 0;
     std::array<Duration, max_paths> round_trips{};
@@ -33,8 +33,8 @@ SendWindow::SendWindow(SendHistory& history, SpareBlocks& blocks, std::size_t pa
       congestion_(history.round_trip, history.receive_window, history.datagram_size),
       paths_(history.round_trip, paths, history.path) {}
 
-std::size_t SendWindow::charge(const Datagram& datagram) {
-    return std::max<std::size_t>(datagram.size, least_charge);
+std::size_t SendWindow::footprint(const Datagram& datagram) {
+    return std::max<std::size_t>(datagram.size, least_footprint);
 }
 
 MutableBytes SendWindow::reserve(std::size_t least, std::size_t most) {
@@ -87,7 +87,7 @@ void SendWindow::seal(bool more_follows) {
     datagram.size = static_cast<std::uint16_t>(open_size_);
     datagram.state = State::unsent;
     datagram.sends = 0;
-    outstanding_ += charge(datagram);
+    outstanding_ += footprint(datagram);
     store_.keep(std::exchange(open_size_, 0));
 }
 
@@ -135,7 +135,7 @@ void SendWindow::mark_sent(const Batch& batch, Time now) {
         datagram.sent_at = now;
         datagram.path = batch.path;
         datagram.transmission = ++transmissions_;
-        in_flight_ += charge(datagram);
+        in_flight_ += footprint(datagram);
     }
     if (batch.earlier_sends > 0) {
         lost_count_ -= batch.count;
@@ -167,7 +167,7 @@ SendWindow::AckResult SendWindow::on_ack(const Header& header, Bytes bitmap, Tim
 
     unanswered_probes_ = 0;
     learn(delivery, header.marks, now);
-    outstanding_ -= delivery.charge;
+    outstanding_ -= delivery.footprint;
     detect_losses(now);
     return AckResult::progress;
 }
@@ -177,9 +177,9 @@ void SendWindow::deliver(Datagram& datagram, Delivery& delivery, Time now) {
     if (datagram.state == State::lost)
         --lost_count_;
     else
-        in_flight_ -= charge(datagram);
+        in_flight_ -= footprint(datagram);
     datagram.state = State::delivered;
-    delivery.charge += charge(datagram);
+    delivery.footprint += footprint(datagram);
     ++delivery.count;
 
     const Duration age = now - datagram.sent_at;
@@ -215,7 +215,7 @@ void SendWindow::learn(const Delivery& delivery, std::uint8_t marks, Time now) {
     if (delivery.count == 0) return;
     const auto new_marks = static_cast<std::uint8_t>(marks - std::exchange(history_.marks, marks));
     const std::size_t marked = std::min<std::size_t>(new_marks, delivery.count);
-    congestion_.on_delivered(delivery.charge, delivery.charge * marked / delivery.count, outstanding_);
+    congestion_.on_delivered(delivery.footprint, delivery.footprint * marked / delivery.count, outstanding_);
 }
 
 void SendWindow::detect_losses(Time now) {
@@ -239,7 +239,7 @@ void SendWindow::detect_losses(Time now) {
             continue;
         }
         if (!overtaken) paths_.on_vanished(datagram.path, now);
-        congestion_.on_loss(charge(datagram), datagram.sent_at, now);
+        congestion_.on_loss(footprint(datagram), datagram.sent_at, now);
         declare_lost(datagram);
     }
 }
@@ -264,7 +264,7 @@ void SendWindow::on_narrowed(Time now) {
 
 void SendWindow::declare_lost(Datagram& datagram) {
     datagram.state = State::lost;
-    in_flight_ -= charge(datagram);
+    in_flight_ -= footprint(datagram);
     ++lost_count_;
 }
 

@@ -3,8 +3,8 @@
 // loan early is a copy that needs no memory.
 //
 // A datagram is lost when one sent after it has arrived and it is overdue: by a little if they shared a path,
-// and by a round trip if not. When acks stop altogether, the newest datagram goes again as a probe, and its
-// ack exposes the rest.
+// and by a round trip if not. When acks stop altogether, the newest datagram goes again as a loss probe, and
+// its ack exposes the rest.
 #pragma once
 
 #include "device/udp/congestion.hpp"
@@ -93,7 +93,7 @@ private:
     };
     struct Delivery;
 
-    static std::size_t charge(const Datagram& datagram);
+    static std::size_t footprint(const Datagram& datagram);
     std::size_t packet_offset() const { return std::max(open_size_, sizeof(Header)) + sizeof(FrameLength); }
     void seal(bool more_follows);
     void deliver(Datagram& datagram, Delivery& delivery, Time now);
@@ -105,8 +105,8 @@ private:
     Fifo<Datagram> datagrams_;  // sealed, from the first unacknowledged on
     std::size_t first_unsent_ = 0;
     std::size_t lost_count_ = 0;
-    std::size_t outstanding_ = 0;  // charged for all that is not delivered...
-    std::size_t in_flight_ = 0;    // ...and for the part that is sent and not lost
+    std::size_t outstanding_ = 0;  // the footprint of all that is not delivered...
+    std::size_t in_flight_ = 0;    // ...and of the part that is sent and not lost
 
     std::byte* open_ = nullptr;
     std::size_t open_size_ = 0;  // 0 when no datagram is being packed

@@ -24,25 +24,25 @@ constexpr std::size_t jumbo_size = 4 * KiB;
 constexpr Duration full_socket_pause = 20us;
 constexpr Duration no_memory_pause = 1ms;
 // A datagram that has been sent this often may be too large for its path.
-constexpr unsigned sends_before_soundings = 2;
+constexpr unsigned sends_before_size_probes = 2;
 constexpr unsigned sends_before_pieces = 3;
 
 }  // namespace
 
 MutableBytes UdpLink::make_room(std::size_t least, std::size_t most, std::uintptr_t) try {
     if (state_ != State::up) return {};
-    if (!sender_) [[unlikely]] {
-        sender_ =
-            std::make_unique<Sender>(sender_, history_, commons_.blocks, commons_.context.settings.paths);
-        commons_.senders.push_back(*sender_);
-        ++commons_.sender_count;
+    if (!sending_) [[unlikely]] {
+        sending_ =
+            std::make_unique<SendState>(sending_, history_, commons_.blocks, commons_.context.settings.paths);
+        commons_.send_states.push_back(*sending_);
+        ++commons_.send_state_count;
     }
-    if (sender_->resumes_at_poll > commons_.polls) [[unlikely]] {
+    if (sending_->resumes_at_poll > commons_.polls) [[unlikely]] {
         retry_at_ = Time{};
         mark_dirty();
         return {};
     }
-    return sender_->window.reserve(least, most);
+    return sending_->window.reserve(least, most);
 } catch (const std::bad_alloc&) {
     retry_at_ = commons_.network.now() + no_memory_pause;
     mark_dirty();
@@ -50,7 +50,7 @@ MutableBytes UdpLink::make_room(std::size_t least, std::size_t most, std::uintpt
 }
 
 Handover UdpLink::commit(std::size_t size) {
-    sender_->window.commit(size);
+    sending_->window.commit(size);
     on_staged();
     return Handover::staged;
 }
@@ -61,12 +61,12 @@ bool UdpLink::borrows(const Slice& payload) const {
 }
 
 void UdpLink::gather(std::size_t headers, const Slice& payload) {
-    sender_->window.gather(headers, payload.bytes());
+    sending_->window.gather(headers, payload.bytes());
     on_staged();
 }
 
 bool UdpLink::recall(Ticket ticket) {
-    if (sender_) sender_->window.recall(static_cast<Sequence>(ticket));
+    if (sending_) sending_->window.recall(static_cast<Sequence>(ticket));
     return true;
 }
 
@@ -74,41 +74,41 @@ void UdpLink::on_staged() {
     ++packets_sent_;
     ++commons_.context.stats.udp_packets_sent;
     mark_dirty();
-    if (!sender_->window.has_full_batch() || retry_at_ != never) return;
+    if (!sending_->window.has_full_batch() || retry_at_ != never) return;
     // The time that it takes to fill a batch and send it is no gap in a burst.
     const Time now = commons_.network.now();
     send_data(now);
-    if (++sender_->full_batches % batches_per_turn == 0) sender_->resumes_at_poll = commons_.polls + 1;
-    if (now - sender_->last_doorbell < burst_gap + batch_time)
-        sender_->last_doorbell = commons_.network.now();
+    if (++sending_->full_batches % batches_per_turn == 0) sending_->resumes_at_poll = commons_.polls + 1;
+    if (now - sending_->last_doorbell < burst_gap + batch_time)
+        sending_->last_doorbell = commons_.network.now();
 }
 
 void UdpLink::ring_doorbell() {
-    if (!linked() || !sender_ || state_ != State::up) return;
-    Sender& sender = *sender_;
+    if (!linked() || !sending_ || state_ != State::up) return;
+    SendState& sending = *sending_;
     const Time now = commons_.network.now();
-    if (sender.last_doorbell_poll == commons_.polls && now - sender.last_doorbell < burst_gap) {
-        sender.last_doorbell = now;
+    if (sending.last_doorbell_poll == commons_.polls && now - sending.last_doorbell < burst_gap) {
+        sending.last_doorbell = now;
         return commons_.context.attention.need_by(now + max_hold);
     }
-    sender.window.seal();
+    sending.window.seal();
     send_data(now);
     schedule();
     if (retry_at_ != never) commons_.context.attention.need_by(std::max(retry_at_, now + max_hold));
-    sender.last_doorbell = commons_.network.now();
-    sender.last_doorbell_poll = commons_.polls;
+    sending.last_doorbell = commons_.network.now();
+    sending.last_doorbell_poll = commons_.polls;
 }
 
 Ticket UdpLink::take_ticket(Urgency urgency) {
-    if (!sender_) return Ticket{history_.acknowledged};
-    if (urgency == Urgency::prompt) sender_->window.want_prompt_ack();
-    return Ticket{sender_->window.end()};
+    if (!sending_) return Ticket{history_.acknowledged};
+    if (urgency == Urgency::prompt) sending_->window.want_prompt_ack();
+    return Ticket{sending_->window.end()};
 }
 
 bool UdpLink::send_data(Time now) {
-    SendWindow& window = sender_->window;
-    SizeSearch& search = sender_->size_search;
-    commons_.senders.push_back(*sender_);
+    SendWindow& window = sending_->window;
+    SizeSearch& search = sending_->size_search;
+    commons_.send_states.push_back(*sending_);
     std::array<Loan, max_batch_datagrams> loans;
     while (window.has_output()) {
         if (now < window.paced_until()) {
@@ -117,7 +117,7 @@ bool UdpLink::send_data(Time now) {
         }
         const SendWindow::Batch batch = window.next_batch(make_header(Kind::data), loans);
         const std::size_t size = batch.train.segment_size;
-        const bool suspect = batch.vain_tries >= sends_before_soundings && size > min_datagram_size;
+        const bool suspect = batch.vain_tries >= sends_before_size_probes && size > min_datagram_size;
         const Network::Sent sent =
             (suspect && batch.vain_tries >= sends_before_pieces) || size > history_.datagram_size
                 ? send_in_pieces(batch.path, batch.train)
@@ -133,14 +133,14 @@ bool UdpLink::send_data(Time now) {
             commons_.context.stats.udp_resends += batch.count;
         }
         if (probe_at_ == never) expect_answer(now);
-        if (!receiver_.has_gaps()) note_ack_sent();
+        if (!arrivals_.has_gaps()) note_ack_sent();
 
         if (sent == Network::Sent::too_large)
             set_datagram_size(std::min<std::size_t>(history_.datagram_size, size_limit()), now);
         const Duration round_trip = history_.round_trip.smoothed();
         if (suspect ? search.begin_for_loss(now, round_trip)
                     : history_.datagram_size < agreed_size_ && search.begin_for_width(now, round_trip))
-            send_soundings();
+            send_size_probes();
     }
     return true;
 }
@@ -167,13 +167,13 @@ Network::Sent UdpLink::send_in_pieces(PathIndex path, Train train) {
     return Network::Sent::yes;
 }
 
-void UdpLink::send_soundings() {
+void UdpLink::send_size_probes() {
     std::array<std::byte, max_datagram_size> datagram{};
-    Header header = make_header(Kind::sounding);
+    Header header = make_header(Kind::size_probe);
     header.set_path(history_.path);
     std::memcpy(datagram.data(), &header, sizeof header);
     std::size_t last = 0;
-    for (const std::size_t size : SizeSearch::soundings(size_limit())) {
+    for (const std::size_t size : SizeSearch::probe_sizes(size_limit())) {
         if (std::exchange(last, size) != size)
             commons_.network.send(route_, history_.path, {Bytes(datagram).first(size)});
     }
@@ -181,11 +181,11 @@ void UdpLink::send_soundings() {
 
 bool UdpLink::on_echo(std::size_t size, Time now) {
     if (size < min_datagram_size || size > agreed_size_) return false;
-    if (!sender_) return true;
-    if (const auto found = sender_->size_search.on_echo(size, history_.datagram_size))
+    if (!sending_) return true;
+    if (const auto found = sending_->size_search.on_echo(size, history_.datagram_size))
         set_datagram_size(*found, now);
     else
-        send_soundings();
+        send_size_probes();
     return true;
 }
 
@@ -195,11 +195,11 @@ std::size_t UdpLink::size_limit() const {
 
 void UdpLink::set_datagram_size(std::size_t size, Time now) {
     if (size == history_.datagram_size) return;
-    sender_->window.seal();
+    sending_->window.seal();
     const std::size_t before = std::exchange(history_.datagram_size, static_cast<std::uint16_t>(size));
     if (size < before) {
-        sender_->size_search.on_narrowed(now);
-        sender_->window.on_narrowed(now);
+        sending_->size_search.on_narrowed(now);
+        sending_->window.on_narrowed(now);
         ++commons_.context.stats.udp_mtu_reductions;
     }
     abilities_.packet_size = size - packet_overhead;

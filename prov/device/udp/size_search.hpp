@@ -1,7 +1,7 @@
 // Finds the largest datagram that gets through, where a path drops larger ones and says nothing.
 //
-// A round of soundings has one of each likely size, and the peer echoes those that arrive. When the smallest
-// keeps coming back and the size in use does not, the link narrows. Later rounds widen it again.
+// A round of size probes has one of each likely size, and the peer echoes those that arrive. When the
+// smallest keeps coming back and the size in use does not, the link narrows. Later rounds widen it again.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace srd::udp {
 class SizeSearch {
 public:
     // Descending, so that the echo of the smallest ends the round.
-    static std::array<std::size_t, 3> soundings(std::size_t limit) {
+    static std::array<std::size_t, 3> probe_sizes(std::size_t limit) {
         constexpr std::size_t ethernet = 1452;  // under IPv6
         return {limit, std::min(ethernet, limit), min_datagram_size};
     }

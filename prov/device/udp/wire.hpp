@@ -5,8 +5,8 @@
 //   data             Header  { FrameLength  packet }...  [ zero padding ]
 //   piece            Header  Piece  part of what follows the header of a data datagram
 //   ack              Header  [ bitmap: bit i says that datagram ack + 1 + i has arrived ]
-//   sounding         Header  zero padding
-//   echo             Header, with the size of a sounding in `sequence`
+//   size_probe       Header  zero padding
+//   echo             Header, with the size of a size probe in `sequence`
 //   close            Header, with a Status in `sequence`
 //   reset            the same, and the protocol's version in `ack`
 #pragma once
@@ -35,7 +35,18 @@ constexpr Sequence expand(std::uint32_t low_bits, Sequence near) {
 // No datagram is sent further than this beyond the first unacknowledged one.
 inline constexpr std::size_t max_span = 4096;
 
-enum class Kind : std::uint8_t { reset, hello, challenge, welcome, data, piece, ack, sounding, echo, close };
+enum class Kind : std::uint8_t {
+    reset,
+    hello,
+    challenge,
+    welcome,
+    data,
+    piece,
+    ack,
+    size_probe,
+    echo,
+    close
+};
 
 // Every version keeps this layout and the numbers of `reset` and `hello`, so that a mismatch can be reported.
 struct Header {
