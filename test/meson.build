@@ -51,6 +51,7 @@ unit = executable(
   'device/udp/loans_test.cpp',
   'device/udp/network_test.cpp',
   'device/udp/windows_test.cpp',
+  'fuzz/input_test.cpp',
   'memory/huge_mapping_test.cpp',
   'memory/registration_cache_test.cpp',
   'rdm/endpoint_test.cpp',

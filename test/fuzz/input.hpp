@@ -24,12 +24,16 @@ inline void check(bool condition, const char* promise) {
     std::abort();
 }
 
-// The names of shared memory's sockets hold the address, so this one keeps clear of every real endpoint and
-// every other fuzzer.
+inline std::uint32_t input_number = 0;
+
+// The names of shared memory's sockets hold the address, so this one keeps clear of every real endpoint,
+// every other fuzzer and every earlier input. Closing a socket need not free its name at once: whoever reads
+// /proc/PID/fd, as lsof does, holds each file for a moment.
 inline Address private_address(std::uint16_t qpn) {
     Address address{.qpn = qpn, .qkey = 7, .gid = {0x20, 0x01, 0x0d, 0xb8}};
     const pid_t process = ::getpid();
     std::memcpy(&address.gid[8], &process, sizeof process);
+    std::memcpy(&address.gid[12], &input_number, sizeof input_number);
     return address;
 }
 
@@ -75,6 +79,12 @@ public:
 private:
     Bytes rest_;
 };
+
+void run_input(const auto& target, Bytes bytes) {
+    ++input_number;
+    Input input(bytes);
+    target(input);
+}
 
 // Spoils packets that real peers have made. So they pass the checks of ids, keys and cookies, except where
 // the fuzzer chooses, and no target needs to know a wire format.

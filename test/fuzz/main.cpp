@@ -38,8 +38,7 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-    Input input(std::as_bytes(std::span(data, size)));
-    chosen->run(input);
+    run_input(chosen->run, std::as_bytes(std::span(data, size)));
     return 0;
 }
 
