@@ -17,6 +17,7 @@ efa_tests = executable(
 efa_env = behaviour_env + {'FI_SRD_DEVICE': 'efa', 'FI_SRD_SHM': '0', 'EFASIM': efasim.full_path()}
 # Given a device, one of libfabric 1.17's own providers leaks as it starts, in code that has no symbols to name.
 efa_env += {'LSAN_OPTIONS': 'print_suppressions=0:suppressions=' + meson.current_source_dir() / 'leaks.supp'}
+efa_env += {'TSAN_OPTIONS': 'halt_on_error=1:suppressions=' + meson.current_source_dir() / 'races.supp'}
 efa_test = {'env': efa_env, 'depends': [provider, efasim], 'timeout': 600, 'priority': -1}
 rough_host = ['--reorder', '5%', '--timeout-ms', '1000']
 
@@ -36,6 +37,7 @@ foreach name, run : efa_runs
   test(name + '-newer', with_newer, args: [run[1], run[2]], suite: 'extended', kwargs: efa_test)
 endforeach
 
+test('threads-efa', efasim, args: [rough_host, '--', behaviour, '[threads]'], suite: 'threads', kwargs: efa_test)
 test('idle-efa', efasim, args: ['--', behaviour, '[idle]'], suite: 'extended', kwargs: efa_test)
 test('long-efa', efasim, args: [rough_host, '--', behaviour, '[long]'], suite: 'extended', kwargs: efa_test)
 test(

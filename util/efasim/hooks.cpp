@@ -112,9 +112,12 @@ int fstat(int descriptor, struct stat* status) noexcept {
     return device ? describe(*device, status) : NEXT(fstat)(descriptor, status);
 }
 
-// What a library calls if it was built for glibc 2.32 or older.
-int __xstat(int /*version*/, const char* path, struct stat* status) { return stat(path, status); }
-int __fxstat(int /*version*/, int descriptor, struct stat* status) { return fstat(descriptor, status); }
+// What a library calls if it was built for glibc 2.32 or older. So does ThreadSanitizer's own stat(), which
+// these must therefore not reach again.
+[[gnu::alias("stat")]] static int own_stat(const char*, struct stat*) noexcept;
+[[gnu::alias("fstat")]] static int own_fstat(int, struct stat*) noexcept;
+int __xstat(int /*version*/, const char* path, struct stat* status) { return own_stat(path, status); }
+int __fxstat(int /*version*/, int descriptor, struct stat* status) { return own_fstat(descriptor, status); }
 
 // On 64-bit Linux the large-file names are the same functions.
 static_assert(sizeof(struct stat) == sizeof(struct stat64));
