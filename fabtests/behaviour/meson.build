@@ -29,6 +29,7 @@ behaviour = executable(
   'errors.cpp',
   'faults.cpp',
   'floods.cpp',
+  'handing_back.cpp',
   'hardships.cpp',
   'hosts.cpp',
   'info.cpp',
