@@ -39,7 +39,7 @@ public:
     std::size_t datagram_size(const Place&) const override { return air_.datagram_size; }
     int descriptor() const override { return -1; }
 
-    Sent send(const Place& to, udp::PathIndex path, udp::Train train) override {
+    Sent send(const Place& to, udp::PathIndex path, const udp::Train& train) override {
         check(path < Settings().paths && train.segment_size > 0 &&
                   train.segment_size <= udp::max_datagram_size && train.bytes.size() <= udp::max_batch_bytes,
               "a batch is one that a socket takes");
@@ -49,8 +49,8 @@ public:
         }
         if (air_.sockets_full) return Sent::not_now;
         if (train.segment_size > air_.datagram_size) return Sent::too_large;
-        while (!train.empty()) {
-            const udp::Train datagram = train.pop();
+        for (udp::Train rest = train; !rest.empty();) {
+            const udp::Train datagram = rest.pop();
             air_.in_flight.push_back({place_, to, Packet(datagram.bytes.size())});
             datagram.copy_to(air_.in_flight.back().bytes);
         }

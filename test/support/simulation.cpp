@@ -35,7 +35,7 @@ public:
         return learnt == learnt_sizes_.end() ? datagram_size_ : learnt->second;
     }
 
-    Sent send(const Place& to, udp::PathIndex path, udp::Train train) override {
+    Sent send(const Place& to, udp::PathIndex path, const udp::Train& train) override {
         const Conditions& conditions = simulation_.conditions;
         const std::int64_t waiting = (station_.sending_until - simulation_.now_) / conditions.time_per_byte;
         if (waiting > static_cast<std::int64_t>(conditions.socket_bytes)) return Sent::not_now;
@@ -43,9 +43,9 @@ public:
         const std::size_t limit = datagram_size(to);
         const bool refused = !train.lone() && train.segment_size > limit;
         Station& receiver = simulation_.station_at(to);
-        while (!train.empty()) {
+        for (udp::Train rest = train; !rest.empty();) {
             std::array<std::byte, udp::max_datagram_size> room;
-            const Bytes datagram = train.pop().copy_to(room);
+            const Bytes datagram = rest.pop().copy_to(room);
             simulation_.transmit(station_, receiver, path, datagram).fragmented = datagram.size() > limit;
         }
         return refused ? Sent::too_large : Sent::yes;

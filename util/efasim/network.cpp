@@ -23,7 +23,9 @@ public:
     std::size_t datagram_size(const Place& to) const override { return inner_->datagram_size(to); }
     int descriptor() const override { return inner_->descriptor(); }
     Time deadline() const override { return inner_->deadline(); }
-    Sent send(const Place& to, PathIndex path, Train train) override { return inner_->send(to, path, train); }
+    Sent send(const Place& to, PathIndex path, const Train& train) override {
+        return inner_->send(to, path, train);
+    }
     bool receive(DatagramEvents& events, bool thorough) override {
         events_ = &events;
         return inner_->receive(*this, thorough);

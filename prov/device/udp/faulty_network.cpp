@@ -8,9 +8,9 @@ constexpr Duration max_lag = 200us;
 
 }  // namespace
 
-Network::Sent FaultyNetwork::send(const Place& to, PathIndex path, Train train) {
-    while (!train.empty()) {
-        const Train datagram = train.pop();
+Network::Sent FaultyNetwork::send(const Place& to, PathIndex path, const Train& train) {
+    for (Train rest = train; !rest.empty();) {
+        const Train datagram = rest.pop();
         if (!strikes(faults_.loss) && !forward(to, path, datagram)) return Sent::unreadable;
         if (strikes(faults_.duplication) && !forward(to, path, datagram)) return Sent::unreadable;
     }

@@ -21,7 +21,7 @@ public:
     Place place() const override { return inner_->place(); }
     std::size_t receive_window() const override { return inner_->receive_window(); }
     std::size_t datagram_size(const Place& to) const override { return inner_->datagram_size(to); }
-    Sent send(const Place& to, PathIndex path, Train train) override;
+    Sent send(const Place& to, PathIndex path, const Train& train) override;
     bool receive(DatagramEvents& events, bool thorough) override;
     int descriptor() const override { return inner_->descriptor(); }
     Time deadline() const override { return held_.empty() ? never : held_.begin()->first; }

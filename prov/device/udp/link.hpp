@@ -119,7 +119,8 @@ private:
 
     // sending.cpp
     MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) override;
-    void on_staged();
+    inline void on_staged();
+    void send_full_batch();
     // False if a loan cannot be read. It stays unsent, so that the end of the poll finds the same.
     bool send_data(Time now);
     Network::Sent send_in_pieces(PathIndex path, Train train);

@@ -44,7 +44,7 @@ public:
     // Whether a train costs less than its datagrams would one by one.
     virtual bool takes_trains() const { return true; }
     // The train's memory is not read after the call.
-    virtual Sent send(const Place& to, PathIndex path, Train train) = 0;
+    virtual Sent send(const Place& to, PathIndex path, const Train& train) = 0;
     // Says whether anything arrived. Refusals may wait for a thorough call.
     virtual bool receive(DatagramEvents& events, bool thorough) = 0;
 

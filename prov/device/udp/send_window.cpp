@@ -24,7 +24,7 @@ struct SendWindow::Delivery {
     std::size_t footprint = 0;
     std::size_t count = 0;
     unsigned timed_paths = 0;
-    std::array<Duration, max_paths> round_trips{};
+    std::array<Duration, max_paths> round_trips;  // of those paths
 };
 
 SendWindow::SendWindow(SendHistory& history, SpareBlocks& blocks, std::size_t paths)

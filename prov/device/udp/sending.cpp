@@ -74,7 +74,10 @@ void UdpLink::on_staged() {
     ++packets_sent_;
     ++commons_.context.stats.udp_packets_sent;
     mark_dirty();
-    if (!sending_->window.has_full_batch() || retry_at_ != never) return;
+    if (sending_->window.has_full_batch() && retry_at_ == never) send_full_batch();
+}
+
+void UdpLink::send_full_batch() {
     // The time that it takes to fill a batch and send it is no gap in a burst.
     const Time now = commons_.network.now();
     send_data(now);

@@ -50,21 +50,32 @@ Place bound_place(const Descriptor& socket) {
 }
 
 template <class Value>
-std::optional<Value> find_control(msghdr& message, int level, int type) {
-    for (cmsghdr* control = CMSG_FIRSTHDR(&message); control; control = CMSG_NXTHDR(&message, control)) {
-        if (control->cmsg_level != level || control->cmsg_type != type) continue;
-        Value value;
-        std::memcpy(&value, CMSG_DATA(control), sizeof value);
-        return value;
-    }
-    return std::nullopt;
+Value value_of(const cmsghdr* control) {
+    Value value;
+    std::memcpy(&value, CMSG_DATA(control), sizeof value);
+    return value;
 }
 
-Congestion congestion_of(msghdr& message) {
-    const int traffic_class = find_control<std::uint8_t>(message, SOL_IP, IP_TOS).value_or(0) |
-                              find_control<int>(message, SOL_IPV6, IPV6_TCLASS).value_or(0);
-    return Congestion{IPTOS_ECN(traffic_class) == IPTOS_ECN_CE};
-}
+// What the kernel says of a message, by the options that the socket has set.
+struct Annotations {
+    explicit Annotations(msghdr& message) {
+        for (cmsghdr* control = CMSG_FIRSTHDR(&message); control; control = CMSG_NXTHDR(&message, control)) {
+            const auto is = [&](int level, int type) {
+                return control->cmsg_level == level && control->cmsg_type == type;
+            };
+            if (is(SOL_IP, IP_TOS) || is(SOL_IPV6, IPV6_TCLASS))
+                congestion = Congestion{IPTOS_ECN(value_of<std::uint8_t>(control)) == IPTOS_ECN_CE};
+            else if (is(SOL_UDP, UDP_GRO))
+                segment_size = value_of<int>(control);
+            else if (is(SOL_IP, IP_RECVERR) || is(SOL_IPV6, IPV6_RECVERR))
+                refusal = value_of<sock_extended_err>(control).ee_errno == ECONNREFUSED;
+        }
+    }
+
+    std::size_t segment_size = 0;  // if it has joined datagrams
+    Congestion congestion = Congestion::none;
+    bool refusal = false;
+};
 
 // As recvmmsg. A poll is mostly this call, so it avoids libc's cancellation point, and the kernel's loop for
 // a single message.
@@ -199,10 +210,11 @@ std::pair<const Descriptor&, const sockaddr*> Socket::choose_socket(PathIndex pa
     return {outlet->socket, outlet->run == run_to_connect ? nullptr : to.get()};
 }
 
-Network::Sent Socket::send(const Place& to, PathIndex path, Train train) {
+Network::Sent Socket::send(const Place& to, PathIndex path, const Train& train) {
     const SocketAddress address(to);
+    if (train.lone()) return outcome_of(send_once(path, address, train));
     Sent result = Sent::yes;
-    if (segmenting_ && !train.lone()) {
+    if (segmenting_) {
         const int error = send_once(path, address, train);
         if (error != EIO && error != EINVAL && error != EMSGSIZE) return outcome_of(error);
         // EIO is the interface's answer. The others mean that this route's MTU has shrunk, and the kernel
@@ -214,8 +226,9 @@ Network::Sent Socket::send(const Place& to, PathIndex path, Train train) {
             result = Sent::too_large;
         }
     }
-    for (bool begun = false; !train.empty(); begun = true) {
-        const Sent sent = outcome_of(send_once(path, address, train.pop()));
+    for (Train rest = train; !rest.empty();) {
+        const bool begun = rest.bytes.size() < train.bytes.size();
+        const Sent sent = outcome_of(send_once(path, address, rest.pop()));
         if (sent != Sent::yes) return begun && sent == Sent::not_now ? result : sent;
     }
     return result;
@@ -257,11 +270,11 @@ bool Socket::receive(DatagramEvents& events, bool thorough) {
     for (int index = 0; index < count; ++index) {
         const Place from = slots[index].from.place();
         Bytes rest(static_cast<const std::byte*>(slots[index].data.iov_base), messages[index].msg_len);
-        const int joined = find_control<int>(messages[index].msg_hdr, SOL_UDP, UDP_GRO).value_or(0);
-        const Congestion congestion = congestion_of(messages[index].msg_hdr);
+        const Annotations notes(messages[index].msg_hdr);
+        const std::size_t longest = notes.segment_size > 0 ? notes.segment_size : rest.size();
         do {
-            const std::size_t size = joined > 0 ? std::min<std::size_t>(joined, rest.size()) : rest.size();
-            events.on_datagram(from, rest.first(size), congestion);
+            const std::size_t size = std::min(longest, rest.size());
+            events.on_datagram(from, rest.first(size), notes.congestion);
             rest = rest.subspan(size);
         } while (!rest.empty());
     }
@@ -277,10 +290,7 @@ bool Socket::receive_refusals(DatagramEvents& events) {
         msghdr message{nullptr, 0, &data, 1, control, sizeof control};
         const ssize_t size = ::recvmsg(socket_.get(), &message, MSG_ERRQUEUE);
         if (size < 0) return found;
-        const auto error = is_ipv4(place_.gid)
-                               ? find_control<sock_extended_err>(message, SOL_IP, IP_RECVERR)
-                               : find_control<sock_extended_err>(message, SOL_IPV6, IPV6_RECVERR);
-        if (error && error->ee_errno == ECONNREFUSED) events.on_refusal(Bytes(quoted).first(size));
+        if (Annotations(message).refusal) events.on_refusal(Bytes(quoted).first(size));
     }
 }
 

@@ -25,7 +25,7 @@ public:
     std::size_t receive_window() const override { return receive_window_; }
     std::size_t datagram_size(const Place& to) const override;
     bool takes_trains() const override { return segmenting_; }
-    Sent send(const Place& to, PathIndex path, Train train) override;
+    Sent send(const Place& to, PathIndex path, const Train& train) override;
     bool receive(DatagramEvents& events, bool thorough) override;
     int descriptor() const override { return socket_.get(); }
 
