@@ -6,13 +6,13 @@
 #include <cstring>
 #include <utility>
 
-#define INSIST(call) insist([&] { return TRY(call); }, #call)
+#define MUST(call) must_succeed([&] { return TRY(call); }, #call)
 
 namespace random_calls {
 namespace {
 
 // libfabric reports any failure of a provider's getinfo as FI_ENODATA.
-void insist(auto call, const char* text) {
+void must_succeed(auto call, const char* text) {
     ssize_t result = call();
     for (int tries = 0; tries < 10'000 && (result == -FI_ENOMEM || result == -FI_ENODATA); ++tries)
         result = call();
@@ -31,24 +31,24 @@ Party::Party() {
     hints->caps =
         FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_TRIGGER | FI_SOURCE;
     hints->ep_attr->type = FI_EP_RDM;
-    INSIST(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, hints, &info));
+    MUST(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, hints, &info));
     fi_freeinfo(hints);
 
     fi_av_attr av_attributes{.type = FI_AV_TABLE};
     fi_cq_attr cq_attributes{.size = queue_size, .format = FI_CQ_FORMAT_TAGGED};
     fi_cntr_attr counter_attributes{};
     size_t name_size = name.size();
-    INSIST(fi_fabric(info->fabric_attr, &fabric, nullptr));
-    INSIST(fi_domain(fabric, info, &domain, nullptr));
-    INSIST(fi_av_open(domain, &av_attributes, &av, nullptr));
-    INSIST(fi_cq_open(domain, &cq_attributes, &cq, nullptr));
-    INSIST(fi_cntr_open(domain, &counter_attributes, &counter, nullptr));
-    INSIST(fi_endpoint(domain, info, &ep, nullptr));
-    INSIST(fi_ep_bind(ep, &av->fid, 0));
-    INSIST(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV));
-    INSIST(fi_ep_bind(ep, &counter->fid, FI_SEND | FI_RECV));
-    INSIST(fi_enable(ep));
-    INSIST(fi_getname(&ep->fid, name.data(), &name_size));
+    MUST(fi_fabric(info->fabric_attr, &fabric, nullptr));
+    MUST(fi_domain(fabric, info, &domain, nullptr));
+    MUST(fi_av_open(domain, &av_attributes, &av, nullptr));
+    MUST(fi_cq_open(domain, &cq_attributes, &cq, nullptr));
+    MUST(fi_cntr_open(domain, &counter_attributes, &counter, nullptr));
+    MUST(fi_endpoint(domain, info, &ep, nullptr));
+    MUST(fi_ep_bind(ep, &av->fid, 0));
+    MUST(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV));
+    MUST(fi_ep_bind(ep, &counter->fid, FI_SEND | FI_RECV));
+    MUST(fi_enable(ep));
+    MUST(fi_getname(&ep->fid, name.data(), &name_size));
     toggle_region();
 }
 
@@ -64,8 +64,8 @@ void Party::toggle_region() {
     if (region_) close_object(&std::exchange(region_, nullptr)->fid);
     memory_ = std::vector<char>(memory_.empty() ? region_size : 0);
     if (memory_.empty()) return;
-    INSIST(fi_mr_reg(domain, memory_.data(), memory_.size(), FI_REMOTE_READ | FI_REMOTE_WRITE, 0, region_key,
-                     0, &region_, nullptr));
+    MUST(fi_mr_reg(domain, memory_.data(), memory_.size(), FI_REMOTE_READ | FI_REMOTE_WRITE, 0, region_key, 0,
+                   &region_, nullptr));
 }
 
 Operation& Party::prepare(const char* call, uint64_t flags, bool receives, size_t size) {

@@ -12,11 +12,11 @@ namespace {
 
 class Limit : public Workload {
 public:
-    Limit(const Role& role, Commons& commons)
+    Limit(const Role& role, SharedBuffers& shared)
         : Workload(role),
-          ours_(role.leads() ? commons.from_leader : commons.from_follower),
-          theirs_(role.leads() ? commons.from_follower : commons.from_leader),
-          ring_(commons.ring) {}
+          ours_(role.leads() ? shared.from_leader : shared.from_follower),
+          theirs_(role.leads() ? shared.from_follower : shared.from_leader),
+          ring_(shared.ring) {}
 
 protected:
     void advance(std::uint64_t steps = 1) { ours_.count.store(count_ += steps, std::memory_order_release); }
@@ -26,9 +26,9 @@ protected:
         while (seen_ + slack < count) seen_ = theirs_.count.load(std::memory_order_acquire);
     }
 
-    Commons::Line& ours_;
-    Commons::Line& theirs_;
-    std::span<Commons::Slot> ring_;
+    SharedBuffers::Line& ours_;
+    SharedBuffers::Line& theirs_;
+    std::span<SharedBuffers::Slot> ring_;
     std::uint64_t count_ = 0;
 
 private:
@@ -71,7 +71,7 @@ private:
 // The partner's payload, reached with one system call for each copy.
 class PartnerMemory {
 public:
-    PartnerMemory(Channel& partner, const Payload& payload)
+    PartnerMemory(ControlSocket& partner, const Payload& payload)
         : partner_(partner.exchange(Place{getpid(), payload.memory().data()})) {
         prctl(PR_SET_PTRACER, partner_.process);  // under Yama, siblings need leave to reach each other
     }
@@ -113,8 +113,8 @@ private:
 // The leader writes the first half of each message while the follower reads the second.
 class SplitCrossMemory final : public Limit {
 public:
-    SplitCrossMemory(const Role& role, Commons& commons)
-        : Limit(role, commons), partner_(role.partner, payload_) {}
+    SplitCrossMemory(const Role& role, SharedBuffers& shared)
+        : Limit(role, shared), partner_(role.partner, payload_) {}
 
     void lead(std::uint64_t iterations, Laps&) override {
         meet();
@@ -156,21 +156,23 @@ public:
 
     void lead(std::uint64_t iterations, Laps&) override {
         for (std::uint64_t message = 0; message < iterations * window; ++message)
-            in_pieces(payload_.outgoing(message), sizeof(Commons::Slot), [&](std::span<std::byte> piece) {
-                await_count(count_ + 1, ring_.size());
-                std::memcpy(slot(), piece.data(), piece.size());
-                advance();
-            });
+            in_pieces(payload_.outgoing(message), sizeof(SharedBuffers::Slot),
+                      [&](std::span<std::byte> piece) {
+                          await_count(count_ + 1, ring_.size());
+                          std::memcpy(slot(), piece.data(), piece.size());
+                          advance();
+                      });
         await_count(count_);
     }
 
     void follow(std::uint64_t iterations) override {
         for (std::uint64_t message = 0; message < iterations * window; ++message)
-            in_pieces(payload_.incoming(message), sizeof(Commons::Slot), [&](std::span<std::byte> piece) {
-                await_count(count_ + 1);
-                std::memcpy(piece.data(), slot(), piece.size());
-                advance();
-            });
+            in_pieces(payload_.incoming(message), sizeof(SharedBuffers::Slot),
+                      [&](std::span<std::byte> piece) {
+                          await_count(count_ + 1);
+                          std::memcpy(piece.data(), slot(), piece.size());
+                          advance();
+                      });
     }
 
     bool arrived_intact() const override { return role_.leads() || payload_.arrived_intact(); }
@@ -182,7 +184,7 @@ private:
 // A connected socket, polled without sleeping. Nothing is resent, so the path must not lose packets.
 class UdpSocket {
 public:
-    UdpSocket(Channel& partner, in_addr own_address)
+    UdpSocket(ControlSocket& partner, in_addr own_address)
         : socket_(or_fail(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a UDP socket")) {
         sockaddr_in address{.sin_family = AF_INET, .sin_addr = own_address};
         auto* generic = reinterpret_cast<sockaddr*>(&address);
@@ -250,8 +252,8 @@ private:
 // within the socket's buffer at no cost in packets.
 class UdpBandwidth final : public Limit {
 public:
-    UdpBandwidth(const Role& role, Commons& commons, in_addr address)
-        : Limit(role, commons), socket_(role.partner, address) {
+    UdpBandwidth(const Role& role, SharedBuffers& shared, in_addr address)
+        : Limit(role, shared), socket_(role.partner, address) {
         constexpr std::size_t headers = 28, max_datagram = 65535 - headers, max_segments = 64;
         const std::size_t segment = std::min(socket_.get(IPPROTO_IP, IP_MTU) - headers, max_datagram);
         burst_ = std::min(max_datagram / segment, max_segments) * segment;
@@ -289,14 +291,14 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Workload> make_limit(const Role& role, Commons& commons, in_addr address) {
+std::unique_ptr<Workload> make_limit(const Role& role, SharedBuffers& shared, in_addr address) {
     switch (role.job.test) {
-    case Test::cache_line: return std::make_unique<CacheLine>(role, commons);
+    case Test::cache_line: return std::make_unique<CacheLine>(role, shared);
     case Test::cross_memory: return std::make_unique<CrossMemory>(role);
-    case Test::split_cross_memory: return std::make_unique<SplitCrossMemory>(role, commons);
-    case Test::ring: return std::make_unique<Ring>(role, commons);
+    case Test::split_cross_memory: return std::make_unique<SplitCrossMemory>(role, shared);
+    case Test::ring: return std::make_unique<Ring>(role, shared);
     case Test::udp_latency: return std::make_unique<UdpLatency>(role, address);
-    default: return std::make_unique<UdpBandwidth>(role, commons, address);
+    default: return std::make_unique<UdpBandwidth>(role, shared, address);
     }
 }
 

@@ -12,7 +12,7 @@
 namespace bench {
 
 // The memory that the two sides of a limit share.
-struct Commons {
+struct SharedBuffers {
     // Two lines apart, since a processor fetches lines in pairs.
     struct alignas(128) Line {
         std::atomic<std::uint64_t> count;
@@ -26,6 +26,6 @@ struct Commons {
 };
 
 // `address` is this side's own, for the limits that use the network.
-std::unique_ptr<Workload> make_limit(const Role& role, Commons& commons, in_addr address);
+std::unique_ptr<Workload> make_limit(const Role& role, SharedBuffers& shared, in_addr address);
 
 }  // namespace bench

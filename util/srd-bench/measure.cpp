@@ -14,9 +14,9 @@ constexpr std::size_t max_samples = 4'000'000;
 
 struct Ready {};
 
-class Session {
+class Pacer {
 public:
-    Session(Workload& workload, const Role& role) : workload_(workload), role_(role) {}
+    Pacer(Workload& workload, const Role& role) : workload_(workload), role_(role) {}
 
     Figures lead() {
         const Test test = role_.job.test;
@@ -128,12 +128,12 @@ private:
 }  // namespace
 
 Result measure(Workload& workload, const Role& role) {
-    Session session(workload, role);
+    Pacer pacer(workload, role);
     Result result{.provider = workload.provider()};
     if (role.leads())
-        result.figures = session.lead();
+        result.figures = pacer.lead();
     else
-        session.follow();
+        pacer.follow();
     return result;
 }
 

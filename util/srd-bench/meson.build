@@ -16,8 +16,8 @@ io_uring_registrar = declare_dependency(
 
 srd_bench = executable(
   'srd-bench',
-  'channel.cpp',
   'compare.cpp',
+  'control_socket.cpp',
   'fabric.cpp',
   'job.cpp',
   'limits.cpp',
@@ -27,12 +27,12 @@ srd_bench = executable(
   'payload.cpp',
   'plot.cpp',
   'registration.cpp',
+  'supervisor.cpp',
   'table.cpp',
   'tcp.cpp',
   'testbed.cpp',
   'transfers.cpp',
   'ucx.cpp',
-  'workers.cpp',
   dependencies: [libfabric, io_uring_registrar, tool_common],
   link_with: srd_bench_text,
   install: true,

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "common/command_line.hpp"
-#include "workers.hpp"
+#include "supervisor.hpp"
 
 namespace bench {
 namespace {

@@ -72,22 +72,22 @@ std::uint16_t Listener::port() const {
     return static_cast<std::uint16_t>(std::stoi(own_address(socket_.get()).port.data()));
 }
 
-Channel Listener::accept() {
-    return Channel(
+ControlSocket Listener::accept() {
+    return ControlSocket(
         Descriptor(or_fail(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept a client")));
 }
 
-Channel connect_to(const std::string& host, std::uint16_t port, Seconds patience) {
+ControlSocket connect_to(const std::string& host, std::uint16_t port, Seconds patience) {
     const auto microseconds = std::chrono::duration_cast<std::chrono::microseconds>(patience).count();
     const timeval limit{.tv_sec = microseconds / 1'000'000, .tv_usec = microseconds % 1'000'000};
-    return Channel(
+    return ControlSocket(
         open_socket("connect to", host, port, [&](const Descriptor& socket, const addrinfo& server) {
             set_option(socket, SOL_SOCKET, SO_SNDTIMEO, limit);  // bounds connect() too
             return connect(socket.get(), server.ai_addr, server.ai_addrlen) == 0;
         }));
 }
 
-std::string interface_of(const Channel& connection) {
+std::string interface_of(const ControlSocket& connection) {
     const Numeric own = own_address(connection.fd());
     ifaddrs* first = nullptr;
     or_fail(getifaddrs(&first), "list the interfaces");

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "channel.hpp"
+#include "control_socket.hpp"
 #include "job.hpp"
 
 namespace bench {
@@ -14,15 +14,15 @@ public:
     Listener(const std::string& address, std::uint16_t port);
 
     std::uint16_t port() const;
-    Channel accept();
+    ControlSocket accept();
 
 private:
     Descriptor socket_;
 };
 
-Channel connect_to(const std::string& host, std::uint16_t port, Seconds patience);
+ControlSocket connect_to(const std::string& host, std::uint16_t port, Seconds patience);
 
 // The name of the interface that holds a connection's own address, or nothing.
-std::string interface_of(const Channel& connection);
+std::string interface_of(const ControlSocket& connection);
 
 }  // namespace bench

@@ -7,9 +7,9 @@
 
 #include "limits.hpp"
 #include "measure.hpp"
+#include "supervisor.hpp"
 #include "tcp.hpp"
 #include "transfers.hpp"
-#include "workers.hpp"
 
 namespace bench {
 namespace {
@@ -26,7 +26,7 @@ void use_interface(const std::string& interface, UserSetting user_setting) {
         setenv(variable, interface.c_str(), user_setting == UserSetting::replace ? 1 : 0);
 }
 
-Job receive_job(Channel& client) {
+Job receive_job(ControlSocket& client) {
     const auto job = client.receive<Job>();
     if (is_limit(job.test) || job.size > max_size || job.posted_tags > max_posted_tags ||
         job.idle_peers > max_idle_peers)
@@ -57,32 +57,32 @@ Result Testbed::run(const std::string& provider, const Job& job) const {
 }
 
 Result Testbed::run_here(const std::string& provider, const Job& job) const {
-    const Shared<Commons> commons;
-    Workers workers;
-    const auto start = [&](Side side, Channel& partner) {
-        workers.start(partner, [&](Heartbeat& heartbeat) {
+    const Shared<SharedBuffers> shared;
+    Supervisor supervisor;
+    const auto start = [&](Side side, ControlSocket& partner) {
+        supervisor.start(partner, [&](Heartbeat& heartbeat) {
             pin_to(placement_.cpus[side == Side::leader ? 0 : 1]);
             if (namespaces_) namespaces_->enter(side);
             use_interface(namespaces_ ? Namespaces::interface : "lo", UserSetting::replace);
             const in_addr address{inet_addr(namespaces_ ? Namespaces::address_of(side) : "127.0.0.1")};
             const Role role{job, side, partner, heartbeat};
             return measure(
-                *(is_limit(job.test) ? make_limit(role, *commons, address) : make_transfer(provider, role)),
+                *(is_limit(job.test) ? make_limit(role, *shared, address) : make_transfer(provider, role)),
                 role);
         });
     };
     // Each worker's end stays open here too. So neither sees the other vanish, and a death is
     // reported by the supervisor, which knows its cause.
-    auto [leader_end, follower_end] = Channel::pair();
+    auto [leader_end, follower_end] = ControlSocket::pair();
     start(Side::leader, leader_end);
     start(Side::follower, follower_end);
-    return workers.finish(Seconds(placement_.timeout));
+    return supervisor.finish(Seconds(placement_.timeout));
 }
 
 Result Testbed::run_with_server(const std::string& provider, const Job& job) const {
-    Channel server = connect_to(placement_.host, placement_.port, Seconds(placement_.timeout));
-    Workers workers;
-    workers.start(server, [&](Heartbeat& heartbeat) {
+    ControlSocket server = connect_to(placement_.host, placement_.port, Seconds(placement_.timeout));
+    Supervisor supervisor;
+    supervisor.start(server, [&](Heartbeat& heartbeat) {
         pin_to(placement_.cpus[0]);
         use_interface(interface_of(server), UserSetting::keep);
         server.send_bytes(greeting);
@@ -91,25 +91,25 @@ Result Testbed::run_with_server(const std::string& provider, const Job& job) con
         const Role role{job, Side::leader, server, heartbeat};
         return measure(*make_transfer(provider, role), role);
     });
-    return workers.finish(Seconds(placement_.timeout));
+    return supervisor.finish(Seconds(placement_.timeout));
 }
 
 void serve(const Placement& placement) {
     Listener listener(placement.host, placement.port);
     std::cout << "listening on port " << listener.port() << std::endl;
     for (;;) {
-        Channel client = listener.accept();
+        ControlSocket client = listener.accept();
         try {
-            Workers workers;
-            workers.start(client, [&](Heartbeat& heartbeat) {
+            Supervisor supervisor;
+            supervisor.start(client, [&](Heartbeat& heartbeat) {
                 pin_to(placement.cpus[1]);
                 use_interface(interface_of(client), UserSetting::keep);
-                if (client.receive_bytes() != greeting) throw Channel::not_understood();
+                if (client.receive_bytes() != greeting) throw ControlSocket::not_understood();
                 const std::string provider = client.receive_bytes();
                 const Role role{receive_job(client), Side::follower, client, heartbeat};
                 return measure(*make_transfer(provider, role), role);
             });
-            workers.finish(Seconds(placement.timeout));
+            supervisor.finish(Seconds(placement.timeout));
         } catch (const Failure& failure) {
             tool::complain("srd-bench", failure.what());
         }

@@ -17,7 +17,7 @@ namespace {
 enum Tag : std::uint64_t { data_tag = 1, note_tag, first_other_tag };
 
 // An endpoint and the one peer that it is talking to.
-struct Link {
+struct Flow {
     Domain& domain;
     fid_ep* endpoint;
     fi_addr_t peer;
@@ -40,43 +40,43 @@ struct Link {
     }
 };
 
-class Transfer : public Workload {
+class FabricWorkload : public Workload {
 public:
-    Transfer(const std::string& provider, const Role& role)
+    FabricWorkload(const std::string& provider, const Role& role)
         : Workload(role),
           domain_(provider, role.job, role.heartbeat),
-          link_{domain_, domain_.open_endpoint(), FI_ADDR_NOTAVAIL},
+          flow_{domain_, domain_.open_endpoint(), FI_ADDR_NOTAVAIL},
           injects_(role.job.size <= std::min(inject_limit, domain_.info().tx_attr->inject_size)) {
-        role.partner.send_bytes(Domain::address_of(link_.endpoint));
+        role.partner.send_bytes(Domain::address_of(flow_.endpoint));
         const std::string partner_address = role.partner.receive_bytes();
-        link_.peer = domain_.insert(partner_address);
-        remote_ = role.partner.exchange(domain_.expose(payload_.memory(), link_.endpoint));
+        flow_.peer = domain_.insert(partner_address);
+        remote_ = role.partner.exchange(domain_.expose(payload_.memory(), flow_.endpoint));
 
         if (role.job.idle_peers != 0) {
             if (role.leads()) greet_idle_peers();
             host_idle_peers(provider, partner_address);
             if (!role.leads()) greet_idle_peers();
         }
-        domain_.post_other_tags(link_.endpoint, first_other_tag, role.job.posted_tags);
+        domain_.post_other_tags(flow_.endpoint, first_other_tag, role.job.posted_tags);
     }
 
     void progress() override { domain_.poll(); }
     std::string provider() const override { return domain_.info().fabric_attr->prov_name; }
 
 protected:
-    void expect(std::uint64_t message) { link_.expect(payload_.incoming(message), data_tag); }
+    void expect(std::uint64_t message) { flow_.expect(payload_.incoming(message), data_tag); }
 
     void send(std::uint64_t message) {
         const auto buffer = payload_.outgoing(message);
-        if (injects_) return link_.inject(buffer, data_tag);
+        if (injects_) return flow_.inject(buffer, data_tag);
         domain_.transmit("fi_tsend", [&](void* context) {
-            return fi_tsend(link_.endpoint, buffer.data(), buffer.size(), domain_.descriptor(), link_.peer,
+            return fi_tsend(flow_.endpoint, buffer.data(), buffer.size(), domain_.descriptor(), flow_.peer,
                             data_tag, context);
         });
     }
 
     Domain domain_;
-    Link link_;
+    Flow flow_;
     bool injects_;
     RemoteMemory remote_;
 
@@ -88,7 +88,7 @@ private:
             idle_domain_.emplace(provider, Job{.idle_peers = role_.job.idle_peers}, role_.heartbeat);
         const fi_addr_t partner = domain.insert(partner_address);
         for (std::uint32_t i = 0; i < role_.job.idle_peers; ++i) {
-            const Link idle{domain, domain.open_endpoint(), partner};
+            const Flow idle{domain, domain.open_endpoint(), partner};
             role_.partner.send_bytes(Domain::address_of(idle.endpoint));
             idle.await_note();
             idle.send_note();
@@ -100,7 +100,7 @@ private:
     void greet_idle_peers() {
         for (std::uint32_t i = 0; i < role_.job.idle_peers; ++i) {
             poll_until_told(domain_);
-            const Link idle{domain_, link_.endpoint, domain_.insert(role_.partner.receive_bytes())};
+            const Flow idle{domain_, flow_.endpoint, domain_.insert(role_.partner.receive_bytes())};
             idle.send_note();
             idle.await_note();
             role_.partner.send(Greeted{});
@@ -116,9 +116,9 @@ private:
 };
 
 // Each side posts its receive just after sending, while its own message is in flight.
-class PingPong final : public Transfer {
+class PingPong final : public FabricWorkload {
 public:
-    using Transfer::Transfer;
+    using FabricWorkload::FabricWorkload;
 
     void lead(std::uint64_t iterations, Laps& laps) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
@@ -142,14 +142,14 @@ public:
     bool arrived_intact() const override { return payload_.arrived_intact(); }
 };
 
-class Stream final : public Transfer {
+class Stream final : public FabricWorkload {
 public:
-    using Transfer::Transfer;
+    using FabricWorkload::FabricWorkload;
 
     void lead(std::uint64_t iterations, Laps&) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
             for (unsigned message = 0; message < window; ++message) send(message);
-            link_.await_note();
+            flow_.await_note();
             domain_.finish_transmits();
         }
     }
@@ -161,7 +161,7 @@ public:
             const bool more = i < iterations;
             if (more) expect_window();
             domain_.finish_receives(more ? window : 0);
-            link_.send_note();
+            flow_.send_note();
         }
     }
 
@@ -173,23 +173,23 @@ private:
     }
 };
 
-class Write final : public Transfer {
+class Write final : public FabricWorkload {
 public:
-    using Transfer::Transfer;
+    using FabricWorkload::FabricWorkload;
 
     void lead(std::uint64_t iterations, Laps&) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
             for (unsigned message = 0; message < window; ++message) write(message);
             domain_.finish_transmits();
-            link_.send_note();
-            link_.await_note();
+            flow_.send_note();
+            flow_.await_note();
         }
     }
 
     void follow(std::uint64_t iterations) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
-            link_.await_note();
-            link_.send_note();
+            flow_.await_note();
+            flow_.send_note();
         }
     }
 
@@ -201,30 +201,30 @@ private:
         const std::uint64_t target = remote_.address + payload_.incoming_offset(message);
         if (injects_)
             return domain_.inject("fi_inject_write", [&] {
-                return fi_inject_write(link_.endpoint, buffer.data(), buffer.size(), link_.peer, target,
+                return fi_inject_write(flow_.endpoint, buffer.data(), buffer.size(), flow_.peer, target,
                                        remote_.key);
             });
         domain_.transmit("fi_write", [&](void* context) {
-            return fi_write(link_.endpoint, buffer.data(), buffer.size(), domain_.descriptor(), link_.peer,
+            return fi_write(flow_.endpoint, buffer.data(), buffer.size(), domain_.descriptor(), flow_.peer,
                             target, remote_.key, context);
         });
     }
 };
 
 // A read is its own reply, so the target only polls until the batch is over.
-class Read final : public Transfer {
+class Read final : public FabricWorkload {
 public:
-    using Transfer::Transfer;
+    using FabricWorkload::FabricWorkload;
 
     void lead(std::uint64_t iterations, Laps&) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
             for (unsigned message = 0; message < window; ++message) read(message);
             domain_.finish_transmits();
         }
-        link_.send_note();
+        flow_.send_note();
     }
 
-    void follow(std::uint64_t) override { link_.await_note(); }
+    void follow(std::uint64_t) override { flow_.await_note(); }
     bool arrived_intact() const override { return !role_.leads() || payload_.arrived_intact(); }
 
 private:
@@ -232,18 +232,18 @@ private:
         const auto buffer = payload_.incoming(message);
         const std::uint64_t source = remote_.address + payload_.outgoing_offset(message);
         domain_.transmit("fi_read", [&](void* context) {
-            return fi_read(link_.endpoint, buffer.data(), buffer.size(), domain_.descriptor(), link_.peer,
+            return fi_read(flow_.endpoint, buffer.data(), buffer.size(), domain_.descriptor(), flow_.peer,
                            source, remote_.key, context);
         });
     }
 };
 
 // Counts up in the follower's incoming buffer; the leader's receives each value fetched.
-class FetchAdd final : public Transfer {
+class FetchAdd final : public FabricWorkload {
 public:
-    FetchAdd(const std::string& provider, const Role& role) : Transfer(provider, role) {
+    FetchAdd(const std::string& provider, const Role& role) : FabricWorkload(provider, role) {
         std::size_t count = 0;
-        if (fi_fetch_atomicvalid(link_.endpoint, FI_UINT64, FI_SUM, &count) != 0)
+        if (fi_fetch_atomicvalid(flow_.endpoint, FI_UINT64, FI_SUM, &count) != 0)
             throw Failure(Exit::unavailable, provider + " has no 64-bit fetch-add");
         operand_ = 1;
         value_ = 0;
@@ -256,18 +256,18 @@ public:
         void* descriptor = domain_.descriptor();
         for (std::uint64_t i = 0; i < iterations; ++i) {
             domain_.transmit("fi_fetch_atomic", [&](void* context) {
-                return fi_fetch_atomic(link_.endpoint, &operand_, 1, descriptor, &value_, descriptor,
-                                       link_.peer, counter, remote_.key, FI_UINT64, FI_SUM, context);
+                return fi_fetch_atomic(flow_.endpoint, &operand_, 1, descriptor, &value_, descriptor,
+                                       flow_.peer, counter, remote_.key, FI_UINT64, FI_SUM, context);
             });
             laps.mark();
             domain_.finish_transmits();
             all_in_sequence_ &= value_ == additions_++;
         }
-        link_.send_note();
+        flow_.send_note();
     }
 
     void follow(std::uint64_t iterations) override {
-        link_.await_note();
+        flow_.await_note();
         additions_ += iterations;
     }
 

@@ -11,7 +11,7 @@
 #include <sstream>
 #include <thread>
 
-#include "workers.hpp"
+#include "supervisor.hpp"
 
 namespace bench {
 namespace {
@@ -110,9 +110,9 @@ Result Ucx::run_iterations(const std::string& setting, const Job& job, std::uint
     else
         client.insert(client.end(), {"-t", "tag_bw", "-O", std::to_string(window)});
 
-    auto unused = Channel::pair();
-    Workers workers;
-    workers.start(unused.first, [&](Heartbeat& heartbeat) {
+    auto unused = ControlSocket::pair();
+    Supervisor supervisor;
+    supervisor.start(unused.first, [&](Heartbeat& heartbeat) {
         enter_private_network();  // the server listens on every address
         setenv("UCX_TLS", "sm,self", 1);
         if (!setting.empty()) putenv(strdup(setting.c_str()));
@@ -128,7 +128,7 @@ Result Ucx::run_iterations(const std::string& setting, const Job& job, std::uint
         return Result{.figures = figures};
     });
     // A run shows no sign of life, and the machine may be slower than when it was sized.
-    return workers.finish(Seconds(timeout_ + 10 * job.seconds));
+    return supervisor.finish(Seconds(timeout_ + 10 * job.seconds));
 }
 
 }  // namespace bench

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "channel.hpp"
+#include "control_socket.hpp"
 #include "heartbeat.hpp"
 #include "job.hpp"
 #include "payload.hpp"
@@ -14,7 +14,7 @@ namespace bench {
 struct Role {
     Job job;
     Side side;
-    Channel& partner;
+    ControlSocket& partner;
     Heartbeat& heartbeat;
 
     bool leads() const { return side == Side::leader; }

@@ -19,10 +19,10 @@ static_assert(std::endian::native == std::endian::little, "values travel in memo
 template <typename T>
 concept Plain = std::is_trivially_copyable_v<T>;
 
-class Channel {
+class ControlSocket {
 public:
-    explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
-    static std::pair<Channel, Channel> pair();
+    explicit ControlSocket(Descriptor socket) : socket_(std::move(socket)) {}
+    static std::pair<ControlSocket, ControlSocket> pair();
 
     int fd() const { return socket_.get(); }
     bool readable() const;

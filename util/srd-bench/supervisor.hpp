@@ -8,19 +8,19 @@
 #include <functional>
 #include <list>
 
-#include "channel.hpp"
+#include "control_socket.hpp"
 #include "heartbeat.hpp"
 #include "job.hpp"
 #include "shared.hpp"
 
 namespace bench {
 
-class Workers {
+class Supervisor {
 public:
     using Body = std::function<Result(Heartbeat&)>;
 
     // Forks a process that runs `body`, and that passes a failure on to its partner as well as to us.
-    void start(Channel& partner, const Body& body) { processes_.emplace_back(partner, body); }
+    void start(ControlSocket& partner, const Body& body) { processes_.emplace_back(partner, body); }
 
     // Gives the first worker's result. Throws once any has failed, or none has moved for `patience`.
     Result finish(Seconds patience);
@@ -28,7 +28,8 @@ public:
 private:
     class Process {
     public:
-        Process(Channel& partner, const Body& body, std::pair<Channel, Channel> report = Channel::pair());
+        Process(ControlSocket& partner, const Body& body,
+                std::pair<ControlSocket, ControlSocket> report = ControlSocket::pair());
         Process(const Process&) = delete;
         Process& operator=(const Process&) = delete;
         ~Process();
@@ -43,7 +44,7 @@ private:
 
         Shared<Heartbeat> heartbeat_;
         pid_t pid_ = 0;
-        Channel report_;
+        ControlSocket report_;
     };
 
     std::list<Process> processes_;

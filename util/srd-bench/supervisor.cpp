@@ -1,4 +1,4 @@
-#include "workers.hpp"
+#include "supervisor.hpp"
 
 #include <poll.h>
 #include <sched.h>
@@ -23,7 +23,8 @@ using namespace std::chrono_literals;
 constexpr int watch_interval_ms = 250;  // rare, since waking takes a CPU from a worker
 constexpr auto exit_time = 2s;
 
-[[noreturn]] void work(Channel& partner, Channel& report, Heartbeat& heartbeat, const Workers::Body& body) {
+[[noreturn]] void work(ControlSocket& partner, ControlSocket& report, Heartbeat& heartbeat,
+                       const Supervisor::Body& body) {
     const auto give_up = [&](const Failure& failure) {
         report.send_failure(failure);
         partner.send_failure(failure);
@@ -49,7 +50,7 @@ std::string core_of(int cpu) {
 
 }  // namespace
 
-Result Workers::finish(Seconds patience) {
+Result Supervisor::finish(Seconds patience) {
     Result result;
     std::uint64_t beats_seen = 0;
     for (auto last_beat = Clock::now();;) {
@@ -79,7 +80,8 @@ Result Workers::finish(Seconds patience) {
     }
 }
 
-Workers::Process::Process(Channel& partner, const Body& body, std::pair<Channel, Channel> report)
+Supervisor::Process::Process(ControlSocket& partner, const Body& body,
+                             std::pair<ControlSocket, ControlSocket> report)
     : report_(std::move(report.first)) {
     const pid_t supervisor = getpid();
     std::fflush(nullptr);  // or the child would print our pending output again
@@ -91,7 +93,7 @@ Workers::Process::Process(Channel& partner, const Body& body, std::pair<Channel,
     }
 }
 
-Result Workers::Process::collect() {
+Result Supervisor::Process::collect() {
     char first_byte = 0;
     std::optional<Result> result;
     if (recv(fd(), &first_byte, 1, MSG_PEEK) == 1)
@@ -105,14 +107,14 @@ Result Workers::Process::collect() {
 }
 
 // SIGTERM comes first, since shm removes its files from /dev/shm on that.
-Workers::Process::~Process() {
+Supervisor::Process::~Process() {
     if (!running()) return;
     kill(pid_, SIGTERM);
     kill(pid_, SIGCONT);
     reap();
 }
 
-int Workers::Process::reap() {
+int Supervisor::Process::reap() {
     int status = 0;
     for (const auto deadline = Clock::now() + exit_time; waitpid(pid_, &status, WNOHANG) == 0;) {
         if (Clock::now() > deadline) kill(pid_, SIGKILL);

@@ -1,4 +1,4 @@
-#include "channel.hpp"
+#include "control_socket.hpp"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -15,25 +15,25 @@ constexpr std::size_t max_frame = 4096;
 
 }  // namespace
 
-std::pair<Channel, Channel> Channel::pair() {
+std::pair<ControlSocket, ControlSocket> ControlSocket::pair() {
     int ends[2];
     or_fail(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "make a socket pair");
-    return {Channel(Descriptor(ends[0])), Channel(Descriptor(ends[1]))};
+    return {ControlSocket(Descriptor(ends[0])), ControlSocket(Descriptor(ends[1]))};
 }
 
-bool Channel::readable() const {
+bool ControlSocket::readable() const {
     pollfd watch{.fd = fd(), .events = POLLIN};
     return poll(&watch, 1, 0) > 0;
 }
 
-void Channel::send_bytes(std::string_view bytes) { send_frame(Exit::ok, bytes); }
+void ControlSocket::send_bytes(std::string_view bytes) { send_frame(Exit::ok, bytes); }
 
-void Channel::send_failure(const Failure& failure) {
+void ControlSocket::send_failure(const Failure& failure) {
     send_frame(failure.code(), std::string_view(failure.what()).substr(0, max_frame));
 }
 
 // A partner that has gone is left for the next receive to find, as that may also learn why it went.
-void Channel::send_frame(Exit code, std::string_view bytes) {
+void ControlSocket::send_frame(Exit code, std::string_view bytes) {
     const FrameHeader header{code, static_cast<std::uint32_t>(bytes.size())};
     std::string frame(reinterpret_cast<const char*>(&header), sizeof header);
     frame += bytes;
@@ -44,7 +44,7 @@ void Channel::send_frame(Exit code, std::string_view bytes) {
     }
 }
 
-std::string Channel::receive_bytes() {
+std::string ControlSocket::receive_bytes() {
     FrameHeader header{};
     read_exactly(&header, sizeof header);
     if (header.code > Exit::corrupt || header.length > max_frame) throw not_understood();
@@ -54,7 +54,7 @@ std::string Channel::receive_bytes() {
     return bytes;
 }
 
-void Channel::read_exactly(void* buffer, std::size_t length) {
+void ControlSocket::read_exactly(void* buffer, std::size_t length) {
     for (std::size_t done = 0; done < length;) {
         const ssize_t got = recv(fd(), static_cast<char*>(buffer) + done, length - done, 0);
         if (got > 0)
