@@ -68,6 +68,16 @@ int describe(unsigned device, Stat* status) {
     return 0;
 }
 
+int stat_path(const char* path, struct stat* status) {
+    const auto device = device_at(path);
+    return device ? describe(*device, status) : NEXT(stat)(path, status);
+}
+
+int stat_file(int descriptor, struct stat* status) {
+    const auto device = Nic::device_behind(descriptor);
+    return device ? describe(*device, status) : NEXT(fstat)(descriptor, status);
+}
+
 int open_path(auto next, const char* path, int flags, auto... mode) {
     const auto device = device_at(path);
     if (!device) return next(path, flags, mode...);
@@ -102,22 +112,13 @@ int close(int descriptor) {
     return NEXT(close)(descriptor);
 }
 
-int stat(const char* path, struct stat* status) noexcept {
-    const auto device = device_at(path);
-    return device ? describe(*device, status) : NEXT(stat)(path, status);
-}
-
-int fstat(int descriptor, struct stat* status) noexcept {
-    const auto device = Nic::device_behind(descriptor);
-    return device ? describe(*device, status) : NEXT(fstat)(descriptor, status);
-}
-
 // What a library calls if it was built for glibc 2.32 or older. So does ThreadSanitizer's own stat(), which
 // these must therefore not reach again.
-[[gnu::alias("stat")]] static int own_stat(const char*, struct stat*) noexcept;
-[[gnu::alias("fstat")]] static int own_fstat(int, struct stat*) noexcept;
-int __xstat(int /*version*/, const char* path, struct stat* status) { return own_stat(path, status); }
-int __fxstat(int /*version*/, int descriptor, struct stat* status) { return own_fstat(descriptor, status); }
+int __xstat(int /*version*/, const char* path, struct stat* status) { return stat_path(path, status); }
+int __fxstat(int /*version*/, int descriptor, struct stat* status) { return stat_file(descriptor, status); }
+
+int stat(const char* path, struct stat* status) noexcept { return stat_path(path, status); }
+int fstat(int descriptor, struct stat* status) noexcept { return stat_file(descriptor, status); }
 
 // On 64-bit Linux the large-file names are the same functions.
 static_assert(sizeof(struct stat) == sizeof(struct stat64));
