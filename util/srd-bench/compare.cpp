@@ -31,6 +31,17 @@ std::vector<Row> growth_rows(bool one_host) {
             {"With FI_THREAD_SAFE", Metric::mean_time, Job{.thread_safe = 1}}};
 }
 
+std::vector<Row> thread_rows(unsigned most) {
+    std::vector<Row> rows;
+    for (unsigned threads = 1; threads < 2 * most; threads *= 2) {
+        Row& row = rows.emplace_back(message_rate());
+        row.job.thread_safe = 1;
+        row.job.threads = static_cast<std::uint16_t>(std::min(threads, most));
+        row.label += ", " + std::to_string(row.job.threads) + (threads == 1 ? " thread" : " threads");
+    }
+    return rows;
+}
+
 std::vector<Row> speed_rows(bool one_host) {
     if (!one_host) return {latency(8), message_rate(), bandwidth(64 * KiB), bandwidth(MiB), write(), read()};
     return {latency(8),
@@ -46,6 +57,7 @@ std::vector<Row> speed_rows(bool one_host) {
 
 std::vector<Row> chosen_rows(const ComparisonPlan& plan, bool one_host) {
     if (plan.growth) return growth_rows(one_host);
+    if (plan.threads != 0) return thread_rows(plan.threads);
     if (plan.sizes.empty())
         return plan.quick ? std::vector{latency(8), message_rate(), bandwidth(MiB)} : speed_rows(one_host);
     std::vector<Row> rows;
@@ -133,17 +145,22 @@ std::vector<std::span<Row>> group_by_run(std::vector<Row>& rows) {
     return groups;
 }
 
-// Columns are the providers, and then UCX's settings. One that has failed is not tried again.
-void run_once(std::span<Row> rows, std::size_t column, const Testbed& testbed, Ucx& ucx) {
+// Columns are the providers, the baseline and then UCX's settings. One that has failed is not tried again.
+void run_once(std::span<Row> rows, std::size_t column, const ComparisonPlan& plan, const Testbed& testbed,
+              Ucx& ucx) {
     const Job& job = rows.front().job;
-    const std::size_t providers = rows.front().cells.size();
+    const std::size_t providers = rows.front().cells.size(),
+                      first_ucx = providers + rows.front().baseline.has_value();
     const auto cell = [&](Row& row) -> Cell& {
-        return column < providers ? row.cells[column] : row.ucx[column - providers];
+        if (column < providers) return row.cells[column];
+        return column < first_ucx ? *row.baseline : row.ucx[column - first_ucx];
     };
     if (cell(rows.front()).failure) return;
     const std::string name = cell(rows.front()).name;
     try {
-        const Result result = column < providers ? testbed.run(name, job) : ucx.run(name, job);
+        const Result result = column < first_ucx
+                                  ? testbed.run({name, column < providers ? "" : plan.baseline}, job)
+                                  : ucx.run(name, job);
         for (Row& row : rows) {
             cell(row).values.push_back(value_of(row, result.figures));
             cell(row).resolved_provider = result.provider;
@@ -173,6 +190,10 @@ std::optional<double> Row::advantage() const {
     return peer ? advantage_over(*peer, *this) : std::nullopt;
 }
 
+std::optional<double> Row::advantage_over_baseline() const {
+    return baseline ? advantage_over(*baseline, *this) : std::nullopt;
+}
+
 const Cell* Row::best_ucx() const { return best_of(ucx, *this); }
 
 std::optional<double> Row::advantage_over_ucx() const {
@@ -181,6 +202,10 @@ std::optional<double> Row::advantage_over_ucx() const {
 
 std::optional<double> Comparison::growth(const Row& row, std::size_t provider) const {
     return median_ratio(row.cells[provider], rows.front().cells[provider]);
+}
+
+std::optional<double> Comparison::growth_of_baseline(const Row& row) const {
+    return median_ratio(*row.baseline, *rows.front().baseline);
 }
 
 std::optional<Failure> Comparison::failure() const {
@@ -215,6 +240,7 @@ Comparison compare(ComparisonPlan plan, Placement placement, std::optional<bool>
 
     for (Row& row : rows) {
         for (const std::string& provider : plan.providers) row.cells.push_back({provider});
+        if (!plan.baseline.empty()) row.baseline = {plan.providers.front()};
         if (plan.ucx.empty()) continue;
         for (const std::string& setting : Ucx::settings_for(row.job)) row.ucx.push_back({setting});
     }
@@ -228,9 +254,9 @@ Comparison compare(ComparisonPlan plan, Placement placement, std::optional<bool>
             for (Row& row : run) row.job.seconds = plan.seconds;
             const Row& row = run.front();
             progress.begin_step("round " + std::to_string(round + 1) + ": " + row.label);
-            const std::size_t columns = row.cells.size() + row.ucx.size();
+            const std::size_t columns = row.cells.size() + row.baseline.has_value() + row.ucx.size();
             for (std::size_t turn = 0; turn < columns; ++turn)  // each gets to go first
-                run_once(run, (round + turn) % columns, row.lossy ? *lossy : clean, ucx);
+                run_once(run, (round + turn) % columns, plan, row.lossy ? *lossy : clean, ucx);
         }
     return {std::move(plan), std::move(placement), std::move(rows), std::move(limits)};
 }

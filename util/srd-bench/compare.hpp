@@ -16,6 +16,8 @@ struct ComparisonPlan {
     std::vector<std::string> providers;
     std::vector<std::uint64_t> sizes;  // a sweep in place of the usual rows
     std::string ucx;                   // the path of ucx_perftest, to set UCX beside the providers
+    std::string baseline;              // a directory with another build of the first provider
+    unsigned threads = 0;              // rates of up to this many in place of the usual rows
     unsigned rounds = 0;
     double seconds = 0;
     bool quick = false;
@@ -44,10 +46,13 @@ struct Row {
     bool lossy = false;
     std::vector<Cell> cells;  // by provider; a limit has one
 
+    std::optional<Cell> baseline;
     std::vector<Cell> ucx;  // by setting
 
-    // How many times better the first provider is than the best of the others, and than UCX at its best.
+    // How many times better the first provider is than the best of the others, than its baseline, and than
+    // UCX at its best.
     std::optional<double> advantage() const;
+    std::optional<double> advantage_over_baseline() const;
     std::optional<double> advantage_over_ucx() const;
 
     // The setting that did best, or that says why none ran. Null where UCX has no part.
@@ -60,8 +65,9 @@ struct Comparison {
     std::vector<Row> rows;
     std::vector<Row> limits;
 
-    // A growth row's figure for one provider, as a multiple of the first row's.
+    // A row's figure for one provider, as a multiple of the first row's.
     std::optional<double> growth(const Row& row, std::size_t provider) const;
+    std::optional<double> growth_of_baseline(const Row& row) const;
 
     // The first provider's worst failure. One that lacks only some operations has not failed.
     std::optional<Failure> failure() const;

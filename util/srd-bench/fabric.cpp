@@ -74,38 +74,38 @@ void fail_call(const char* call, ssize_t error) {
                   std::string(call) + ": " + fi_strerror(static_cast<int>(-error)));
 }
 
-Domain::Domain(const std::string& provider, const Job& job, Heartbeat& heartbeat)
-    : heartbeat_(heartbeat),
-      target_of_rma_(one_sided_capability(job.test) != 0),
-      info_(choose(provider, job)) {
+FabricDomain::FabricDomain(const std::string& provider, const Job& job)
+    : target_of_rma_(one_sided_capability(job.test) != 0), info_(choose(provider, job)) {
     if (job.size > info_->ep_attr->max_msg_size)
         throw Failure(Exit::unavailable,
                       provider + " carries at most " + format_size(info_->ep_attr->max_msg_size));
-    for (Operation& operation : operations_) operation.next = std::exchange(spare_, &operation);
 
-    fi_av_attr av_attr{.type = info_->domain_attr->av_type, .count = job.idle_peers + std::size_t{2}};
-    fi_cq_attr cq_attr{.size = 4 * operations_.size(), .format = FI_CQ_FORMAT_CONTEXT};
+    fi_av_attr av_attr{.type = info_->domain_attr->av_type,
+                       .count = job.idle_peers + std::size_t{2} * std::max<std::size_t>(job.threads, 1)};
     fabric_ =
         open<fid_fabric>("fi_fabric", [&](auto out) { return fi_fabric(info_->fabric_attr, out, nullptr); });
     domain_ = open<fid_domain>("fi_domain",
                                [&](auto out) { return fi_domain(fabric_.get(), info_.get(), out, nullptr); });
     av_ = open<fid_av>("fi_av_open",
                        [&](auto out) { return fi_av_open(domain_.get(), &av_attr, out, nullptr); });
-    cq_ = open<fid_cq>("fi_cq_open",
-                       [&](auto out) { return fi_cq_open(domain_.get(), &cq_attr, out, nullptr); });
 }
 
-fid_ep* Domain::open_endpoint() {
-    endpoints_.push_back(open<fid_ep>(
-        "fi_endpoint", [&](auto out) { return fi_endpoint(domain_.get(), info_.get(), out, nullptr); }));
-    fid_ep* endpoint = endpoints_.back().get();
-    check("fi_ep_bind", fi_ep_bind(endpoint, &av_->fid, 0));
-    check("fi_ep_bind", fi_ep_bind(endpoint, &cq_->fid, FI_TRANSMIT | FI_RECV));
-    check("fi_enable", fi_enable(endpoint));
+Owned<fid_cq> FabricDomain::open_queue(std::size_t size) {
+    fi_cq_attr attr{.size = size, .format = FI_CQ_FORMAT_CONTEXT};
+    return open<fid_cq>("fi_cq_open",
+                        [&](auto out) { return fi_cq_open(domain_.get(), &attr, out, nullptr); });
+}
+
+Owned<fid_ep> FabricDomain::open_endpoint(fid_cq& queue) {
+    auto endpoint = open<fid_ep>(
+        "fi_endpoint", [&](auto out) { return fi_endpoint(domain_.get(), info_.get(), out, nullptr); });
+    check("fi_ep_bind", fi_ep_bind(endpoint.get(), &av_->fid, 0));
+    check("fi_ep_bind", fi_ep_bind(endpoint.get(), &queue.fid, FI_TRANSMIT | FI_RECV));
+    check("fi_enable", fi_enable(endpoint.get()));
     return endpoint;
 }
 
-std::string Domain::address_of(fid_ep* endpoint) {
+std::string address_of(fid_ep* endpoint) {
     std::string address(max_address, '\0');
     std::size_t length = address.size();
     check("fi_getname", fi_getname(&endpoint->fid, address.data(), &length));
@@ -113,7 +113,7 @@ std::string Domain::address_of(fid_ep* endpoint) {
     return address;
 }
 
-fi_addr_t Domain::insert(std::string address) {
+fi_addr_t FabricDomain::insert(std::string address) {
     address.resize(max_address);  // the provider reads its own length, whatever the partner sent
     fi_addr_t peer = FI_ADDR_NOTAVAIL;
     if (fi_av_insert(av_.get(), address.data(), 1, &peer, 0, nullptr) != 1)
@@ -121,39 +121,50 @@ fi_addr_t Domain::insert(std::string address) {
     return peer;
 }
 
-RemoteMemory Domain::expose(std::span<std::byte> memory, fid_ep* endpoint) {
+Owned<fid_mr> FabricDomain::register_memory(std::span<std::byte> memory, fid_ep& endpoint) {
     const int mode = info_->domain_attr->mr_mode;
     if (!target_of_rma_ && (mode & FI_MR_LOCAL) == 0) return {};
 
     const std::uint64_t one_sided = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
     const std::uint64_t access = FI_SEND | FI_RECV | (target_of_rma_ ? one_sided : 0);
-    constexpr std::uint64_t requested_key = 1;
-    region_ = open<fid_mr>("fi_mr_reg", [&](auto out) {
-        return fi_mr_reg(domain_.get(), memory.data(), memory.size(), access, 0, requested_key, 0, out,
+    auto region = open<fid_mr>("fi_mr_reg", [&](auto out) {
+        return fi_mr_reg(domain_.get(), memory.data(), memory.size(), access, 0, ++last_key_, 0, out,
                          nullptr);
     });
     if ((mode & FI_MR_ENDPOINT) != 0) {
-        check("fi_mr_bind", fi_mr_bind(region_.get(), &endpoint->fid, 0));
-        check("fi_mr_enable", fi_mr_enable(region_.get()));
+        check("fi_mr_bind", fi_mr_bind(region.get(), &endpoint.fid, 0));
+        check("fi_mr_enable", fi_mr_enable(region.get()));
     }
+    return region;
+}
+
+EndpointGroup::EndpointGroup(FabricDomain& domain, Heartbeat& heartbeat)
+    : heartbeat_(heartbeat), domain_(domain), cq_(domain.open_queue(4 * operations_.size())) {
+    for (Operation& operation : operations_) operation.next = std::exchange(spare_, &operation);
+}
+
+RemoteMemory EndpointGroup::expose(std::span<std::byte> memory, fid_ep* endpoint) {
+    region_ = domain_.register_memory(memory, *endpoint);
+    if (!region_) return {};
     descriptor_ = fi_mr_desc(region_.get());
-    return {.address = (mode & FI_MR_VIRT_ADDR) != 0 ? reinterpret_cast<std::uintptr_t>(memory.data()) : 0,
+    const bool by_address = (domain_.info().domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
+    return {.address = by_address ? reinterpret_cast<std::uintptr_t>(memory.data()) : 0,
             .key = fi_mr_key(region_.get())};
 }
 
-void Domain::post_other_tags(fid_ep* endpoint, std::uint64_t first_tag, std::size_t count) {
+void EndpointGroup::post_other_tags(fid_ep* endpoint, std::uint64_t first_tag, std::size_t count) {
     other_tags_.resize(count);
     for (std::size_t i = 0; i < count; ++i) {
         const ssize_t status =
             fi_trecv(endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, first_tag + i, 0, &other_tags_[i]);
         if (status == -FI_EAGAIN || status == -FI_ENOMEM)
-            throw Failure(Exit::unavailable, std::string(info_->fabric_attr->prov_name) + " holds only " +
-                                                 std::to_string(i) + " posted receives");
+            throw Failure(Exit::unavailable, std::string(domain_.info().fabric_attr->prov_name) +
+                                                 " holds only " + std::to_string(i) + " posted receives");
         check("fi_trecv", status);
     }
 }
 
-void Domain::fail_completion(ssize_t status) {
+void EndpointGroup::fail_completion(ssize_t status) {
     fi_cq_err_entry entry{};
     if (status != -FI_EAVAIL || fi_cq_readerr(cq_.get(), &entry, 0) != 1) fail_call("fi_cq_read", status);
     std::array<char, 512> text{};

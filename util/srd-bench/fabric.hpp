@@ -7,6 +7,7 @@
 #include <rdma/fi_errno.h>
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <span>
 #include <string>
@@ -34,17 +35,38 @@ struct RemoteMemory {
     std::uint64_t key = 0;
 };
 
-// A domain with one address vector and one completion queue, which all its endpoints share.
-class Domain {
+std::string address_of(fid_ep* endpoint);
+
+// A domain and its address vector.
+class FabricDomain {
 public:
-    Domain(const std::string& provider, const Job& job, Heartbeat& heartbeat);
+    FabricDomain(const std::string& provider, const Job& job);
 
     const fi_info& info() const { return *info_; }
-    fid_ep* open_endpoint();
-    static std::string address_of(fid_ep* endpoint);
     fi_addr_t insert(std::string address);
 
-    // Registers `memory` if the job or the provider needs that. Once per domain.
+    Owned<fid_cq> open_queue(std::size_t size);
+    Owned<fid_ep> open_endpoint(fid_cq& queue);
+    // Null unless the job or the provider needs memory to be registered.
+    Owned<fid_mr> register_memory(std::span<std::byte> memory, fid_ep& endpoint);
+
+private:
+    bool target_of_rma_;
+    std::atomic<std::uint64_t> last_key_ = 0;
+    Owned<fi_info> info_;
+    Owned<fid_fabric> fabric_;
+    Owned<fid_domain> domain_;
+    Owned<fid_av> av_;
+};
+
+// What one thread drives: a completion queue, and the endpoints that share it.
+class EndpointGroup {
+public:
+    EndpointGroup(FabricDomain& domain, Heartbeat& heartbeat);
+
+    fid_ep* open_endpoint() { return endpoints_.emplace_back(domain_.open_endpoint(*cq_)).get(); }
+
+    // Registers `memory` if the job or the provider needs that. Once per group.
     RemoteMemory expose(std::span<std::byte> memory, fid_ep* endpoint);
     void* descriptor() const { return descriptor_; }
 
@@ -104,13 +126,9 @@ private:
     std::size_t receives_pending_ = 0;
     void* descriptor_ = nullptr;
     Heartbeat& heartbeat_;
-    bool target_of_rma_;
+    FabricDomain& domain_;
 
     // Closed from the last to the first, and before the contexts above are freed.
-    Owned<fi_info> info_;
-    Owned<fid_fabric> fabric_;
-    Owned<fid_domain> domain_;
-    Owned<fid_av> av_;
     Owned<fid_cq> cq_;
     Owned<fid_mr> region_;
     std::vector<Owned<fid_ep>> endpoints_;

@@ -17,9 +17,10 @@ constexpr std::uint64_t KiB = 1024, MiB = 1024 * KiB, GiB = 1024 * MiB;
 
 constexpr unsigned window = 64;           // operations per reply in the streaming tests
 constexpr std::size_t inject_limit = 64;  // the same for all providers, whatever more they offer
+constexpr double warm_up_share = 0.2;
 
 constexpr std::uint64_t max_size = GiB;
-constexpr std::uint32_t max_posted_tags = 1'000'000, max_idle_peers = 10'000;
+constexpr std::uint32_t max_posted_tags = 1'000'000, max_idle_peers = 10'000, max_threads = 1024;
 constexpr double max_seconds = 3600;
 
 enum class Test : std::uint32_t {
@@ -51,7 +52,8 @@ struct Job {
     Test test = Test::latency;
     std::uint32_t posted_tags = 0;
     std::uint32_t idle_peers = 0;
-    std::uint32_t thread_safe = 0;
+    std::uint16_t thread_safe = 0;
+    std::uint16_t threads = 0;  // if any, they run in one process, in place of the two sides
     std::uint64_t size = 8;
     double seconds = 1;
 

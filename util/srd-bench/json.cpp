@@ -23,6 +23,7 @@ Json describe(const Job& job) {
 Json describe(const Row& row) {
     Json entry = {{"label", row.label}, {"unit", unit_of(row.metric)}};
     entry.update(describe(row.job));
+    if (row.job.threads != 0) entry["threads"] = row.job.threads;
     return entry;
 }
 
@@ -56,15 +57,21 @@ void print_json(std::span<const Measurement> sweep, const Placement& placement) 
 
 void print_json(const Comparison& comparison) {
     Json document = describe(comparison.placement);
+    const bool grows = comparison.plan.growth || comparison.plan.threads != 0;
     for (const Row& row : comparison.rows) {
         Json entry = describe(row);
         for (std::size_t i = 0; i < row.cells.size(); ++i) {
             Json cell = {{"provider", comparison.plan.providers[i]}};
             cell.update(describe(row.cells[i]));
-            if (comparison.plan.growth) cell["growth"] = or_null(comparison.growth(row, i));
+            if (grows) cell["growth"] = or_null(comparison.growth(row, i));
             entry["providers"].push_back(cell);
         }
         entry["advantage"] = or_null(row.advantage());
+        if (row.baseline) {
+            entry["baseline"] = describe(*row.baseline);
+            if (grows) entry["baseline"]["growth"] = or_null(comparison.growth_of_baseline(row));
+            entry["advantage_over_baseline"] = or_null(row.advantage_over_baseline());
+        }
         for (const Cell& setting : row.ucx) {
             Json cell = {{"setting", setting.name}};
             cell.update(describe(setting));

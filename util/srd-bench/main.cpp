@@ -32,7 +32,7 @@ void run_sweep(const Options& options) {
         progress.begin_step(format_size(size));
         Job job = options.job;
         job.size = size;
-        sweep.push_back({job, testbed.run(options.provider, job)});
+        sweep.push_back({job, testbed.run({options.provider}, job)});
         progress.erase();
         if (options.json) continue;
         if (sweep.size() == 1) print_heading(sweep.front(), options.placement);

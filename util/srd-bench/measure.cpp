@@ -8,7 +8,6 @@ namespace bench {
 namespace {
 
 constexpr Seconds batch_length{0.01};  // long enough to hide the microseconds lost in starting one
-constexpr double warm_up_share = 0.2;
 constexpr Seconds settling_time{2};
 constexpr std::size_t max_samples = 4'000'000;
 

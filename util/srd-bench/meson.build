@@ -31,9 +31,10 @@ srd_bench = executable(
   'table.cpp',
   'tcp.cpp',
   'testbed.cpp',
+  'threads.cpp',
   'transfers.cpp',
   'ucx.cpp',
-  dependencies: [libfabric, io_uring_registrar, tool_common],
+  dependencies: [libfabric, io_uring_registrar, threads, tool_common],
   link_with: srd_bench_text,
   install: true,
 )
@@ -56,6 +57,8 @@ srd_bench_tests = {
   'server': [find_program('check-server'), srd_bench, 'latency', briefly],
   'loss': [find_program('check-namespaces'), srd_bench, 'bandwidth', '--size', '16K', '--loss', '1%', briefly],
   'sweep, plot and hostile text': [find_program('check-reports'), srd_bench],
+  'threads': [find_program('check-threads'), srd_bench],
+  'baseline': [find_program('check-baseline'), srd_bench],
   'UCX': [find_program('check-ucx'), srd_bench],
   'absent UCX': [refusal, '2', srd_bench, 'compare', '--ucx', '/no/such/program'],
   'unwritable plot': [refusal, '1', srd_bench, 'compare', '--size', '8', '--plot', '/no/such/folder/plot.svg'],
@@ -63,6 +66,8 @@ srd_bench_tests = {
   'bad size': [refusal, '2', srd_bench, 'rate', '--size', '64Q'],
   'register nothing': [refusal, '2', srd_bench, 'register', '--size', '0'],
   'loss without namespaces': [refusal, '2', srd_bench, 'rate', '--loss', '1%'],
+  'threads between hosts': [refusal, '2', srd_bench, 'compare', '--threads', '2', '--namespaces'],
+  'absent baseline': [refusal, '2', srd_bench, 'compare', '--baseline', '/no/such/folder'],
   'absent provider': [refusal, '3', srd_bench, 'latency', '--provider', 'absent'],
 }
 

@@ -21,6 +21,7 @@ constexpr const char* examples = R"(Examples:
   srd-bench compare --namespaces                 srd beside tcp and udp;ofi_rxd
   srd-bench compare -s 8..1MiB --plot sizes.svg  latency and bandwidth by size, drawn
   srd-bench compare --ucx /usr/bin/ucx_perftest  also beside UCX
+  srd-bench compare --threads 2                  what a second thread in a domain adds
   srd-bench register                             the cost of pinning memory, cold and cached
   srd-bench --server                             on one host, and on another:
   srd-bench write --connect HOST
@@ -188,8 +189,20 @@ void add_compare(CLI::App& app, Options& options, std::vector<std::string>& size
                     ->type_name("PATH")
                     ->check(executable)
                     ->excludes(growth);
+    auto* threads = command
+                        .add_option("--threads", plan.threads,
+                                    "The message rate of 1 and of up to this many threads in one domain")
+                        ->check(between(1, max_threads))
+                        ->excludes(growth, sweep, ucx);
+    auto* baseline = command
+                         .add_option("--baseline", plan.baseline,
+                                     "Also measure the first provider as built in this directory")
+                         ->type_name("DIRECTORY")
+                         ->check(CLI::ExistingDirectory.description(""));
     add_run_options(command, options);
     limits->excludes("--connect");
+    baseline->excludes("--connect");
+    threads->excludes("--connect", "--namespaces");
     ucx->excludes("--connect", "--namespaces");
     command.callback([&] {
         options.command = Options::Command::compare;

@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <fstream>
 #include <optional>
+#include <set>
 #include <sstream>
 #include <thread>
 #include <vector>
@@ -132,15 +133,20 @@ void pin_to(int cpu) {
         throw Failure(Exit::usage, "--cpus: cannot run on CPU " + std::to_string(cpu));
 }
 
-std::array<int, 2> default_cpus() {
+std::vector<int> allowed_cpus() {
     cpu_set_t allowed;
     or_fail(sched_getaffinity(0, sizeof allowed, &allowed), "list the CPUs");
-    std::vector<int> cpus;
+    std::vector<int> cpus, siblings;
+    std::set<std::string> cores;
     for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu)
-        if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
-    for (const int cpu : cpus)
-        if (core_of(cpu) != core_of(cpus.front())) return {cpus.front(), cpu};
-    return {cpus.front(), cpus.back()};
+        if (CPU_ISSET(cpu, &allowed)) (cores.insert(core_of(cpu)).second ? cpus : siblings).push_back(cpu);
+    cpus.insert(cpus.end(), siblings.begin(), siblings.end());
+    return cpus;
+}
+
+std::array<int, 2> default_cpus() {
+    const std::vector<int> cpus = allowed_cpus();
+    return {cpus.front(), cpus[cpus.size() > 1 ? 1 : 0]};
 }
 
 }  // namespace bench

@@ -7,6 +7,7 @@
 #include <array>
 #include <functional>
 #include <list>
+#include <vector>
 
 #include "control_socket.hpp"
 #include "heartbeat.hpp"
@@ -50,10 +51,11 @@ private:
     std::list<Process> processes_;
 };
 
-// Binds this process to a CPU.
+// Binds this thread to a CPU.
 void pin_to(int cpu);
 
-// The first two CPUs that we may use, on different cores if possible.
+// The CPUs that we may use, beginning with one of each core.
+std::vector<int> allowed_cpus();
 std::array<int, 2> default_cpus();
 
 }  // namespace bench

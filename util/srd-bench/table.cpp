@@ -47,6 +47,16 @@ Line medians(const Row& row) {
     return line;
 }
 
+// Each column's rate with this row's threads, over its rate with one.
+Line thread_ratios(const Comparison& comparison, const Row& row) {
+    Line line{std::to_string(row.job.threads) + " threads over 1"};
+    for (std::size_t i = 0; i < row.cells.size(); ++i) line.push_back(figure(comparison.growth(row, i), "x"));
+    if (!row.baseline) return line;
+    if (row.cells.size() > 1) line.emplace_back();  // under the advantage
+    line.push_back(figure(comparison.growth_of_baseline(row), "x"));
+    return line;
+}
+
 // Why a figure is missing, or what it is really of.
 std::string note_on(const std::string& name, const Cell& cell) {
     if (cell.failure) return name + ": " + cell.failure->what();
@@ -60,6 +70,9 @@ void print_notes(const Comparison& comparison) {
     for (const Row& row : comparison.rows)
         for (std::size_t i = 0; i < row.cells.size(); ++i)
             labels_by_note[note_on(comparison.plan.providers[i], row.cells[i])].push_back(row.label);
+    for (const Row& row : comparison.rows)
+        if (row.baseline && row.baseline->failure)
+            labels_by_note[note_on("baseline", *row.baseline)].push_back(row.label);
     for (const Row& row : comparison.rows)
         for (const Cell& cell : row.ucx) {
             const bool tuned = &cell == row.best_ucx() && !cell.failure && !cell.name.empty();
@@ -114,16 +127,22 @@ void print_table(const Comparison& comparison) {
     for (const std::string& provider : plan.providers) heading.push_back(printable(provider));
     const bool has_peers = plan.providers.size() > 1;
     if (plan.growth || has_peers) heading.push_back(heading[1] + (plan.growth ? " growth" : " advantage"));
+    if (!plan.baseline.empty()) heading.insert(heading.end(), {"baseline", "over baseline"});
     if (!plan.ucx.empty()) heading.insert(heading.end(), {"UCX", "over UCX"});
     std::vector<Line> lines{heading};
     for (const Row& row : comparison.rows) {
         lines.push_back(medians(row));
         if (plan.growth || has_peers)
             lines.back().push_back(figure(plan.growth ? comparison.growth(row, 0) : row.advantage(), "x"));
+        if (row.baseline)
+            lines.back().insert(lines.back().end(),
+                                {figure(row.baseline->median()), figure(row.advantage_over_baseline(), "x")});
         if (const Cell* ucx = row.best_ucx())
             lines.back().insert(lines.back().end(),
                                 {figure(ucx->median()), figure(row.advantage_over_ucx(), "x")});
     }
+    for (const Row& row : comparison.rows)
+        if (row.job.threads > 1) lines.push_back(thread_ratios(comparison, row));
     print_aligned(lines);
 
     if (!comparison.limits.empty()) {

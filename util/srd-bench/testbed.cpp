@@ -9,6 +9,7 @@
 #include "measure.hpp"
 #include "supervisor.hpp"
 #include "tcp.hpp"
+#include "threads.hpp"
 #include "transfers.hpp"
 
 namespace bench {
@@ -26,9 +27,23 @@ void use_interface(const std::string& interface, UserSetting user_setting) {
         setenv(variable, interface.c_str(), user_setting == UserSetting::replace ? 1 : 0);
 }
 
+void use_directory_of(const Provider& provider) {
+    if (!provider.directory.empty()) setenv("FI_PROVIDER_PATH", provider.directory.c_str(), 1);
+}
+
+// The two sides' CPUs, and then as many others as it takes.
+std::vector<int> cpus_for(std::size_t threads, const std::array<int, 2>& first) {
+    std::vector<int> cpus(first.begin(), first.end());
+    for (const int cpu : allowed_cpus())
+        if (cpu != first[0] && cpu != first[1]) cpus.push_back(cpu);
+    if (cpus.size() < threads) throw Failure(Exit::unavailable, "there is not a CPU for each thread");
+    cpus.resize(threads);
+    return cpus;
+}
+
 Job receive_job(ControlSocket& client) {
     const auto job = client.receive<Job>();
-    if (is_limit(job.test) || job.size > max_size || job.posted_tags > max_posted_tags ||
+    if (is_limit(job.test) || job.threads != 0 || job.size > max_size || job.posted_tags > max_posted_tags ||
         job.idle_peers > max_idle_peers)
         throw Failure(Exit::usage, "the server does not run such a job");
     return job;
@@ -52,11 +67,24 @@ Testbed::Testbed(Placement placement) : placement_(std::move(placement)) {
     if (placement_.namespaces) namespaces_.emplace(placement_.mtu, placement_.loss);
 }
 
-Result Testbed::run(const std::string& provider, const Job& job) const {
-    return placement_.host.empty() ? run_here(provider, job) : run_with_server(provider, job);
+Result Testbed::run(const Provider& provider, const Job& job) const {
+    if (job.threads != 0) return run_threads(provider, job);
+    return placement_.host.empty() ? run_here(provider, job) : run_with_server(provider.name, job);
 }
 
-Result Testbed::run_here(const std::string& provider, const Job& job) const {
+Result Testbed::run_threads(const Provider& provider, const Job& job) const {
+    const std::vector<int> cpus = cpus_for(job.threads, placement_.cpus);
+    auto unused = ControlSocket::pair();
+    Supervisor supervisor;
+    supervisor.start(unused.first, [&](Heartbeat& heartbeat) {
+        use_interface("lo", UserSetting::replace);
+        use_directory_of(provider);
+        return measure_threads(provider.name, job, cpus, heartbeat);
+    });
+    return supervisor.finish(Seconds(placement_.timeout));
+}
+
+Result Testbed::run_here(const Provider& provider, const Job& job) const {
     const Shared<SharedBuffers> shared;
     Supervisor supervisor;
     const auto start = [&](Side side, ControlSocket& partner) {
@@ -64,11 +92,12 @@ Result Testbed::run_here(const std::string& provider, const Job& job) const {
             pin_to(placement_.cpus[side == Side::leader ? 0 : 1]);
             if (namespaces_) namespaces_->enter(side);
             use_interface(namespaces_ ? Namespaces::interface : "lo", UserSetting::replace);
+            use_directory_of(provider);
             const in_addr address{inet_addr(namespaces_ ? Namespaces::address_of(side) : "127.0.0.1")};
             const Role role{job, side, partner, heartbeat};
-            return measure(
-                *(is_limit(job.test) ? make_limit(role, *shared, address) : make_transfer(provider, role)),
-                role);
+            return measure(*(is_limit(job.test) ? make_limit(role, *shared, address)
+                                                : make_transfer(provider.name, role)),
+                           role);
         });
     };
     // Each worker's end stays open here too. So neither sees the other vanish, and a death is

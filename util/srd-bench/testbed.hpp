@@ -23,15 +23,21 @@ struct Placement {
     std::string description() const;
 };
 
+struct Provider {
+    std::string name;
+    std::string directory;  // where libfabric is to look for it, if not in the usual place
+};
+
 class Testbed {
 public:
     explicit Testbed(Placement placement);
 
     // Measures once, in fresh processes.
-    Result run(const std::string& provider, const Job& job) const;
+    Result run(const Provider& provider, const Job& job) const;
 
 private:
-    Result run_here(const std::string& provider, const Job& job) const;
+    Result run_here(const Provider& provider, const Job& job) const;
+    Result run_threads(const Provider& provider, const Job& job) const;
     Result run_with_server(const std::string& provider, const Job& job) const;
 
     Placement placement_;

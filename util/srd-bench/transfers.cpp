@@ -18,25 +18,25 @@ enum Tag : std::uint64_t { data_tag = 1, note_tag, first_other_tag };
 
 // An endpoint and the one peer that it is talking to.
 struct Flow {
-    Domain& domain;
+    EndpointGroup& group;
     fid_ep* endpoint;
     fi_addr_t peer;
 
     void expect(std::span<std::byte> buffer, Tag tag) const {
-        void* descriptor = buffer.empty() ? nullptr : domain.descriptor();
-        domain.receive("fi_trecv", [&](void* context) {
+        void* descriptor = buffer.empty() ? nullptr : group.descriptor();
+        group.receive("fi_trecv", [&](void* context) {
             return fi_trecv(endpoint, buffer.data(), buffer.size(), descriptor, FI_ADDR_UNSPEC, tag, 0,
                             context);
         });
     }
     void inject(std::span<const std::byte> buffer, Tag tag) const {
-        domain.inject("fi_tinject",
-                      [&] { return fi_tinject(endpoint, buffer.data(), buffer.size(), peer, tag); });
+        group.inject("fi_tinject",
+                     [&] { return fi_tinject(endpoint, buffer.data(), buffer.size(), peer, tag); });
     }
     void send_note() const { inject({}, note_tag); }
     void await_note() const {
         expect({}, note_tag);
-        domain.finish_receives();
+        group.finish_receives();
     }
 };
 
@@ -44,23 +44,24 @@ class FabricWorkload : public Workload {
 public:
     FabricWorkload(const std::string& provider, const Role& role)
         : Workload(role),
-          domain_(provider, role.job, role.heartbeat),
-          flow_{domain_, domain_.open_endpoint(), FI_ADDR_NOTAVAIL},
+          domain_(provider, role.job),
+          group_(domain_, role.heartbeat),
+          flow_{group_, group_.open_endpoint(), FI_ADDR_NOTAVAIL},
           injects_(role.job.size <= std::min(inject_limit, domain_.info().tx_attr->inject_size)) {
-        role.partner.send_bytes(Domain::address_of(flow_.endpoint));
+        role.partner.send_bytes(address_of(flow_.endpoint));
         const std::string partner_address = role.partner.receive_bytes();
         flow_.peer = domain_.insert(partner_address);
-        remote_ = role.partner.exchange(domain_.expose(payload_.memory(), flow_.endpoint));
+        remote_ = role.partner.exchange(group_.expose(payload_.memory(), flow_.endpoint));
 
         if (role.job.idle_peers != 0) {
             if (role.leads()) greet_idle_peers();
             host_idle_peers(provider, partner_address);
             if (!role.leads()) greet_idle_peers();
         }
-        domain_.post_other_tags(flow_.endpoint, first_other_tag, role.job.posted_tags);
+        group_.post_other_tags(flow_.endpoint, first_other_tag, role.job.posted_tags);
     }
 
-    void progress() override { domain_.poll(); }
+    void progress() override { group_.poll(); }
     std::string provider() const override { return domain_.info().fabric_attr->prov_name; }
 
 protected:
@@ -69,13 +70,14 @@ protected:
     void send(std::uint64_t message) {
         const auto buffer = payload_.outgoing(message);
         if (injects_) return flow_.inject(buffer, data_tag);
-        domain_.transmit("fi_tsend", [&](void* context) {
-            return fi_tsend(flow_.endpoint, buffer.data(), buffer.size(), domain_.descriptor(), flow_.peer,
+        group_.transmit("fi_tsend", [&](void* context) {
+            return fi_tsend(flow_.endpoint, buffer.data(), buffer.size(), group_.descriptor(), flow_.peer,
                             data_tag, context);
         });
     }
 
-    Domain domain_;
+    FabricDomain domain_;
+    EndpointGroup group_;
     Flow flow_;
     bool injects_;
     RemoteMemory remote_;
@@ -84,35 +86,36 @@ private:
     // An idle peer has had one exchange with the measured endpoint, which so holds real state for it.
     // Each side keeps the other's, in a domain that it never polls again.
     void host_idle_peers(const std::string& provider, const std::string& partner_address) {
-        Domain& domain =
-            idle_domain_.emplace(provider, Job{.idle_peers = role_.job.idle_peers}, role_.heartbeat);
+        FabricDomain& domain = idle_domain_.emplace(provider, Job{.idle_peers = role_.job.idle_peers});
+        EndpointGroup& group = idle_group_.emplace(domain, role_.heartbeat);
         const fi_addr_t partner = domain.insert(partner_address);
         for (std::uint32_t i = 0; i < role_.job.idle_peers; ++i) {
-            const Flow idle{domain, domain.open_endpoint(), partner};
-            role_.partner.send_bytes(Domain::address_of(idle.endpoint));
+            const Flow idle{group, group.open_endpoint(), partner};
+            role_.partner.send_bytes(address_of(idle.endpoint));
             idle.await_note();
             idle.send_note();
-            poll_until_told(domain);
+            poll_until_told(group);
             role_.partner.receive<Greeted>();
         }
     }
 
     void greet_idle_peers() {
         for (std::uint32_t i = 0; i < role_.job.idle_peers; ++i) {
-            poll_until_told(domain_);
-            const Flow idle{domain_, flow_.endpoint, domain_.insert(role_.partner.receive_bytes())};
+            poll_until_told(group_);
+            const Flow idle{group_, flow_.endpoint, domain_.insert(role_.partner.receive_bytes())};
             idle.send_note();
             idle.await_note();
             role_.partner.send(Greeted{});
         }
     }
 
-    void poll_until_told(Domain& domain) {
-        while (!role_.partner.readable()) domain.poll();
+    void poll_until_told(EndpointGroup& group) {
+        while (!role_.partner.readable()) group.poll();
     }
 
     struct Greeted {};
-    std::optional<Domain> idle_domain_;
+    std::optional<FabricDomain> idle_domain_;
+    std::optional<EndpointGroup> idle_group_;
 };
 
 // Each side posts its receive just after sending, while its own message is in flight.
@@ -125,18 +128,18 @@ public:
             send(i);
             expect(i);
             laps.mark();
-            domain_.finish_receives();
+            group_.finish_receives();
         }
-        domain_.finish_transmits();
+        group_.finish_transmits();
     }
 
     void follow(std::uint64_t iterations) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
             expect(i);
-            domain_.finish_receives();
+            group_.finish_receives();
             send(i);
         }
-        domain_.finish_transmits();
+        group_.finish_transmits();
     }
 
     bool arrived_intact() const override { return payload_.arrived_intact(); }
@@ -150,7 +153,7 @@ public:
         for (std::uint64_t i = 0; i < iterations; ++i) {
             for (unsigned message = 0; message < window; ++message) send(message);
             flow_.await_note();
-            domain_.finish_transmits();
+            group_.finish_transmits();
         }
     }
 
@@ -160,7 +163,7 @@ public:
         for (std::uint64_t i = 1; i <= iterations; ++i) {
             const bool more = i < iterations;
             if (more) expect_window();
-            domain_.finish_receives(more ? window : 0);
+            group_.finish_receives(more ? window : 0);
             flow_.send_note();
         }
     }
@@ -180,7 +183,7 @@ public:
     void lead(std::uint64_t iterations, Laps&) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
             for (unsigned message = 0; message < window; ++message) write(message);
-            domain_.finish_transmits();
+            group_.finish_transmits();
             flow_.send_note();
             flow_.await_note();
         }
@@ -200,12 +203,12 @@ private:
         const auto buffer = payload_.outgoing(message);
         const std::uint64_t target = remote_.address + payload_.incoming_offset(message);
         if (injects_)
-            return domain_.inject("fi_inject_write", [&] {
+            return group_.inject("fi_inject_write", [&] {
                 return fi_inject_write(flow_.endpoint, buffer.data(), buffer.size(), flow_.peer, target,
                                        remote_.key);
             });
-        domain_.transmit("fi_write", [&](void* context) {
-            return fi_write(flow_.endpoint, buffer.data(), buffer.size(), domain_.descriptor(), flow_.peer,
+        group_.transmit("fi_write", [&](void* context) {
+            return fi_write(flow_.endpoint, buffer.data(), buffer.size(), group_.descriptor(), flow_.peer,
                             target, remote_.key, context);
         });
     }
@@ -219,7 +222,7 @@ public:
     void lead(std::uint64_t iterations, Laps&) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
             for (unsigned message = 0; message < window; ++message) read(message);
-            domain_.finish_transmits();
+            group_.finish_transmits();
         }
         flow_.send_note();
     }
@@ -231,8 +234,8 @@ private:
     void read(std::uint64_t message) {
         const auto buffer = payload_.incoming(message);
         const std::uint64_t source = remote_.address + payload_.outgoing_offset(message);
-        domain_.transmit("fi_read", [&](void* context) {
-            return fi_read(flow_.endpoint, buffer.data(), buffer.size(), domain_.descriptor(), flow_.peer,
+        group_.transmit("fi_read", [&](void* context) {
+            return fi_read(flow_.endpoint, buffer.data(), buffer.size(), group_.descriptor(), flow_.peer,
                            source, remote_.key, context);
         });
     }
@@ -253,14 +256,14 @@ public:
 
     void lead(std::uint64_t iterations, Laps& laps) override {
         const std::uint64_t counter = remote_.address + payload_.incoming_offset(0);
-        void* descriptor = domain_.descriptor();
+        void* descriptor = group_.descriptor();
         for (std::uint64_t i = 0; i < iterations; ++i) {
-            domain_.transmit("fi_fetch_atomic", [&](void* context) {
+            group_.transmit("fi_fetch_atomic", [&](void* context) {
                 return fi_fetch_atomic(flow_.endpoint, &operand_, 1, descriptor, &value_, descriptor,
                                        flow_.peer, counter, remote_.key, FI_UINT64, FI_SUM, context);
             });
             laps.mark();
-            domain_.finish_transmits();
+            group_.finish_transmits();
             all_in_sequence_ &= value_ == additions_++;
         }
         flow_.send_note();
