@@ -1,6 +1,7 @@
 #include "memory/registration_cache.hpp"
 
 #include <map>
+#include <mutex>
 
 #include "base/error.hpp"
 #include "base/list.hpp"
@@ -67,38 +68,56 @@ public:
 
     SharedRegistration register_memory(MutableBytes memory, Rights rights) override {
         const auto ask_device = [&] { return device_.register_memory(memory, rights); };
-        if (!forget_unmapped()) return insist(ask_device);
+        if (!monitor_.catch_up()) return retry_after_eviction(ask_device);  // no entry can be trusted
 
         const Key key(memory, rights);
-        if (Entry* entry = find(key)) {
-            by_age_.push_back(*entry);
-            return entry->registration;
+        UnmapMonitor::Cursor before = 0;
+        Watch watch;
+        {
+            const Locked locked(*this);
+            while (const auto change = monitor_.next_change(cursor_))
+                forget_if([&](const Entry& entry) { return entry.key.range.overlaps(*change); });
+            if (Entry* entry = find(key)) {
+                by_age_.push_back(*entry);
+                return entry->registration;
+            }
+            // Watching comes before pinning, or a change between the two would be missed.
+            before = cursor_;
+            watch = admit(key.pages());
         }
-        // Watching comes before pinning, or a change between the two would be missed.
-        Watch watch = admit(key.pages());
-        SharedRegistration registration = insist(ask_device);
-        if (watch) insert(key, std::move(watch), registration);
+        SharedRegistration registration = retry_after_eviction(ask_device);
+        if (!watch) return registration;
+
+        // Other callers may meanwhile have taken the news of a change, the room, or the same pages.
+        const Locked locked(*this);
+        while (const auto change = monitor_.next_change(before)) {
+            if (key.range.overlaps(*change)) return registration;
+        }
+        if (!find(key) && make_room(key.pages())) insert(key, std::move(watch), registration);
         return registration;
     }
 
     // The kernel does not report what becomes of another driver's memory.
     SharedRegistration register_dma_buffer(MutableBytes memory, DmaBuffer buffer, Rights rights) override {
-        return insist([&] { return device_.register_dma_buffer(memory, buffer, rights); });
+        return retry_after_eviction([&] { return device_.register_dma_buffer(memory, buffer, rights); });
     }
 
     void retire(const Registration& registration) override {
         device_.retire(registration);
+        const Locked locked(*this);
         forget_if([&](const Entry& entry) { return entry.registration.get() == &registration; });
     }
 
 private:
-    // False if the entries cannot be trusted just now.
-    bool forget_unmapped() {
-        if (!monitor_.catch_up()) return false;
-        while (const auto change = monitor_.next_change(cursor_))
-            forget_if([&](const Entry& entry) { return entry.key.range.overlaps(*change); });
-        return true;
-    }
+    // Holds the mutex. What is forgotten meanwhile is deregistered once it has let go.
+    struct Locked {
+        explicit Locked(RegistrationCache& cache) : cache(cache), lock(cache.mutex_) {}
+        ~Locked() { forgotten.swap(cache.forgotten_); }
+
+        RegistrationCache& cache;
+        std::multimap<Key, Entry> forgotten;
+        std::lock_guard<std::mutex> lock;
+    };
 
     // No entry serves another, so only the nearest can serve a request.
     Entry* find(const Key& key) {
@@ -119,6 +138,10 @@ private:
     Watch admit(AddressRange pages) {
         if (pages.size() > limits_.bytes || !monitor_.watch(pages)) return nullptr;
         Watch watch(&monitor_, {pages});
+        return make_room(pages) ? std::move(watch) : nullptr;
+    }
+
+    bool make_room(AddressRange pages) {
         const auto fits = [&] {
             return entries_.size() < limits_.count && fits_within(bytes_, pages.size(), limits_.bytes);
         };
@@ -126,15 +149,16 @@ private:
             if (fits()) break;
             if (!entry.in_use()) forget(entry);
         }
-        return fits() ? std::move(watch) : nullptr;
+        return fits();
     }
 
     // What we keep for later may be what exhausts the device, or RLIMIT_MEMLOCK.
-    SharedRegistration insist(auto ask_device) {
+    SharedRegistration retry_after_eviction(auto ask_device) {
         try {
             return ask_device();
         } catch (const Error& error) {
             const bool bad_request = error.code() == EFAULT || error.code() == FI_EINVAL;
+            const Locked locked(*this);
             if (bad_request || !forget_if([](const Entry& entry) { return !entry.in_use(); })) throw;
         }
         return ask_device();
@@ -151,16 +175,19 @@ private:
     // Whoever still uses the registration keeps it.
     void forget(Entry& entry) {
         bytes_ -= entry.key.pages().size();
-        entries_.erase(entries_.find(entry.key));
+        entry.unlink();
+        forgotten_.insert(entries_.extract(entry.key));
     }
 
     Registrar& device_;
     CacheLimits limits_;
     UnmapMonitor& monitor_;
     std::string name_;
+    std::mutex mutex_;  // guards what follows, and is never held while the device works
     UnmapMonitor::Cursor cursor_ = 0;
     List<Entry> by_age_;  // the least recently used first
     std::map<Key, Entry> entries_;
+    std::multimap<Key, Entry> forgotten_;
     std::size_t bytes_ = 0;
 };
 

@@ -14,8 +14,8 @@ struct CacheLimits {
     std::size_t bytes;  // in whole pages
 };
 
-// A registrar that stands in front of `device`, for one caller at a time. Null, with the reason in the log,
-// if a limit is 0, the device does not pin or the kernel will not report unmaps.
+// A registrar that stands in front of `device`, for as many callers at once as that takes. Null, with the
+// reason in the log, if a limit is 0, the device does not pin or the kernel will not report unmaps.
 //
 // A request with remote rights is given only a registration of the very same bytes, so that a key opens no
 // more than was asked. Two such requests do share a key, unless the first has been retired.

@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 
 #include <atomic>
+#include <functional>
 #include <thread>
 
 #include "io_uring_registrar.hpp"
@@ -351,6 +352,59 @@ TEST_CASE("threads with a cache each remap at once", "[memory][threads]") {
     CHECK(stale == 0);
 }
 
+// It pins nothing, and any thread may call it.
+struct Bookkeeper : Registrar {
+    const char* name() const override { return "test"; }
+    bool pins() const override { return true; }
+    SharedRegistration register_memory(MutableBytes memory, Rights /*rights*/) override {
+        if (meanwhile) std::exchange(meanwhile, {})();
+        ++live;
+        return {new Registration{memory}, [this](const Registration* ended) {
+                    --live;
+                    delete ended;
+                }};
+    }
+
+    std::function<void()> meanwhile;  // for the next registration
+    std::atomic<std::size_t> live = 0;
+};
+
+TEST_CASE("threads share a cache, which keeps within its limit", "[memory][threads]") {
+    SilentMonitor monitor;
+    Bookkeeper device;
+    const auto cache = with_cache(device, {.count = 4, .bytes = roomy.bytes}, monitor);
+    const Pages pages(8);
+    std::atomic<int> wrong = 0;
+    const auto churn = [&] {
+        for (std::size_t round = 0; round < 3000; ++round) {
+            const MutableBytes memory = pages.at(round * round % 7);
+            const SharedRegistration registration =
+                cache->register_memory(memory, {.local_write = round % 3 == 0});
+            wrong += registration->memory.data() != memory.data();
+            if (round % 50 == 0) cache->retire(*registration);
+        }
+    };
+    { const std::jthread threads[] = {std::jthread(churn), std::jthread(churn), std::jthread(churn)}; }
+    CHECK(wrong == 0);
+    CHECK(device.live > 0);
+    CHECK(device.live <= 4);
+}
+
+TEST_CASE("pages replaced while they are registered are not cached, though another caller hears of it",
+          "[memory][threads]") {
+    SKIP_IF_REFUSED();
+    Bookkeeper device;
+    const auto cache = with_cache(device, roomy);
+    const Pages pages(1), others(1);
+    const bool replaced = GENERATE(false, true);
+    device.meanwhile = [&] {
+        if (replaced) map_over(pages.at(0));
+        std::thread([&] { cache->register_memory(others.at(0), {}); }).join();
+    };
+    const SharedRegistration first = cache->register_memory(pages.at(0), {});
+    CHECK((cache->register_memory(pages.at(0), {}) != first) == replaced);
+}
+
 TEST_CASE("a forked child gets no stale page, and leaves its parent's watches alone", "[memory]") {
     SKIP_IF_REFUSED();
     Rig rig;
@@ -358,13 +412,7 @@ TEST_CASE("a forked child gets no stale page, and leaves its parent's watches al
     REQUIRE(rig.sends_new_bytes(pages.at(0)));
 
     // The child would share the first rig's ring, so what it releases must not be that ring's.
-    struct Unpinned : Registrar {
-        const char* name() const override { return "test"; }
-        bool pins() const override { return true; }
-        SharedRegistration register_memory(MutableBytes memory, Rights /*rights*/) override {
-            return std::make_shared<Registration>(Registration{memory});
-        }
-    } device;
+    Bookkeeper device;
     const Pages others(1);
     auto inherited = with_cache(device, roomy);
     const SharedRegistration parents = inherited->register_memory(others.at(0), {});
