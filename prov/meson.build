@@ -10,6 +10,7 @@ core_sources = files(
   'base/parse.cpp',
   'base/settings.cpp',
   'base/stats.cpp',
+  'completion/counter.cpp',
   'device/address.cpp',
   'device/greeting.cpp',
   'device/interfaces.cpp',
@@ -45,7 +46,6 @@ core_sources = files(
   'rdm/atomics.cpp',
   'rdm/channels.cpp',
   'rdm/dispatch.cpp',
-  'progress/domain.cpp',
   'rdm/endpoint.cpp',
   'rdm/peers.cpp',
   'progress/progress_thread.cpp',
@@ -59,6 +59,8 @@ core_sources = files(
   'rdm/transfer.cpp',
   'rdm/transmit.cpp',
   'progress/triggers.cpp',
+  'progress/worker.cpp',
+  'progress/worker_group.cpp',
   'rdm/unexpected.cpp',
 )
 api_sources = files(

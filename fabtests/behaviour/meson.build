@@ -44,6 +44,7 @@ behaviour = executable(
   'threads.cpp',
   'triggers.cpp',
   'waiting.cpp',
+  'workers.cpp',
   dependencies: [harness, cuda_substitute_dep],
   cpp_pch: catch_pch,
   override_options: ['optimization=0'],

@@ -40,17 +40,20 @@ private:
 void Accelerators::set_overrides(const fi_hmem_override_ops& overrides) {
     if (overrides.size < sizeof overrides || !overrides.copy_from_hmem_iov || !overrides.copy_to_hmem_iov)
         refuse(FI_EINVAL, "fi_hmem_override_ops needs its size and both copies");
-    if (!overrides_ && !open_.empty())
+    const std::lock_guard lock(mutex_);
+    if (!overridden_ && !open_.empty())
         refuse(FI_EOPBADSTATE, "set fi_hmem_override_ops before registering accelerator memory");
     overrides_ = overrides;
+    overridden_ = true;
 }
 
 Accelerator& Accelerators::open(fi_hmem_iface kind, int device) {
+    const std::lock_guard lock(mutex_);
     if (const auto known = open_.find({kind, device}); known != open_.end()) return *known->second;
-    if (!overrides_ && kind != FI_HMEM_CUDA)
+    if (!overridden_ && kind != FI_HMEM_CUDA)
         refuse(FI_ENOSYS, "srd has no driver for accelerator interface ", kind, "; set fi_hmem_override_ops");
     std::unique_ptr<Accelerator> opened =
-        overrides_ ? std::make_unique<Overridden>(*overrides_, kind, device) : open_cuda(device);
+        overridden_ ? std::make_unique<Overridden>(overrides_, kind, device) : open_cuda(device);
     return *(open_[{kind, device}] = std::move(opened));
 }
 

@@ -3,8 +3,9 @@
 
 #include <rdma/fi_domain.h>
 
+#include <atomic>
 #include <map>
-#include <optional>
+#include <mutex>
 
 #include "memory/accelerator.hpp"
 
@@ -12,15 +13,18 @@ namespace srd::api {
 
 class Accelerators {
 public:
-    // The program's copies take the place of the drivers', for every kind of accelerator.
+    // The program's copies take the place of the drivers', for every kind of accelerator. No worker may be
+    // copying meanwhile.
     void set_overrides(const fi_hmem_override_ops& overrides);
-    bool overridden() const { return overrides_.has_value(); }
+    bool overridden() const { return overridden_; }
 
     // Throws if it is not there.
     Accelerator& open(fi_hmem_iface kind, int device);
 
 private:
-    std::optional<fi_hmem_override_ops> overrides_;
+    std::mutex mutex_;
+    std::atomic<bool> overridden_ = false;
+    fi_hmem_override_ops overrides_{};
     std::map<std::pair<fi_hmem_iface, int>, std::unique_ptr<Accelerator>> open_;
 };
 

@@ -63,22 +63,13 @@ int insert_service(fid_av* handle, const char* node, const char* service, fi_add
 
 int remove(fid_av* handle, fi_addr_t* indices, std::size_t count, std::uint64_t flags) {
     allow_only(flags, 0);
-    if (count == 0) return 0;
-    AddressVector& vector = AddressVector::from(handle);
-    const std::span all(&required(indices, "fi_addr"), count);
-    const auto guard = vector.lock();
-    for (const fi_addr_t index : all) vector.table().at(index);  // all or none
-    for (const fi_addr_t index : all) {
-        if (vector.table().find(index)) vector.table().remove(index);
-    }
+    if (count > 0) AddressVector::from(handle).remove({&required(indices, "fi_addr"), count});
     return 0;
 }
 
 int lookup(fid_av* handle, fi_addr_t index, void* buffer, std::size_t* size) {
     AddressVector& vector = AddressVector::from(handle);
-    const auto guard = vector.lock();
-    vector.domain().address_format().copy_out(vector.table().at(index).address, buffer,
-                                              required(size, "addrlen"));
+    vector.domain().address_format().copy_out(vector.look_up(index), buffer, required(size, "addrlen"));
     return 0;
 }
 
@@ -142,38 +133,57 @@ int AddressVector::insert(std::span<const std::optional<Address>> addresses, fi_
     int* const errors =
         flags & FI_SYNC_ERR ? &required(static_cast<int*>(context), "the array for errors") : nullptr;
 
-    const auto guard = lock();
-    int inserted = 0;
-    for (std::size_t position = 0; position < addresses.size(); ++position) {
-        fi_addr_t index = FI_ADDR_NOTAVAIL;
-        int error = 0;
-        try {
-            const std::optional<Address>& address = addresses[position];
-            if (!address || !address->complete()) refuse(FI_EINVAL, "it is malformed or incomplete");
-            index = table_.insert(*address, domain().device().admit(*address));
-            if (flags & FI_AV_USER_ID) table_.at(index).source_id = results[position];
-            ++inserted;
-        } catch (const Error& refusal) {
-            log::warn("address ", position, " was not inserted: ", refusal.what());
-            error = refusal.code();
-        } catch (const std::bad_alloc&) {
-            error = FI_ENOMEM;
+    // Address handles are made, and spare ones released, while the workers run.
+    std::vector<DeviceResource> handles(addresses.size());
+    std::vector<int> outcomes(addresses.size());
+    const auto for_each_good = [&](auto step) {
+        for (std::size_t position = 0; position < addresses.size(); ++position) {
+            try {
+                if (outcomes[position] == 0) step(addresses[position], position);
+            } catch (const Error& refusal) {
+                log::warn("address ", position, " was not inserted: ", refusal.what());
+                outcomes[position] = refusal.code();
+            } catch (const std::bad_alloc&) {
+                outcomes[position] = FI_ENOMEM;
+            }
         }
-        if (results) results[position] = index;
-        if (errors) errors[position] = error;
+    };
+    for_each_good([&](const std::optional<Address>& address, std::size_t position) {
+        if (!address || !address->complete()) refuse(FI_EINVAL, "it is malformed or incomplete");
+        handles[position] = domain().device().admit(*address);
+    });
+    domain().workers().pause(&table_, [&] {
+        for_each_good([&](const std::optional<Address>& address, std::size_t position) {
+            const fi_addr_t index = table_.insert(*address, handles[position]);
+            if (flags & FI_AV_USER_ID) table_.at(index).source_id = results[position];
+            if (results) results[position] = index;
+        });
+    });
+    for (std::size_t position = 0; position < addresses.size(); ++position) {
+        if (results && outcomes[position] != 0) results[position] = FI_ADDR_NOTAVAIL;
+        if (errors) errors[position] = outcomes[position];
     }
-    return inserted;
+    return static_cast<int>(std::ranges::count(outcomes, 0));
 }
 
-void AddressVector::close() {
-    const auto guard = lock();
-    table_.release_handles();
+void AddressVector::remove(std::span<const fi_addr_t> indices) {
+    std::vector<DeviceResource> handles;  // which are released once the workers run again
+    domain().workers().pause(&table_, [&] {
+        for (const fi_addr_t index : indices) handles.push_back(table_.at(index).handle);  // all or none
+        for (const fi_addr_t index : indices) {
+            if (table_.find(index)) table_.remove(index);
+        }
+    });
+}
+
+Address AddressVector::look_up(fi_addr_t index) {
+    const auto lock = domain().workers().exclude_changes();
+    return table_.at(index).address;
 }
 
 void AddressVector::set_user_id(fi_addr_t index, fi_addr_t id) {
     if (!user_ids_) refuse(FI_EINVAL, "the address vector was not opened with FI_AV_USER_ID");
-    const auto guard = lock();
-    table_.at(index).source_id = id;
+    domain().workers().pause(&table_, [&] { table_.at(index).source_id = id; });
 }
 
 }  // namespace srd::api

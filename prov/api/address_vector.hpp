@@ -15,8 +15,9 @@ public:
     // Gives how many were good. The last three arguments are those of fi_av_insert.
     int insert(std::span<const std::optional<Address>> addresses, fi_addr_t* results, std::uint64_t flags,
                void* context);
+    void remove(std::span<const fi_addr_t> indices);
+    Address look_up(fi_addr_t index);
     void set_user_id(fi_addr_t index, fi_addr_t id);
-    void close();
 
 private:
     fi_av_type type_;

@@ -9,21 +9,21 @@ namespace {
 constexpr std::size_t usual_reserve = 8192, largest_reserve = 65536;
 
 ssize_t read(fid_cq* queue, void* entries, std::size_t count) {
-    return CompletionQueue::from(queue).read(entries, count, nullptr);
+    return QueueHandle::from(queue).read(entries, count, nullptr);
 }
 
 ssize_t read_from(fid_cq* queue, void* entries, std::size_t count, fi_addr_t* sources) {
-    return CompletionQueue::from(queue).read(entries, count, sources);
+    return QueueHandle::from(queue).read(entries, count, sources);
 }
 
 ssize_t read_error(fid_cq* queue, fi_cq_err_entry* entry, std::uint64_t flags) {
     allow_only(flags, 0);
-    return CompletionQueue::from(queue).read_error(required(entry, "the entry"));
+    return QueueHandle::from(queue).read_error(required(entry, "the entry"));
 }
 
 ssize_t wait_and_read_from(fid_cq* queue, void* entries, std::size_t count, fi_addr_t* sources,
                            const void* condition, int timeout_ms) {
-    return CompletionQueue::from(queue).wait_and_read(entries, count, sources, condition, timeout_ms);
+    return QueueHandle::from(queue).wait_and_read(entries, count, sources, condition, timeout_ms);
 }
 
 ssize_t wait_and_read(fid_cq* queue, void* entries, std::size_t count, const void* condition,
@@ -32,7 +32,7 @@ ssize_t wait_and_read(fid_cq* queue, void* entries, std::size_t count, const voi
 }
 
 int signal(fid_cq* queue) {
-    CompletionQueue::from(queue).signal();
+    QueueHandle::from(queue).signal();
     return 0;
 }
 
@@ -61,13 +61,13 @@ constinit fi_ops_cq queue_ops{
 
 }  // namespace
 
-CompletionQueue::CompletionQueue(Domain& domain, fi_cq_attr& attributes, void* context)
+QueueHandle::QueueHandle(Domain& domain, fi_cq_attr& attributes, void* context)
     : DomainObject(domain, context),
       format_(attributes.format == FI_CQ_FORMAT_UNSPEC ? FI_CQ_FORMAT_CONTEXT : attributes.format),
       has_threshold_(attributes.wait_cond == FI_CQ_COND_THRESHOLD),
       wait_object_(attributes.wait_obj),
       waiter_(wait_object_.has_descriptor()),
-      drivers_(domain.core()) {
+      poll_set_(domain.workers()) {
     allow_only(attributes.flags, FI_AFFINITY);
     if (format_ > FI_CQ_FORMAT_TAGGED) refuse(FI_EINVAL, "there is no CQ format ", format_);
     core_.reserve(attributes.size == 0 ? usual_reserve : std::min(attributes.size, largest_reserve));
@@ -75,13 +75,13 @@ CompletionQueue::CompletionQueue(Domain& domain, fi_cq_attr& attributes, void* c
     ops = &queue_ops;
 }
 
-ssize_t CompletionQueue::read(void* entries, std::size_t count, fi_addr_t* sources) {
-    const auto guard = lock();
-    if (core_.size() < count || count == 0) drivers_.progress();
+ssize_t QueueHandle::read(void* entries, std::size_t count, fi_addr_t* sources) {
+    const auto worker = poll_set_.lock();
+    if (core_.size() < count || count == 0) poll_set_.progress(*worker);
     return take(entries, count, sources);
 }
 
-ssize_t CompletionQueue::take(void* entries, std::size_t count, fi_addr_t* sources) {
+ssize_t QueueHandle::take(void* entries, std::size_t count, fi_addr_t* sources) {
     if (core_.empty()) return core_.has_failures() ? -FI_EAVAIL : -FI_EAGAIN;
     if (core_.front().failed) return -FI_EAVAIL;
     if (count > 0) required(static_cast<char*>(entries), "the buffer for entries");
@@ -94,7 +94,7 @@ ssize_t CompletionQueue::take(void* entries, std::size_t count, fi_addr_t* sourc
 }
 
 template <class Entry>
-std::size_t CompletionQueue::take_as(void* entries, std::size_t count, fi_addr_t* sources) {
+std::size_t QueueHandle::take_as(void* entries, std::size_t count, fi_addr_t* sources) {
     std::size_t taken = 0;
     for (; taken < count && !core_.empty() && !core_.front().failed; ++taken, core_.pop()) {
         std::memcpy(static_cast<Entry*>(entries) + taken, &core_.front().entry, sizeof(Entry));
@@ -103,14 +103,14 @@ std::size_t CompletionQueue::take_as(void* entries, std::size_t count, fi_addr_t
     return taken;
 }
 
-ssize_t CompletionQueue::wait_and_read(void* entries, std::size_t count, fi_addr_t* sources,
-                                       const void* condition, int timeout_ms) {
+ssize_t QueueHandle::wait_and_read(void* entries, std::size_t count, fi_addr_t* sources,
+                                   const void* condition, int timeout_ms) {
     wait_object_.require_blocking();
     // fi_cq(3) has the threshold in the pointer's place.
     const std::size_t threshold =
         has_threshold_ ? std::min(reinterpret_cast<std::size_t>(condition), count) : 0;
     const std::uint64_t signals_before = [&] {
-        const auto guard = lock();
+        const auto worker = poll_set_.lock();
         return signals_ - signal_pending_;
     }();
     ssize_t result = -FI_EAGAIN;
@@ -119,38 +119,39 @@ ssize_t CompletionQueue::wait_and_read(void* entries, std::size_t count, fi_addr
         if (result == -FI_EAGAIN) signal_pending_ = false;
         return true;
     };
-    const bool finished = drivers_.wait(waiter_, deadline_after(timeout_ms), [&] {
+    const auto prepare = [this] { return waiter_.prepare_to_sleep(); };
+    const bool finished = poll_set_.wait(waiter_, prepare, deadline_after(timeout_ms), [&] {
         const bool enough = core_.size() >= std::max<std::size_t>(threshold, 1) || core_.has_failures();
         return (enough || signals_ != signals_before) && finish();
     });
     if (!finished) {
-        const auto guard = lock();
+        const auto worker = poll_set_.lock();
         finish();
     }
     return result;
 }
 
 // It ends every blocking read that is under way, or else the next that finds nothing.
-void CompletionQueue::signal() {
+void QueueHandle::signal() {
     wait_object_.require_blocking();
-    const auto guard = lock();
+    const auto worker = poll_set_.lock();
     ++signals_;
     signal_pending_ = true;
     waiter_.notify();
 }
 
-bool CompletionQueue::try_wait() {
+bool QueueHandle::try_wait() {
     wait_object_.require_descriptor();
-    const auto guard = lock();
-    drivers_.progress();
+    const auto worker = poll_set_.lock();
+    poll_set_.progress(*worker);
     if (!core_.empty() || core_.has_failures() || std::exchange(signal_pending_, false)) return false;
     waiter_.rearm_descriptor();
-    drivers_.hand_over();
+    poll_set_.hand_over(*worker);
     return true;
 }
 
-ssize_t CompletionQueue::read_error(fi_cq_err_entry& entry) {
-    const auto guard = lock();
+ssize_t QueueHandle::read_error(fi_cq_err_entry& entry) {
+    const auto worker = poll_set_.lock();
     const auto oldest = core_.pop_failure();
     if (!oldest) return -FI_EAGAIN;
     const auto& [completion, failure] = *oldest;
@@ -176,7 +177,7 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry& entry) {
 }
 
 // Fills error_data_, which lasts until the next error is read.
-Bytes CompletionQueue::describe_peer(const rdm::Failure& failure) {
+Bytes QueueHandle::describe_peer(const rdm::Failure& failure) {
     static_assert(sizeof(PlaceText) <= limits::error_data_size);
     std::size_t size = 0;
     if (failure.error == FI_EADDRNOTAVAIL) {

@@ -2,17 +2,17 @@
 
 #include "api/domain.hpp"
 #include "api/limits.hpp"
-#include "api/progress_set.hpp"
 #include "api/wait_object.hpp"
+#include "progress/poll_set.hpp"
 
 namespace srd::api {
 
-class CompletionQueue final : public DomainObject<CompletionQueue, fid_cq, FI_CLASS_CQ> {
+class alignas(cache_line) QueueHandle final : public DomainObject<QueueHandle, fid_cq, FI_CLASS_CQ> {
 public:
-    CompletionQueue(Domain& domain, fi_cq_attr& attributes, void* context);
+    QueueHandle(Domain& domain, fi_cq_attr& attributes, void* context);
 
     rdm::CompletionQueue& core() { return core_; }
-    ProgressSet& drivers() { return drivers_; }
+    progress::PollSet& poll_set() { return poll_set_; }
 
     ssize_t read(void* entries, std::size_t count, fi_addr_t* sources);
     ssize_t wait_and_read(void* entries, std::size_t count, fi_addr_t* sources, const void* condition,
@@ -34,7 +34,7 @@ private:
     WaitObject wait_object_;
     rdm::Waiter waiter_;
     rdm::CompletionQueue core_{waiter_};
-    ProgressSet drivers_;
+    progress::PollSet poll_set_;
     std::uint64_t signals_ = 0;
     bool signal_pending_ = false;  // the last one has not yet ended a wait
     std::array<char, limits::error_data_size> error_data_{};

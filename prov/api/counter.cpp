@@ -3,19 +3,19 @@
 namespace srd::api {
 namespace {
 
-template <Counter::Reading reading>
+template <CounterHandle::Reading reading>
 std::uint64_t read(fid_cntr* counter) {
-    return Counter::from(counter).read(reading);
+    return CounterHandle::from(counter).read(reading);
 }
 
-template <Counter::Change how>
+template <progress::CounterChange how>
 int change(fid_cntr* counter, std::uint64_t value) {
-    Counter::from(counter).change(how, value);
+    CounterHandle::from(counter).change(how, value);
     return 0;
 }
 
 int wait(fid_cntr* counter, std::uint64_t threshold, int timeout_ms) {
-    return Counter::from(counter).wait(threshold, timeout_ms);
+    return CounterHandle::from(counter).wait(threshold, timeout_ms);
 }
 
 constinit fi_ops_cntr counter_ops{
@@ -31,68 +31,80 @@ constinit fi_ops_cntr counter_ops{
 
 }  // namespace
 
-Counter::Counter(Domain& domain, const fi_cntr_attr& attributes, void* context)
+CounterHandle::CounterHandle(Domain& domain, const fi_cntr_attr& attributes, void* context)
     : DomainObject(domain, context),
       wait_object_(attributes.wait_obj),
-      core_(std::make_shared<rdm::Counter>(domain.core().triggers().changed_counters(),
-                                           wait_object_.has_descriptor())),
-      drivers_(domain.core()) {
+      poll_set_(domain.workers()),
+      core_(std::make_shared<rdm::Counter>(
+          [worker = poll_set_.worker()]() -> Deferred& { return worker.current().deferred(); },
+          wait_object_.has_descriptor())) {
     allow_only(attributes.flags, 0);
     if (attributes.events != FI_CNTR_EVENTS_COMP) refuse(FI_ENOSYS, "a counter can count only completions");
     ops = &counter_ops;
+    domain.workers().triggers().add(*core_);
 }
 
-std::uint64_t Counter::read(Reading reading) {
-    const auto guard = lock();
-    drivers_.progress();
-    return (reading == &rdm::Counter::errors ? seen_errors_ : seen_successes_) = (*core_.*reading)();
+std::uint64_t CounterHandle::read(Reading reading) {
+    poll_set_.progress(*poll_set_.lock());
+    const std::uint64_t value = (*core_.*reading)();
+    (reading == &rdm::Counter::errors ? seen_errors_ : seen_successes_)
+        .store(value, std::memory_order_relaxed);
+    core_->fire_due();  // or wait for the thread that does
+    return value;
 }
 
-void Counter::change(Change how, std::uint64_t value) {
-    const auto guard = lock();
+void CounterHandle::change(progress::CounterChange how, std::uint64_t value) {
+    const auto worker = poll_set_.lock();
     (*core_.*how)(value);
     if (how == &rdm::Counter::set_errors) seen_errors_ = value;
-    domain().core().triggers().fire_due();
+}
+
+void CounterHandle::arm(std::uint64_t threshold, std::unique_ptr<rdm::Trigger> trigger) {
+    const auto worker = poll_set_.lock();
+    core_->arm(threshold, std::move(trigger));
+}
+
+void CounterHandle::allow_remote_writes() {
+    const auto worker = poll_set_.lock();
+    core_->allow_remote_writes();
 }
 
 // It works with FI_WAIT_NONE too, which upstream's tests rely on.
 // An error that the program has not heard of ends the wait even if it came first: the progress thread may
 // have counted it just before the call, and then the threshold would never be reached.
-int Counter::wait(std::uint64_t threshold, int timeout_ms) {
-    const std::uint64_t errors_before = [&] {
-        const auto guard = lock();
-        return seen_errors_;
-    }();
+int CounterHandle::wait(std::uint64_t threshold, int timeout_ms) {
+    const std::uint64_t errors_before = seen_errors_;
     int result = -FI_ETIMEDOUT;
-    drivers_.wait(core_->waiter(), deadline_after(timeout_ms), [&] {
-        seen_successes_ = core_->successes();
-        if (seen_successes_ >= threshold) {
+    const auto prepare = [this] { return core_->prepare_to_sleep(); };
+    poll_set_.wait(core_->waiter(), prepare, deadline_after(timeout_ms), [&] {
+        const std::uint64_t errors = core_->errors(), successes = core_->successes();
+        seen_successes_.store(successes, std::memory_order_relaxed);
+        if (successes >= threshold) {
             result = 0;
-        } else if (core_->errors() != errors_before) {
-            seen_errors_ = core_->errors();
+        } else if (errors != errors_before) {
+            seen_errors_ = errors;
             result = -FI_EAVAIL;
         }
         return result != -FI_ETIMEDOUT;
     });
+    core_->fire_due();
     return result;
 }
 
-bool Counter::try_wait() {
+bool CounterHandle::try_wait() {
     wait_object_.require_descriptor();
-    const auto guard = lock();
-    drivers_.progress();
-    const bool more_successes = std::exchange(seen_successes_, core_->successes()) != core_->successes();
-    const bool more_errors = std::exchange(seen_errors_, core_->errors()) != core_->errors();
-    if (more_successes || more_errors) return false;
-    core_->waiter().rearm_descriptor();
-    drivers_.hand_over();
+    const auto moved = [this] {
+        const std::uint64_t successes = core_->successes(), errors = core_->errors();
+        const bool more_successes = seen_successes_.exchange(successes) != successes;
+        return seen_errors_.exchange(errors) != errors || more_successes;
+    };
+    poll_set_.progress(*poll_set_.lock());
+    const auto worker = poll_set_.lock();
+    if (moved()) return false;
+    core_->rearm_descriptor();
+    if (moved()) return false;  // by another worker
+    poll_set_.hand_over(*worker);
     return true;
-}
-
-void Counter::close() {
-    const auto guard = lock();
-    if (core_->armed_triggers > 0) refuse(FI_EBUSY, "triggers wait on the counter; cancel them first");
-    core_->unlink();
 }
 
 }  // namespace srd::api

@@ -1,41 +1,43 @@
 #pragma once
 
 #include "api/domain.hpp"
-#include "api/progress_set.hpp"
 #include "api/wait_object.hpp"
+#include "progress/poll_set.hpp"
 
 namespace srd::api {
 
-class Counter final : public DomainObject<Counter, fid_cntr, FI_CLASS_CNTR> {
+class alignas(cache_line) CounterHandle final : public DomainObject<CounterHandle, fid_cntr, FI_CLASS_CNTR> {
 public:
-    Counter(Domain& domain, const fi_cntr_attr& attributes, void* context);
+    CounterHandle(Domain& domain, const fi_cntr_attr& attributes, void* context);
 
     using DomainObject::within;
-    static Counter& within(const Domain& domain, fid_cntr* counter) {
+    static CounterHandle& within(const Domain& domain, fid_cntr* counter) {
         return within(domain, counter ? &counter->fid : nullptr, "a counter");
     }
 
     // Shared, since deferred work that is under way may outlive the handle.
     const std::shared_ptr<rdm::Counter>& core() const { return core_; }
-    ProgressSet& drivers() { return drivers_; }
+    progress::PollSet& poll_set() { return poll_set_; }
 
     using Reading = std::uint64_t (rdm::Counter::*)() const;
-    using Change = void (rdm::Counter::*)(std::uint64_t);
     std::uint64_t read(Reading reading);
-    void change(Change how, std::uint64_t value);
+    void change(progress::CounterChange how, std::uint64_t value);
     int wait(std::uint64_t threshold, int timeout_ms);
     // Whether the program may block on the descriptor: only if it has seen the counter's present state.
     bool try_wait();
+    void arm(std::uint64_t threshold, std::unique_ptr<rdm::Trigger> trigger);
+    void allow_remote_writes();
 
     void control(int command, void* argument) { wait_object_.control(command, argument, core_->waiter()); }
-    void close();
+    void close() { domain().workers().triggers().remove(*core_); }
 
 private:
     WaitObject wait_object_;
+    progress::PollSet poll_set_;
     std::shared_ptr<rdm::Counter> core_;
-    ProgressSet drivers_;
-    std::uint64_t seen_successes_ = 0;
-    std::uint64_t seen_errors_ = 0;
+    // What the program was last told.
+    std::atomic<std::uint64_t> seen_successes_ = 0;
+    std::atomic<std::uint64_t> seen_errors_ = 0;
 };
 
 }  // namespace srd::api

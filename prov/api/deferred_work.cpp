@@ -10,12 +10,12 @@ namespace {
 void queue_counter_update(Domain& domain, const fi_deferred_work& work) {
     if (work.completion_cntr) refuse(FI_EINVAL, "a counter operation cannot have a completion counter");
     const fi_op_cntr& update = required(work.op.cntr, "op");
-    const Counter& trigger = Counter::within(domain, work.triggering_cntr);
-    const Counter& target = Counter::within(domain, update.cntr);
-    const auto guard = domain.core().lock();
-    domain.core().triggers().arm(
-        *trigger.core(), work.threshold,
-        {rdm::Trigger::CounterUpdate{target.core(), update.value, work.op_type == FI_OP_CNTR_ADD}, &work});
+    CounterHandle& trigger = CounterHandle::within(domain, work.triggering_cntr);
+    CounterHandle& target = CounterHandle::within(domain, update.cntr);
+    const progress::CounterChange change =
+        work.op_type == FI_OP_CNTR_ADD ? &rdm::Counter::add_successes : &rdm::Counter::set_successes;
+    trigger.arm(work.threshold, progress::trigger_change(target.poll_set().worker(), target.core(), change,
+                                                         update.value, &work));
 }
 
 }  // namespace
@@ -68,23 +68,16 @@ void queue_work(Domain& domain, const fi_deferred_work& work) {
 }
 
 void cancel_work(Domain& domain, const fi_deferred_work& work) {
-    const auto guard = domain.core().lock();
-    const auto is_work = [&](const rdm::Counter&, const rdm::Trigger& trigger) {
-        return trigger.deferred == &work;
-    };
-    if (domain.core().triggers().remove_if(is_work) == 0)
+    if (!domain.workers().triggers().drop_work(&work))
         refuse(FI_ENOENT, "the work has started, or was never queued");
 }
 
 void flush_work(Domain& domain, void* which) {
     // The manual page does not say which of the two a program passes. Both are at least as large as a fid.
-    const Counter* counter = Counter::try_from(static_cast<fid*>(which));
+    const CounterHandle* counter = CounterHandle::try_from(static_cast<fid*>(which));
     if (which && !counter)
-        counter = &Counter::within(domain, static_cast<fi_deferred_work*>(which)->triggering_cntr);
-    const auto guard = domain.core().lock();
-    domain.core().triggers().remove_if([&](const rdm::Counter& armed_on, const rdm::Trigger& trigger) {
-        return trigger.deferred && (!counter || counter->core().get() == &armed_on);
-    });
+        counter = &CounterHandle::within(domain, static_cast<fi_deferred_work*>(which)->triggering_cntr);
+    domain.workers().triggers().drop_all_work(counter ? counter->core().get() : nullptr);
 }
 
 }  // namespace srd::api

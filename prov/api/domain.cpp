@@ -33,10 +33,10 @@ int open_endpoint_with_flags(fid_domain* domain, fi_info* info, fid_ep** result,
 constinit fi_ops_domain domain_ops{
     .size = sizeof(fi_ops_domain),
     .av_open = guarded<open_on_domain<AddressVector, fi_av_attr, fid_av>>,
-    .cq_open = guarded<open_on_domain<CompletionQueue, fi_cq_attr, fid_cq>>,
+    .cq_open = guarded<open_on_domain<QueueHandle, fi_cq_attr, fid_cq>>,
     .endpoint = guarded<open_endpoint>,
     .scalable_ep = unsupported,
-    .cntr_open = guarded<open_on_domain<Counter, fi_cntr_attr, fid_cntr>>,
+    .cntr_open = guarded<open_on_domain<CounterHandle, fi_cntr_attr, fid_cntr>>,
     .poll_open = unsupported,
     .stx_ctx = unsupported,
     .srx_ctx = unsupported,
@@ -50,21 +50,22 @@ constinit fi_ops_domain domain_ops{
 Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     : Object(context),
       fabric_(fabric),
-      core_(Settings::from_environment(),
-            required(info.domain_attr, "domain_attr").data_progress == FI_PROGRESS_AUTO),
+      settings_(Settings::from_environment()),
+      workers_(required(info.domain_attr, "domain_attr").data_progress == FI_PROGRESS_AUTO,
+               settings_.print_stats),
       address_format_(info.addr_format),
       mr_mode_(info.domain_attr->mr_mode == compat::mr_basic ? basic_mr_mode : info.domain_attr->mr_mode),
-      placement_(list_placements(core_.settings(),
+      placement_(list_placements(settings_,
                                  {.family = address_format_.family(),
                                   .needs_ip = !address_format_.is_native(),
                                   .domain_name = info.domain_attr->name,
                                   .source = address_format_.decode_given(info.src_addr, info.src_addrlen)})
                      .front()),
       // A device makes its own keys, takes virtual addresses, pins pages, and counts nothing.
-      device_(placement_.open(core_.settings(),
+      device_(placement_.open(settings_,
                               (mr_mode_ & basic_mr_mode) == basic_mr_mode && !(info.caps & FI_RMA_EVENT))),
       av_type_(info.domain_attr->av_type),
-      job_key_(job_key_of(*info.domain_attr, api_version(), core_.settings().job_key)) {
+      job_key_(job_key_of(*info.domain_attr, api_version(), settings_.job_key)) {
     Registrar* const registrar = device_->registrar();
     log::info(placement_.name,
               " registers memory by this strategy: ", registrar ? registrar->name() : "key table only");
@@ -84,8 +85,8 @@ void* Domain::open_ops(std::string_view name) {
 
 void Domain::set_ops(std::string_view name, void* operations) {
     if (name != FI_SET_OPS_HMEM_OVERRIDE) return Object::set_ops(name, operations);
-    const auto guard = core_.lock();
-    accelerators_.set_overrides(required(static_cast<const fi_hmem_override_ops*>(operations), "ops"));
+    const auto& overrides = required(static_cast<const fi_hmem_override_ops*>(operations), "ops");
+    workers_.pause(nullptr, [&] { accelerators_.set_overrides(overrides); });
 }
 
 void Domain::control(int command, void* argument) {

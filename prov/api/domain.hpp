@@ -6,7 +6,7 @@
 #include "api/address_format.hpp"
 #include "api/fabric.hpp"
 #include "device/registry.hpp"
-#include "progress/domain.hpp"
+#include "progress/worker_group.hpp"
 
 namespace srd::api {
 
@@ -14,7 +14,9 @@ class Domain final : public Object<Domain, fid_domain, FI_CLASS_DOMAIN> {
 public:
     Domain(Fabric& fabric, const fi_info& info, void* context);
 
-    rdm::Domain& core() { return core_; }
+    const Settings& settings() const { return settings_; }
+    RegionTable& regions() { return regions_; }
+    progress::WorkerGroup& workers() { return workers_; }
     std::uint32_t api_version() const { return fabric_->api_version; }
     const AddressFormat& address_format() const { return address_format_; }
     const Placement& placement() const { return placement_; }
@@ -30,7 +32,7 @@ public:
             refuse(FI_EINVAL, "to count remote accesses, open the domain with FI_RMA_EVENT");
     }
 
-    bool ours_to_close() const { return !core_.inherited(); }
+    bool ours_to_close() const { return !workers_.inherited(); }
     void bind(::fid* other, std::uint64_t flags);
     void control(int command, void* argument);
     void* open_ops(std::string_view name);
@@ -38,7 +40,9 @@ public:
 
 private:
     Use<Fabric> fabric_;
-    rdm::Domain core_;
+    Settings settings_;
+    RegionTable regions_;
+    progress::WorkerGroup workers_;
     AddressFormat address_format_;
     int mr_mode_;
     Placement placement_;
@@ -48,12 +52,11 @@ private:
     Accelerators accelerators_;
 };
 
-// An object that is opened on a domain, and guarded by its lock.
+// An object that is opened on a domain.
 template <class Self, class Fid, std::size_t fid_class>
 class DomainObject : public Object<Self, Fid, fid_class> {
 public:
     Domain& domain() const { return *domain_; }
-    BiasedLock::Guard lock() const { return domain_->core().lock(); }
     bool ours_to_close() const { return domain_->ours_to_close(); }
 
     // For an argument, which must be of this class and of that domain.

@@ -14,10 +14,10 @@ namespace {
 constexpr std::array<std::uint64_t, 6> counted_flags{FI_SEND,  FI_RECV,        FI_READ,
                                                      FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE};
 
-Endpoint::Direction direction_of(std::uint64_t flags) {
+EndpointSetup::Side side_of(std::uint64_t flags) {
     if (!(flags & FI_TRANSMIT) == !(flags & FI_RECV))
         refuse(FI_EINVAL, "the flags must have either FI_TRANSMIT or FI_RECV");
-    return flags & FI_TRANSMIT ? Endpoint::transmit : Endpoint::receive;
+    return flags & FI_TRANSMIT ? EndpointSetup::transmit : EndpointSetup::receive;
 }
 
 // The program may have edited the fi_info, so it goes through the same checks as hints.
@@ -32,9 +32,9 @@ InfoPointer validated(const fi_info& info, std::uint32_t api_version) {
 
 }  // namespace
 
-Endpoint::Endpoint(Domain& domain, const fi_info& info)
+EndpointSetup::EndpointSetup(Domain& domain, const fi_info& info)
     : domain_(domain),
-      shared_memory_(domain.core().settings().shm),
+      shared_memory_(domain.settings().shm),
       has_accelerators_(domain.mr_mode() & FI_MR_HMEM) {
     const InfoPointer answer = validated(info, domain.api_version());
     caps_ = answer->caps;
@@ -50,7 +50,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info)
                   .value_or(domain.placement().address));
 }
 
-void Endpoint::open_core(const Address& name) {
+void EndpointSetup::open_core(const Address& name) {
     require_not_enabled();
     if (core_ && core_->address().same_endpoint(name)) return;
     const auto open = [&](const QueuePairContext& context) {
@@ -60,24 +60,26 @@ void Endpoint::open_core(const Address& name) {
     const bool named =
         (name.qpn != 0 && name.qkey == Address::any_qkey) || !domain_.address_format().is_native();
     // A lossy link has no handshake in which to prove a key.
-    core_ = domain_.core().open({open, named, is_datagram() && !job_key_, job_key_, queue_size_});
+    core_ = std::make_unique<rdm::Endpoint>(
+        domain_.settings(), domain_.regions(), domain_.workers().alarm(),
+        rdm::Endpoint::Options{open, named, is_datagram() && !job_key_, job_key_, queue_size_});
 }
 
-void Endpoint::forbid_shared_memory() {
+void EndpointSetup::forbid_shared_memory() {
     require_not_enabled();
     shared_memory_ = false;
     core_->queue_pairs().keep_only_network();
 }
 
-void Endpoint::require_not_enabled() const {
+void EndpointSetup::require_not_enabled() const {
     if (enabled()) refuse(FI_EOPBADSTATE, "the endpoint is enabled already");
 }
 
-void Endpoint::bind(::fid* other, std::uint64_t flags) {
+void EndpointSetup::bind(::fid* other, std::uint64_t flags) {
     require_not_enabled();
     switch (other->fclass) {
-    case FI_CLASS_CQ: return bind_queue(CompletionQueue::within(domain_, other, "a completion queue"), flags);
-    case FI_CLASS_CNTR: return bind_counter(Counter::within(domain_, other, "a counter"), flags);
+    case FI_CLASS_CQ: return bind_queue(QueueHandle::within(domain_, other, "a completion queue"), flags);
+    case FI_CLASS_CNTR: return bind_counter(CounterHandle::within(domain_, other, "a counter"), flags);
     case FI_CLASS_EQ: events_ = Use(EventQueue::checked_from(other, "an event queue")); return;
     default:
         AddressVector& addresses =
@@ -87,20 +89,20 @@ void Endpoint::bind(::fid* other, std::uint64_t flags) {
     }
 }
 
-void Endpoint::bind_queue(CompletionQueue& queue, std::uint64_t flags) {
+void EndpointSetup::bind_queue(QueueHandle& queue, std::uint64_t flags) {
     allow_only(flags, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION);
     if (!(flags & (FI_TRANSMIT | FI_RECV)))
         refuse(FI_EBADFLAGS, "a completion queue needs FI_TRANSMIT, FI_RECV or both");
     if (((flags & FI_TRANSMIT) && queues_[transmit]) || ((flags & FI_RECV) && queues_[receive]))
         refuse(FI_EINVAL, "the endpoint has a completion queue for that direction already");
-    for (const Direction direction : {transmit, receive}) {
-        if (!(flags & (direction == transmit ? FI_TRANSMIT : FI_RECV))) continue;
-        queues_[direction] = Use(queue);
-        forced_flags_[direction] = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+    for (const Side side : {transmit, receive}) {
+        if (!(flags & (side == transmit ? FI_TRANSMIT : FI_RECV))) continue;
+        queues_[side] = Use(queue);
+        forced_flags_[side] = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
     }
 }
 
-void Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
+void EndpointSetup::bind_counter(CounterHandle& counter, std::uint64_t flags) {
     allow_only(flags, FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE);
     if (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) domain_.require_countable_rma();
     for (std::size_t what = 0; what < counters_.size(); ++what) {
@@ -115,17 +117,16 @@ void Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
 }
 
 template <class Visit>
-void Endpoint::for_each_progress_set(Visit visit) {
-    const auto guard = domain_.core().lock();
-    for (const Use<CompletionQueue>& queue : queues_) {
-        if (queue) visit(queue->drivers());
+void EndpointSetup::for_each_poll_set(Visit visit) {
+    for (const Use<QueueHandle>& queue : queues_) {
+        if (queue) visit(queue->poll_set());
     }
-    for (const Use<Counter>& counter : counters_) {
-        if (counter) visit(counter->drivers());
+    for (const Use<CounterHandle>& counter : counters_) {
+        if (counter) visit(counter->poll_set());
     }
 }
 
-void Endpoint::enable() {
+void EndpointSetup::enable() {
     if (enabled()) return;
     if (!addresses_) refuse(FI_ENOAV, "bind an address vector before enabling the endpoint");
     const bool transmits_unheard = (caps_ & (FI_SEND | FI_READ | FI_WRITE)) && !queues_[transmit] &&
@@ -134,31 +135,38 @@ void Endpoint::enable() {
     if (transmits_unheard || receives_unheard)
         refuse(FI_ENOCQ, "bind a completion queue for each direction before enabling the endpoint");
 
-    const auto core_of = [](const Use<CompletionQueue>& queue) { return queue ? &queue->core() : nullptr; };
-    for_each_progress_set([](ProgressSet& set) { set.reserve(); });
-    domain_.core().start(*core_, {.addresses = &addresses_->table(),
-                                  .transmit_queue = core_of(queues_[transmit]),
-                                  .receive_queue = core_of(queues_[receive]),
-                                  .remote_reads = counter(remote_reads),
-                                  .remote_writes = counter(remote_writes),
-                                  .report_source = (caps_ & FI_SOURCE) != 0,
-                                  .unknown_source_is_error = (caps_ & FI_SOURCE_ERR) != 0});
+    const auto core_of = [](const Use<QueueHandle>& queue) { return queue ? &queue->core() : nullptr; };
+    for_each_poll_set([this](progress::PollSet& set) {
+        domain_.workers().join(set.worker(), worker_);
+        const auto worker = set.lock();
+        set.reserve();
+    });
+    domain_.workers().start(worker_, *core_,
+                            {.addresses = &addresses_->table(),
+                             .transmit_queue = core_of(queues_[transmit]),
+                             .receive_queue = core_of(queues_[receive]),
+                             .remote_reads = counter(remote_reads),
+                             .remote_writes = counter(remote_writes),
+                             .report_source = (caps_ & FI_SOURCE) != 0,
+                             .unknown_source_is_error = (caps_ & FI_SOURCE_ERR) != 0});
     usable_caps_ = caps_;
-    for_each_progress_set([this](ProgressSet& set) { set.add(*core_); });
+    const progress::WorkerLock worker(worker_);
+    for_each_poll_set([this](progress::PollSet& set) { set.add(*core_); });
 }
 
-void Endpoint::close() {
+void EndpointSetup::close() {
     if (!enabled()) return;
-    for_each_progress_set([this](ProgressSet& set) { set.remove(*core_); });
-    domain_.core().stop(*core_);
-    const auto guard = domain_.core().lock();  // the address vector knows of it
-    core_.reset();
+    {
+        const progress::WorkerLock worker(worker_);
+        for_each_poll_set([this](progress::PollSet& set) { set.remove(*core_); });
+    }
+    domain_.workers().close(std::move(core_));
 }
 
 EndpointHandle::EndpointHandle(Domain& domain, const fi_info& info, void* context)
     : DomainObject(domain, context),
-      owned_(std::make_unique<Endpoint>(domain, info)),
-      endpoint_(*owned_),
+      owned_(std::make_unique<EndpointSetup>(domain, info)),
+      setup_(*owned_),
       default_flags_{info.tx_attr ? info.tx_attr->op_flags : 0, info.rx_attr ? info.rx_attr->op_flags : 0} {
     set_tables();
 }
@@ -166,7 +174,7 @@ EndpointHandle::EndpointHandle(Domain& domain, const fi_info& info, void* contex
 EndpointHandle::EndpointHandle(EndpointHandle& original, std::uint64_t flags)
     : DomainObject(original.domain(), original.fid.context),
       original_(original),
-      endpoint_(original.endpoint_),
+      setup_(original.setup_),
       default_flags_(original.default_flags_) {
     set_default_flags(flags);
     set_tables();
@@ -183,10 +191,10 @@ void EndpointHandle::set_tables() {
 }
 
 void EndpointHandle::set_default_flags(std::uint64_t flags) {
-    const Endpoint::Direction direction = direction_of(flags);
+    const EndpointSetup::Side side = side_of(flags);
     flags &= ~(FI_TRANSMIT | FI_RECV);
-    allow_only(flags, direction == Endpoint::transmit ? limits::transmit_defaults : limits::receive_defaults);
-    default_flags_[direction] = flags;
+    allow_only(flags, side == EndpointSetup::transmit ? limits::transmit_defaults : limits::receive_defaults);
+    default_flags_[side] = flags;
 }
 
 void EndpointHandle::control(int command, void* argument) {
@@ -194,8 +202,8 @@ void EndpointHandle::control(int command, void* argument) {
         return required(static_cast<std::uint64_t*>(argument), "arg");
     };
     switch (command) {
-    case FI_ENABLE: return endpoint_.enable();
-    case FI_GETOPSFLAG: flags() = default_flags_[direction_of(flags())]; return;
+    case FI_ENABLE: return setup_.enable();
+    case FI_GETOPSFLAG: flags() = default_flags_[side_of(flags())]; return;
     case FI_SETOPSFLAG: return set_default_flags(flags());
     case FI_ALIAS: {
         const auto& alias = required(static_cast<struct fi_alias*>(argument), "arg");

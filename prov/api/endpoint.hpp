@@ -9,15 +9,17 @@
 
 namespace srd::api {
 
-// An endpoint's configuration and bindings, around the protocol that does its work.
-class Endpoint {
+// The configuration and bindings that an endpoint shares with its aliases, around the protocol that does its
+// work.
+class alignas(cache_line) EndpointSetup {
 public:
-    enum Direction { transmit, receive };
+    enum Side { transmit, receive };
     enum Counted { sends, receives, reads, writes, remote_reads, remote_writes };
 
-    Endpoint(Domain& domain, const fi_info& info);
+    EndpointSetup(Domain& domain, const fi_info& info);
 
     rdm::Endpoint& core() { return *core_; }
+    const progress::WorkerRef& worker() const { return worker_; }
 
     void bind(::fid* other, std::uint64_t flags);
     void enable();
@@ -34,15 +36,15 @@ public:
     bool is_datagram() const { return max_message_size_ == limits::datagram_size; }
     std::size_t max_message_size() const { return max_message_size_; }
     // FI_COMPLETION unless the queue was bound for selective completion.
-    std::uint64_t forced_flags(Direction direction) const { return forced_flags_[direction]; }
+    std::uint64_t forced_flags(Side side) const { return forced_flags_[side]; }
     rdm::Counter* counter(Counted what) const { return counter_cores_[what]; }
 
 private:
     void open_core(const Address& name);
-    void bind_queue(CompletionQueue& queue, std::uint64_t flags);
-    void bind_counter(Counter& counter, std::uint64_t flags);
+    void bind_queue(QueueHandle& queue, std::uint64_t flags);
+    void bind_counter(CounterHandle& counter, std::uint64_t flags);
     template <class Visit>
-    void for_each_progress_set(Visit visit);
+    void for_each_poll_set(Visit visit);
 
     std::unique_ptr<rdm::Endpoint> core_;
     std::uint64_t usable_caps_ = 0;
@@ -51,6 +53,7 @@ private:
     std::array<rdm::Counter*, 6> counter_cores_{};
 
     Domain& domain_;
+    progress::WorkerRef worker_;
     std::uint64_t caps_;
     std::size_t queue_size_;
     JobKey job_key_;
@@ -58,20 +61,22 @@ private:
     bool has_accelerators_;
     Use<AddressVector> addresses_;
     Use<EventQueue> events_;
-    std::array<Use<CompletionQueue>, 2> queues_;
-    std::array<Use<Counter>, 6> counters_;
+    std::array<Use<QueueHandle>, 2> queues_;
+    std::array<Use<CounterHandle>, 6> counters_;
 };
 
 // What the program holds: an endpoint, or an alias of one, with its own default operation flags.
-class EndpointHandle final : public DomainObject<EndpointHandle, fid_ep, FI_CLASS_EP> {
+class alignas(cache_line) EndpointHandle final : public DomainObject<EndpointHandle, fid_ep, FI_CLASS_EP> {
 public:
     EndpointHandle(Domain& domain, const fi_info& info, void* context);
     explicit EndpointHandle(EndpointHandle& original, std::uint64_t flags);
 
-    Endpoint& endpoint() const { return endpoint_; }
-    std::uint64_t default_flags(Endpoint::Direction direction) const { return default_flags_[direction]; }
+    EndpointSetup& setup() const { return setup_; }
+    const progress::WorkerRef& worker() const { return worker_; }
+    progress::WorkerLock lock() const { return progress::WorkerLock(worker_); }
+    std::uint64_t default_flags(EndpointSetup::Side side) const { return default_flags_[side]; }
 
-    void bind(::fid* other, std::uint64_t flags) { endpoint_.bind(other, flags); }
+    void bind(::fid* other, std::uint64_t flags) { setup_.bind(other, flags); }
     void control(int command, void* argument);
     void* open_ops(std::string_view name);
     void close();
@@ -80,9 +85,10 @@ private:
     void set_tables();
     void set_default_flags(std::uint64_t flags);
 
-    std::unique_ptr<Endpoint> owned_;
+    std::unique_ptr<EndpointSetup> owned_;
     Use<EndpointHandle> original_;  // of an alias
-    Endpoint& endpoint_;
+    EndpointSetup& setup_;
+    progress::WorkerRef worker_ = setup_.worker();  // a copy, which saves a step
     std::array<std::uint64_t, 2> default_flags_;
 };
 

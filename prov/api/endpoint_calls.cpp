@@ -10,25 +10,15 @@ namespace {
 
 ssize_t cancel(fid* object, void* context) {
     EndpointHandle& handle = EndpointHandle::from(object);
-    rdm::Endpoint& endpoint = handle.endpoint().core();
-    rdm::Triggers& triggers = handle.domain().core().triggers();
-    if (!context || !handle.endpoint().enabled()) return 0;
-    const auto guard = handle.lock();
-    std::optional<rdm::Request> disarmed;
-    const auto is_wanted = [&](const rdm::Counter&, const rdm::Trigger& trigger) {
-        const rdm::Trigger::Transfer* transfer = trigger.transfer_on(endpoint);
-        if (transfer && !trigger.deferred && transfer->request.context == context)
-            disarmed = transfer->request;
-        return disarmed.has_value();
-    };
+    rdm::Endpoint& endpoint = handle.setup().core();
+    if (!context || !handle.setup().enabled()) return 0;
+    if (const auto worker = handle.lock(); endpoint.cancel(context)) return 0;
     // Finding nothing is no error: the operation has completed, or will.
-    if (!endpoint.cancel(context) && triggers.remove_if(is_wanted, 1) == 1)
-        endpoint.report_cancelled(*disarmed);
-    triggers.fire_due();
+    handle.domain().workers().triggers().cancel(endpoint, context);
     return 0;
 }
 
-std::optional<std::size_t> size_limit(const Endpoint& endpoint, int name) {
+std::optional<std::size_t> size_limit(const EndpointSetup& endpoint, int name) {
     switch (name) {
     case compat::max_msg_size:
     case compat::max_tagged_size:
@@ -64,9 +54,9 @@ Value take_option(const void* buffer, std::size_t size) {
 
 int get_option(fid* object, int level, int name, void* buffer, std::size_t* size) {
     EndpointHandle& handle = EndpointHandle::from(object);
-    Endpoint& endpoint = handle.endpoint();
+    EndpointSetup& endpoint = handle.setup();
     if (level != FI_OPT_ENDPOINT) refuse_option(level, name);
-    const auto guard = handle.lock();
+    const auto worker = handle.lock();
     if (name == FI_OPT_MIN_MULTI_RECV) return give_option(endpoint.core().min_multi_receive(), buffer, size);
     if (name == compat::cuda_api_permitted)
         return give_option(!handle.domain().accelerators().overridden(), buffer, size);
@@ -79,9 +69,9 @@ int get_option(fid* object, int level, int name, void* buffer, std::size_t* size
 
 int set_option(fid* object, int level, int name, const void* buffer, std::size_t size) {
     EndpointHandle& handle = EndpointHandle::from(object);
-    Endpoint& endpoint = handle.endpoint();
+    EndpointSetup& endpoint = handle.setup();
     if (level != FI_OPT_ENDPOINT) refuse_option(level, name);
-    const auto guard = handle.lock();
+    const auto worker = handle.lock();
     if (name == FI_OPT_MIN_MULTI_RECV) {
         endpoint.core().set_min_multi_receive(take_option<std::size_t>(buffer, size));
     } else if (name == compat::cuda_api_permitted) {
@@ -102,7 +92,7 @@ int set_option(fid* object, int level, int name, const void* buffer, std::size_t
 
 int get_name(fid* object, void* buffer, std::size_t* size) {
     EndpointHandle& handle = EndpointHandle::from(object);
-    const Address& name = handle.endpoint().core().address();
+    const Address& name = handle.setup().core().address();
     return handle.domain().address_format().copy_out(name, buffer, required(size, "addrlen")) ? 0
                                                                                               : -FI_ETOOSMALL;
 }
@@ -110,7 +100,7 @@ int get_name(fid* object, void* buffer, std::size_t* size) {
 int set_name(fid* object, void* name, std::size_t size) {
     EndpointHandle& handle = EndpointHandle::from(object);
     required(static_cast<char*>(name), "addr");
-    handle.endpoint().set_name(*handle.domain().address_format().decode_given(name, size));
+    handle.setup().set_name(*handle.domain().address_format().decode_given(name, size));
     return 0;
 }
 

@@ -24,8 +24,8 @@ int open_event_queue(fid_fabric* fabric, fi_eq_attr* attributes, fid_eq** result
 }
 
 bool may_block_on(fid* object) {
-    if (CompletionQueue* queue = CompletionQueue::try_from(object)) return queue->try_wait();
-    if (Counter* counter = Counter::try_from(object)) return counter->try_wait();
+    if (QueueHandle* queue = QueueHandle::try_from(object)) return queue->try_wait();
+    if (CounterHandle* counter = CounterHandle::try_from(object)) return counter->try_wait();
     return EventQueue::checked_from(object, "a queue or a counter").try_wait();
 }
 

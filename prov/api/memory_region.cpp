@@ -115,7 +115,6 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
     // fi_mr(3): without FI_HMEM, `iface` is not looked at.
     if ((domain.mr_mode() & FI_MR_HMEM) && attributes.iface != FI_HMEM_SYSTEM &&
         !(flags & FI_HMEM_HOST_ALLOC)) {
-        const auto guard = lock();
         owner_.accelerator = &domain.accelerators().open(attributes.iface, attributes.device.cuda);
     }
     mem_desc = &owner_;
@@ -128,8 +127,7 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
     if (!(domain.mr_mode() & FI_MR_PROV_KEY)) chosen_key = attributes.requested_key;
     if (!region.memory.empty()) register_with_device(region, buffer);
     if (served_) chosen_key = DeviceKey::wrap(served_->remote_key);
-    const auto guard = lock();
-    key = remote_ ? domain.core().regions().add(region, chosen_key) : chosen_key.value_or(FI_KEY_NOTAVAIL);
+    key = remote_ ? domain.regions().add(region, chosen_key) : chosen_key.value_or(FI_KEY_NOTAVAIL);
 }
 
 // The protocol serves a region that the device does not, and copies or registers a buffer that is not
@@ -171,12 +169,14 @@ void MemoryRegion::register_with_device(const Region& region, std::optional<DmaB
 void MemoryRegion::bind(::fid* other, std::uint64_t flags) {
     // Regions belong to the whole domain, so binding one to an endpoint changes nothing.
     if (EndpointHandle::try_from(other)) return void(EndpointHandle::within(domain(), other, "an endpoint"));
-    Counter& counter = Counter::within(domain(), other, "a counter");
+    CounterHandle& counter = CounterHandle::within(domain(), other, "a counter");
     allow_only(flags, FI_REMOTE_WRITE);
     domain().require_countable_rma();
     if (counter_) refuse(FI_EINVAL, "the region has a counter already");
-    const auto guard = lock();
-    if (remote_) domain().core().regions().observe(key, *counter.core());
+    if (remote_) {
+        counter.allow_remote_writes();
+        domain().workers().pause(nullptr, [&] { domain().regions().observe(key, *counter.core()); });
+    }
     counter_ = Use(counter);
 }
 
@@ -193,9 +193,8 @@ void MemoryRegion::control(int command, void* argument) {
 }
 
 void MemoryRegion::close() {
-    const auto guard = lock();
-    if (remote_) domain().core().regions().remove(key);
-    domain().core().revoke(owner_);
+    const RegionTable::Removed kept = remote_ ? domain().regions().remove(key) : RegionTable::Removed{};
+    domain().workers().revoke(owner_);
 }
 
 void map_raw_key(const struct fi_mr_map_raw& mapping) {

@@ -26,7 +26,7 @@ private:
     bool remote_;  // only then has it a key in the table
     MemoryOwner owner_;
     SharedRegistration served_;  // by which the device serves peers, if it does
-    Use<Counter> counter_;
+    Use<CounterHandle> counter_;
 };
 
 extern fi_ops_mr registration_ops;

@@ -6,7 +6,7 @@ namespace {
 
 using std::size_t, std::uint64_t;
 
-struct Envelope {
+struct MessageArguments {
     fi_addr_t peer;
     void* context = nullptr;
     uint64_t tag = 0;
@@ -15,17 +15,16 @@ struct Envelope {
 };
 
 ssize_t post(const Call& call, uint64_t kind, const iovec* parts, void* const* descriptors, size_t count,
-             const Envelope& envelope) {
-    rdm::Request request{kind,         0, envelope.peer, envelope.context, envelope.tag, envelope.ignore,
-                         envelope.data};
+             const MessageArguments& message) {
+    rdm::Request request{kind, 0, message.peer, message.context, message.tag, message.ignore, message.data};
     add_parts(request.buffers, parts, descriptors, count);
     return call.post(request);
 }
 
 ssize_t post_one(const Call& call, uint64_t kind, const void* buffer, size_t size, void* descriptor,
-                 const Envelope& envelope) {
+                 const MessageArguments& message) {
     const iovec part{const_cast<void*>(buffer), size};
-    return post(call, kind, &part, &descriptor, 1, envelope);
+    return post(call, kind, &part, &descriptor, 1, message);
 }
 
 constexpr uint64_t untagged_send = FI_MSG | FI_SEND, untagged_receive = FI_MSG | FI_RECV;

@@ -2,7 +2,7 @@
 
 namespace srd::api {
 
-void Call::refuse_kind(const Endpoint& endpoint, std::uint64_t kind) {
+void Call::refuse_kind(const EndpointSetup& endpoint, std::uint64_t kind) {
     if (!endpoint.enabled()) refuse(FI_EOPBADSTATE, "the endpoint is not enabled");
     if (endpoint.is_datagram() && !(kind & FI_MSG))
         refuse(FI_ENOSYS, "a datagram endpoint has only untagged messages");
@@ -18,7 +18,7 @@ void Call::check_special_receive(std::uint64_t flags, std::size_t parts) {
 // Leaves the request with a counter, to be posted when that reaches a threshold.
 ssize_t Call::arm(rdm::RemoteRequest request) const {
     Domain& domain = handle_.domain();
-    rdm::Endpoint& core = handle_.endpoint().core();
+    rdm::Endpoint& core = handle_.setup().core();
     // The buffer would have to be read now and yet not until the trigger fires.
     if (request.flags & FI_INJECT) refuse(FI_EBADFLAGS, "a triggered operation cannot be an inject");
     request.flags &= ~FI_TRIGGER;
@@ -33,20 +33,22 @@ ssize_t Call::arm(rdm::RemoteRequest request) const {
             refuse(FI_ENOSYS, "only FI_TRIGGER_THRESHOLD is supported");
         condition = context.trigger.threshold;
     }
-    const Counter& trigger = Counter::within(domain, condition.cntr);
-    const Counter* completion =
-        work_ && work_->completion_cntr ? &Counter::within(domain, work_->completion_cntr) : nullptr;
+    CounterHandle& trigger = CounterHandle::within(domain, condition.cntr);
+    CounterHandle* completion =
+        work_ && work_->completion_cntr ? &CounterHandle::within(domain, work_->completion_cntr) : nullptr;
 
-    core.check_peer(request);
+    // The endpoint will move the completion counter, as it does those that are bound to it.
+    if (completion) domain.workers().join(handle_.worker(), completion->poll_set().worker());
+    {
+        const auto worker = handle_.lock();
+        core.check_peer(request);
+        if (completion) core.retain(completion->core());
+    }
     // Deferred work counts on its own counter, and on the endpoint's only if it has none and asks for a
     // completion.
     if (work_ && !(request.flags & FI_COMPLETION)) request.counter = nullptr;
-    if (completion) {
-        core.retain(completion->core());
-        request.counter = completion->core().get();
-    }
-    domain.core().triggers().arm(*trigger.core(), condition.threshold,
-                                 {rdm::Trigger::Transfer{&core, request}, work_});
+    if (completion) request.counter = completion->core().get();
+    trigger.arm(condition.threshold, progress::trigger_transfer(handle_.worker(), core, request, work_));
     return 0;
 }
 

@@ -26,7 +26,7 @@ public:
 
     // With FI_MR_HMEM, and only then, descriptors are sure to be valid and say what memory a buffer is.
     void inspect(Buffers& buffers) const {
-        if (handle_.endpoint().has_accelerators()) [[unlikely]]
+        if (handle_.setup().has_accelerators()) [[unlikely]]
             buffers.find_accelerator();
     }
 
@@ -35,11 +35,11 @@ public:
     // What is not inlined takes a copy, so that the request can stay in registers.
     template <class Request>
     [[gnu::always_inline]] ssize_t post(Request& request) const {
-        const auto guard = handle_.lock();
         complete(request);
         if (work_ || (request.flags & FI_TRIGGER)) [[unlikely]]
             return Call(*this).arm({Request(request)});
-        rdm::Endpoint& core = handle_.endpoint().core();
+        const auto worker = handle_.lock();
+        rdm::Endpoint& core = handle_.setup().core();
         bool accepted = true;
         if constexpr (std::is_same_v<Request, rdm::RemoteRequest>)
             accepted = core.access(request);
@@ -48,8 +48,7 @@ public:
         else
             core.receive(request);
         // Some programs try again without reading a queue.
-        if (!accepted && core.progress()) std::this_thread::yield();
-        handle_.domain().core().triggers().fire_due();
+        if (!accepted) worker->progress(core);
         return accepted ? 0 : -FI_EAGAIN;
     }
 
@@ -62,9 +61,9 @@ private:
     // Inlined into each call, where the kind and the style are constants.
     [[gnu::always_inline]] void complete(rdm::Request& request) const {
         inspect(request.buffers);
-        const Endpoint& endpoint = handle_.endpoint();
+        const EndpointSetup& endpoint = handle_.setup();
         const std::uint64_t kind = request.kind;
-        const Endpoint::Direction direction = kind & FI_RECV ? Endpoint::receive : Endpoint::transmit;
+        const EndpointSetup::Side side = kind & FI_RECV ? EndpointSetup::receive : EndpointSetup::transmit;
         if ((endpoint.usable_caps() & kind) != kind) [[unlikely]]
             refuse_kind(endpoint, kind);
 
@@ -73,16 +72,16 @@ private:
             (kind == (FI_RMA | FI_READ) ? FI_INJECT : 0) | (kind & FI_TAGGED ? FI_MULTI_RECV : 0);
         std::uint64_t flags = flags_;
         if (style_ == Style::with_flags) allow_only(flags, allowed_flags(kind));
-        if (style_ == Style::plain) flags |= handle_.default_flags(direction) & ~inapplicable;
+        if (style_ == Style::plain) flags |= handle_.default_flags(side) & ~inapplicable;
         if (style_ == Style::inject)
-            flags |= FI_INJECT |
-                     (counter_for(kind) ? handle_.default_flags(direction) & limits::completion_levels : 0);
+            flags |=
+                FI_INJECT | (counter_for(kind) ? handle_.default_flags(side) & limits::completion_levels : 0);
         else if (!work_)
-            flags |= endpoint.forced_flags(direction);
+            flags |= endpoint.forced_flags(side);
         request.flags = flags;
         request.counter = counter_for(kind);
 
-        if (direction == Endpoint::receive) {
+        if (side == EndpointSetup::receive) {
             const bool claims = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
             if (!(endpoint.usable_caps() & FI_DIRECTED_RECV) || claims) request.peer = FI_ADDR_UNSPEC;
             if (flags & (FI_MULTI_RECV | FI_DISCARD)) [[unlikely]]
@@ -105,14 +104,14 @@ private:
     }
 
     rdm::Counter* counter_for(std::uint64_t kind) const {
-        return handle_.endpoint().counter(kind & FI_SEND   ? Endpoint::sends
-                                          : kind & FI_RECV ? Endpoint::receives
-                                          : kind & FI_READ ? Endpoint::reads
-                                                           : Endpoint::writes);
+        return handle_.setup().counter(kind & FI_SEND   ? EndpointSetup::sends
+                                       : kind & FI_RECV ? EndpointSetup::receives
+                                       : kind & FI_READ ? EndpointSetup::reads
+                                                        : EndpointSetup::writes);
     }
 
     [[gnu::noinline]] static void check_special_receive(std::uint64_t flags, std::size_t parts);
-    [[noreturn, gnu::noinline]] static void refuse_kind(const Endpoint& endpoint, std::uint64_t kind);
+    [[noreturn, gnu::noinline]] static void refuse_kind(const EndpointSetup& endpoint, std::uint64_t kind);
     [[gnu::noinline]] ssize_t arm(rdm::RemoteRequest request) const;
 
     EndpointHandle& handle_;

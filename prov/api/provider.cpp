@@ -7,7 +7,7 @@
 #include "base/log.hpp"
 #include "base/misspelt_settings.hpp"
 #include "base/parse.hpp"
-#include "progress/domain.hpp"
+#include "progress/worker_group.hpp"
 
 namespace srd::api {
 namespace {
@@ -17,7 +17,7 @@ constinit fi_provider provider{
     .name = provider_name,
     .getinfo = guarded<get_info>,
     .fabric = guarded<Fabric::open>,
-    .cleanup = guarded<rdm::Domain::shut_down_all>,
+    .cleanup = guarded<progress::WorkerGroup::shut_down_all>,
 };
 
 fi_provider* initialise() {

@@ -6,20 +6,20 @@ namespace {
 
 using std::size_t, std::uint64_t;
 
-struct Target {
+struct RmaTarget {
     fi_addr_t peer;
     uint64_t address;
     uint64_t key;
 };
 
 ssize_t post(const Call& call, uint64_t direction, const iovec* parts, void** descriptors, size_t count,
-             const Target& target, void* context, uint64_t data = 0) {
+             const RmaTarget& target, void* context, uint64_t data = 0) {
     const fi_rma_iov range{target.address, SIZE_MAX, target.key};
     return post_rma(call, direction, {parts, descriptors, count, target.peer, &range, 1, context, data});
 }
 
 ssize_t post_one(const Call& call, uint64_t direction, const void* buffer, size_t size, void* descriptor,
-                 const Target& target, void* context, uint64_t data = 0) {
+                 const RmaTarget& target, void* context, uint64_t data = 0) {
     const iovec part{const_cast<void*>(buffer), size};
     return post(call, direction, &part, &descriptor, 1, target, context, data);
 }

@@ -13,16 +13,16 @@ ssize_t read_stats(fid_ep* handle, fi_srd_stat* results, std::size_t count) {
     EndpointHandle& self = endpoint_at(handle);
     const std::span<const StatField> fields = stat_fields();
     if (count > 0) required(results, "stats");
-    const auto guard = self.lock();
+    const auto worker = self.lock();
     for (std::size_t index = 0; index < std::min(count, fields.size()); ++index)
-        results[index] = {fields[index].name, self.endpoint().core().stats().*fields[index].value};
+        results[index] = {fields[index].name, self.setup().core().stats().*fields[index].value};
     return std::ssize(fields);
 }
 
 rdm::Snapshot look_at(fid_ep* handle, std::size_t oldest) {
     EndpointHandle& self = endpoint_at(handle);
-    const auto guard = self.lock();
-    return self.endpoint().core().snapshot(oldest);
+    const auto worker = self.lock();
+    return self.setup().core().snapshot(oldest);
 }
 
 // The caller's entries are `size` bytes each, which may be more or less than ours.

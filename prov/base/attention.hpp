@@ -18,11 +18,14 @@ public:
 
     int descriptor() const { return timer_.get(); }
 
-    // Callers hold the domain's lock.
+    // Any thread may call it. One that has set the timer over an earlier request sets it again.
     void ring_by(Time time) {
         if (!bring_forward(time)) return;
-        const itimerspec setting{.it_value = to_timespec(time.time_since_epoch())};
-        ::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+        for (Time set = never; time < set; time = wakes_at_.load()) {
+            set = time;
+            const itimerspec setting{.it_value = to_timespec(set.time_since_epoch())};
+            ::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+        }
     }
 
     // The thread calls this before it looks for work, so that a request is either seen or rings.

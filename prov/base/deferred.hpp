@@ -1,10 +1,10 @@
-// Jobs that may block, such as registering memory. They are queued under a worker's lock, and run by its
-// holder once that has let go of it, who then polls again.
+// Jobs that may block or take other locks, such as registering memory or firing a trigger. They are queued
+// under a worker's lock, and run by its holder once that has let go of it, who then polls again.
 #pragma once
 
 #include <functional>
+#include <list>
 #include <utility>
-#include <vector>
 
 namespace srd {
 
@@ -12,13 +12,37 @@ class Deferred {
 public:
     // It throws nothing, and touches only what it holds and what lasts as long as the domain.
     using Job = std::function<void()>;
+    using Jobs = std::list<Job>;
+
+    // The outermost of these on a thread runs the jobs of them all when it ends. So no job runs inside
+    // another, or under a lock that was taken after it began.
+    class Runner {
+    public:
+        Runner() {
+            if (!outermost) outermost = this;
+        }
+        Runner(const Runner&) = delete;
+        ~Runner() {
+            if (outermost != this) return;
+            for (; !jobs_.empty(); jobs_.pop_front()) jobs_.front()();
+            outermost = nullptr;
+        }
+
+        void add(Jobs jobs) { outermost->jobs_.splice(outermost->jobs_.end(), jobs); }
+
+    private:
+        static inline thread_local Runner* outermost = nullptr;
+        Jobs jobs_;
+    };
 
     bool empty() const { return jobs_.empty(); }
     void add(Job job) { jobs_.push_back(std::move(job)); }
-    std::vector<Job> take() { return std::exchange(jobs_, {}); }
+    // For jobs that were made beforehand, so that this cannot fail.
+    void splice(Jobs& jobs) { jobs_.splice(jobs_.end(), jobs); }
+    Jobs take() { return std::exchange(jobs_, {}); }
 
 private:
-    std::vector<Job> jobs_;
+    Jobs jobs_;
 };
 
 }  // namespace srd

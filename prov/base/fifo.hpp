@@ -10,7 +10,7 @@
 
 namespace srd {
 
-template <class T>
+template <class T, std::size_t alignment = alignof(T)>
 class Fifo {
     static_assert(std::is_trivially_copyable_v<T>);
 
@@ -41,7 +41,7 @@ public:
         if (count <= allocated_) return;
         count = std::bit_ceil(count);
         // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
-        Slots slots(static_cast<T*>(::operator new (count * sizeof(T), std::align_val_t{alignof(T)})));
+        Slots slots(static_cast<T*>(::operator new (count * sizeof(T), std::align_val_t{alignment})));
         std::copy_n(slots_.get(), capacity_, slots.get());
         slots_ = std::move(slots);
         allocated_ = count;
@@ -49,7 +49,7 @@ public:
 
 private:
     struct Free {
-        void operator()(T* slots) const { ::operator delete (slots, std::align_val_t{alignof(T)}); }
+        void operator()(T* slots) const { ::operator delete (slots, std::align_val_t{alignment}); }
     };
     using Slots = std::unique_ptr<T[], Free>;
 

@@ -80,7 +80,7 @@ private:
         waiter_.notify();
     }
 
-    Fifo<Completion> completions_;
+    Fifo<Completion, cache_line> completions_;
     Fifo<Failure> failures_;
     Waiter& waiter_;
     bool overrun_ = false;

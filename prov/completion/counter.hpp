@@ -1,6 +1,14 @@
+// A count of successes and one of errors, and the triggers that wait for them.
+//
+// A counter's home worker moves it with plain stores. Only while somebody waits for it, or regions let every
+// worker move it, does a move take the counter's own mutex. That is also when triggers become due, so none
+// misses a value that the counter has only passed through. They fire once the mover has let go of its worker.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <map>
+#include <memory>
 
 #include "base/list.hpp"
 #include "completion/waiter.hpp"
@@ -8,39 +16,83 @@
 
 namespace srd::rdm {
 
-// It joins `changed` whenever it moves while triggers wait on it.
-class Counter final : public WriteObserver, public Hook<> {
+class Trigger {
 public:
-    Counter(List<Counter>& changed, bool with_descriptor) : changed_(changed), waiter_(with_descriptor) {}
+    // `work` is the program's fi_deferred_work, whose threshold also counts errors. Null for FI_TRIGGER.
+    explicit Trigger(const void* work) : work(work) {}
+    virtual ~Trigger() = default;
 
-    std::uint64_t successes() const { return successes_; }
-    std::uint64_t errors() const { return errors_; }
-    void add_successes(std::uint64_t count) { set_successes(successes_ + count); }
-    void add_errors(std::uint64_t count) { set_errors(errors_ + count); }
-    void set_successes(std::uint64_t value) {
-        successes_ = value;
-        announce();
-    }
-    void set_errors(std::uint64_t value) {
-        errors_ = value;
-        announce();
-    }
-    void on_remote_write() override { add_successes(1); }
+    // These are called under no worker's lock.
+    virtual void fire() noexcept = 0;
+    virtual void report_cancelled() noexcept {}
 
-    Waiter& waiter() { return waiter_; }
-
-    std::size_t armed_triggers = 0;
+    const void* const work;
 
 private:
-    void announce() {
-        waiter_.notify();
-        if (armed_triggers > 0 && !linked()) changed_.push_back(*this);
-    }
+    friend class Counter;
+    Deferred::Jobs firing_job_;  // made when it is armed, since becoming due must not fail
+};
 
-    std::uint64_t successes_ = 0;
-    std::uint64_t errors_ = 0;
-    List<Counter>& changed_;
+class alignas(cache_line) Counter final : public WriteObserver,
+                                          public Hook<>,
+                                          public std::enable_shared_from_this<Counter> {
+public:
+    // `home` gives the jobs of the home worker, which changes when workers join.
+    Counter(std::function<Deferred&()> home, bool with_descriptor);
+
+    // For any thread.
+    std::uint64_t successes() const { return successes_.load(std::memory_order_acquire); }
+    std::uint64_t errors() const { return errors_.load(std::memory_order_acquire); }
+    void on_remote_write(Deferred& deferred) override { move(successes_, 1, Move::add, deferred); }
+    bool has_triggers() const { return triggers_ > 0; }
+    Waiter& waiter() { return waiter_; }  // to sleep on, and for its descriptor
+
+    // Under the home worker's lock.
+    void add_successes(std::uint64_t count) {
+        if (!plain_) [[unlikely]]
+            return move_at_home(successes_, count, Move::add);
+        successes_.store(successes() + count, std::memory_order_release);
+    }
+    void add_errors(std::uint64_t count) { move_at_home(errors_, count, Move::add); }
+    void set_successes(std::uint64_t value) { move_at_home(successes_, value, Move::set); }
+    void set_errors(std::uint64_t value) { move_at_home(errors_, value, Move::set); }
+    void allow_remote_writes();
+    void arm(std::uint64_t threshold, std::unique_ptr<Trigger> trigger);
+    // As in Waiter. Look at the counts once more afterwards.
+    Waiter::Generation prepare_to_sleep();
+    void rearm_descriptor();
+
+    // Under no worker's lock. Afterwards every trigger has fired that was due at a value which was read
+    // before.
+    void fire_due();
+    // The same, and then takes the unwanted ones from those that still wait. Says how many.
+    enum class Report { nothing, cancelled };
+    std::size_t disarm_if(const std::function<bool(const Trigger&)>& unwanted, Report report);
+
+private:
+    enum class Move { add, set };
+    // By threshold. Equal ones keep the order in which they came.
+    using TriggerQueue = std::multimap<std::uint64_t, std::unique_ptr<Trigger>>;
+
+    [[gnu::noinline]] void move_at_home(std::atomic<std::uint64_t>& count, std::uint64_t value, Move how);
+    void move(std::atomic<std::uint64_t>& count, std::uint64_t value, Move how, Deferred& deferred);
+    void collect_due(std::uint64_t successes, std::uint64_t errors, Deferred& deferred);
+    std::unique_lock<std::mutex> drain_due();
+
+    std::atomic<std::uint64_t> successes_ = 0;
+    std::atomic<std::uint64_t> errors_ = 0;
+    bool plain_ = false;  // under the home worker's lock
+    std::function<Deferred&()> home_;
+
+    std::mutex firing_;  // keeps triggers in order, and is taken before any worker's lock
+    std::mutex mutex_;   // guards what follows, and is taken after
+    bool remote_writes_ = false;
     Waiter waiter_;
+    TriggerQueue armed_;
+    TriggerQueue due_;
+    // Each counts a trigger until it has fired.
+    std::atomic<std::size_t> triggers_ = 0;
+    std::atomic<std::size_t> due_triggers_ = 0;
 };
 
 }  // namespace srd::rdm

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "base/bytes.hpp"
@@ -10,6 +11,7 @@
 
 namespace srd {
 
+// Any thread may call it.
 class Accelerator {
 public:
     static constexpr std::size_t bounce_size = 512 * KiB;
@@ -24,6 +26,7 @@ public:
 
     // Host buffers of bounce_size bytes, pinned if the driver can, since copies to those are faster.
     std::byte* borrow_bounce_buffer() {
+        const std::lock_guard lock(mutex_);
         if (free_.empty()) {
             free_.reserve(bounce_buffers_.size() + 1);
             free_.push_back(bounce_buffers_.emplace_back(bounce_size).as<std::byte>());
@@ -33,13 +36,17 @@ public:
         free_.pop_back();
         return buffer;
     }
-    void return_bounce_buffer(std::byte* buffer) { free_.push_back(buffer); }
+    void return_bounce_buffer(std::byte* buffer) {
+        const std::lock_guard lock(mutex_);
+        free_.push_back(buffer);
+    }
 
 protected:
-    // What it pins, its destructor must unpin.
+    // For one caller at a time. What it pins, its destructor must unpin.
     virtual void pin(MutableBytes /*host*/) {}
 
 private:
+    std::mutex mutex_;  // never held across a copy
     std::vector<Mapping> bounce_buffers_;
     std::vector<std::byte*> free_;
 };

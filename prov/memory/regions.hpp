@@ -1,10 +1,13 @@
 // Registered memory, and the check that guards every remote access to it.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <forward_list>
+#include <mutex>
 #include <optional>
-#include <unordered_map>
 
+#include "base/deferred.hpp"
 #include "memory/buffers.hpp"
 
 namespace srd {
@@ -29,7 +32,8 @@ struct DeviceKey {
 
 class WriteObserver {
 public:
-    virtual void on_remote_write() = 0;
+    // Any worker may call it, with its own `deferred`.
+    virtual void on_remote_write(Deferred& deferred) = 0;
 
 protected:
     ~WriteObserver() = default;
@@ -51,24 +55,51 @@ struct Region {
     }
 };
 
+// Workers read it with no lock and write nothing to it, while other threads add and remove regions.
 class RegionTable {
+    struct Keyed {
+        std::uint64_t key;
+        Region region;
+    };
+    // By open addressing, and at most half used.
+    using Cells = std::vector<std::atomic<Keyed*>>;
+
 public:
+    // What a worker may still be reading. Keep it until each has let go of its lock once.
+    struct Removed {
+        std::unique_ptr<Keyed> region;
+        std::forward_list<Cells> tables;
+    };
+
+    RegionTable();
+    ~RegionTable();
+
     // With no key, it draws one that cannot be guessed. Throws if the key is in use.
     std::uint64_t add(const Region& region, std::optional<std::uint64_t> key);
-    void remove(std::uint64_t key);
-
-    // Observers are rare, so most writes need no second look-up.
+    Removed remove(std::uint64_t key);
+    // No worker may be reading meanwhile.
     void observe(std::uint64_t key, WriteObserver& observer);
+    // Observers are rare, so most writes need no second look-up.
     bool any_observed() const { return any_observed_; }
 
-    // Null if there is none. It stays valid for as long as removals() is the same.
+    // Null if there is none. It stays valid for as long as removals() is what it was *before* this call.
     const Region* find(std::uint64_t key) const;
-    std::uint64_t removals() const { return removals_; }
+    std::uint64_t removals() const { return removals_.load(std::memory_order_acquire); }
 
 private:
-    std::unordered_map<std::uint64_t, Region> regions_;
-    std::uint64_t removals_ = 0;
+    static std::pair<std::size_t, Keyed*> search(const Cells& cells, std::uint64_t key);
+    void rebuild();
+
+    static Keyed vacated;
+
+    alignas(cache_line) std::atomic<Cells*> cells_;
+    std::atomic<std::uint64_t> removals_ = 0;
     bool any_observed_ = false;
+
+    alignas(cache_line) std::mutex mutex_;  // of writers
+    std::forward_list<Cells> tables_;       // the current one, and then those that it replaced
+    std::size_t regions_ = 0;
+    std::size_t used_cells_ = 0;  // vacated ones too
 };
 
 }  // namespace srd

@@ -2,13 +2,13 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+
 #include "base/log.hpp"
 #include "base/signals.hpp"
 #include "diag/snapshot_format.hpp"
-#include "progress/triggers.hpp"
-#include "rdm/endpoint.hpp"
 
-namespace srd::rdm {
+namespace srd::progress {
 namespace {
 
 // How long after the last poll that it saw the thread takes over. Each look costs a polling program a few
@@ -18,15 +18,16 @@ constexpr Duration usual_patience = 1ms;
 constexpr Duration most_eager_patience = 2ms;
 constexpr Duration most_usual_patience = 8ms;
 
+// How long it waits for a worker, and then how long it leaves that one alone.
+constexpr Duration lock_patience = 1ms;
+
 constexpr std::size_t own_descriptors = 3;
 constexpr std::size_t oldest_reported = 16;
 
 }  // namespace
 
-ProgressThread::ProgressThread(BiasedLock& lock, Triggers& triggers, bool eager)
-    : lock_(lock),
-      triggers_(triggers),
-      least_patience_(eager ? eager_patience : usual_patience),
+ProgressThread::ProgressThread(bool eager)
+    : least_patience_(eager ? eager_patience : usual_patience),
       most_patience_(eager ? most_eager_patience : most_usual_patience) {}
 
 ProgressThread::~ProgressThread() { stop({}, never); }
@@ -41,7 +42,7 @@ void ProgressThread::visit(Change change) {
     change();
 }
 
-void ProgressThread::add(Endpoint& endpoint) {
+void ProgressThread::add(const WorkerRef& worker, rdm::Endpoint& endpoint) {
     visit([&] {
         if (stopping_) refuse(FI_EOPBADSTATE, "the process is exiting");
         if (!thread_.joinable()) {
@@ -49,17 +50,17 @@ void ProgressThread::add(Endpoint& endpoint) {
             stat_server_.emplace();
             thread_ = std::thread([this] { run(); });
         }
-        charges_.push_back({.endpoint = &endpoint, .patience = least_patience_});
+        schedules_.push_back({.worker = worker, .endpoint = &endpoint, .patience = least_patience_});
     });
 }
 
-void ProgressThread::remove(Endpoint& endpoint) {
-    visit(
-        [&] { std::erase_if(charges_, [&](const Charge& charge) { return charge.endpoint == &endpoint; }); });
+void ProgressThread::remove(rdm::Endpoint& endpoint) {
+    visit([&] {
+        std::erase_if(schedules_, [&](const Schedule& schedule) { return schedule.endpoint == &endpoint; });
+    });
 }
 
-void ProgressThread::hand_over(Endpoint& endpoint) {
-    endpoint.note_time(Clock::now());
+void ProgressThread::hand_over(rdm::Endpoint& endpoint) {
     endpoint.attention().note_leaving();
     if (!endpoint.attention().parked()) interrupt_.raise();
 }
@@ -98,74 +99,86 @@ void ProgressThread::run() {
 void ProgressThread::take_turn() {
     fds_ = {{interrupt_.get(), POLLIN, 0}, {alarm_.descriptor(), POLLIN, 0}, stat_server_->interest()};
     Time deadline = stat_server_->deadline();
-    for (Charge& charge : charges_) deadline = std::min(deadline, look_after(charge, fds_));
+    for (Schedule& schedule : schedules_) deadline = std::min(deadline, look_after(schedule, fds_));
 
     alarm_.sleeping_until(deadline);
-    if (lock_.wanted()) std::this_thread::yield();
+    if (std::ranges::any_of(schedules_, &WorkerRef::wanted, &Schedule::worker)) std::this_thread::yield();
     wait_for(fds_, deadline);
 
     if (fds_[0].revents) interrupt_.clear();
     alarm_.awake(fds_[1].revents != 0);
     const pollfd* fd = fds_.data() + own_descriptors;
-    for (Charge& charge : charges_) {
-        for (std::size_t index = 0; index < charge.endpoint->queue_pairs().size(); ++index)
-            charge.readable |= fd++->revents != 0;
+    for (Schedule& schedule : schedules_) {
+        for (std::size_t index = 0; index < schedule.endpoint->queue_pairs().size(); ++index)
+            schedule.readable |= fd++->revents != 0;
     }
     stat_server_->serve(fds_[2].revents != 0, [this] { return report(); });
 }
 
 std::string ProgressThread::report() {
-    std::vector<Snapshot> snapshots;
-    for (const Charge& charge : charges_) {
-        const BiasedLock::Guard guard(lock_, BiasedLock::Caller::helper);
-        snapshots.push_back(charge.endpoint->snapshot(oldest_reported));
+    std::vector<rdm::Snapshot> snapshots;
+    for (const Schedule& schedule : schedules_) {
+        const WorkerLock worker(schedule.worker);
+        snapshots.push_back(schedule.endpoint->snapshot(oldest_reported));
     }
-    return snapshot_format::encode(std::move(snapshots));
+    return rdm::snapshot_format::encode(std::move(snapshots));
 }
 
 // Adds a descriptor for each device, and gives the time at which to look again.
-Time ProgressThread::look_after(Charge& charge, std::vector<pollfd>& fds) {
-    Attention& attention = charge.endpoint->attention();
+Time ProgressThread::look_after(Schedule& schedule, std::vector<pollfd>& fds) {
+    Attention& attention = schedule.endpoint->attention();
     const Time now = Clock::now();
-    if (const std::uint64_t polls = attention.polls(); polls != std::exchange(charge.polls, polls)) {
-        charge.attended_until = now + charge.patience;
-        charge.patience = std::min(2 * charge.patience, most_patience_);
+    if (const std::uint64_t polls = attention.polls(); polls != std::exchange(schedule.polls, polls)) {
+        schedule.attended_until = now + schedule.patience;
+        schedule.patience = std::min(2 * schedule.patience, most_patience_);
     }
-    const bool attended = now < charge.attended_until && !attention.has_left();
+    const bool attended = now < schedule.attended_until && !attention.has_left();
     if (attended)
         attention.set_parked(false);
     else
-        charge.patience = least_patience_;
+        schedule.patience = least_patience_;
 
-    const bool time_is_up = attended ? charge.tick_at <= now : !attention.parked() || charge.wake_at <= now;
-    if (std::exchange(charge.readable, false) || time_is_up || attention.due() <= now)
-        serve(charge, attended);
+    const bool time_is_up =
+        attended ? schedule.tick_at <= now : !attention.parked() || schedule.wake_at <= now;
+    if (now >= schedule.retry_at && (schedule.readable || time_is_up || attention.due() <= now)) {
+        schedule.readable = !serve(schedule, attended);
+        if (schedule.readable) schedule.retry_at = Clock::now() + lock_patience;
+    }
 
-    for (const auto& device : charge.endpoint->queue_pairs()) {
-        const bool watched = !(attended && device->polls_descriptor());
+    const bool passed_over = now < schedule.retry_at;
+    for (const auto& device : schedule.endpoint->queue_pairs()) {
+        const bool watched = !passed_over && !(attended && device->polls_descriptor());
         fds.push_back({watched ? device->descriptor() : -1, POLLIN, 0});
     }
-    return std::min(attended ? charge.attended_until : charge.wake_at, attention.due());
+    if (passed_over) return schedule.retry_at;
+    return std::min(attended ? schedule.attended_until : schedule.wake_at, attention.due());
 }
 
-void ProgressThread::serve(Charge& charge, bool attended) {
-    Endpoint& endpoint = *charge.endpoint;
-    const BiasedLock::Guard guard(lock_, BiasedLock::Caller::helper);
+// False if its worker could not be had.
+bool ProgressThread::serve(Schedule& schedule, bool attended) {
+    rdm::Endpoint& endpoint = *schedule.endpoint;
+    const WorkerLock worker(schedule.worker, lock_patience);
+    if (!worker) return false;
     const Time now = Clock::now();
     endpoint.note_time(now);
-    if (charge.tick_at <= now) {
+    if (schedule.tick_at <= now) {
         endpoint.tick();
-        charge.tick_at = now + endpoint.tick_interval();
+        schedule.tick_at = now + endpoint.tick_interval();
     }
     bool worked = endpoint.poll(QueuePair::Depth::thorough);
-    charge.wake_at = now;
+    schedule.wake_at = now;
     if (!worked && !attended) {
         const Time wanted = endpoint.arm();
         worked = endpoint.poll(QueuePair::Depth::quick);
-        if (!worked) charge.wake_at = std::min(wanted, endpoint.depends_on_peers() ? charge.tick_at : never);
+        if (!worked)
+            schedule.wake_at = std::min(wanted, endpoint.depends_on_peers() ? schedule.tick_at : never);
+    }
+    if (!worker->deferred().empty()) {  // the poll that follows them may change what was armed
+        worked = true;
+        schedule.wake_at = now;
     }
     endpoint.attention().set_parked(!worked && !attended);
-    triggers_.fire_due();
+    return true;
 }
 
-}  // namespace srd::rdm
+}  // namespace srd::progress

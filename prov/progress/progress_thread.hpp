@@ -2,7 +2,8 @@
 //
 // While the program polls an endpoint, the thread only looks in now and then, without the lock, and watches
 // the descriptors that quick polls skip. Once the polls stop it runs the whole protocol, and sleeps on the
-// devices' descriptors when there is nothing to do. An idle endpoint costs no CPU.
+// devices' descriptors when there is nothing to do. An idle endpoint costs no CPU. A worker that a thread
+// holds for long is passed over, so that the others are still served.
 //
 // It also answers srd-stat, whatever the program is doing.
 #pragma once
@@ -11,48 +12,48 @@
 #include <condition_variable>
 #include <functional>
 #include <future>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
 
 #include "base/attention.hpp"
-#include "base/biased_lock.hpp"
 #include "diag/stat_server.hpp"
+#include "progress/worker.hpp"
 
-namespace srd::rdm {
+namespace srd::progress {
 
-class Endpoint;
-class Triggers;
-
-// All but hand_over() are called without the domain's lock.
+// All but hand_over() are called under no worker's lock.
 class ProgressThread {
 public:
     // An `eager` thread, for FI_PROGRESS_AUTO, takes over sooner from a program that polls only briefly.
-    ProgressThread(BiasedLock& lock, Triggers& triggers, bool eager);
+    explicit ProgressThread(bool eager);
     ProgressThread(const ProgressThread&) = delete;
     ProgressThread& operator=(const ProgressThread&) = delete;
     ~ProgressThread();
 
     Alarm& alarm() { return alarm_; }
-    void add(Endpoint& endpoint);
+    void add(const WorkerRef& worker, rdm::Endpoint& endpoint);
     // Afterwards the thread holds none of the endpoint's descriptors.
-    void remove(Endpoint& endpoint);
+    void remove(rdm::Endpoint& endpoint);
     // The program is going to sleep until this endpoint has done something.
-    void hand_over(Endpoint& endpoint);
+    void hand_over(rdm::Endpoint& endpoint);
 
     // Has the thread run `last_job` and end. It stops waiting at the deadline, since a program may exit from
     // a signal handler that interrupted the lock's holder.
     void stop(std::function<void()> last_job, Time deadline);
 
 private:
-    struct Charge {
-        Endpoint* endpoint;
+    struct Schedule {
+        WorkerRef worker;
+        rdm::Endpoint* endpoint;
         std::uint64_t polls = 0;  // as last seen
         Time attended_until{};
         Duration patience{};
         Time tick_at{};
-        Time wake_at{};  // while it is parked
+        Time wake_at{};   // while it is parked
+        Time retry_at{};  // after its worker could not be had
         bool readable = false;
     };
 
@@ -60,23 +61,21 @@ private:
     void visit(Change change);
     void run();
     void take_turn();
-    Time look_after(Charge& charge, std::vector<pollfd>& fds);
-    void serve(Charge& charge, bool attended);
+    Time look_after(Schedule& schedule, std::vector<pollfd>& fds);
+    [[nodiscard]] bool serve(Schedule& schedule, bool attended);
     std::string report();
 
-    BiasedLock& lock_;
-    Triggers& triggers_;
     Duration least_patience_;
     Duration most_patience_;
-    Alarm alarm_;
+    alignas(cache_line) Alarm alarm_;
     EventDescriptor interrupt_;
-    std::optional<StatServer> stat_server_;  // while the thread is there to answer
+    std::optional<rdm::StatServer> stat_server_;  // while the thread is there to answer
 
     // The thread holds this even as it sleeps, and lets go only for visitors.
     std::mutex mutex_;
     std::condition_variable visitors_gone_;
     std::atomic<int> visitors_ = 0;
-    std::vector<Charge> charges_;
+    std::list<Schedule> schedules_;
     std::vector<pollfd> fds_;
 
     std::atomic<bool> stopping_ = false;
@@ -85,4 +84,4 @@ private:
     std::thread thread_;
 };
 
-}  // namespace srd::rdm
+}  // namespace srd::progress

@@ -1,53 +1,115 @@
 #include "progress/triggers.hpp"
 
-#include "rdm/endpoint.hpp"
-
-namespace srd::rdm {
+namespace srd::progress {
 namespace {
 
-void run(const Trigger::Transfer& transfer) { transfer.endpoint->post_unattended(transfer.request); }
+using rdm::Counter, rdm::Trigger;
 
-void run(const Trigger::CounterUpdate& update) {
-    update.counter->set_successes(update.value + (update.add ? update.counter->successes() : 0));
+struct TriggeredTransfer final : Trigger {
+    TriggeredTransfer(const WorkerRef& worker, rdm::Endpoint& endpoint, const rdm::RemoteRequest& request,
+                      const void* work)
+        : Trigger(work), worker(worker), endpoint(endpoint), request(request) {}
+
+    void fire() noexcept override {
+        const WorkerLock lock(worker);
+        endpoint.post_unattended(request);
+    }
+    void report_cancelled() noexcept override {
+        const WorkerLock lock(worker);
+        endpoint.report_cancelled(request);
+    }
+
+    WorkerRef worker;
+    rdm::Endpoint& endpoint;
+    rdm::RemoteRequest request;
+};
+
+struct TriggeredChange final : Trigger {
+    TriggeredChange(const WorkerRef& worker, std::shared_ptr<Counter> counter, CounterChange change,
+                    std::uint64_t value, const void* work)
+        : Trigger(work), worker(worker), counter(std::move(counter)), change(change), value(value) {}
+
+    void fire() noexcept override {
+        const WorkerLock lock(worker);
+        (*counter.*change)(value);
+    }
+
+    WorkerRef worker;
+    std::shared_ptr<Counter> counter;
+    CounterChange change;
+    std::uint64_t value;
+};
+
+// Picks the triggered transfers that are `wanted`.
+auto transfers(auto& wanted) {
+    return [&wanted](const Trigger& trigger) {
+        const auto* transfer = dynamic_cast<const TriggeredTransfer*>(&trigger);
+        return transfer && wanted(*transfer);
+    };
 }
 
 }  // namespace
 
-void Triggers::arm(Counter& counter, std::uint64_t threshold, Trigger trigger) {
-    armed_.emplace(std::pair(&counter, threshold), std::move(trigger));
-    ++counter.armed_triggers;
-    changed_.push_back(counter);
-    fire();
+std::unique_ptr<Trigger> trigger_transfer(const WorkerRef& worker, rdm::Endpoint& endpoint,
+                                          const rdm::RemoteRequest& request, const void* work) {
+    return std::make_unique<TriggeredTransfer>(worker, endpoint, request, work);
 }
 
-void Triggers::fire() {
-    while (Counter* counter = changed_.pop_front()) {
-        // As they stand now: a trigger that sets the counter back does not hold up its equals.
-        const std::uint64_t successes = counter->successes();
-        const std::uint64_t total = std::max(successes, successes + counter->errors());
-        auto position = armed_.lower_bound({counter, 0});
-        while (position != armed_.end() && position->first <= std::pair(counter, total)) {
-            if (!position->second.deferred && position->first.second > successes) {
-                ++position;
-                continue;
-            }
-            const auto due = armed_.extract(position++);
-            --counter->armed_triggers;
-            std::visit([](const auto& work) { run(work); }, due.mapped().work);
-        }
-    }
+std::unique_ptr<Trigger> trigger_change(const WorkerRef& worker, std::shared_ptr<Counter> counter,
+                                        CounterChange change, std::uint64_t value, const void* work) {
+    return std::make_unique<TriggeredChange>(worker, std::move(counter), change, value, work);
 }
 
-std::size_t Triggers::remove_if(const std::function<bool(const Counter&, const Trigger&)>& unwanted,
-                                std::size_t limit) {
-    std::size_t removed = 0;
-    return std::erase_if(armed_, [&](const auto& entry) {
-        Counter& counter = *entry.first.first;
-        if (removed == limit || !unwanted(counter, entry.second)) return false;
-        --counter.armed_triggers;
-        ++removed;
-        return true;
-    });
+void Triggers::add(Counter& counter) {
+    const std::lock_guard lock(mutex_);
+    counters_.push_back(counter);
 }
 
-}  // namespace srd::rdm
+void Triggers::remove(Counter& counter) {
+    counter.fire_due();
+    if (counter.has_triggers()) refuse(FI_EBUSY, "triggers wait on the counter; cancel them first");
+    const std::lock_guard lock(mutex_);
+    counter.unlink();
+}
+
+void Triggers::cancel(const rdm::Endpoint& endpoint, const void* context) {
+    bool found = false;
+    const auto first_match = [&](const TriggeredTransfer& transfer) {
+        return &transfer.endpoint == &endpoint && !transfer.work && transfer.request.context == context &&
+               !std::exchange(found, true);
+    };
+    disarm_if(transfers(first_match), Counter::Report::cancelled);
+}
+
+void Triggers::cancel_users_of(const MemoryOwner& region) {
+    const auto uses = [&](const TriggeredTransfer& transfer) { return transfer.request.uses(region); };
+    disarm_if(transfers(uses), Counter::Report::cancelled);
+}
+
+void Triggers::drop_transfers_on(const rdm::Endpoint& endpoint) {
+    const auto on_it = [&](const TriggeredTransfer& transfer) { return &transfer.endpoint == &endpoint; };
+    disarm_if(transfers(on_it), Counter::Report::nothing);
+}
+
+bool Triggers::drop_work(const void* work) {
+    return disarm_if([&](const Trigger& trigger) { return trigger.work == work; }, Counter::Report::nothing) >
+           0;
+}
+
+void Triggers::drop_all_work(Counter* counter) {
+    const auto is_work = [](const Trigger& trigger) { return trigger.work != nullptr; };
+    if (counter)
+        counter->disarm_if(is_work, Counter::Report::nothing);
+    else
+        disarm_if(is_work, Counter::Report::nothing);
+}
+
+std::size_t Triggers::disarm_if(const std::function<bool(const Trigger&)>& unwanted, Counter::Report report) {
+    const Deferred::Runner runner;
+    const std::lock_guard lock(mutex_);
+    std::size_t disarmed = 0;
+    for (Counter& counter : counters_) disarmed += counter.disarm_if(unwanted, report);
+    return disarmed;
+}
+
+}  // namespace srd::progress

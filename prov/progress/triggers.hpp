@@ -1,62 +1,45 @@
-// Work that waits for a counter to reach a threshold: FI_TRIGGER, and the deferred work queue.
+// What triggers do, and finding them again among a domain's counters: FI_TRIGGER, and the deferred work
+// queue.
 #pragma once
 
-#include <functional>
-#include <map>
-#include <memory>
-#include <variant>
+#include <mutex>
 
 #include "completion/counter.hpp"
-#include "rdm/request.hpp"
+#include "progress/worker.hpp"
 
-namespace srd::rdm {
+namespace srd::progress {
 
-class Endpoint;
+// `work` is as in Trigger. Each takes the lock of its own target, whichever worker moved the counter.
+std::unique_ptr<rdm::Trigger> trigger_transfer(const WorkerRef& worker, rdm::Endpoint& endpoint,
+                                               const rdm::RemoteRequest& request, const void* work);
+using CounterChange = void (rdm::Counter::*)(std::uint64_t);
+std::unique_ptr<rdm::Trigger> trigger_change(const WorkerRef& worker, std::shared_ptr<rdm::Counter> counter,
+                                             CounterChange change, std::uint64_t value, const void* work);
 
-struct Trigger {
-    struct Transfer {
-        Endpoint* endpoint;
-        RemoteRequest request;
-    };
-    struct CounterUpdate {
-        std::shared_ptr<Counter> counter;
-        std::uint64_t value;
-        bool add;
-    };
-
-    std::variant<Transfer, CounterUpdate> work;
-    // The program's fi_deferred_work, whose threshold also counts errors. Null for FI_TRIGGER.
-    const void* deferred = nullptr;
-
-    const Transfer* transfer_on(const Endpoint& endpoint) const {
-        const auto* transfer = std::get_if<Transfer>(&work);
-        return transfer && transfer->endpoint == &endpoint ? transfer : nullptr;
-    }
-};
-
+// It is called under no worker's lock, and is not on the way of a trigger that is armed or fires.
 class Triggers {
 public:
-    List<Counter>& changed_counters() { return changed_; }
+    void add(rdm::Counter& counter);
+    // Throws if triggers wait on it.
+    void remove(rdm::Counter& counter);
 
-    void arm(Counter& counter, std::uint64_t threshold, Trigger trigger);
+    // These report what they disarm as cancelled.
+    void cancel(const rdm::Endpoint& endpoint, const void* context);
+    void cancel_users_of(const MemoryOwner& region);
 
-    // Counters move deep inside the protocol, where nothing can be posted. So callers run this on their way
-    // out.
-    void fire_due() {
-        if (!changed_.empty()) [[unlikely]]
-            fire();
-    }
-
-    // Removes up to `limit` triggers, and says how many.
-    std::size_t remove_if(const std::function<bool(const Counter&, const Trigger&)>& unwanted,
-                          std::size_t limit = SIZE_MAX);
+    // These report nothing.
+    void drop_transfers_on(const rdm::Endpoint& endpoint);
+    // False if it has started, or was never queued.
+    bool drop_work(const void* work);
+    // With null, on any counter.
+    void drop_all_work(rdm::Counter* counter);
 
 private:
-    void fire();
+    std::size_t disarm_if(const std::function<bool(const rdm::Trigger&)>& unwanted,
+                          rdm::Counter::Report report);
 
-    // Equal thresholds keep the order in which they were armed.
-    std::multimap<std::pair<Counter*, std::uint64_t>, Trigger> armed_;
-    List<Counter> changed_;
+    std::mutex mutex_;
+    List<rdm::Counter> counters_;
 };
 
-}  // namespace srd::rdm
+}  // namespace srd::progress

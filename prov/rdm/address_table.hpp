@@ -1,4 +1,5 @@
-// The addresses that a program has inserted. Several endpoints may share it.
+// The addresses that a program has inserted. Several endpoints may share it: they read it under their
+// workers' locks, and whoever changes it holds all of those.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -38,9 +39,6 @@ public:
     // Takes the lowest free index. An endpoint that is there already keeps its own, until removed as often.
     fi_addr_t insert(const Address& address, DeviceResource handle = {});
     void remove(fi_addr_t index);
-    void release_handles() {
-        for (Entry& entry : entries_) entry.handle.reset();
-    }
 
     // Null unless the index is in use.
     Entry* find(fi_addr_t index) {

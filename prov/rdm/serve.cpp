@@ -6,13 +6,14 @@ namespace srd::rdm {
 namespace {
 
 // An operation counts once, however many of its ranges share a counter.
-[[gnu::noinline]] void tell_observers(const RegionTable& regions, const RemoteRanges& ranges) {
+[[gnu::noinline]] void tell_observers(const RegionTable& regions, const RemoteRanges& ranges,
+                                      Deferred& deferred) {
     InlineVector<WriteObserver*, wire::max_ranges> told;
     for (const RemoteRange& range : ranges) {
         const Region* region = regions.find(range.key);
         WriteObserver* observer = region ? region->observer : nullptr;
         if (!observer || std::find(told.begin(), told.end(), observer) != told.end()) continue;
-        observer->on_remote_write();
+        observer->on_remote_write(deferred);
         told.push_back(observer);
     }
 }
@@ -160,7 +161,7 @@ Operation& Endpoint::begin_serving(Role role, Channel& channel, const Admitted& 
 void Endpoint::report_served(const Request& request, const RemoteRanges& ranges, bool modified,
                              const Peer& from) {
     reporter_.served(request, request.buffers.size(), from);
-    if (modified && regions_.any_observed()) tell_observers(regions_, ranges);
+    if (modified && regions_.any_observed()) tell_observers(regions_, ranges, *deferred_);
 }
 
 }  // namespace srd::rdm

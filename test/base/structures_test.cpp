@@ -1,8 +1,6 @@
 #include <deque>
 #include <random>
-#include <thread>
 
-#include "base/biased_lock.hpp"
 #include "base/clock.hpp"
 #include "base/fifo.hpp"
 #include "base/list.hpp"
@@ -87,43 +85,6 @@ TEST_CASE("a fifo keeps its order while it wraps and grows", "[base]") {
         }
         REQUIRE(fifo.size() == model.size());
     }
-}
-
-// Intruders come only after a run that is long enough to earn the privilege, and while the owner goes on.
-TEST_CASE("a biased lock excludes while its privilege is earned and suspended", "[base][threads]") {
-    constexpr std::uint64_t long_run = 2000, visits = 100;
-    const Time deadline = Clock::now() + 60s;
-    BiasedLock lock;
-    std::uint64_t guarded = 0;
-    std::atomic<std::uint64_t> owner_turns = 0;
-    std::atomic<int> intruders = 2;
-
-    const auto increment = [&](bool slowly) {
-        const std::uint64_t before = guarded;
-        if (slowly) std::this_thread::sleep_for(20us);
-        guarded = before + 1;
-    };
-    const auto intrude = [&](BiasedLock::Caller caller) {
-        for (std::uint64_t visit = 0; visit < visits; ++visit) {
-            const std::uint64_t due = owner_turns.load(std::memory_order_relaxed) + long_run;
-            while (owner_turns.load(std::memory_order_relaxed) < due && Clock::now() < deadline)
-                std::this_thread::sleep_for(20us);
-            const BiasedLock::Guard guard(lock, caller);
-            increment(true);
-        }
-        --intruders;
-    };
-    std::thread helper(intrude, BiasedLock::Caller::helper), program(intrude, BiasedLock::Caller::program);
-    for (std::uint64_t turn = 1; intruders > 0 && Clock::now() < deadline; ++turn) {
-        const BiasedLock::Guard guard(lock);
-        increment(turn % 700 == 0);
-        owner_turns.store(turn, std::memory_order_relaxed);
-    }
-    helper.join();
-    program.join();
-    CHECK(owner_turns >= visits * long_run);
-    CHECK(guarded == owner_turns + 2 * visits);
-    CHECK_FALSE(lock.wanted());
 }
 
 TEST_CASE("timers come due in order, at the earliest time that each was given", "[base]") {

@@ -1,0 +1,223 @@
+#include "progress/worker_group.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/log.hpp"
+
+namespace srd::progress {
+namespace {
+
+constexpr Duration delivery_bound = 2s;
+constexpr Duration goodbye_bound = 200ms;
+constexpr Duration nap = 20us;
+
+struct OpenGroups {
+    std::mutex mutex;
+    List<WorkerGroup> list;
+};
+
+// Never destroyed: libfabric's destructor calls us after static objects have gone. A forked child starts
+// afresh, since the mutex may have been held.
+OpenGroups& open_groups() {
+    alignas(OpenGroups) static std::byte storage[sizeof(OpenGroups)];
+    static OpenGroups* const groups = [] {
+        pthread_atfork(nullptr, nullptr, [] { new (storage) OpenGroups; });
+        return new (storage) OpenGroups;
+    }();
+    return *groups;
+}
+
+void print_stats(const Stats& stats) try {
+    log::tell_user(concat("srd stats: pid=", ::getpid(), ' ', to_string(stats)));
+} catch (const std::bad_alloc&) {
+    log::warn("there is no memory to print an endpoint's counters");  // which must not stop it closing
+}
+
+void unbias(std::span<const WorkerRef> workers) {
+    BiasedLock::Unbias batch;
+    for (const WorkerRef& worker : workers) worker.unbias(batch);
+}
+
+void hold_all(std::span<const WorkerRef> workers, const std::function<void()>& action) {
+    if (workers.empty()) return action();
+    const WorkerLock lock(workers.front());
+    hold_all(workers.subspan(1), action);
+}
+
+}  // namespace
+
+WorkerGroup::WorkerGroup(bool automatic_progress, bool print_stats)
+    : print_stats_(print_stats),
+      process_(::getpid()),
+      workers_(list_workers(nullptr)),
+      thread_(automatic_progress) {
+    const std::lock_guard lock(open_groups().mutex);
+    open_groups().list.push_back(*this);
+}
+
+WorkerGroup::~WorkerGroup() {
+    const std::lock_guard lock(open_groups().mutex);
+    unlink();
+}
+
+bool WorkerGroup::inherited() const { return ::getpid() != process_; }
+
+// Each once, and in the order in which to lock them.
+WorkerGroup::Workers WorkerGroup::list_workers(const rdm::AddressTable* readers_of) const {
+    std::vector<Worker*> found;
+    for (const Member& member : members_) {
+        if (!readers_of || member.addresses == readers_of) found.push_back(&member.worker.current());
+    }
+    std::sort(found.begin(), found.end(), std::less<>());
+    found.erase(std::unique(found.begin(), found.end()), found.end());
+    auto workers = std::make_shared<std::vector<WorkerRef>>();
+    workers->reserve(found.size());
+    for (Worker* worker : found) workers->emplace_back(worker->shared_from_this());
+    return workers;
+}
+
+WorkerGroup::Workers WorkerGroup::workers() {
+    const std::lock_guard lock(mutex_);
+    return workers_;
+}
+
+void WorkerGroup::join(const WorkerRef& one, const WorkerRef& other) {
+    if (&one.current() == &other.current()) return;
+    const Deferred::Runner runner;
+    const std::lock_guard lock(mutex_);
+    one.join(other);
+}
+
+void WorkerGroup::start(const WorkerRef& worker, rdm::Endpoint& endpoint, const rdm::Bindings& bindings) {
+    try {
+        {
+            const Deferred::Runner runner;
+            const std::lock_guard lock(mutex_);
+            members_.push_back({worker, &endpoint, bindings.addresses});
+            workers_ = list_workers(nullptr);
+            const WorkerLock held(worker);
+            held->add(endpoint);
+            endpoint.start(bindings);
+        }
+        thread_.add(worker, endpoint);
+    } catch (...) {
+        const Deferred::Runner runner;
+        const std::lock_guard lock(mutex_);
+        WorkerLock(worker)->remove(endpoint);
+        members_.remove_if([&](const Member& member) { return member.endpoint == &endpoint; });
+        throw;
+    }
+}
+
+void WorkerGroup::close(std::unique_ptr<rdm::Endpoint> endpoint) {
+    thread_.remove(*endpoint);
+    std::unique_lock lock(mutex_);
+    const auto member = std::ranges::find(members_, endpoint.get(), &Member::endpoint);
+    lock.unlock();
+    wind_down({&*member, 1});
+
+    Deferred last_jobs;
+    Deferred::Runner runner;
+    lock.lock();  // the address table knows of the endpoint
+    endpoint->defer_to(last_jobs);
+    endpoint.reset();
+    members_.erase(member);
+    try {
+        workers_ = list_workers(nullptr);
+    } catch (const std::bad_alloc&) {  // a worker too many does no harm
+    }
+    lock.unlock();
+    runner.add(last_jobs.take());
+}
+
+void WorkerGroup::pause(const rdm::AddressTable* readers_of, const std::function<void()>& change) {
+    const Deferred::Runner runner;
+    const std::lock_guard lock(mutex_);
+    const Workers readers = list_workers(readers_of);
+    unbias(*readers);
+    hold_all(*readers, change);
+}
+
+void WorkerGroup::revoke(const MemoryOwner& region) {
+    triggers_.cancel_users_of(region);
+    const Workers all = workers();
+    for (bool done = false; !done;) {
+        done = true;
+        bool worked = false;
+        unbias(*all);
+        for (const WorkerRef& ref : *all) {
+            const WorkerLock worker(ref);
+            for (rdm::Endpoint* endpoint : worker->endpoints()) {
+                if (endpoint->revoke(region)) continue;
+                done = false;
+                worked |= endpoint->poll(QueuePair::Depth::thorough);
+            }
+        }
+        if (!done && !worked) std::this_thread::sleep_for(nap);
+    }
+}
+
+void WorkerGroup::progress_undisturbed() {
+    const Workers all = workers();
+    for (const WorkerRef& ref : *all) {
+        if (const WorkerLock worker(ref, WorkerLock::IfUndisturbed{}); worker) {
+            for (rdm::Endpoint* endpoint : worker->endpoints()) worker->progress(*endpoint);
+        }
+    }
+}
+
+void WorkerGroup::hand_over_all() {
+    const std::lock_guard lock(mutex_);
+    for (const Member& member : members_) hand_over(*member.endpoint);
+}
+
+// At exit another thread may be closing the same endpoint, and whichever is first takes it from its worker.
+void WorkerGroup::wind_down(std::span<const Member> members) {
+    const auto for_each_locked = [&](auto action) {
+        for (const Member& member : members) {
+            if (const WorkerLock worker(member.worker); worker->has(*member.endpoint))
+                action(*worker, *member.endpoint);
+        }
+    };
+    const auto poll_until_settled = [&](Duration bound) {
+        for (const Time deadline = Clock::now() + bound; Clock::now() < deadline;) {
+            bool worked = false, owing = false;
+            for_each_locked([&](Worker&, rdm::Endpoint& endpoint) {
+                worked |= endpoint.poll(QueuePair::Depth::thorough);
+                owing |= endpoint.owes_delivery();
+            });
+            if (!owing) return true;
+            if (!worked) std::this_thread::sleep_for(nap);
+        }
+        return false;
+    };
+
+    for (const Member& member : members) triggers_.drop_transfers_on(*member.endpoint);
+    for_each_locked([](Worker&, rdm::Endpoint& endpoint) { endpoint.begin_closing(); });
+    if (!poll_until_settled(delivery_bound))
+        log::warn("an endpoint closed before a peer had taken all that it sent");
+    for_each_locked([](Worker&, rdm::Endpoint& endpoint) { endpoint.say_goodbye(); });
+    poll_until_settled(goodbye_bound);
+    for_each_locked([&](Worker& worker, rdm::Endpoint& endpoint) {
+        if (print_stats_) print_stats(endpoint.stats());
+        worker.remove(endpoint);
+    });
+}
+
+void WorkerGroup::shut_down_all() {
+    const std::lock_guard lock(open_groups().mutex);
+    for (WorkerGroup& group : open_groups().list) {
+        const auto wind_down_all = [&group] {
+            std::unique_lock members_lock(group.mutex_);
+            const std::vector<Member> members(group.members_.begin(), group.members_.end());
+            members_lock.unlock();
+            group.wind_down(members);
+        };
+        group.thread_.stop(wind_down_all, Clock::now() + delivery_bound + 2 * goodbye_bound);
+    }
+}
+
+}  // namespace srd::progress

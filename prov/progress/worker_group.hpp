@@ -1,0 +1,68 @@
+// The workers of one domain, and all that must reach more than one of them. Nothing here is on the way of a
+// message, and it is called under no worker's lock unless it says so.
+#pragma once
+
+#include <sys/types.h>
+
+#include <list>
+
+#include "progress/progress_thread.hpp"
+#include "progress/triggers.hpp"
+
+namespace srd::progress {
+
+class WorkerGroup : public Hook<> {
+public:
+    WorkerGroup(bool automatic_progress, bool print_stats);
+    ~WorkerGroup();
+
+    Alarm& alarm() { return thread_.alarm(); }
+    Triggers& triggers() { return triggers_; }
+
+    void join(const WorkerRef& one, const WorkerRef& other);
+    // The worker has joined those of the queues and counters in `bindings`.
+    void start(const WorkerRef& worker, rdm::Endpoint& endpoint, const rdm::Bindings& bindings);
+    // For an endpoint that was started. Delivers, within a bound, what it has reported as sent.
+    void close(std::unique_ptr<rdm::Endpoint> endpoint);
+
+    // Runs `change` while it holds every worker that reads the table, or with null every worker.
+    void pause(const rdm::AddressTable* readers_of, const std::function<void()>& change);
+    // Keeps pause() out, and disturbs no worker.
+    std::unique_lock<std::mutex> exclude_changes() { return std::unique_lock(mutex_); }
+
+    // Afterwards nothing touches the region's memory. It holds each worker at least once, and one at a time.
+    void revoke(const MemoryOwner& region);
+
+    // Polls, for the program, the workers that no other thread is using.
+    void progress_undisturbed();
+    // The program is going to sleep until an endpoint has done something. The first may be under its lock.
+    void hand_over(rdm::Endpoint& endpoint) { thread_.hand_over(endpoint); }
+    void hand_over_all();
+
+    // A forked child has no thread, and shares its parent's sockets and rings, which it must leave alone.
+    bool inherited() const;
+    // Stops every endpoint that the exiting process left open.
+    static void shut_down_all();
+
+private:
+    struct Member {
+        WorkerRef worker;
+        rdm::Endpoint* endpoint;
+        const rdm::AddressTable* addresses;
+    };
+    using Workers = std::shared_ptr<const std::vector<WorkerRef>>;
+
+    Workers list_workers(const rdm::AddressTable* readers_of) const;
+    Workers workers();
+    void wind_down(std::span<const Member> members);
+
+    bool print_stats_;
+    pid_t process_;
+    Triggers triggers_;
+    std::mutex mutex_;  // guards the next two, and joins; it is taken before any worker's lock
+    std::list<Member> members_;
+    Workers workers_;  // at least those of the members
+    ProgressThread thread_;
+};
+
+}  // namespace srd::progress
