@@ -60,7 +60,8 @@ unit = executable(
   'rdm/endpoint_test.cpp',
   'rdm/stat_server_test.cpp',
   'rdm/tables_test.cpp',
-  dependencies: [catch, simulation, io_uring_registrar],
+  efa_found ? ['device/efa/link_test.cpp'] : [],
+  dependencies: [catch, simulation, io_uring_registrar, verbs],
   cpp_pch: catch_pch,
   override_options: ['optimization=0'],
 )

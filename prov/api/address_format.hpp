@@ -38,9 +38,4 @@ private:
     std::uint32_t format_;
 };
 
-// An address that stands for whichever endpoint is at the place.
-inline Address address_at(const Place& place) {
-    return {.transport = place.transport, .qpn = place.qpn, .gid = place.gid};
-}
-
 }  // namespace srd::api

@@ -35,6 +35,7 @@ constexpr StatField fields[] = {
     {"efa_rdma_writes", &Stats::efa_rdma_writes},
     {"efa_not_ready", &Stats::efa_not_ready},
     {"efa_bad_packets", &Stats::efa_bad_packets},
+    {"efa_packets_gathered", &Stats::efa_packets_gathered},
     {"faults_injected", &Stats::faults_injected},
 };
 static_assert(sizeof(Stats) == std::size(fields) * sizeof(std::uint64_t), "a counter has no name");

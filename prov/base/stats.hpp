@@ -37,6 +37,7 @@ struct Stats {
     std::uint64_t efa_rdma_writes = 0;
     std::uint64_t efa_not_ready = 0;
     std::uint64_t efa_bad_packets = 0;
+    std::uint64_t efa_packets_gathered = 0;
     std::uint64_t faults_injected = 0;
 };
 

@@ -58,6 +58,11 @@ struct Address {
 };
 static_assert(sizeof(Address) == 32 && WireFormat<Address>);
 
+// An address that stands for whichever endpoint is at the place.
+inline Address address_at(const Place& place) {
+    return {.transport = place.transport, .qpn = place.qpn, .gid = place.gid};
+}
+
 bool is_ipv4(const Gid& gid);
 bool is_unspecified(const Gid& gid);  // 0.0.0.0 or ::
 std::string to_string(const Gid& gid);

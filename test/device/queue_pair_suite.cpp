@@ -1,24 +1,14 @@
 // The queue-pair contract, over every device. A new device needs only a row in devices().
 // With FI_SRD_DEVICE=efa it runs on that device alone.
-#include <functional>
+#include <sys/socket.h>
 
+#include "device/cluster.hpp"
 #include "device/efa/discovery.hpp"
 #include "device/shm/queue_pair.hpp"
 #include "device/udp/open.hpp"
-#include "support/catch.hpp"
-#include "support/node.hpp"
 
 namespace srd::test {
 namespace {
-
-struct Device {
-    const char* name;
-    std::unique_ptr<QueuePair> (*open)(Node& node);
-    Status wrong_qkey = Status::no_destination;
-    Status turned_away = Status::remote_abort;
-    bool merges_links = true;  // that two queue pairs open to each other at once
-    bool exposes_for_writes = true;
-};
 
 // Over shared memory an address is only a name, which must not be another process's.
 Address unique_address() {
@@ -44,88 +34,13 @@ std::unique_ptr<QueuePair> open_faulty_udp(Node& node) {
     return open_udp(node);
 }
 
-std::unique_ptr<QueuePair> open_efa(Node& node) {
-    const efa::DeviceInfo& info = efa::list_devices().front();
-    node.device = efa::open_device(info, node.settings, false);
-    return node.device->open_queue_pair(node.context(), info.address);
-}
-
 // Shared memory leaves a refusal to the network device.
-const Device shm_device{"shm", open_shm, Status::unsupported, Status::unsupported};
+const DeviceRow shm_device{"shm", open_shm, Status::unsupported, Status::unsupported, true, true, false};
 
-std::vector<Device> devices() {
-    if (Settings::from_environment().device == DeviceChoice::efa)
-        return {{.name = "efa", .open = open_efa, .merges_links = false, .exposes_for_writes = false}};
+std::vector<DeviceRow> devices() {
+    if (on_efa()) return {efa_device};
     return {shm_device, {"udp", open_udp}, {"udp with faults", open_faulty_udp}};
 }
-
-// Nodes are polled only when their descriptor or their deadline says so, which makes every test one of
-// wake-ups too.
-class Cluster {
-public:
-    explicit Cluster(const Device& device) : device(device) {}
-
-    Node& add() {
-        Node& node = nodes_.emplace_back();
-        node.queue_pair = device.open(node);
-        return node;
-    }
-
-    bool run_until(const std::function<bool()>& done, Duration limit = 20s) {
-        const Time deadline = Clock::now() + limit;
-        std::vector<Time> wake_at(nodes_.size());
-        std::vector<pollfd> fds;
-        for (Node& node : nodes_) fds.push_back({node.queue_pair->descriptor(), POLLIN, 0});
-        std::vector<std::uint64_t> sent(nodes_.size());
-        while (!done()) {
-            for (std::size_t index = 0; index < nodes_.size(); ++index) {
-                const std::uint64_t total = packets_sent(nodes_[index]);
-                if (std::exchange(sent[index], total) != total) wake_at[index] = {};
-            }
-            wait_for(fds, std::min(deadline, *std::min_element(wake_at.begin(), wake_at.end())));
-            if (Clock::now() >= deadline) return false;
-            for (std::size_t index = 0; index < nodes_.size(); ++index) {
-                if (fds[index].revents || wake_at[index] <= Clock::now())
-                    wake_at[index] = serve(nodes_[index]);
-            }
-        }
-        return true;
-    }
-    void settle() {
-        run_until([] { return false; }, 10ms);
-    }
-
-    // Both ends of a link that is up.
-    std::pair<End*, End*> link(Node& from, Node& to) {
-        const std::size_t before = to.ends.size();
-        End& near = from.connect(to.address());
-        REQUIRE(run_until([&] { return near.advances > 0 && to.ends.size() > before; }));
-        return {&near, &to.ends.back()};
-    }
-
-    bool carry(End& from, End& to, std::uint32_t count) {
-        return run_until([&] { return from.send_up_to(count) && to.received.size() >= count; }) &&
-               to.got_exactly(count);
-    }
-
-    // Gives the time at which to poll again.
-    static Time serve(Node& node) {
-        if (node.poll()) return {};
-        const Time wanted = node.queue_pair->arm();
-        return node.queue_pair->poll(QueuePair::Depth::quick) ? Time{} : wanted;
-    }
-
-    Device device;
-
-private:
-    static std::uint64_t packets_sent(const Node& node) {
-        std::uint64_t total = 0;
-        for (const End& end : node.ends) total += end.sent;
-        return total;
-    }
-
-    std::deque<Node> nodes_;
-};
 
 // Runs the test once for each device.
 #define TWO_NODES_ON_EACH_DEVICE                      \
@@ -214,6 +129,170 @@ TEST_CASE("a wrong qkey, or a peer that is turned away, gets no link", "[contrac
     REQUIRE(cluster.run_until([&] { return end.failure.has_value(); }));
     CHECK(end.failure == expected);
     CHECK(b.ends.empty());
+}
+
+TEST_CASE("a peer of another protocol version is refused, and both sides name both versions once",
+          "[contract]") {
+    Cluster cluster(GENERATE(from_range(devices())));
+    INFO(cluster.device.name);
+    Node &a = cluster.add(7), &b = cluster.add(9);
+    const bool declines = cluster.device.open == open_shm;
+    const std::string told = told_by([&] {
+        for (int attempt = 0; attempt < 2; ++attempt) {
+            const End& end = a.connect(b.address());
+            cluster.run_until([&] { return end.failure.has_value(); });
+        }
+    });
+    for (const End& end : a.ends)
+        CHECK(end.failure == (declines ? Status::unsupported : Status::feature_mismatch));
+    CHECK(b.ends.empty());
+    CHECK(told == (declines ? ""
+                            : version_line(a.address(), 7, "protocol", 9) +
+                                  version_line(b.address(), 9, "protocol", 7)));
+}
+
+// A shared-memory connector that claims an address, and holds its socket as a forked child would.
+class ForgedConnector {
+public:
+    ForgedConnector(const Address& own, Node& to) : socket_(shm::connect_to(to.address().place())) {
+        const Descriptor bell = shm::create_shared_memory(sizeof(shm::Bell));
+        const Descriptor segment = shm::create_shared_memory(sizeof(shm::Segment));
+        segment_ = shm::map_shared_memory(segment, sizeof(shm::Segment));
+        const auto hello = Greeter(to.context(), own, "", shm::layout_version)
+                               .sign(GreetingKind::hello, to.address(), shm::ShmParameters{},
+                                     bytes_of(address_at(to.address().place())));
+        REQUIRE(shm::send_greeting(socket_, {.greeting = hello}, std::array{bell.get(), segment.get()}));
+    }
+
+    void confirm() {
+        segment_.as<shm::Segment>()->signals[shm::connector].flags = shm::Signals::confirmed;
+        REQUIRE(::send(socket_.get(), "", 1, 0) == 1);
+    }
+
+private:
+    Descriptor socket_;
+    Mapping segment_;
+};
+
+// EFA's is in efa/link_test.cpp, since it needs forged packets.
+TEST_CASE("a successor ends the links to its predecessor, whichever side connects", "[contract]") {
+    const bool successor_connects = GENERATE(true, false);
+    const DeviceRow device = GENERATE(values<DeviceRow>({shm_device, {"udp", open_udp}}));
+    CAPTURE(device.name, successor_connects);
+    Cluster cluster(device);
+    Node &ours = cluster.add(), &bystander = cluster.add(), &theirs = cluster.add();
+    End& other = *cluster.link(ours, bystander).first;
+    std::optional<ForgedConnector> predecessor;
+    if (device.open == open_shm) {
+        Address earlier = theirs.address();
+        ++earlier.qkey;
+        predecessor.emplace(earlier, ours).confirm();
+        REQUIRE(cluster.run_until([&] { return ours.ends.size() == 2 && ours.ends[1].advances > 0; }));
+    } else {
+        cluster.link(theirs, ours);
+        const Place place = theirs.address().place();
+        theirs.queue_pair.reset();  // with no goodbye
+        theirs.queue_pair = udp::open_queue_pair(theirs.context(), place, place.gid);
+    }
+    CHECK_FALSE(ours.ends[1].failure);
+
+    auto [near, far] = successor_connects ? cluster.link(theirs, ours) : cluster.link(ours, theirs);
+    CHECK(cluster.carry(*near, *far, 10));
+    CHECK(ours.ends[1].failure == Status::remote_abort);
+    CHECK(cluster.carry(other, bystander.ends[0], 10));
+}
+
+TEST_CASE("a shared-memory hello ends no link until it is confirmed", "[shm]") {
+    Cluster cluster(shm_device);
+    Node &a = cluster.add(), &b = cluster.add();
+    const auto [near, far] = cluster.link(a, b);
+    Address claimed = a.address();
+    ++claimed.qkey;
+    const ForgedConnector claimant(claimed, b);
+    REQUIRE(cluster.run_until([&] { return b.ends.size() == 2; }));
+    CHECK(cluster.carry(*near, *far, 10));
+    CHECK_FALSE(far->failure);
+}
+
+// Sends an End's numbered packets, each with a payload that is lent from one mapping.
+class Lender {
+public:
+    explicit Lender(End& end) : end_(end) {
+        for (std::size_t at = 0; at < size; ++at) memory_.as<std::byte>()[at] = std::byte(at / row_size);
+        if (Registrar* registrar = end.link->registrar()) {
+            owner_.registration = registrar->register_memory(slice().bytes(), {});
+            registrar->retire(*owner_.registration);
+        }
+    }
+
+    Slice slice() const { return {memory_.as<std::byte>(), size, &owner_}; }
+
+    // Says false if the link was full first.
+    bool send_up_to(std::uint32_t total) {
+        for (; end_.sent < total; ++end_.sent) {
+            const std::size_t packet = End::size_of(end_.sent), header = sizeof end_.sent;
+            MutableBytes room = end_.link->reserve(packet, packet);
+            if (room.empty()) break;
+            put(room, end_.sent);
+            end_.link->gather(header, slice().from(end_.sent % 256 * row_size).first(packet - header));
+        }
+        end_.link->ring_doorbell();
+        return end_.sent >= total;
+    }
+
+    // A device that pins the pages would still read them, and so they are spoilt first.
+    void unmap() {
+        std::memset(slice().start, 0xee, size);
+        owner_ = {};
+        memory_ = {};
+    }
+
+private:
+    static constexpr std::size_t row_size = guaranteed_packet_size, size = 256 * row_size;
+
+    End& end_;
+    Mapping memory_{size};
+    MemoryOwner owner_;
+};
+
+TEST_CASE("a borrowed payload arrives, and is free once its ticket is delivered", "[contract]") {
+    TWO_NODES_ON_EACH_DEVICE;
+    const auto [near, far] = cluster.link(a, b);
+    Link& link = *near->link;
+    Lender lender(*near);
+    CHECK_FALSE(link.borrows(lender.slice().first(8)));
+    REQUIRE(link.borrows(lender.slice()) == cluster.device.borrows);
+    if (!cluster.device.borrows) return;
+    REQUIRE(cluster.run_until([&] { return lender.send_up_to(500); }));
+    const Ticket ticket = link.take_ticket(Urgency::prompt);
+    a.poll();
+    REQUIRE(cluster.run_until([&] { return link.delivered(ticket); }));
+    CHECK(link.recall(ticket));
+    lender.unmap();
+    CHECK(cluster.carry(*near, *far, 600));
+}
+
+TEST_CASE("a payload is recalled while its receiver is away, and still arrives", "[contract]") {
+    TWO_NODES_ON_EACH_DEVICE;
+    const auto [near, far] = cluster.link(a, b);
+    Link& link = *near->link;
+    Lender lender(*near);
+    REQUIRE(link.borrows(lender.slice()) == cluster.device.borrows);
+    if (!cluster.device.borrows) return;
+    // A device that acknowledges takes packets until its receive queue is full.
+    const Time deadline = Clock::now() + 20s;
+    const auto poll_sender = [&] {
+        a.poll();
+        wait_readable(a.queue_pair->descriptor(), Clock::now() + 100us);
+        return Clock::now() < deadline;
+    };
+    do REQUIRE_FALSE(lender.send_up_to(100'000));
+    while (link.abilities().device_acknowledges && a.stats.efa_not_ready == 0 && poll_sender());
+    const Ticket ticket = link.take_ticket(Urgency::relaxed);
+    while (!link.recall(ticket)) REQUIRE(poll_sender());
+    CHECK_FALSE(link.delivered(ticket));
+    lender.unmap();
+    CHECK(cluster.carry(*near, *far, near->sent));
 }
 
 TEST_CASE("closing a link fails the other end alone, and a new link starts afresh", "[contract]") {
@@ -320,7 +399,7 @@ TEST_CASE("another shared-memory version is named, and left to the network", "[s
     const Address other = unique_address();
     const Descriptor listener = shm::listen_at(other.place());
     const std::array memory{listener.get()};
-    const shm::Greeting greeting{.version = shm::layout_version + 1, .sender = other};
+    const shm::FirstMessage greeting{.version = 1, .greeting = {{other}}};
 
     const End& end = cluster.add().connect(other);
     const Descriptor socket = shm::accept_from(listener);

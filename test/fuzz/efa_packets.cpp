@@ -9,20 +9,27 @@ namespace {
 void append(Packet& packet, Bytes bytes) { packet.insert(packet.end(), bytes.begin(), bytes.end()); }
 
 // Well formed, and for one of the links if there are any.
-Packet make_efa_packet(Input& input, const test::Node& node, const Address& sender) {
-    efa::Header header{.kind = static_cast<efa::Kind>(input.below(5)),
-                       .status = input.any<std::uint8_t>(),
-                       .from = efa::LinkId{1U + input.flag()},
-                       .sender_qkey = sender.qkey};
+Packet make_efa_packet(Input& input, test::Node& node, const Address& sender) {
+    efa::EfaHeader header{.kind = static_cast<efa::EfaKind>(input.below(5)),
+                          .status = input.any<std::uint8_t>(),
+                          .from = efa::LinkId{1U + input.flag()},
+                          .sender_qkey = sender.qkey};
     if (const std::size_t index = input.below(node.ends.size() + 1);
         index < node.ends.size() && !node.ends[index].failure)
         header.to = static_cast<const efa::EfaLink*>(node.ends[index].link)->id();
     Packet packet;
     append(packet, bytes_of(header));
-    if (header.kind == efa::Kind::datagram)
-        append(packet, bytes_of(sender));
-    else
-        append(packet, bytes_of(efa::Greeting{sender, 8192, 0, MiB, 0, input.any<std::uint8_t>()}));
+    const Greeter greeter(node.context(), sender, "", efa::wire_version);
+    if (header.kind == efa::EfaKind::datagram) {
+        append(packet, bytes_of(greeter.greeting_for(node.address())));
+        return packet;
+    }
+    // A peer that has the job key can sign whatever it likes.
+    const auto parameters = input.flag() ? input.any<efa::EfaParameters>() : efa::EfaParameters{8192, 0, MiB};
+    const GreetingKind kind =
+        header.kind == efa::EfaKind::hello ? GreetingKind::hello : GreetingKind::welcome;
+    append(packet, bytes_of(greeter.sign(kind, node.address(), parameters,
+                                         bytes_of(efa::EfaBinding{header, node.address()}))));
     return packet;
 }
 
@@ -51,11 +58,11 @@ void efa_packets(Input& input) {
                 if (end.peer.gid == sender.gid) end.send_up_to(end.sent + 1);
         } else if (choice == 2) {
             events.on_receive(
-                {sender.gid, sender.qpn, {}, input.any<std::uint32_t>(), input.any<std::size_t>()});
+                {{}, sender.gid, sender.qpn, {}, input.any<std::uint32_t>(), input.any<std::size_t>()});
         } else {
             Packet packet = make_efa_packet(input, node, sender);
             meddler.spoil(packet);
-            events.on_receive({sender.gid, sender.qpn, packet});
+            events.on_receive({{}, sender.gid, sender.qpn, packet});
         }
         for (const test::End& end : node.ends)
             check(end.failure || end.link->abilities().packet_size >= guaranteed_packet_size,

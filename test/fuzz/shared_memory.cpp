@@ -113,7 +113,11 @@ private:
         std::vector<int> numbers(input_.flag() ? input_.below(6) : 2);
         for (std::size_t index = 0; index < numbers.size(); ++index) numbers[index] = files[index].get();
 
-        const shm::Greeting greeting{.recipient_qkey = victim_.address().qkey, .sender = own_, .bell_bit = 1};
+        const shm::FirstMessage greeting{
+            .greeting = Greeter(victim_.context(), own_, "", 0)
+                            .sign(side == shm::connector ? GreetingKind::hello : GreetingKind::welcome,
+                                  victim_.address(), shm::ShmParameters{.bell_bit = 1},
+                                  bytes_of(address_at(victim_.address().place())))};
         Packet message(bytes_of(greeting).begin(), bytes_of(greeting).end());
         meddler_.spoil(message);
         send_with(message, numbers);

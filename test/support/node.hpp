@@ -71,7 +71,13 @@ struct End {
 };
 
 struct Node final : LinkEvents {
-    QueuePairContext context() { return {*this, settings, stats, attention}; }
+    QueuePairContext context() {
+        return {.events = *this,
+                .settings = settings,
+                .stats = stats,
+                .attention = attention,
+                .protocol_version = protocol_version};
+    }
     const Address& address() const { return queue_pair->address(); }
     bool poll() { return queue_pair && queue_pair->poll(QueuePair::Depth::thorough); }
 
@@ -106,6 +112,7 @@ struct Node final : LinkEvents {
     Stats stats;
     Alarm alarm;
     Attention attention{alarm};
+    std::uint8_t protocol_version = 0;
     bool accepting = true;
     std::deque<End> ends;
     std::unique_ptr<srd::Device> device;  // where the queue pair needs one

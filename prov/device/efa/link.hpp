@@ -9,22 +9,14 @@
 namespace srd::efa {
 
 // What the links of one queue pair have in common.
-struct LinkCommons {
+struct EfaLinkContext {
     QueuePairContext context;
     EfaDevice& device;
     WorkQueues& queues;
     Address address;
+    Greeter greeter{context, address, "EFA", wire_version};
     List<EfaLink> changed;  // have news for the layer above, or have ended
     List<EfaLink> starved;  // wait for any work to become free
-
-    // The device vouches for the sender, so a proof that names both queue pairs is of no use to a third. A
-    // welcome's also covers the id that the hello drew.
-    Proof prove(const Header& header, const Greeting& greeting, const Address& to) const {
-        return context.job_key.sign({bytes_of(header), bytes_of(greeting), bytes_of(to)});
-    }
-    bool is_proof(const Proof& proof, const Header& header, const Greeting& greeting) const {
-        return context.job_key.verify(proof, {bytes_of(header), bytes_of(greeting), bytes_of(address)});
-    }
 };
 
 class EfaLink final : public Link, public Hook<> {
@@ -32,13 +24,16 @@ public:
     // An accepted link is `welcoming` until its welcome is delivered, so that no packet overtakes that.
     enum class State { connecting, welcoming, up, ended };
 
-    EfaLink(LinkId id, LinkCommons& commons, const Address& peer);
+    EfaLink(LinkId id, EfaLinkContext& shared, const Address& peer);
 
     Handover commit(std::size_t size) override;
-    void ring_doorbell() override { commons_.queues.ring_doorbell(); }
+    bool borrows(const Slice& payload) const override;
+    void gather(std::size_t headers, const Slice& payload) override;
+    bool recall(Ticket ticket) override;
+    void ring_doorbell() override { shared_.queues.ring_doorbell(); }
     Ticket take_ticket(Urgency) override { return Ticket{sent_}; }
     bool delivered(Ticket ticket) override { return delivered_ >= static_cast<std::uint64_t>(ticket); }
-    Registrar* registrar() const override { return commons_.device.registrar(); }
+    Registrar* registrar() const override { return shared_.device.registrar(); }
     Window expose(const Slice& memory, Direction direction) override;
     bool withdraw(const Window& window, Direction direction) override;
     bool start(const Rdma& rdma) override;
@@ -49,15 +44,22 @@ public:
     LinkId id() const { return id_; }
     LinkId peer_id() const { return peer_id_; }
     const Address& peer() const { return peer_; }
+    bool established() const { return state_ == State::welcoming || state_ == State::up; }
+    // Null only on a link that has ended.
+    const AddressHandle* address_handle() const { return address_handle_.get(); }
     // Ended, and with nothing left in the device or to tell.
     bool finished() const { return state_ == State::ended && in_flight_ == 0 && !owed_ && !owner; }
 
     void start_connecting();
-    void accept(const Header& hello, const Greeting& greeting);
+    void accept(const EfaHeader& hello, const EfaParameters& theirs);
     // Answers a packet that belongs to no link.
-    void turn_away(const Header& cause, Status status);
-    void on_packet(const Header& header, Bytes body);
+    void turn_away(const EfaHeader& cause, Status status);
+    // Says whether the link has come up.
+    bool on_welcome(const EfaHeader& header, Bytes body);
+    void on_close(const EfaHeader& header, Bytes body);
+    void on_data(Bytes packet);
     void on_completion(Work& work, Status status);
+    void on_postponed(Work& work);
     // Sends what is owed, and raises pending events.
     void report();
 
@@ -69,27 +71,29 @@ private:
     MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) override;
     Work* next_work();
     void stage(Work& work);
-    std::size_t write_headers(Work& work, Kind kind) const;
+    std::size_t write_headers(Work& work, EfaKind kind) const;
     void stage_packet(Work& work, std::size_t size);
     void send_owed();
-    Greeting own_greeting() const;
-    void agree_on_abilities(const Greeting& theirs);
+    EfaParameters own_parameters() const;
+    void agree_on_abilities(const EfaParameters& theirs);
+    std::uint64_t bit_of(std::uint64_t packet) const { return 1ULL << (packet - delivered_); }
     void on_rdma_completion(Work& work, Status status);
 
-    LinkCommons& commons_;
+    EfaLinkContext& shared_;
     State state_ = State::connecting;
     LinkId id_;
     LinkId named_as_;  // in packets: one that turns a peer away takes the id that the peer used
     LinkId peer_id_ = LinkId::none;
     Address peer_;
     std::uint16_t region_qpn_ = 0;
-    std::shared_ptr<ibv_ah> address_handle_;
-    std::optional<Kind> owed_;    // a hello, welcome or close that has found no free work yet
-    Status status_ = Status::ok;  // why it ended
+    std::shared_ptr<const AddressHandle> address_handle_;
+    std::optional<EfaKind> owed_;  // a hello, welcome or close that has found no free work yet
+    Status status_ = Status::ok;   // why it ended
 
     std::uint64_t sent_ = 0;
     std::uint64_t delivered_ = 0;         // all packets before this
     std::uint64_t delivered_beyond_ = 0;  // bit i: packet delivered_ + i
+    std::uint64_t borrowing_ = 0;         // the same bits, for packets whose payload the device may read
     std::size_t in_flight_ = 0;
     std::size_t rdma_in_flight_ = 0;
     // Several may share one cached registration.

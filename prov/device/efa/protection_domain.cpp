@@ -60,32 +60,44 @@ SharedRegistration ProtectionDomain::register_memory(MutableBytes memory, Rights
     return share(std::move(region), memory);
 }
 
-std::shared_ptr<ibv_ah> ProtectionDomain::address_handle(const Gid& gid) {
-    if (const auto known = handles_.find(gid); known != handles_.end()) return known->second.lock();
-
+AddressHandle::AddressHandle(ProtectionDomain& domain, const Gid& gid) : domain_(domain), gid_(gid) {
     ibv_ah_attr attributes{
         .grh = {.dgid = std::bit_cast<ibv_gid>(gid)}, .is_global = 1, .port_num = port_number};
-    Owned<ibv_ah> created(Verbs::get().create_ah(get(), &attributes));
-    if (const int error = errno; !created) {
+    handle_.reset(Verbs::get().create_ah(domain.get(), &attributes));
+    if (const int error = errno; !handle_) {
         refuse_creation(error, "an address handle",
                         error == ENOMEM
-                            ? concat("max_ah is ", info_.max_address_handles,
+                            ? concat("max_ah is ", domain.info_.max_address_handles,
                                      "; remove peers that are done with from address vectors")
                             : concat(to_string(gid), " must be an EFA device in this availability zone"));
     }
     efadv_ah_attr details{};
-    Verbs::get().efa_query_ah(created.get(), &details, sizeof details);
-    std::shared_ptr<ibv_ah> handle(created.release(), [this, gid, number = details.ahn](ibv_ah* unused) {
-        handles_.erase(gid);
-        gids_.erase(number);
-        Release()(unused);
-    });
+    Verbs::get().efa_query_ah(get(), &details, sizeof details);
+    number_ = details.ahn;
+}
+
+// Another thread may have made the GID's next handle already. The device gave that the same number.
+AddressHandle::~AddressHandle() {
+    const std::lock_guard guard(domain_.mutex_);
+    const auto entry = domain_.handles_.find(gid_);
+    if (entry == domain_.handles_.end() || !entry->second.expired()) return;
+    domain_.handles_.erase(entry);
+    domain_.gids_.erase(number_);
+}
+
+std::shared_ptr<const AddressHandle> ProtectionDomain::address_handle(const Gid& gid) {
+    std::shared_ptr<const AddressHandle> handle;  // first, since its destructor takes the lock
+    const std::lock_guard guard(mutex_);
+    if (const auto known = handles_.find(gid); known != handles_.end()) handle = known->second.lock();
+    if (handle) return handle;
+    handle = std::make_shared<AddressHandle>(*this, gid);
     handles_[gid] = handle;
-    gids_[details.ahn] = gid;
+    gids_[handle->number()] = gid;
     return handle;
 }
 
 std::optional<Gid> ProtectionDomain::gid_of(std::uint16_t handle_number) const {
+    const std::lock_guard guard(mutex_);
     const auto found = gids_.find(handle_number);
     return found == gids_.end() ? std::nullopt : std::optional(found->second);
 }

@@ -1,7 +1,8 @@
-// A protection domain, with its registrations and address handles.
+// A protection domain, with its registrations and address handles. Any thread may use it.
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <unordered_map>
 
 #include "device/efa/discovery.hpp"
@@ -10,6 +11,24 @@
 namespace srd::efa {
 
 inline constexpr std::uint8_t port_number = 1;
+
+class ProtectionDomain;
+
+class AddressHandle {
+public:
+    AddressHandle(ProtectionDomain& domain, const Gid& gid);
+    ~AddressHandle();
+
+    ibv_ah* get() const { return handle_.get(); }
+    // By which the device reports a packet's source.
+    std::uint16_t number() const { return number_; }
+
+private:
+    ProtectionDomain& domain_;
+    Gid gid_;
+    Owned<ibv_ah> handle_;
+    std::uint16_t number_;
+};
 
 class ProtectionDomain final : public Registrar {
 public:
@@ -24,17 +43,20 @@ public:
 
     // All who deal with one GID share its handle, which lasts as long as the last of them. Throws if the
     // device refuses.
-    std::shared_ptr<ibv_ah> address_handle(const Gid& gid);
+    std::shared_ptr<const AddressHandle> address_handle(const Gid& gid);
 
-    // The GID of the handle that the device reports by this number.
+    // The GID of the handle that the device reports by this number. It takes a lock.
     std::optional<Gid> gid_of(std::uint16_t handle_number) const;
 
 private:
+    friend AddressHandle;
+
     int access_for(Rights rights) const;
 
     const DeviceInfo& info_;
     Owned<ibv_pd> domain_;
-    std::map<Gid, std::weak_ptr<ibv_ah>> handles_;
+    mutable std::mutex mutex_;  // for both maps
+    std::map<Gid, std::weak_ptr<const AddressHandle>> handles_;
     std::unordered_map<std::uint16_t, Gid> gids_;
 };
 

@@ -11,14 +11,18 @@ EfaQueuePair::EfaQueuePair(const QueuePairContext& context, EfaDevice& device)
 
 EfaQueuePair::EfaQueuePair(const QueuePairContext& context, EfaDevice& device, std::uint32_t qkey)
     : queues_(std::make_unique<WorkQueues>(device, context, qkey)),
-      commons_{context, device, *queues_, device.info().address} {
-    commons_.address.qpn = queues_->qpn();
-    commons_.address.qkey = qkey;
-}
+      shared_{context,
+              device,
+              *queues_,
+              {.transport = Transport::efa,
+               .qpn = queues_->qpn(),
+               .qkey = qkey,
+               .gid = device.info().address.gid,
+               .host = device.info().address.host}} {}
 
 Link* EfaQueuePair::connect(const Address& peer) {
     if (peer.transport != Transport::efa) return nullptr;
-    EfaLink& link = links_.add(commons_, peer);
+    EfaLink& link = add_link(peer);
     if (queues_->broken()) link.fail(Status::flushed);
     link.start_connecting();
     return &link;
@@ -32,8 +36,8 @@ bool EfaQueuePair::poll(Depth depth) {
         log::warn("the EFA device has shut the queue pair down; the endpoint must be closed");
         links_.for_each([](EfaLink& link) { link.fail(Status::flushed); });
     }
-    if (queues_->next_free()) commons_.changed.append(commons_.starved);
-    while (EfaLink* link = commons_.changed.pop_front()) {
+    if (queues_->next_free()) shared_.changed.append(shared_.starved);
+    while (EfaLink* link = shared_.changed.pop_front()) {
         worked = true;
         link->report();
         if (link->finished()) links_.remove(*link);
@@ -48,90 +52,145 @@ void EfaQueuePair::say_goodbye() {
 }
 
 void EfaQueuePair::on_receive(const Received& received) try {
-    if (received.immediate) return on_immediate(received);
-    std::uint64_t& bad = commons_.context.stats.efa_bad_packets;
-    Bytes body = received.packet;
-    const auto header = take<Header>(body);
-    if (!header) return void(++bad);
-    if (header->version != wire_version && header->kind != Kind::close) {
-        log::warn("a peer speaks EFA wire version ", int{header->version}, ", and we speak ",
-                  int{wire_version});
-        return turn_away(received, *header, Status::feature_mismatch);
-    }
-    if (header->kind > Kind::datagram || (header->kind == Kind::datagram) != commons_.context.datagrams)
-        return void(++bad);
-    if (header->kind == Kind::datagram) return on_datagram(*header, body);
-    if (header->kind == Kind::hello) return on_hello(received, *header, body);
-
-    EfaLink* link = links_.find(header->to);
-    if (link && (link->peer_id() == header->from || link->peer_id() == LinkId::none))
-        return link->on_packet(*header, body);
-    if (header->kind != Kind::close) turn_away(received, *header, Status::remote_abort);
+    if (!dispatch(received)) ++shared_.context.stats.efa_bad_packets;
 } catch (const std::bad_alloc&) {
     return;  // there is no link to answer on, so the peer will find us silent
 }
 
-void EfaQueuePair::on_hello(const Received& received, const Header& header, Bytes body) {
-    const auto greeting = take<Greeting>(body);
-    const auto proof = take<Proof>(body);
-    if (!greeting || !proof || header.from == LinkId::none)
-        return void(++commons_.context.stats.efa_bad_packets);
-    const Address& peer = greeting->sender;
-    if (!peer.complete() || peer.transport != Transport::efa || peer.qpn != received.source_qpn ||
-        peer.gid != received.source.value_or(peer.gid))
-        return void(++commons_.context.stats.efa_bad_packets);
-    if (!commons_.is_proof(*proof, header, *greeting)) {
-        ++commons_.context.stats.wrong_job_keys;
-        return turn_away({peer.gid, peer.qpn}, header, Status::wrong_job_key);
+bool EfaQueuePair::dispatch(const Received& received) {
+    if (received.immediate) return on_immediate(received);
+    Bytes body = received.packet;
+    const auto header = take<EfaHeader>(body);
+    if (!header) return false;
+    const EfaKind kind = header->kind;
+    if (header->version != wire_version && kind != EfaKind::close) {
+        on_other_version(received, *header, body);
+        return false;
     }
-    if (EfaLink* link = accept_link(peer)) return link->accept(header, *greeting);
-    turn_away({peer.gid, peer.qpn}, header, leaving_ ? Status::no_destination : Status::remote_abort);
+    if (kind > EfaKind::datagram || (kind == EfaKind::datagram) != shared_.context.datagrams) return false;
+    if (kind == EfaKind::datagram) return on_datagram(body);
+    if (kind == EfaKind::hello) return on_hello(received, *header, body);
+
+    EfaLink* link = links_.find(header->to);
+    if (!link || (link->peer_id() != header->from && link->peer_id() != LinkId::none)) {
+        if (kind == EfaKind::close) return true;
+        if (const auto source = source_of(received)) turn_away(*source, *header, Status::remote_abort);
+        return false;
+    }
+    if (kind == EfaKind::data && link->established())
+        link->on_data(body);
+    else if (kind == EfaKind::close)
+        link->on_close(*header, body);
+    else if (kind != EfaKind::welcome || link->state() != EfaLink::State::connecting)
+        return link->state() == EfaLink::State::ended;
+    else if (link->on_welcome(*header, body))
+        end_predecessors(link->peer());
+    return true;
 }
 
-void EfaQueuePair::on_datagram(const Header& header, Bytes body) {
-    const auto peer = take<Address>(body);
-    if (!peer || !peer->complete()) return void(++commons_.context.stats.efa_bad_packets);
-    EfaLink* link = find_open_link(*peer);
-    if (!link) link = accept_link(*peer);
-    if (link) link->on_packet(header, body);
+bool EfaQueuePair::on_hello(const Received& received, const EfaHeader& header, Bytes body) {
+    const auto hello = EfaGreeting::parse(body, Transport::efa);
+    if (!hello || header.from == LinkId::none) return false;
+    const Place peer = hello->sender.place();
+    const std::optional<Place> source = source_of(received);
+    if (peer != source.value_or(Place{peer.gid, received.source_qpn, Transport::efa})) return false;
+
+    Greeter& greeter = shared_.greeter;
+    Status status = Status::no_destination;
+    if (!leaving_ && greeter.may_connect(*hello)) {
+        status = greeter.verify(GreetingKind::hello, *hello, bytes_of(EfaBinding{header, address()}));
+        if (status != Status::ok) greeter.report_refusal(*hello, status);
+    }
+    if (status == Status::ok) {
+        // A link to a predecessor has an address handle, so the device knows a true successor's GID.
+        if (source) end_predecessors(hello->sender);
+        if (EfaLink* link = accept_link(hello->sender)) {
+            link->accept(header, hello->parameters);
+            return true;
+        }
+        status = Status::remote_abort;
+    }
+    turn_away(peer, header, status);
+    return false;
 }
 
-void EfaQueuePair::on_immediate(const Received& received) {
-    EfaLink* link =
-        received.source
-            ? find_open_link(
-                  {.transport = Transport::efa, .qpn = received.source_qpn, .gid = *received.source})
-            : nullptr;
-    if (link)
-        commons_.context.events.on_immediate(*link, *received.immediate, received.written);
-    else
-        ++commons_.context.stats.efa_bad_packets;
+bool EfaQueuePair::on_datagram(Bytes body) {
+    const auto greeting = take<Greeting>(body);
+    if (!greeting || !greeting->sender.complete()) return false;
+    const Address& peer = greeting->sender;
+    if (greeting->protocol_version != shared_.context.protocol_version) {
+        shared_.greeter.report_refusal(*greeting, Status::feature_mismatch);
+        return false;
+    }
+    EfaLink* link = links_.find(peer.place(), [&](const EfaLink& other) {
+        return other.established() && other.peer().same_endpoint(peer);
+    });
+    if (!link && !leaving_) link = accept_link(peer);
+    if (link && link->established()) link->on_data(body);
+    return true;
 }
 
-void EfaQueuePair::turn_away(const Received& received, const Header& header, Status status) {
-    ++commons_.context.stats.efa_bad_packets;
-    if (!received.source || commons_.context.datagrams) return;
-    links_
-        .add(commons_, Address{.transport = Transport::efa,
-                               .qpn = received.source_qpn,
-                               .qkey = header.sender_qkey,
-                               .gid = *received.source})
-        .turn_away(header, status);
+bool EfaQueuePair::on_immediate(const Received& received) {
+    const std::optional<std::uint16_t> handle = received.source_handle;
+    const auto known = handle ? gids_.find(*handle) : gids_.end();
+    const std::optional<Gid> gid = known != gids_.end() ? known->second : received.source_gid;
+    if (!gid) return false;
+    EfaLink* link = links_.find({*gid, received.source_qpn, Transport::efa}, [&](const EfaLink& other) {
+        return other.established() && (!handle || other.address_handle()->number() == handle);
+    });
+    if (link) shared_.context.events.on_immediate(*link, *received.immediate, received.written);
+    return link;
+}
+
+// Where the device does not tell the source, a greeting does.
+void EfaQueuePair::on_other_version(const Received& received, const EfaHeader& header, Bytes body) {
+    std::optional<Place> source = source_of(received);
+    const bool greets = header.kind == EfaKind::hello || header.kind == EfaKind::datagram;
+    if (const auto sender = take<Address>(body); !source && greets && sender)
+        source = {sender->gid, received.source_qpn, Transport::efa};
+    if (!source) return;
+    shared_.greeter.report_versions(*source, header.version);
+    if (!shared_.context.datagrams) turn_away(*source, header, Status::feature_mismatch);
+}
+
+// Nothing if the device does not know.
+std::optional<Place> EfaQueuePair::source_of(const Received& received) const {
+    const std::optional<Gid> gid = received.source_handle
+                                       ? shared_.device.domain().gid_of(*received.source_handle)
+                                       : received.source_gid;
+    return gid ? std::optional(Place{*gid, received.source_qpn, Transport::efa}) : std::nullopt;
+}
+
+EfaLink& EfaQueuePair::add_link(const Address& peer) {
+    EfaLink& link = links_.add(shared_, peer);
+    try {
+        if (const AddressHandle* handle = link.address_handle()) gids_[handle->number()] = peer.gid;
+    } catch (...) {
+        links_.remove(link);
+        throw;
+    }
+    return link;
 }
 
 // Null if it is not wanted.
 EfaLink* EfaQueuePair::accept_link(const Address& peer) {
-    if (leaving_) return nullptr;
-    EfaLink& link = links_.add(commons_, peer);
-    if (commons_.context.events.on_accept(link, peer)) return &link;
+    EfaLink& link = add_link(peer);
+    if (shared_.context.events.on_accept(link, peer)) return &link;
     link.close();
     return nullptr;
 }
 
-EfaLink* EfaQueuePair::find_open_link(const Address& peer) {
-    return links_.find(peer.place(), [&](const EfaLink& link) {
-        return link.state() != EfaLink::State::ended && link.peer().same_endpoint(peer);
-    });
+void EfaQueuePair::turn_away(const Place& peer, const EfaHeader& cause, Status status) {
+    const Address address{
+        .transport = Transport::efa, .qpn = peer.qpn, .qkey = cause.sender_qkey, .gid = peer.gid};
+    links_.add(shared_, address).turn_away(cause, status);
+}
+
+void EfaQueuePair::end_predecessors(const Address& proved) {
+    const auto superseded = [&](const EfaLink& link) {
+        return link.established() && is_predecessor(link.peer(), proved);
+    };
+    while (EfaLink* link = links_.find(proved.place(), superseded)) link->fail(predecessor_status);
 }
 
 }  // namespace srd::efa

@@ -10,14 +10,14 @@ class EfaQueuePair final : public QueuePair, private WorkEvents {
 public:
     EfaQueuePair(const QueuePairContext& context, EfaDevice& device);
 
-    const Address& address() const override { return commons_.address; }
+    const Address& address() const override { return shared_.address; }
     Link* connect(const Address& peer) override;
     bool poll(Depth depth) override;
     Time arm() override { return queues_->arm(); }
     int descriptor() const override { return queues_->descriptor(); }
     bool polls_descriptor() const override { return true; }
     bool drained() const override {
-        return queues_->idle() && commons_.changed.empty() && commons_.starved.empty();
+        return queues_->idle() && shared_.changed.empty() && shared_.starved.empty();
     }
     void say_goodbye() override;
 
@@ -25,19 +25,27 @@ private:
     EfaQueuePair(const QueuePairContext& context, EfaDevice& device, std::uint32_t qkey);
 
     void on_completion(Work& work, Status status) override { work.link->on_completion(work, status); }
+    void on_postponed(Work& work) override { work.link->on_postponed(work); }
     void on_receive(const Received& received) override;
-    void on_hello(const Received& received, const Header& header, Bytes body);
-    void on_datagram(const Header& header, Bytes body);
-    void on_immediate(const Received& received);
-    void turn_away(const Received& received, const Header& header, Status status);
+    // These give false for a packet that no correct peer of ours sent.
+    bool dispatch(const Received& received);
+    bool on_hello(const Received& received, const EfaHeader& header, Bytes body);
+    bool on_datagram(Bytes body);
+    bool on_immediate(const Received& received);
+    void on_other_version(const Received& received, const EfaHeader& header, Bytes body);
 
+    std::optional<Place> source_of(const Received& received) const;
+    EfaLink& add_link(const Address& peer);
     EfaLink* accept_link(const Address& peer);
-    EfaLink* find_open_link(const Address& peer);
+    void turn_away(const Place& peer, const EfaHeader& cause, Status status);
+    void end_predecessors(const Address& proved);
 
     // Before the queues, so that they go after them: the device may use their handles and windows until then.
     LinkTable<EfaLink, LinkId> links_;
     std::unique_ptr<WorkQueues> queues_;
-    LinkCommons commons_;
+    EfaLinkContext shared_;
+    // Of our links' address handles, so that an immediate needs no lock. Some may be out of date.
+    std::unordered_map<std::uint16_t, Gid> gids_;
     bool leaving_ = false;
 };
 

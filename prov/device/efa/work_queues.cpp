@@ -17,6 +17,11 @@ constexpr std::uint16_t no_address_handle = 0xffff;
 constexpr Duration first_back_off = 50us;
 constexpr Duration longest_back_off = 20ms;
 
+ibv_sge scatter_entry(Bytes memory, const Registration& registration) {
+    return {reinterpret_cast<std::uint64_t>(memory.data()), static_cast<std::uint32_t>(memory.size()),
+            registration.local_key};
+}
+
 }  // namespace
 
 struct WorkQueues::Completion {
@@ -63,12 +68,15 @@ void WorkQueues::write_request(const Work& work) {
             ibv_wr_rdma_write(sends_, key, address);
         memory = work.registration ? rdma.local.bytes() : work.buffer.first(rdma.local.size);
     }
-    if (!work.rdma && memory.size() <= device_.info().inline_size) {
+    if (!work.payload.empty()) {
+        const ibv_sge entries[] = {scatter_entry(memory, *registration_),
+                                   scatter_entry(work.payload, *work.registration)};
+        ibv_wr_set_sge_list(sends_, std::size(entries), entries);
+    } else if (!work.rdma && memory.size() <= device_.info().inline_size) {
         ibv_wr_set_inline_data(sends_, work.buffer.data(), memory.size());
     } else {
-        ibv_wr_set_sge(sends_, (work.registration ? work.registration : registration_)->local_key,
-                       reinterpret_cast<std::uint64_t>(memory.data()),
-                       static_cast<std::uint32_t>(memory.size()));
+        const ibv_sge entry = scatter_entry(memory, work.registration ? *work.registration : *registration_);
+        ibv_wr_set_sge_list(sends_, 1, &entry);
     }
     ibv_wr_set_ud_addr(sends_, work.address_handle, work.qpn, work.qkey);
 }
@@ -82,9 +90,7 @@ void WorkQueues::post_receives(std::span<const std::uint32_t> indices) {
     std::array<ibv_sge, batch_size> buffers;
     std::array<ibv_recv_wr, batch_size> requests;
     for (std::size_t at = 0; at < indices.size(); ++at) {
-        const MutableBytes buffer = receive_buffer(indices[at]);
-        buffers[at] = {reinterpret_cast<std::uint64_t>(buffer.data()),
-                       static_cast<std::uint32_t>(buffer.size()), registration_->local_key};
+        buffers[at] = scatter_entry(receive_buffer(indices[at]), *registration_);
         requests[at] = {receive_mark | indices[at], at + 1 < indices.size() ? &requests[at + 1] : nullptr,
                         &buffers[at], 1};
     }
@@ -108,7 +114,9 @@ bool WorkQueues::poll(WorkEvents& events) {
     for (const Completion& completion : std::span(completions).first(count)) {
         const auto index = static_cast<std::uint32_t>(completion.id);
         if (!(completion.id & receive_mark)) {
-            if (completion.status != Status::receiver_not_ready || !retry_later(works_[index]))
+            if (completion.status == Status::receiver_not_ready && retry_later(works_[index]))
+                events.on_postponed(works_[index]);
+            else
                 complete(events, works_[index], completion.status);
             continue;
         }
@@ -142,9 +150,9 @@ WorkQueues::Completion WorkQueues::read_completion() {
     received.source_qpn = static_cast<std::uint16_t>(ibv_wc_read_src_qp(queue));
     const auto handle = static_cast<std::uint16_t>(ibv_wc_read_slid(queue));
     if (handle != no_address_handle) {
-        received.source = device_.domain().gid_of(handle);
+        received.source_handle = handle;
     } else if (ibv_gid gid; source_reporter_ && efadv_wc_read_sgid(source_reporter_, &gid) == 0) {
-        received.source = std::bit_cast<Gid>(gid);
+        received.source_gid = std::bit_cast<Gid>(gid);
     }
     const std::size_t size = ibv_wc_read_byte_len(queue);
     if (ibv_wc_read_opcode(queue) == IBV_WC_RECV_RDMA_WITH_IMM) {
@@ -161,6 +169,7 @@ WorkQueues::Completion WorkQueues::read_completion() {
 void WorkQueues::complete(WorkEvents& events, Work& work, Status status) {
     work.unlink();
     events.on_completion(work, status);
+    work.payload = {};
     work.rdma.reset();
     work.registration.reset();
     work.refusal = Status::ok;

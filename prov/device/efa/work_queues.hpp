@@ -19,10 +19,11 @@ struct Work : Hook<> {
     std::uint32_t qkey = 0;
 
     MutableBytes buffer;       // its own, registered: holds a packet, or bounces small RDMA
-    std::size_t size = 0;      // of the packet
+    std::size_t size = 0;      // of what the buffer holds
     std::uint64_t number = 0;  // of the packet, on its link
+    Bytes payload;             // borrowed, and sent after what the buffer holds
     std::optional<Rdma> rdma;
-    SharedRegistration registration;  // of RDMA memory that does not fit the buffer
+    SharedRegistration registration;  // of the payload, or of RDMA memory that is not bounced
 
     Status refusal = Status::ok;  // of a request that never reached the device
     Duration waited{};            // for a receiver that was not ready
@@ -30,7 +31,9 @@ struct Work : Hook<> {
 };
 
 struct Received {
-    std::optional<Gid> source;  // the device does not always know
+    // The number of our address handle for the source. If we have none, some devices give its GID.
+    std::optional<std::uint16_t> source_handle;
+    std::optional<Gid> source_gid;
     std::uint16_t source_qpn = 0;
     Bytes packet;
     std::optional<std::uint32_t> immediate;  // then there is no packet...
@@ -41,6 +44,8 @@ class WorkEvents {
 public:
     // The work is free again after this.
     virtual void on_completion(Work& work, Status status) = 0;
+    // The receiver was not ready, and the work has left the device until its next try.
+    virtual void on_postponed(Work& work) = 0;
     virtual void on_receive(const Received& received) = 0;
 
 protected:

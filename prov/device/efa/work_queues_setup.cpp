@@ -73,7 +73,7 @@ Owned<ibv_qp> WorkQueues::create_queue_pair(const ProtectionDomain& domain, std:
     ibv_qp_init_attr_ex attributes{
         .send_cq = ibv_cq_ex_to_cq(completions_.get()),
         .recv_cq = ibv_cq_ex_to_cq(completions_.get()),
-        .cap = {sends, receives, 1, 1, info.inline_size},
+        .cap = {sends, receives, std::clamp(info.scatter_entries, 1U, 2U), 1, info.inline_size},
         .qp_type = reliable ? IBV_QPT_DRIVER : IBV_QPT_UD,
         .sq_sig_all = 1,
         .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,

@@ -15,21 +15,9 @@ using State = ShmLink::State;
 constexpr Duration greeting_pause = 2ms;
 
 // The pidfd comes last, if at all.
-Descriptor take_pidfd(Greeted& greeted, std::size_t required) {
-    if (greeted.descriptors.size() < required) refuse(FI_EINVAL, "the peer's greeting lacks its memory");
-    return greeted.descriptors.size() > required ? std::move(greeted.descriptors[required]) : Descriptor();
-}
-
-// What a greeting's proof is over.
-auto statement(const Address& sender, const Place& recipient, std::uint32_t recipient_qkey) {
-    std::array<std::byte, sizeof sender + sizeof recipient.gid + sizeof recipient.qpn + sizeof recipient_qkey>
-        bytes;
-    MutableBytes output = bytes;
-    put(output, sender);
-    put(output, recipient.gid);
-    put(output, recipient.qpn);
-    put(output, recipient_qkey);
-    return bytes;
+Descriptor take_pidfd(ReceivedGreeting& received, std::size_t required) {
+    if (received.descriptors.size() < required) refuse(FI_EINVAL, "the peer's greeting lacks its memory");
+    return received.descriptors.size() > required ? std::move(received.descriptors[required]) : Descriptor();
 }
 
 }  // namespace
@@ -112,23 +100,19 @@ void ShmQueuePair::handle_event(ShmLink& link) {
     if (link.state() == State::closed) return;
     if (link.state() == State::awaiting_confirmation) return handle_confirmation(link);
     if (link.state() == State::up) {
-        if (!link.peer_is_gone()) return;
-        // What it wrote before it went still counts, and so does what it read.
-        if (link.drain(context_.events, ring_capacity / cache_line) != ShmLink::Drained::corrupt &&
-            link.state() == State::up)
-            context_.events.on_advance(link);
-        return fail(link, Status::no_destination);
+        if (link.peer_is_gone()) drain_and_fail(link, Status::no_destination);
+        return;
     }
     try {
-        std::optional<Greeted> greeted = receive_greeting(link.socket());
-        if (!greeted) return link.peer_has_died() ? fail(link, Status::no_destination) : void();
-        // The network will then tell both sides why.
-        const Greeting& greeting = greeted->greeting;
-        if (!context_.job_key.verify(greeting.proof,
-                                     {statement(greeting.sender, address_.place(), greeting.recipient_qkey)}))
-            refuse(FI_EACCES, to_string(greeting.sender.place()), " does not have our job key");
-        if (link.state() == State::awaiting_hello) return handle_hello(link, *greeted);
-        handle_welcome(link, *greeted);
+        std::optional<ReceivedGreeting> received = receive_greeting(link.socket());
+        if (!received) return link.peer_has_died() ? fail(link, Status::no_destination) : void();
+        // The network will tell both sides why, and count it.
+        const bool hello = link.state() == State::awaiting_hello;
+        const Status status = greeter_.verify(hello ? GreetingKind::hello : GreetingKind::welcome,
+                                              received->greeting, bytes_of(address_at(address_.place())));
+        if (status != Status::ok)
+            refuse(FI_EACCES, received->greeting.sender.place(), ": ", describe(status).cause);
+        hello ? handle_hello(link, *received) : handle_welcome(link, *received);
     } catch (const Error& error) {
         const bool hung_up = error.code() == FI_ECONNRESET || error.code() == EPIPE;
         log::write_parts(hung_up ? log::Level::info : log::Level::warning,
@@ -139,10 +123,9 @@ void ShmQueuePair::handle_event(ShmLink& link) {
     }
 }
 
-void ShmQueuePair::handle_hello(ShmLink& accepted, Greeted& hello) {
+void ShmQueuePair::handle_hello(ShmLink& accepted, ReceivedGreeting& hello) {
     const Address& peer = hello.greeting.sender;
-    const std::uint32_t qkey = hello.greeting.recipient_qkey;
-    if (qkey != address_.qkey && !(qkey == Address::any_qkey && context_.open_to_strangers))
+    if (!greeter_.may_connect(hello.greeting))
         refuse(FI_EACCES, to_string(peer.place()), " does not know our qkey");
     Descriptor pidfd = take_pidfd(hello, 2);
 
@@ -164,16 +147,18 @@ void ShmQueuePair::handle_hello(ShmLink& accepted, Greeted& hello) {
     }
 }
 
-void ShmQueuePair::handle_welcome(ShmLink& link, Greeted& welcome) {
+void ShmQueuePair::handle_welcome(ShmLink& link, ReceivedGreeting& welcome) {
     Descriptor pidfd = take_pidfd(welcome, 1);
     link.meet(welcome.greeting, welcome.descriptors[0], std::move(pidfd), context_.settings.single_copy);
     link.confirm();
+    end_predecessors(link.peer());
     context_.events.on_advance(link);
 }
 
 void ShmQueuePair::handle_confirmation(ShmLink& link) {
     const bool gone = link.peer_is_gone();  // first, since it takes the byte that follows the confirmation
     if (!link.take_confirmation()) return gone ? fail(link, Status::unsupported) : void();
+    if (!gone) end_predecessors(link.peer());
     context_.events.on_advance(link);
     drain(link);  // the peer may have rung already
 }
@@ -183,13 +168,12 @@ void ShmQueuePair::greet(ShmLink& link) {
     std::vector<int> descriptors{bell_memory_.get()};
     if (link.unsent_segment) descriptors.push_back(link.unsent_segment.get());
     if (own_process_) descriptors.push_back(own_process_.get());
-    const Greeting greeting{
-        .recipient_qkey = link.peer().qkey,
-        .sender = address_,
-        .bell_bit = link.bell_bit(),
-        .window_table = window_table(),
-        .proof = context_.job_key.sign({statement(address_, link.peer().place(), link.peer().qkey)})};
-    if (send_greeting(link.socket(), greeting, descriptors)) {
+    const GreetingKind kind =
+        link.state() == State::awaiting_welcome ? GreetingKind::hello : GreetingKind::welcome;
+    const ShmGreeting greeting =
+        greeter_.sign(kind, link.peer(), ShmParameters{link.bell_bit(), window_table()},
+                      bytes_of(address_at(link.peer().place())));
+    if (send_greeting(link.socket(), {.greeting = greeting}, descriptors)) {
         link.unsent_segment = {};
         ungreeted_.remove(link);
     } else if (!link.Hook<Ungreeted>::linked()) {
@@ -212,6 +196,24 @@ void ShmQueuePair::greet_again() {
         }
     }
     greet_again_at_ = Clock::now() + greeting_pause;
+}
+
+// A predecessor's socket can outlive it in a forked child.
+void ShmQueuePair::end_predecessors(const Address& proved) {
+    // By index, since an event may add a link.
+    for (std::size_t index = 0; index < links_.size(); ++index) {
+        ShmLink& link = *links_[index];
+        if (link.state() == State::up && is_predecessor(link.peer(), proved))
+            drain_and_fail(link, predecessor_status);
+    }
+}
+
+// What the peer wrote before it went still counts, and so does what it read.
+void ShmQueuePair::drain_and_fail(ShmLink& link, Status status) {
+    if (link.drain(context_.events, ring_capacity / cache_line) != ShmLink::Drained::corrupt &&
+        link.state() == State::up)
+        context_.events.on_advance(link);
+    fail(link, status);
 }
 
 void ShmQueuePair::fail(ShmLink& link, Status status) {

@@ -14,13 +14,13 @@ local_socket::Name socket_name(const Place& place) {
     return local_socket::Name(concat("srd/", ::geteuid(), '/', int(place.transport), '/', to_string(place)));
 }
 
-// A message that holds a Greeting and room for descriptors.
-struct Envelope {
-    explicit Envelope(Greeting& greeting) : data{&greeting, sizeof greeting} {}
+// What sendmsg and recvmsg take: a message, and room for descriptors.
+struct SocketMessage {
+    explicit SocketMessage(FirstMessage& body) : data{&body, sizeof body} {}
 
     iovec data;
     alignas(cmsghdr) char control[CMSG_SPACE(max_descriptors * sizeof(int))]{};
-    msghdr message{
+    msghdr header{
         .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
 };
 
@@ -47,41 +47,42 @@ Descriptor open_pidfd(pid_t process) {
     return Descriptor(static_cast<int>(::syscall(SYS_pidfd_open, process, 0)));
 }
 
-bool send_greeting(const Descriptor& socket, const Greeting& greeting, std::span<const int> descriptors) {
-    Greeting copy = greeting;
-    Envelope envelope(copy);
-    cmsghdr* rights = CMSG_FIRSTHDR(&envelope.message);
+bool send_greeting(const Descriptor& socket, const FirstMessage& message, std::span<const int> descriptors) {
+    FirstMessage copy = message;
+    SocketMessage io(copy);
+    cmsghdr* rights = CMSG_FIRSTHDR(&io.header);
     *rights = {
         .cmsg_len = CMSG_LEN(descriptors.size_bytes()), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
-    envelope.message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
-    const ssize_t sent = ::sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL);
+    io.header.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+    const ssize_t sent = ::sendmsg(socket.get(), &io.header, MSG_NOSIGNAL);
     if (sent < 0 && errno == ETOOMANYREFS) return false;
     checked(sent, "sending the greeting");
     return true;
 }
 
-std::optional<Greeted> receive_greeting(const Descriptor& socket) {
-    Greeted greeted;
-    Envelope envelope(greeted.greeting);
+std::optional<ReceivedGreeting> receive_greeting(const Descriptor& socket) {
+    FirstMessage body;
+    ReceivedGreeting received;
+    SocketMessage io(body);
     // Descriptors that come must find an owner before anything can throw.
-    greeted.descriptors.reserve(sizeof envelope.control / sizeof(int));
-    const ssize_t size = ::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);
+    received.descriptors.reserve(sizeof io.control / sizeof(int));
+    const ssize_t size = ::recvmsg(socket.get(), &io.header, MSG_CMSG_CLOEXEC);
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
-    const cmsghdr* rights = size < 0 ? nullptr : CMSG_FIRSTHDR(&envelope.message);
+    const cmsghdr* rights = size < 0 ? nullptr : CMSG_FIRSTHDR(&io.header);
     if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
         Bytes numbers(reinterpret_cast<const std::byte*>(CMSG_DATA(rights)), rights->cmsg_len - CMSG_LEN(0));
-        while (const auto fd = take<int>(numbers)) greeted.descriptors.emplace_back(*fd);
+        while (const auto fd = take<int>(numbers)) received.descriptors.emplace_back(*fd);
     }
     if (size <= 0) refuse(FI_ECONNRESET, "the peer hung up");
-    if (greeted.greeting.version != layout_version)
-        refuse(FI_EINVAL, "the peer has shared-memory version ", greeted.greeting.version, " and we have ",
+    if (body.version != layout_version)
+        refuse(FI_EINVAL, "the peer has shared-memory version ", body.version, " and we have ",
                layout_version, "; use the same srd version on both sides");
-    if (envelope.message.msg_flags & MSG_CTRUNC) refuse(FI_EMFILE, "no descriptor is free; raise ulimit -n");
-    if (size != sizeof(Greeting) || (envelope.message.msg_flags & MSG_TRUNC) ||
-        !greeted.greeting.sender.complete())
+    if (io.header.msg_flags & MSG_CTRUNC) refuse(FI_EMFILE, "no descriptor is free; raise ulimit -n");
+    if (size != sizeof body || (io.header.msg_flags & MSG_TRUNC) || !body.greeting.sender.complete())
         refuse(FI_EINVAL, "the peer's greeting is malformed");
-    return greeted;
+    received.greeting = body.greeting;
+    return received;
 }
 
 Descriptor create_shared_memory(std::size_t size) {

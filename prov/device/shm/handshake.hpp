@@ -27,15 +27,15 @@ Descriptor open_pidfd(pid_t process);
 Descriptor duplicate(const Descriptor& original);
 
 // False while this user has more descriptors in flight, over all its processes, than `ulimit -n`.
-[[nodiscard]] bool send_greeting(const Descriptor& socket, const Greeting& greeting,
+[[nodiscard]] bool send_greeting(const Descriptor& socket, const FirstMessage& message,
                                  std::span<const int> descriptors);
 
-struct Greeted {
-    Greeting greeting;
+struct ReceivedGreeting {
+    ShmGreeting greeting;
     std::vector<Descriptor> descriptors;
 };
 // Nothing if no message has come yet. Throws if the peer hung up or sent something else.
-std::optional<Greeted> receive_greeting(const Descriptor& socket);
+std::optional<ReceivedGreeting> receive_greeting(const Descriptor& socket);
 
 Descriptor create_shared_memory(std::size_t size);
 // Refuses memory that its creator could shrink, which would raise SIGBUS in us.

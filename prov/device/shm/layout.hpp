@@ -5,13 +5,12 @@
 #include <atomic>
 #include <cstdint>
 
-#include "base/job_key.hpp"
-#include "device/address.hpp"
+#include "device/greeting.hpp"
 #include "device/shm/ring.hpp"
 
 namespace srd::shm {
 
-inline constexpr std::uint32_t layout_version = 1;
+inline constexpr std::uint32_t layout_version = 2;
 
 // One for each queue pair, mapped by all its peers. It lets a reader ignore its idle links.
 struct Bell {
@@ -55,15 +54,19 @@ struct Segment {
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free,
               "a lock would not be shared between processes");
 
-// The first message in each direction. It carries the sender's Bell, from the connector also the Segment, and
-// last a pidfd where the kernel has them.
-struct Greeting {
-    std::uint32_t version = layout_version;
-    std::uint32_t recipient_qkey = 0;
-    Address sender;
+struct ShmParameters {
     std::uint64_t bell_bit = 0;      // what to set in the sender's Bell for this link
     std::uint64_t window_table = 0;  // in the sender's address space; 0 if it does not want single copies
-    Proof proof{};                   // of the job key, over both addresses
 };
+using ShmGreeting = SignedGreeting<ShmParameters>;
+
+// The first message in each direction. It carries the sender's Bell, from the connector also the Segment, and
+// last a pidfd where the kernel has them.
+struct FirstMessage {
+    std::uint32_t version = layout_version;  // every version starts with this
+    std::uint32_t reserved = 0;
+    ShmGreeting greeting;
+};
+static_assert(sizeof(FirstMessage) == 80 && WireFormat<FirstMessage>);
 
 }  // namespace srd::shm

@@ -58,12 +58,12 @@ void ShmLink::map_segment(const Descriptor& memory, Side side) {
     signal(Signals::ring_for_packets, true);
 }
 
-void ShmLink::meet(const Greeting& greeting, const Descriptor& bell, Descriptor pidfd, bool single_copy) {
+void ShmLink::meet(const ShmGreeting& greeting, const Descriptor& bell, Descriptor pidfd, bool single_copy) {
     peer_bell_ = map_shared_memory(bell, sizeof(Bell));
-    peer_bell_bit_ = greeting.bell_bit;
+    peer_bell_bit_ = greeting.parameters.bell_bit;
     peer_ = greeting.sender;
     process_.id = process_at(socket_);
-    process_.window_table = greeting.window_table;
+    process_.window_table = greeting.parameters.window_table;
     abilities_.rdma_read = single_copy && process_.id != 0 && process_.window_table != 0;
     abilities_.rdma_write = abilities_.rdma_read && pidfd;
     commons_.unwatch(process_.pidfd);
@@ -94,7 +94,7 @@ void ShmLink::loop_back(const Descriptor& bell, bool single_copy, std::uint64_t 
     Segment& segment = *segment_.as<Segment>();
     reader_ = RingReader(segment.rings[connector], segment.controls[connector]);
     peer_signals_ = own_signals_;
-    meet({.sender = peer_, .bell_bit = bell_bit_, .window_table = window_table}, bell, {}, single_copy);
+    meet({{peer_}, {bell_bit_, window_table}}, bell, {}, single_copy);
     state_ = State::up;
 }
 

@@ -78,7 +78,7 @@ public:
     void watch_listener();
     void map_segment(const Descriptor& memory, Side side);
     // `pidfd` may be empty.
-    void meet(const Greeting& greeting, const Descriptor& bell, Descriptor pidfd, bool single_copy);
+    void meet(const ShmGreeting& greeting, const Descriptor& bell, Descriptor pidfd, bool single_copy);
     // After meet(), these bring up the connector's side and then, if it has confirmed, the acceptor's.
     void confirm();
     bool take_confirmation();

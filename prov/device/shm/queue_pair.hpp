@@ -38,11 +38,13 @@ private:
     void turn_away_callers();
     void stop_listening();
     void handle_event(ShmLink& link);
-    void handle_hello(ShmLink& accepted, Greeted& hello);
-    void handle_welcome(ShmLink& link, Greeted& welcome);
+    void handle_hello(ShmLink& accepted, ReceivedGreeting& hello);
+    void handle_welcome(ShmLink& link, ReceivedGreeting& welcome);
     void handle_confirmation(ShmLink& link);
     void greet(ShmLink& link);
     void greet_again();
+    void end_predecessors(const Address& proved);
+    void drain_and_fail(ShmLink& link, Status status);
     void fail(ShmLink& link, Status status);
     std::uint64_t window_table() const;
 
@@ -66,6 +68,7 @@ private:
     Time settled_at_{};  // until then, a request for the bell may have been missed
 
     Address address_;
+    Greeter greeter_{context_, address_, "shared-memory", layout_version};
     Descriptor listener_;
     Descriptor own_process_;
     Descriptor spare_;  // given up for a moment when no other is free
