@@ -65,7 +65,7 @@ unit = executable(
   cpp_pch: catch_pch,
   override_options: ['optimization=0'],
 )
-test('unit', unit, args: '~[threads]', suite: 'unit', timeout: 120)
+test('unit', unit, args: '~[threads]~[efa]', suite: 'unit', timeout: 120)
 test('unit-threads', unit, args: '[threads]', suite: ['unit', 'threads'], timeout: 120)
 subdir('efasim')
 subdir('manual')

@@ -198,6 +198,8 @@ struct QueuePairContext {
     JobKey job_key = settings.job_key;
     // Of the packets that its links will carry. A peer must have the same.
     std::uint8_t protocol_version = 0;
+    // A link to an address with no qkey keeps trying a closed port, since a named service may be starting.
+    bool awaits_services = true;
 };
 
 class QueuePair {

@@ -11,7 +11,7 @@
 
 namespace {
 
-using tool::Endpoint;
+using tool::ToolEndpoint;
 
 constexpr unsigned lifetime = 120;
 constexpr std::uint64_t awaited_tag = 0x2a;

@@ -13,7 +13,7 @@
 
 namespace tool {
 
-class Endpoint {
+class ToolEndpoint {
 public:
     static constexpr std::uint32_t api_version = FI_VERSION(1, 17);
 
@@ -22,7 +22,7 @@ public:
             throw Failure(Exit::unavailable, call + ": " + fi_strerror(static_cast<int>(-result)));
     }
 
-    Endpoint() {
+    ToolEndpoint() {
         const Owned<fi_info> hints(fi_allocinfo());
         if (!hints) throw std::bad_alloc();
         hints->fabric_attr->prov_name = strdup("srd");

@@ -24,7 +24,7 @@ inline constexpr std::uint32_t completion_vectors = 2;
 inline constexpr std::uint64_t region_size = 1ULL << 40;
 }  // namespace limits
 
-enum class Operation : std::uint8_t { send, read, write };
+enum class Opcode : std::uint8_t { send, read, write };
 
 inline constexpr std::uint32_t local_key_mask = 0xff'ffff;
 inline constexpr std::uint16_t no_address_handle = 0xffff;
@@ -70,7 +70,7 @@ struct ReceiveDescriptor {
 };
 
 // An entry of the completion ring: the first 16 bytes of this, or all 32.
-struct Completion {
+struct CompletionEntry {
     enum Flags : std::uint8_t {
         phase = 0x01,
         of_send = 0x02,
@@ -91,7 +91,7 @@ struct Completion {
     // The source GID if there is no address handle, or the high half of an RDMA write's length.
     std::array<std::uint8_t, 16> extra;
 };
-static_assert(sizeof(Completion) == 32);
+static_assert(sizeof(CompletionEntry) == 32);
 
 // The driver's parts of the commands and of their replies.
 namespace driver {

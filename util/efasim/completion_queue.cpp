@@ -19,7 +19,7 @@ ino_t inode_of(int descriptor) {
 
 }  // namespace
 
-Channel::Channel() {
+EventChannel::EventChannel() {
     int ends[2];
     srd::checked(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends), "making a channel");
     our_end_ = srd::Descriptor(ends[0]);
@@ -27,13 +27,13 @@ Channel::Channel() {
     inode_ = inode_of(program_end_);
 }
 
-bool Channel::abandoned() const { return inode_of(program_end_) != inode_; }
+bool EventChannel::abandoned() const { return inode_of(program_end_) != inode_; }
 
-bool Channel::raise(std::uint64_t cookie) {
+bool EventChannel::raise(std::uint64_t cookie) {
     return ::send(our_end_.get(), &cookie, sizeof cookie, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 
-std::uint32_t Channel::withdraw(std::uint64_t cookie) {
+std::uint32_t EventChannel::withdraw(std::uint64_t cookie) {
     if (abandoned()) return 0;
     std::vector<std::uint64_t> unread;
     for (std::uint64_t event = 0; ::recv(program_end_, &event, sizeof event, MSG_DONTWAIT) > 0;)
@@ -43,8 +43,8 @@ std::uint32_t Channel::withdraw(std::uint64_t cookie) {
     return static_cast<std::uint32_t>(withdrawn);
 }
 
-CompletionQueue::CompletionQueue(int file, const Shape& shape, std::shared_ptr<Channel> channel,
-                                 std::uint64_t cookie)
+EmulatedCq::EmulatedCq(int file, const Shape& shape, std::shared_ptr<EventChannel> channel,
+                       std::uint64_t cookie)
     : shape_(shape),
       ring_(file, shape.depth * shape.entry_size),
       channel_(std::move(channel)),
@@ -52,30 +52,30 @@ CompletionQueue::CompletionQueue(int file, const Shape& shape, std::shared_ptr<C
     ring_.doorbell().store(sequence_mask << sequence_shift);  // not armed
 }
 
-void CompletionQueue::publish() {
+void EmulatedCq::publish() {
     // A poll overwrites the doorbell's arm bit, perhaps before we have seen it. So any doorbell that has
     // caught up with our events arms the queue.
     const std::uint32_t doorbell = ring_.doorbell().load(std::memory_order_acquire);
     const bool armed = channel_ && (doorbell >> sequence_shift & sequence_mask) == (events_ & sequence_mask);
     const bool news = !staged_.empty() || static_cast<std::uint16_t>(doorbell - produced_) != 0;
 
-    for (const Completion& completion : staged_) write(completion);
+    for (const CompletionEntry& completion : staged_) write(completion);
     staged_.clear();
     if (armed && news && channel_->raise(cookie_)) ++events_;
 }
 
 // Like the device, it overwrites entries that the program has been too slow to poll.
-void CompletionQueue::write(Completion completion) {
+void EmulatedCq::write(CompletionEntry completion) {
     std::byte* const entry = ring_.entries() + produced_ % shape_.depth * shape_.entry_size;
     const bool even_lap = produced_++ / shape_.depth % 2 == 0;
-    const auto flags = static_cast<std::uint8_t>(completion.flags | (even_lap ? Completion::phase : 0));
-    completion.flags = flags ^ Completion::phase;
+    const auto flags = static_cast<std::uint8_t>(completion.flags | (even_lap ? CompletionEntry::phase : 0));
+    completion.flags = flags ^ CompletionEntry::phase;
     std::memcpy(entry, &completion, shape_.entry_size);
-    std::atomic_ref(reinterpret_cast<Completion*>(entry)->flags).store(flags, std::memory_order_release);
+    std::atomic_ref(reinterpret_cast<CompletionEntry*>(entry)->flags).store(flags, std::memory_order_release);
 }
 
-std::uint32_t CompletionQueue::stop_events() {
-    const std::shared_ptr<Channel> channel = std::move(channel_);
+std::uint32_t EmulatedCq::stop_events() {
+    const std::shared_ptr<EventChannel> channel = std::move(channel_);
     return channel ? events_ - channel->withdraw(cookie_) : 0;
 }
 

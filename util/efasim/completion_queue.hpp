@@ -12,9 +12,9 @@
 namespace efasim {
 
 // Our end of a socket pair. The program reads events from the other end, and closes it.
-class Channel {
+class EventChannel {
 public:
-    Channel();
+    EventChannel();
 
     int program_end() const { return program_end_; }
     bool abandoned() const;
@@ -29,7 +29,7 @@ private:
     ino_t inode_;  // of the program's end, whose number may have been reused
 };
 
-class CompletionQueue {
+class EmulatedCq {
 public:
     struct Shape {
         std::uint32_t depth;
@@ -37,26 +37,26 @@ public:
         bool with_source_gid;
     };
 
-    CompletionQueue(int file, const Shape& shape, std::shared_ptr<Channel> channel, std::uint64_t cookie);
+    EmulatedCq(int file, const Shape& shape, std::shared_ptr<EventChannel> channel, std::uint64_t cookie);
 
-    const Ring& ring() const { return ring_; }
+    const MappedRing& ring() const { return ring_; }
     bool with_source_gid() const { return shape_.with_source_gid; }
 
     // The program sees nothing until publish().
-    void stage(const Completion& completion) { staged_.push_back(completion); }
+    void stage(const CompletionEntry& completion) { staged_.push_back(completion); }
     void publish();
 
     // Gives the number of events that the program has read, all of which it must acknowledge.
     std::uint32_t stop_events();
 
 private:
-    void write(Completion completion);
+    void write(CompletionEntry completion);
 
     Shape shape_;
-    Ring ring_;
-    std::vector<Completion> staged_;
+    MappedRing ring_;
+    std::vector<CompletionEntry> staged_;
     std::uint32_t produced_ = 0;
-    std::shared_ptr<Channel> channel_;
+    std::shared_ptr<EventChannel> channel_;
     std::uint64_t cookie_;
     std::uint32_t events_ = 0;
 };

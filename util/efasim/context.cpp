@@ -36,7 +36,7 @@ unsigned supported_access() {
            (generation >= rdma_write ? IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
-void check_rings(const QueuePair::Shape& shape, const driver::QpRequest& rings) {
+void check_rings(const EmulatedQp::Shape& shape, const driver::QpRequest& rings) {
     const ibv_qp_cap& capacity = shape.capacity;
     const bool wide = shape.send_entry_size == SendDescriptor::wide;
     if (!std::has_single_bit(capacity.max_send_wr) || capacity.max_send_wr < limits::least_send_depth ||
@@ -66,7 +66,7 @@ std::uint32_t next_key() {
 }  // namespace
 
 Context::~Context() {
-    for (const auto& [handle, queue_pair] : queue_pairs_) nic_.see_off(queue_pair->release_wire());
+    for (const auto& [handle, queue_pair] : queue_pairs_) nic_.drain(queue_pair->release_wire());
 }
 
 void Context::add_to(Usage& usage) const {
@@ -107,7 +107,7 @@ void Context::execute(const Command& command) {
 void Context::allocate_domain(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_alloc_pd_resp));
     check_limit(usage().protection_domains, limits::protection_domains, "protection domains");
-    domains_[++last_handle_] = std::make_shared<ProtectionDomain>();
+    domains_[++last_handle_] = std::make_shared<EmulatedPd>();
     command.reply(ib_uverbs_alloc_pd_resp{.pd_handle = last_handle_});
     command.driver_reply(driver::NumberReply{.number = static_cast<std::uint16_t>(last_handle_)});
 }
@@ -130,7 +130,7 @@ void Context::register_region(const Command& command) {
         refuse(EOPNOTSUPP, "this generation lacks access flags ", access & ~supported_access());
     if (request.length == 0 || request.length > limits::region_size ||
         !srd::fits_within(request.start, request.length, UINT64_MAX) ||
-        (request.start - request.hca_va) % Ring::page_size() != 0)
+        (request.start - request.hca_va) % MappedRing::page_size() != 0)
         refuse(EINVAL, "a region cannot have that address and length");
     check_limit(usage().regions, Config::current().max_mr, "memory regions");
     if (!can_pin(request.start, request.length, writable))
@@ -178,27 +178,27 @@ void Context::destroy_address_handle(const Command& command) {
 void Context::create_channel(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_create_comp_channel_resp));
     std::erase_if(channels_, [](const auto& entry) { return entry.second->abandoned(); });
-    const auto channel = std::make_shared<Channel>();
+    const auto channel = std::make_shared<EventChannel>();
     const auto descriptor = static_cast<std::uint32_t>(channel->program_end());
     channels_[descriptor] = channel;
     command.reply(ib_uverbs_create_comp_channel_resp{.fd = descriptor});
 }
 
-template <class Request>
+template <class WorkRequest>
 void Context::create_cq(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_create_cq_resp));
-    const auto request = command.request<Request>();
+    const auto request = command.request<WorkRequest>();
     const auto ring = command.driver_request<driver::CqRequest>();
     const bool with_source_gid = ring.flags & driver::CqRequest::with_source_gid;
-    const bool short_entries = ring.entry_size == sizeof(Completion) / 2 && !with_source_gid;
+    const bool short_entries = ring.entry_size == sizeof(CompletionEntry) / 2 && !with_source_gid;
     if (!std::has_single_bit(request.cqe) || request.cqe > limits::completion_depth || ring.rings != 1 ||
-        (ring.entry_size != sizeof(Completion) && !short_entries) ||
+        (ring.entry_size != sizeof(CompletionEntry) && !short_entries) ||
         request.comp_vector >= limits::completion_vectors)
         refuse(EINVAL, "the completion queue is beyond the device's limits");
     check_limit(usage().completion_queues, limits::completion_queues, "completion queues");
 
-    const auto queue = std::make_shared<CompletionQueue>(
-        file_, CompletionQueue::Shape{request.cqe, ring.entry_size, with_source_gid},
+    const auto queue = std::make_shared<EmulatedCq>(
+        file_, EmulatedCq::Shape{request.cqe, ring.entry_size, with_source_gid},
         request.comp_channel < 0 ? nullptr : find(channels_, request.comp_channel), request.user_handle);
     completion_queues_[++last_handle_] = queue;
     command.reply(ib_uverbs_ex_create_cq_resp{.base = {.cq_handle = last_handle_, .cqe = request.cqe},
@@ -217,11 +217,11 @@ void Context::destroy_cq(const Command& command) {
     command.reply(ib_uverbs_destroy_cq_resp{.comp_events_reported = events});
 }
 
-template <class Request>
+template <class WorkRequest>
 void Context::create_qp(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_create_qp_resp));
     const Config& config = Config::current();
-    const auto request = command.request<Request>();
+    const auto request = command.request<WorkRequest>();
     const auto rings = command.driver_request<driver::QpRequest>();
     const bool reliable = request.qp_type == IBV_QPT_DRIVER && rings.driver_type == 0;
     if ((!reliable && request.qp_type != IBV_QPT_UD) || request.is_srq)
@@ -229,7 +229,7 @@ void Context::create_qp(const Command& command) {
     if (rings.flags & ~(config.generation == rdma_write ? driver::QpRequest::unsolicited_write : 0))
         refuse(EOPNOTSUPP, "this generation lacks queue-pair flags ", rings.flags);
 
-    const QueuePair::Shape shape{
+    const EmulatedQp::Shape shape{
         .device = config.device_id(device_),
         .datagram = !reliable,
         .unsolicited = rings.flags == driver::QpRequest::unsolicited_write,
@@ -243,8 +243,8 @@ void Context::create_qp(const Command& command) {
     check_rings(shape, rings);
     check_limit(usage().queue_pairs, config.max_qp, "queue pairs");
 
-    auto made = std::make_unique<QueuePair>(file_, shape, open_wire());
-    QueuePair& queue_pair = *(queue_pairs_[++last_handle_] = std::move(made));
+    auto made = std::make_unique<EmulatedQp>(file_, shape, open_wire());
+    EmulatedQp& queue_pair = *(queue_pairs_[++last_handle_] = std::move(made));
     command.reply(ib_uverbs_ex_create_qp_resp{
         .base = {last_handle_, queue_pair.wire().qpn(), request.max_send_wr, request.max_recv_wr,
                  request.max_send_sge, request.max_recv_sge, request.max_inline_data},
@@ -263,7 +263,7 @@ std::unique_ptr<Wire> Context::open_wire() {
     std::vector<bool> taken(slots);
     for (const auto& [handle, queue_pair] : queue_pairs_) taken[queue_pair->wire().qpn() % slots] = true;
     for (unsigned attempt = 0; attempt < 64 * slots; ++attempt) {
-        auto wire = std::make_unique<Wire>(nic_.switchboard(), config.device_id(device_));
+        auto wire = std::make_unique<Wire>(nic_.poller(), config.device_id(device_));
         if (!taken[wire->qpn() % slots]) return wire;
     }
     refuse(ENOMEM, "no free UDP port makes a usable queue-pair number");
@@ -283,7 +283,7 @@ void Context::query_qp(const Command& command) {
 
 void Context::destroy_qp(const Command& command) {
     const std::uint32_t handle = command.request<ib_uverbs_destroy_qp>().qp_handle;
-    nic_.see_off(find(queue_pairs_, handle)->release_wire());
+    nic_.drain(find(queue_pairs_, handle)->release_wire());
     queue_pairs_.erase(handle);
 }
 

@@ -6,7 +6,7 @@
 
 namespace efasim {
 
-class Nic;
+class EmulatedNic;
 
 // How much of a device's limits is taken.
 struct Usage {
@@ -20,7 +20,7 @@ struct Usage {
 class Context {
 public:
     // The program owns `file`, which is both its command descriptor and the memory of the rings.
-    Context(Nic& nic, unsigned device, int file) : nic_(nic), device_(device), file_(file) {}
+    Context(EmulatedNic& nic, unsigned device, int file) : nic_(nic), device_(device), file_(file) {}
     Context(const Context&) = delete;
     ~Context();
 
@@ -33,13 +33,13 @@ public:
     template <class Object>
     using Table = std::map<std::uint32_t, Object>;  // by handle
 
-    const Table<std::unique_ptr<QueuePair>>& queue_pairs() const { return queue_pairs_; }
-    const Table<std::shared_ptr<CompletionQueue>>& completion_queues() const { return completion_queues_; }
+    const Table<std::unique_ptr<EmulatedQp>>& queue_pairs() const { return queue_pairs_; }
+    const Table<std::shared_ptr<EmulatedCq>>& completion_queues() const { return completion_queues_; }
 
 private:
     // Whatever depends on a protection domain or a completion queue shares it, which keeps it from being
     // destroyed.
-    using Domain = std::shared_ptr<ProtectionDomain>;
+    using Domain = std::shared_ptr<EmulatedPd>;
     struct AddressHandle {
         Domain domain;
         DeviceId peer;
@@ -52,10 +52,10 @@ private:
     void create_address_handle(const Command& command);
     void destroy_address_handle(const Command& command);
     void create_channel(const Command& command);
-    template <class Request>
+    template <class WorkRequest>
     void create_cq(const Command& command);
     void destroy_cq(const Command& command);
-    template <class Request>
+    template <class WorkRequest>
     void create_qp(const Command& command);
     void modify_qp(const Command& command);
     void query_qp(const Command& command);
@@ -64,16 +64,16 @@ private:
     std::unique_ptr<Wire> open_wire();
     Usage usage() const;
 
-    Nic& nic_;
+    EmulatedNic& nic_;
     unsigned device_;
     int file_;
     std::uint32_t last_handle_ = 0;
     Table<Domain> domains_;
     Table<Domain> regions_;  // a region's handle is its key
     Table<AddressHandle> address_handles_;
-    Table<std::shared_ptr<Channel>> channels_;  // by the program's descriptor
-    Table<std::shared_ptr<CompletionQueue>> completion_queues_;
-    Table<std::unique_ptr<QueuePair>> queue_pairs_;
+    Table<std::shared_ptr<EventChannel>> channels_;  // by the program's descriptor
+    Table<std::shared_ptr<EmulatedCq>> completion_queues_;
+    Table<std::unique_ptr<EmulatedQp>> queue_pairs_;
 };
 
 }  // namespace efasim

@@ -22,7 +22,7 @@
 
 namespace {
 
-using efasim::Nic;
+using efasim::EmulatedNic;
 
 // The definition that ours hides. It is found on first use, which may precede this library's constructors.
 #define NEXT(function)                                                                         \
@@ -74,14 +74,14 @@ int stat_path(const char* path, struct stat* status) {
 }
 
 int stat_file(int descriptor, struct stat* status) {
-    const auto device = Nic::device_behind(descriptor);
+    const auto device = EmulatedNic::device_behind(descriptor);
     return device ? describe(*device, status) : NEXT(fstat)(descriptor, status);
 }
 
 int open_path(auto next, const char* path, int flags, auto... mode) {
     const auto device = device_at(path);
     if (!device) return next(path, flags, mode...);
-    return at_boundary([&] { return Nic::instance().open(*device, flags & O_CLOEXEC); });
+    return at_boundary([&] { return EmulatedNic::instance().open(*device, flags & O_CLOEXEC); });
 }
 
 bool takes_mode(int flags) { return (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE; }
@@ -103,9 +103,9 @@ int open(const char* path, int flags, ...) {
 int __open_2(const char* path, int flags) { return open_path(NEXT(__open_2), path, flags); }
 
 int close(int descriptor) {
-    if (Nic::device_behind(descriptor)) {
+    if (EmulatedNic::device_behind(descriptor)) {
         at_boundary([&] {
-            Nic::instance().close(descriptor);
+            EmulatedNic::instance().close(descriptor);
             return 0;
         });
     }
@@ -136,10 +136,10 @@ int ioctl(int descriptor, unsigned long request, ...) noexcept {
     va_start(rest, request);
     const auto argument = va_arg(rest, std::uintptr_t);
     va_end(rest);
-    if (request != RDMA_VERBS_IOCTL || !Nic::device_behind(descriptor))
+    if (request != RDMA_VERBS_IOCTL || !EmulatedNic::device_behind(descriptor))
         return NEXT(ioctl)(descriptor, request, argument);
     return at_boundary([&] {
-        Nic::instance().execute(descriptor, argument);
+        EmulatedNic::instance().execute(descriptor, argument);
         return 0;
     });
 }

@@ -76,7 +76,7 @@ int supervise(pid_t child, const sigset_t& signals) {
     }
 }
 
-int launch(Options options) {
+int launch(LaunchOptions options) {
     const auto host = srd::unguessable<std::uint64_t>();
     options.config.launch = host & 0xff'ffff;
     options.config.ipv4 = wire_address(options.interface);

@@ -26,14 +26,14 @@ bool dma(MutableBytes to, Bytes from) {
 }
 
 bool can_pin(std::uint64_t address, std::uint64_t length, bool writable) {
-    const std::size_t slack = address % Ring::page_size();
+    const std::size_t slack = address % MappedRing::page_size();
     const MutableBytes pages = memory_at(address - slack, length + slack);
     const int advice = writable ? populate_write : populate_read;
     if (::madvise(pages.data(), 0, advice) != 0) return ::msync(pages.data(), pages.size(), MS_ASYNC) == 0;
     return ::madvise(pages.data(), pages.size(), advice) == 0;
 }
 
-Ring::Ring(int file, std::size_t size)
+MappedRing::MappedRing(int file, std::size_t size)
     : size_(srd::round_up(std::max<std::size_t>(size, 1), page_size())),
       offset_(srd::checked(::lseek(file, 0, SEEK_END), "lseek")) {
     srd::checked(::ftruncate(file, static_cast<off_t>(key() + size_)), "making room for a ring");
@@ -43,7 +43,7 @@ Ring::Ring(int file, std::size_t size)
     pages_ = static_cast<std::byte*>(pages);
 }
 
-Ring::~Ring() {
+MappedRing::~MappedRing() {
     ::madvise(pages_, page_size() + size_, MADV_REMOVE);
     ::munmap(pages_, page_size() + size_);
 }

@@ -22,11 +22,11 @@ inline MutableBytes memory_at(std::uint64_t address, std::size_t length) {
 }
 
 // A ring and the page with its doorbell, at the end of a context's file. The keys are offsets to mmap.
-class Ring {
+class MappedRing {
 public:
-    Ring(int file, std::size_t size);
-    Ring(const Ring&) = delete;
-    ~Ring();
+    MappedRing(int file, std::size_t size);
+    MappedRing(const MappedRing&) = delete;
+    ~MappedRing();
 
     std::uint64_t doorbell_key() const { return offset_; }
     std::uint64_t key() const { return offset_ + page_size(); }

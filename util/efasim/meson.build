@@ -42,7 +42,6 @@ efasim_preload = shared_library(
   'context.cpp',
   'log.cpp',
   'memory.cpp',
-  'network.cpp',
   'nic.cpp',
   'queries.cpp',
   'queue_pair.cpp',

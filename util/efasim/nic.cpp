@@ -29,7 +29,7 @@ std::atomic_ref<std::uint8_t> entry_for(int descriptor) {
     return std::atomic_ref(devices_by_descriptor[descriptor]);
 }
 
-Nic* current = nullptr;
+EmulatedNic* current = nullptr;
 thread_local bool visiting = false;
 
 // The thread often shares a core with a program that spins, and has to get in front of it.
@@ -50,9 +50,9 @@ void ask_for_prompt_wakeups() {
 }  // namespace
 
 // Holds the lock for one of the program's threads, which a busy engine would otherwise starve.
-class Nic::Visit {
+class EmulatedNic::Visit {
 public:
-    explicit Visit(Nic& nic) : nic_(nic) { enter(nic); }
+    explicit Visit(EmulatedNic& nic) : nic_(nic) { enter(nic); }
     ~Visit() { leave(nic_); }
 
     // Lets the engine run until `done` says so, or peers have had time enough.
@@ -65,44 +65,44 @@ public:
         }
     }
 
-    static void enter(Nic& nic) {
+    static void enter(EmulatedNic& nic) {
         visiting = true;
         ++nic.visitors_waiting_;
         nic.mutex_.lock();
         --nic.visitors_waiting_;
     }
-    static void leave(Nic& nic) {
+    static void leave(EmulatedNic& nic) {
         nic.mutex_.unlock();
         visiting = false;
     }
 
 private:
-    Nic& nic_;
+    EmulatedNic& nic_;
 };
 
 // Never destroyed, since libraries close their devices from destructors of their own.
-Nic& Nic::instance() {
+EmulatedNic& EmulatedNic::instance() {
     [[maybe_unused]] static const bool started = [] {
-        current = new Nic;
+        current = new EmulatedNic;
         ::pthread_atfork([] { Visit::enter(*current); }, [] { Visit::leave(*current); }, in_forked_child);
         return std::atexit(before_exit) == 0;
     }();
     return *current;
 }
 
-std::optional<unsigned> Nic::device_behind(int descriptor) {
+std::optional<unsigned> EmulatedNic::device_behind(int descriptor) {
     if (descriptor < 0 || descriptor >= std::ssize(devices_by_descriptor)) return std::nullopt;
     const unsigned entry = entry_for(descriptor).load();
     return entry ? std::optional(entry - 1) : std::nullopt;
 }
 
-void Nic::for_each_queue_pair(auto action) {
+void EmulatedNic::for_each_queue_pair(auto action) {
     for (const auto& [descriptor, context] : contexts_) {
         for (const auto& [handle, queue_pair] : context.queue_pairs()) action(*queue_pair);
     }
 }
 
-int Nic::open(unsigned device, bool close_on_exec) {
+int EmulatedNic::open(unsigned device, bool close_on_exec) {
     const Visit visit(*this);
     const int file = srd::checked(::memfd_create("efasim", close_on_exec ? MFD_CLOEXEC : 0), "memfd_create");
     if (file >= std::ssize(devices_by_descriptor)) {
@@ -115,7 +115,7 @@ int Nic::open(unsigned device, bool close_on_exec) {
     return file;
 }
 
-void Nic::execute(int descriptor, std::uint64_t ioctl_argument) {
+void EmulatedNic::execute(int descriptor, std::uint64_t ioctl_argument) {
     const Command command(ioctl_argument);
     Visit visit(*this);
     const auto found = contexts_.find(descriptor);
@@ -128,7 +128,7 @@ void Nic::execute(int descriptor, std::uint64_t ioctl_argument) {
     await_departures(visit);
 }
 
-void Nic::close(int descriptor) {
+void EmulatedNic::close(int descriptor) {
     if (::getpid() != process_) return;  // the child of a vfork() shares our memory
     std::unique_ptr<Engine> stopped;     // joins its thread once the lock is free
     Visit visit(*this);
@@ -142,32 +142,32 @@ void Nic::close(int descriptor) {
 }
 
 // The program may exit as soon as we return, and a device would still deliver its verdicts.
-void Nic::await_departures(Visit& visit) {
+void EmulatedNic::await_departures(Visit& visit) {
     visit.wait_until([&] { return departing_.empty(); });
 }
 
 // The sockets close with the process, and from then on the kernel refuses peers for us.
-void Nic::before_exit() {
+void EmulatedNic::before_exit() {
     if (visiting) return;  // exit() from a signal handler
     Visit visit(*current);
     visit.wait_until([] {
         bool settled = true;
-        current->for_each_queue_pair([&](QueuePair& queue_pair) { settled &= queue_pair.wire().settled(); });
+        current->for_each_queue_pair([&](EmulatedQp& queue_pair) { settled &= queue_pair.wire().settled(); });
         return settled;
     });
 }
 
 // If the child kept the sockets, the parent's queue pairs would seem to outlive it.
-void Nic::in_forked_child() {
-    Nic* const parent = std::exchange(current, new Nic);
+void EmulatedNic::in_forked_child() {
+    EmulatedNic* const parent = std::exchange(current, new EmulatedNic);
     current->inherited_ = parent;
     visiting = false;
     for (const auto& [descriptor, context] : parent->contexts_) entry_for(descriptor) = 0;
-    parent->for_each_queue_pair([](QueuePair& queue_pair) { ::close(queue_pair.wire().descriptor()); });
+    parent->for_each_queue_pair([](EmulatedQp& queue_pair) { ::close(queue_pair.wire().descriptor()); });
     for (const auto& wire : parent->departing_) ::close(wire->descriptor());
 }
 
-Usage Nic::usage(unsigned device) const {
+Usage EmulatedNic::usage(unsigned device) const {
     Usage usage;
     for (const auto& [descriptor, context] : contexts_) {
         if (context.device() == device) context.add_to(usage);
@@ -175,21 +175,21 @@ Usage Nic::usage(unsigned device) const {
     return usage;
 }
 
-Switchboard& Nic::switchboard() {
+Poller& EmulatedNic::poller() {
     if (!engine_) {
         auto engine = std::make_unique<Engine>();
-        engine->switchboard.epoll = srd::Descriptor(srd::checked(::epoll_create1(EPOLL_CLOEXEC), "epoll"));
+        engine->poller.epoll = srd::Descriptor(srd::checked(::epoll_create1(EPOLL_CLOEXEC), "epoll"));
         const srd::SignalsBlocked blocked;
         engine->thread = std::jthread([this, &started = *engine] { run(started); });
         engine_ = std::move(engine);
     }
-    return engine_->switchboard;
+    return engine_->poller;
 }
 
-void Nic::run(Engine& engine) try {
+void EmulatedNic::run(Engine& engine) try {
     ::pthread_setname_np(::pthread_self(), "efasim");
     ask_for_prompt_wakeups();
-    std::array<pollfd, 2> sources{{{engine.switchboard.epoll.get(), POLLIN}, {engine.wake_up.get(), POLLIN}}};
+    std::array<pollfd, 2> sources{{{engine.poller.epoll.get(), POLLIN}, {engine.wake_up.get(), POLLIN}}};
     for (;;) {
         while (visitors_waiting_ > 0) std::this_thread::sleep_for(shortest_nap);
         std::unique_lock lock(mutex_);
@@ -213,14 +213,14 @@ void Nic::run(Engine& engine) try {
     std::abort();
 }
 
-Time Nic::work(Time start) {
+Time EmulatedNic::work(Time start) {
     Time next = srd::never;
     bool busy = false;
     const auto service = [&](Wire& wire) {
         busy |= wire.service(start);
         next = std::min(next, wire.deadline());
     };
-    for_each_queue_pair([&](QueuePair& queue_pair) {
+    for_each_queue_pair([&](EmulatedQp& queue_pair) {
         busy |= queue_pair.poll_doorbells();
         service(queue_pair.wire());
     });

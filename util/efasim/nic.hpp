@@ -9,10 +9,10 @@
 
 namespace efasim {
 
-class Nic {
+class EmulatedNic {
 public:
     // A forked child gets a new one.
-    static Nic& instance();
+    static EmulatedNic& instance();
     // The device that a descriptor stands for. It takes no lock, so that any close() may ask.
     static std::optional<unsigned> device_behind(int descriptor);
 
@@ -23,19 +23,19 @@ public:
 
     // For contexts, which run under the lock.
     Usage usage(unsigned device) const;
-    Switchboard& switchboard();
-    void see_off(std::unique_ptr<Wire> wire) { departing_.push_back(std::move(wire)); }
+    Poller& poller();
+    void drain(std::unique_ptr<Wire> wire) { departing_.push_back(std::move(wire)); }
 
 private:
     // Exists from the first queue pair until the last context is closed.
     struct Engine {
-        Switchboard switchboard;
+        Poller poller;
         srd::EventDescriptor wake_up;
         std::jthread thread;
     };
     class Visit;
 
-    Nic() = default;
+    EmulatedNic() = default;
 
     void run(Engine& engine);
     // Gives the time at which to look again.
@@ -53,7 +53,8 @@ private:
     std::vector<std::unique_ptr<Wire>> departing_;
     std::map<int, Context> contexts_;
     Time last_busy_{};
-    Nic* inherited_ = nullptr;  // the parent's, which a child cannot destroy; kept for leak checkers to find
+    EmulatedNic* inherited_ =
+        nullptr;  // the parent's, which a child cannot destroy; kept for leak checkers to find
 };
 
 }  // namespace efasim

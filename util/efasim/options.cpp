@@ -18,10 +18,10 @@ constexpr const char* examples = R"(Examples:
 Each launch is one host. The manual is efasim(1).
 Exit codes: the command's own, or 125 efasim failed, 126 cannot run the command, 127 no such command.)";
 
-using Reader = std::function<bool(const std::string&)>;
+using OptionReader = std::function<bool(const std::string&)>;
 
 CLI::Option* add(CLI::App& app, const std::string& name, const std::string& form, const std::string& meaning,
-                 const std::string& expected, const Reader& read) {
+                 const std::string& expected, const OptionReader& read) {
     const auto apply = [=](const std::string& text) {
         if (!read(text)) throw CLI::ValidationError(name, "'" + text + "' is not " + expected);
     };
@@ -66,8 +66,8 @@ bool read_forced_status(const std::string& text, Config& config) {
 
 }  // namespace
 
-std::optional<Options> parse_options(int argc, char** argv) {
-    Options options;
+std::optional<LaunchOptions> parse_options(int argc, char** argv) {
+    LaunchOptions options;
     Config& config = options.config;
     tool::CommandLine app("efasim", "Runs a command with an emulated EFA device beneath libibverbs.",
                           examples);

@@ -22,7 +22,7 @@ struct Packet {
     enum Flags : std::uint16_t { has_immediate = 0x1, datagram = 0x2, unsolicited = 0x4 };
 
     Kind kind = Kind::request;
-    Operation operation = Operation::send;
+    Opcode operation = Opcode::send;
     std::uint16_t flags = 0;
     std::uint32_t id = 0;
     DeviceId from{};
@@ -34,12 +34,12 @@ struct Packet {
     std::uint16_t source_qpn = 0;
     Status status = Status::ok;
 
-    bool completes_at_target() const { return operation == Operation::send || (flags & has_immediate); }
+    bool completes_at_target() const { return operation == Opcode::send || (flags & has_immediate); }
 };
 static_assert(srd::WireFormat<Packet>);
 
 // An entry of the send queue, from its doorbell to its completion.
-struct Request {
+struct WorkRequest {
     Packet packet;
     srd::Place destination;
     std::uint16_t program_id = 0;

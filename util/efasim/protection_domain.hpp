@@ -9,21 +9,21 @@
 
 namespace efasim {
 
-struct Region {
+struct EmulatedMr {
     MutableBytes memory;
     std::uint64_t address;  // by which requests name its first byte
     unsigned access;
 };
 
-class ProtectionDomain {
+class EmulatedPd {
 public:
-    std::unordered_map<std::uint32_t, Region> regions;  // by key
+    std::unordered_map<std::uint32_t, EmulatedMr> regions;  // by key
 
     // Nothing unless the key is ours, covers the buffer and grants `access`.
     std::optional<MutableBytes> locate(const Buffer& buffer, unsigned access) const {
         const auto found = regions.find(buffer.key);
         if (found == regions.end()) return std::nullopt;
-        const Region& region = found->second;
+        const EmulatedMr& region = found->second;
         const std::uint64_t offset = buffer.address - region.address;
         if ((access & ~region.access) || !srd::fits_within(offset, buffer.length, region.memory.size()))
             return std::nullopt;

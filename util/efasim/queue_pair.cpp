@@ -32,26 +32,24 @@ bool allowed(unsigned from, unsigned to, unsigned attributes) {
     });
 }
 
-bool device_has(Operation operation) {
-    return static_cast<unsigned>(operation) <= Config::current().generation;
+bool device_has(Opcode operation) { return static_cast<unsigned>(operation) <= Config::current().generation; }
+
+Opcode operation_of(const SendDescriptor& descriptor) {
+    return static_cast<Opcode>(descriptor.kind & SendDescriptor::operation_mask);
 }
 
-Operation operation_of(const SendDescriptor& descriptor) {
-    return static_cast<Operation>(descriptor.kind & SendDescriptor::operation_mask);
-}
-
-std::uint8_t completion_flags(unsigned flags, Operation operation) {
+std::uint8_t completion_flags(unsigned flags, Opcode operation) {
     return static_cast<std::uint8_t>(flags | (static_cast<unsigned>(operation) & 0x7)
-                                                 << Completion::operation_shift);
+                                                 << CompletionEntry::operation_shift);
 }
 
-std::uint16_t announced(const Ring& ring, std::uint16_t taken) {
+std::uint16_t announced(const MappedRing& ring, std::uint16_t taken) {
     return static_cast<std::uint16_t>(ring.doorbell().load(std::memory_order_acquire) - taken);
 }
 
 }  // namespace
 
-QueuePair::QueuePair(int file, Shape shape, std::unique_ptr<Wire> wire)
+EmulatedQp::EmulatedQp(int file, Shape shape, std::unique_ptr<Wire> wire)
     : shape_(std::move(shape)),
       send_ring_(file, shape_.capacity.max_send_wr * shape_.send_entry_size),
       receive_ring_(file, shape_.receive_descriptors * sizeof(ReceiveDescriptor)),
@@ -59,12 +57,12 @@ QueuePair::QueuePair(int file, Shape shape, std::unique_ptr<Wire> wire)
     wire_->attach(*this);
 }
 
-std::unique_ptr<Wire> QueuePair::release_wire() {
+std::unique_ptr<Wire> EmulatedQp::release_wire() {
     wire_->leave();
     return std::move(wire_);
 }
 
-void QueuePair::modify(const ib_uverbs_modify_qp& change) {
+void EmulatedQp::modify(const ib_uverbs_modify_qp& change) {
     constexpr unsigned known = IBV_QP_STATE | IBV_QP_CUR_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY |
                                IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY | IBV_QP_SQ_PSN |
                                IBV_QP_RNR_RETRY;
@@ -87,7 +85,7 @@ void QueuePair::modify(const ib_uverbs_modify_qp& change) {
     enter(static_cast<ibv_qp_state>(next));
 }
 
-void QueuePair::enter(ibv_qp_state state) {
+void EmulatedQp::enter(ibv_qp_state state) {
     state_ = state;
     if (state == IBV_QPS_ERR) wire_->flush();
     if (state != IBV_QPS_RESET) return;
@@ -97,7 +95,7 @@ void QueuePair::enter(ibv_qp_state state) {
     sends_outstanding_ = sends_fetched_ = descriptors_taken_ = 0;
 }
 
-void QueuePair::describe(ib_uverbs_query_qp_resp& reply) const {
+void EmulatedQp::describe(ib_uverbs_query_qp_resp& reply) const {
     reply.max_send_wr = shape_.capacity.max_send_wr;
     reply.max_recv_wr = shape_.capacity.max_recv_wr;
     reply.max_send_sge = shape_.capacity.max_send_sge;
@@ -110,7 +108,7 @@ void QueuePair::describe(ib_uverbs_query_qp_resp& reply) const {
     reply.rnr_retry = rnr_retry_;
 }
 
-bool QueuePair::poll_doorbells() {
+bool EmulatedQp::poll_doorbells() {
     const std::uint16_t sends = announced(send_ring_, sends_fetched_);
     const std::uint16_t descriptors = announced(receive_ring_, descriptors_taken_);
     // Past this, the rings hold nothing that we could trust enough to complete.
@@ -127,7 +125,7 @@ bool QueuePair::poll_doorbells() {
     while (state_ == IBV_QPS_ERR && has_receive()) {
         shape_.receive_cq->stage({.request_id = take_receive().program_id,
                                   .status = static_cast<std::uint8_t>(Status::flushed),
-                                  .flags = Completion::of_receive,
+                                  .flags = CompletionEntry::of_receive,
                                   .qpn = wire_->qpn()});
     }
     if (state_ != IBV_QPS_RTS && state_ != IBV_QPS_ERR) return false;
@@ -135,7 +133,7 @@ bool QueuePair::poll_doorbells() {
     return sends > 0;
 }
 
-void QueuePair::fetch_send() {
+void EmulatedQp::fetch_send() {
     const std::uint32_t depth = shape_.capacity.max_send_wr;
     SendDescriptor descriptor{};
     std::memcpy(&descriptor, send_ring_.entries() + sends_fetched_ % depth * shape_.send_entry_size,
@@ -148,7 +146,8 @@ void QueuePair::fetch_send() {
     ++sends_fetched_;
     ++sends_outstanding_;
 
-    Request request{.packet = {.operation = operation_of(descriptor)}, .program_id = descriptor.request_id};
+    WorkRequest request{.packet = {.operation = operation_of(descriptor)},
+                        .program_id = descriptor.request_id};
     if (state_ == IBV_QPS_ERR) return complete(request, Status::flushed);
     if (forced(descriptor)) return complete(request, static_cast<Status>(Config::current().forced_status));
     const Status status = well_formed ? decode(descriptor, request) : Status::internal_error;
@@ -156,17 +155,17 @@ void QueuePair::fetch_send() {
     if (status == Status::ok) wire_->submit(std::move(request));
 }
 
-bool QueuePair::forced(const SendDescriptor& descriptor) {
+bool EmulatedQp::forced(const SendDescriptor& descriptor) {
     const Config& config = Config::current();
-    if (config.force_rdma_only && operation_of(descriptor) == Operation::send) return false;
+    if (config.force_rdma_only && operation_of(descriptor) == Opcode::send) return false;
     return ++requests_counted_ == config.forced_request;
 }
 
-Status QueuePair::decode(const SendDescriptor& descriptor, Request& request) const {
+Status EmulatedQp::decode(const SendDescriptor& descriptor, WorkRequest& request) const {
     Packet& packet = request.packet;
     const bool immediate = descriptor.kind & SendDescriptor::has_immediate;
-    if (!device_has(packet.operation) || (shape_.datagram && packet.operation != Operation::send) ||
-        (packet.operation == Operation::read && (immediate || (descriptor.kind & SendDescriptor::is_inline))))
+    if (!device_has(packet.operation) || (shape_.datagram && packet.operation != Opcode::send) ||
+        (packet.operation == Opcode::read && (immediate || (descriptor.kind & SendDescriptor::is_inline))))
         return Status::unsupported;
     const std::optional<DeviceId> peer = domain().peer_at(descriptor.address_handle);
     if (!peer) return Status::invalid_ah;
@@ -184,9 +183,9 @@ Status QueuePair::decode(const SendDescriptor& descriptor, Request& request) con
     return decode_payload(descriptor, request);
 }
 
-Status QueuePair::decode_payload(const SendDescriptor& descriptor, Request& request) const {
+Status EmulatedQp::decode_payload(const SendDescriptor& descriptor, WorkRequest& request) const {
     Packet& packet = request.packet;
-    const bool rdma = packet.operation != Operation::send;
+    const bool rdma = packet.operation != Opcode::send;
     const std::span<const Buffer> buffers = std::span(descriptor.buffers).subspan(rdma ? 1 : 0);
     if (rdma) packet.remote = descriptor.buffers[0];
 
@@ -201,7 +200,7 @@ Status QueuePair::decode_payload(const SendDescriptor& descriptor, Request& requ
         const Buffer& local = request.local.emplace(buffers[0]);
         if (local.length != packet.remote.length || local.length > limits::rdma_size)
             return Status::local_length;
-        const unsigned access = packet.operation == Operation::read ? IBV_ACCESS_LOCAL_WRITE : 0;
+        const unsigned access = packet.operation == Opcode::read ? IBV_ACCESS_LOCAL_WRITE : 0;
         return domain().locate(local, access) ? Status::ok : Status::local_access;
     } else {
         if (descriptor.count > limits::send_buffers) return Status::internal_error;
@@ -219,23 +218,23 @@ Status QueuePair::decode_payload(const SendDescriptor& descriptor, Request& requ
     return Status::ok;
 }
 
-void QueuePair::complete(const Request& request, Status status) {
+void EmulatedQp::complete(const WorkRequest& request, Status status) {
     if (status != Status::ok)
         srd::log::info("a request of queue pair ", wire_->qpn(), " ends with status ",
                        static_cast<int>(status), ", ", srd::describe(status).name);
     --sends_outstanding_;
     shape_.send_cq->stage({.request_id = request.program_id,
                            .status = static_cast<std::uint8_t>(status),
-                           .flags = completion_flags(Completion::of_send, request.packet.operation),
+                           .flags = completion_flags(CompletionEntry::of_send, request.packet.operation),
                            .qpn = wire_->qpn()});
 }
 
-bool QueuePair::has_receive() const {
+bool EmulatedQp::has_receive() const {
     const std::uint16_t descriptors = announced(receive_ring_, descriptors_taken_);
     return descriptors > 0 && descriptors <= shape_.receive_descriptors;
 }
 
-QueuePair::Receive QueuePair::take_receive() {
+EmulatedQp::Receive EmulatedQp::take_receive() {
     Receive receive;
     bool began = false;
     while (has_receive() && receive.buffers.size() < limits::receive_buffers) {
@@ -256,12 +255,12 @@ QueuePair::Receive QueuePair::take_receive() {
     return receive;
 }
 
-Status QueuePair::admit(const Packet& packet) {
+Status EmulatedQp::admit(const Packet& packet) {
     const bool receiving = state_ == IBV_QPS_RTR || state_ == IBV_QPS_RTS || state_ == IBV_QPS_SQD;
     if (!receiving || packet.to != shape_.device || packet.qkey != qkey_ ||
         bool(packet.flags & Packet::datagram) != shape_.datagram)
         return Status::no_destination;
-    if (packet.operation == Operation::send) {
+    if (packet.operation == Opcode::send) {
         if (packet.remote.length > limits::message_size) return Status::remote_length;
         return has_receive() ? Status::ok : Status::receiver_not_ready;
     }
@@ -272,16 +271,16 @@ Status QueuePair::admit(const Packet& packet) {
     return shape_.unsolicited || has_receive() ? Status::ok : Status::receiver_not_ready;
 }
 
-Status QueuePair::deliver(const Packet& packet, Bytes message) {
-    const bool written = packet.operation == Operation::write;
+Status EmulatedQp::deliver(const Packet& packet, Bytes message) {
+    const bool written = packet.operation == Opcode::write;
     const std::size_t length = packet.remote.length + (shape_.datagram ? datagram_prefix : 0);
-    Completion completion{.flags = completion_flags(Completion::of_receive, packet.operation),
-                          .qpn = wire_->qpn(),
-                          .length = static_cast<std::uint16_t>(length),
-                          .address_handle = domain().handle_for(packet.from),
-                          .source_qpn = packet.source_qpn,
-                          .immediate = packet.immediate};
-    if (packet.flags & Packet::has_immediate) completion.flags |= Completion::has_immediate;
+    CompletionEntry completion{.flags = completion_flags(CompletionEntry::of_receive, packet.operation),
+                               .qpn = wire_->qpn(),
+                               .length = static_cast<std::uint16_t>(length),
+                               .address_handle = domain().handle_for(packet.from),
+                               .source_qpn = packet.source_qpn,
+                               .immediate = packet.immediate};
+    if (packet.flags & Packet::has_immediate) completion.flags |= CompletionEntry::has_immediate;
     if (written)
         completion.extra = {static_cast<std::uint8_t>(length >> 16), static_cast<std::uint8_t>(length >> 24)};
     else if (completion.address_handle == no_address_handle && shape_.receive_cq->with_source_gid())
@@ -289,7 +288,7 @@ Status QueuePair::deliver(const Packet& packet, Bytes message) {
 
     Status status = Status::ok;
     if (written && shape_.unsolicited) {
-        completion.flags |= Completion::unsolicited;
+        completion.flags |= CompletionEntry::unsolicited;
     } else {
         const Receive receive = take_receive();
         completion.request_id = receive.program_id;
@@ -302,7 +301,7 @@ Status QueuePair::deliver(const Packet& packet, Bytes message) {
 }
 
 // A datagram's prefix is left as it was.
-Status QueuePair::scatter(const Receive& receive, Bytes message) const {
+Status EmulatedQp::scatter(const Receive& receive, Bytes message) const {
     if (!receive.well_formed) return Status::internal_error;
     std::size_t skip = shape_.datagram ? datagram_prefix : 0;
     std::size_t room = 0;

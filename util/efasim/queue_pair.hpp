@@ -9,7 +9,7 @@
 
 namespace efasim {
 
-class QueuePair final : private Wire::Owner {
+class EmulatedQp final : private Wire::Owner {
 public:
     struct Shape {
         DeviceId device;
@@ -18,16 +18,16 @@ public:
         std::uint32_t send_entry_size;
         std::uint32_t receive_descriptors;
         ibv_qp_cap capacity;
-        std::shared_ptr<ProtectionDomain> domain;
-        std::shared_ptr<CompletionQueue> send_cq;
-        std::shared_ptr<CompletionQueue> receive_cq;
+        std::shared_ptr<EmulatedPd> domain;
+        std::shared_ptr<EmulatedCq> send_cq;
+        std::shared_ptr<EmulatedCq> receive_cq;
     };
 
-    QueuePair(int file, Shape shape, std::unique_ptr<Wire> wire);
+    EmulatedQp(int file, Shape shape, std::unique_ptr<Wire> wire);
 
-    const ProtectionDomain& domain() const override { return *shape_.domain; }
-    const Ring& send_ring() const { return send_ring_; }
-    const Ring& receive_ring() const { return receive_ring_; }
+    const EmulatedPd& domain() const override { return *shape_.domain; }
+    const MappedRing& send_ring() const { return send_ring_; }
+    const MappedRing& receive_ring() const { return receive_ring_; }
     Wire& wire() { return *wire_; }
     // The last thing to do with a queue pair.
     std::unique_ptr<Wire> release_wire();
@@ -50,9 +50,9 @@ private:
 
     void fetch_send();
     bool forced(const SendDescriptor& descriptor);
-    Status decode(const SendDescriptor& descriptor, Request& request) const;
-    Status decode_payload(const SendDescriptor& descriptor, Request& request) const;
-    void complete(const Request& request, Status status) override;
+    Status decode(const SendDescriptor& descriptor, WorkRequest& request) const;
+    Status decode_payload(const SendDescriptor& descriptor, WorkRequest& request) const;
+    void complete(const WorkRequest& request, Status status) override;
 
     bool has_receive() const;
     Receive take_receive();
@@ -61,8 +61,8 @@ private:
     Status scatter(const Receive& receive, Bytes message) const;
 
     Shape shape_;
-    Ring send_ring_;
-    Ring receive_ring_;
+    MappedRing send_ring_;
+    MappedRing receive_ring_;
     std::unique_ptr<Wire> wire_;
 
     ibv_qp_state state_ = IBV_QPS_RESET;

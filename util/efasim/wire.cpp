@@ -3,7 +3,7 @@
 #include <infiniband/verbs.h>
 #include <sys/epoll.h>
 
-#include "network.hpp"
+#include "device/udp/open.hpp"
 
 namespace efasim {
 namespace {
@@ -29,23 +29,31 @@ srd::Settings wire_settings(std::uint64_t ordinal) {
     return settings;
 }
 
+// On any free port of the device's address. The wire has no qkeys, and nobody knows a QPN before it exists.
+std::unique_ptr<srd::QueuePair> open_software_srd(srd::QueuePairContext context, DeviceId device) {
+    context.open_to_strangers = true;
+    context.awaits_services = false;
+    const srd::Place place = place_of(device, 0);
+    return srd::udp::open_queue_pair(context, place, place.gid);
+}
+
 // The bytes that travel with a request.
 std::uint32_t carried(const Packet& packet) {
-    return packet.operation == Operation::read ? 0 : packet.remote.length;
+    return packet.operation == Opcode::read ? 0 : packet.remote.length;
 }
 
 }  // namespace
 
-Wire::Wire(Switchboard& switchboard, DeviceId device)
-    : switchboard_(switchboard),
-      settings_(wire_settings(switchboard.wires_opened++)),
+Wire::Wire(Poller& poller, DeviceId device)
+    : poller_(poller),
+      settings_(wire_settings(poller.wires_opened++)),
       random_(~settings_.faults.seed),
-      srd_(open_software_srd({*this, settings_, stats_, switchboard.attention, true}, device)) {
+      srd_(open_software_srd({*this, settings_, stats_, poller.attention}, device)) {
     epoll_event event{.events = EPOLLIN, .data = {.ptr = this}};
-    srd::checked(::epoll_ctl(switchboard.epoll.get(), EPOLL_CTL_ADD, descriptor(), &event), "epoll_ctl");
+    srd::checked(::epoll_ctl(poller.epoll.get(), EPOLL_CTL_ADD, descriptor(), &event), "epoll_ctl");
 }
 
-Wire::~Wire() { ::epoll_ctl(switchboard_.epoll.get(), EPOLL_CTL_DEL, descriptor(), nullptr); }
+Wire::~Wire() { ::epoll_ctl(poller_.epoll.get(), EPOLL_CTL_DEL, descriptor(), nullptr); }
 
 bool Wire::service(Time now) {
     if (!readable_ && !has_output_ && now < deadline() && goodbye_at_ == never) return false;
@@ -113,7 +121,7 @@ void Wire::on_failure(srd::Link& link, Status status) {
     // A new link does not know that the peer once answered.
     if (status == Status::unresponsive) fallen_silent_.insert(place);
     if (status == Status::unreachable && fallen_silent_.contains(place)) status = Status::unresponsive;
-    finish_if(status, [&](const Request& request) { return request.destination == place; });
+    finish_if(status, [&](const WorkRequest& request) { return request.destination == place; });
     peers_.erase(place);
 }
 
@@ -148,20 +156,20 @@ void Wire::commit(Peer& peer, Packet& packet, MutableBytes room) {
     packet.offset += static_cast<std::uint32_t>(room.size() - sizeof packet);
 }
 
-void Wire::submit(Request request) {
+void Wire::submit(WorkRequest request) {
     // The link would make good a datagram's loss, and would queue datagrams without bound.
     if ((request.packet.flags & Packet::datagram) &&
         (strikes(settings_.faults.loss) || requests_.size() >= limits::receive_descriptors))
         return;
     request.packet.id = ++last_id_;
-    Request& stored = requests_[last_id_] = std::move(request);
+    WorkRequest& stored = requests_[last_id_] = std::move(request);
     if (probe_at_ == never) probe_at_ = Clock::now() + probe_interval;
     // Small requests share a datagram, so reordering the datagrams is not enough.
     if (!strikes(settings_.faults.reordering)) return start(stored);
     postponed_.emplace(Clock::now() + srd::Duration(random_() % max_reordering_lag.count()), last_id_);
 }
 
-void Wire::start(Request& request) {
+void Wire::start(WorkRequest& request) {
     const srd::Place place = request.destination;
     auto found = peers_.find(place);
     if (found == peers_.end()) {
@@ -178,7 +186,7 @@ void Wire::start(Request& request) {
 bool Wire::send_request(Peer& peer) {
     if (peer.requests.empty()) return false;
     if (const auto found = requests_.find(peer.requests.front()); found != requests_.end()) {
-        Request& request = found->second;
+        WorkRequest& request = found->second;
         Packet& packet = request.packet;
         const MutableBytes room = reserve(peer, carried(packet) - packet.offset);
         if (room.empty()) return false;
@@ -198,8 +206,8 @@ bool Wire::send_request(Peer& peer) {
     return true;
 }
 
-void Wire::on_read_data(Request& request, const Packet& packet, Bytes data) {
-    if (request.packet.operation != Operation::read || packet.remote.length != request.packet.remote.length)
+void Wire::on_read_data(WorkRequest& request, const Packet& packet, Bytes data) {
+    if (request.packet.operation != Opcode::read || packet.remote.length != request.packet.remote.length)
         return finish(request, Status::bad_response);
     const auto target = owner_->domain().locate(*request.local, IBV_ACCESS_LOCAL_WRITE);
     if (!target || !dma(target->subspan(packet.offset), data)) return finish(request, Status::local_access);
@@ -207,14 +215,14 @@ void Wire::on_read_data(Request& request, const Packet& packet, Bytes data) {
     if (request.bytes_read == packet.remote.length) finish(request, Status::ok);
 }
 
-void Wire::on_verdict(Request& request, Status status) {
+void Wire::on_verdict(WorkRequest& request, Status status) {
     const bool may_retry = request.rnr_retry == retry_for_ever || request.refusals < request.rnr_retry;
     if (status != Status::receiver_not_ready || !may_retry) return finish(request, status);
     const srd::Duration pause = first_rnr_pause * (1 << std::min(request.refusals++, max_rnr_doublings));
     postponed_.emplace(Clock::now() + pause, request.packet.id);
 }
 
-void Wire::finish(Request& request, Status status) {
+void Wire::finish(WorkRequest& request, Status status) {
     const auto finished = requests_.extract(request.packet.id);
     if (!(request.packet.flags & Packet::datagram)) owner_->complete(request, status);
 }
@@ -230,7 +238,7 @@ void Wire::finish_if(Status status, auto condition) {
 }
 
 void Wire::flush(std::optional<DeviceId> device) {
-    finish_if(Status::flushed, [&](const Request& request) {
+    finish_if(Status::flushed, [&](const WorkRequest& request) {
         return !(request.packet.flags & Packet::datagram) && (!device || request.packet.to == device);
     });
 }
@@ -255,12 +263,12 @@ void Wire::probe_peers() {
 }
 
 void Wire::on_request(Peer& peer, const Packet& packet, Bytes data) {
-    if (packet.operation == Operation::read) {
+    if (packet.operation == Opcode::read) {
         peer.reads.push_back(packet);
         peer.reads.back().kind = Packet::Kind::read_data;
         return;
     }
-    Arrival& arrival = peer.arrivals[packet.id];
+    Reassembly& arrival = peer.arrivals[packet.id];
     arrival.bytes += static_cast<std::uint32_t>(data.size());
     if (arrival.status == Status::ok) arrival.status = absorb(arrival, packet, data);
     if (arrival.bytes < packet.remote.length) return;
@@ -270,10 +278,10 @@ void Wire::on_request(Peer& peer, const Packet& packet, Bytes data) {
     peer.arrivals.erase(packet.id);
 }
 
-Status Wire::absorb(Arrival& arrival, const Packet& packet, Bytes data) {
+Status Wire::absorb(Reassembly& arrival, const Packet& packet, Bytes data) {
     const Status status = owner_ ? owner_->admit(packet) : Status::no_destination;
     if (status != Status::ok) return status;
-    if (packet.operation == Operation::send) {
+    if (packet.operation == Opcode::send) {
         arrival.message.resize(packet.remote.length);
         srd::copy_bytes(arrival.message.data() + packet.offset, data.data(), data.size());
         return Status::ok;

@@ -16,7 +16,7 @@ namespace efasim {
 using srd::Time;
 
 // What all the wires of a process share.
-struct Switchboard {
+struct Poller {
     srd::Descriptor epoll;
     srd::Alarm alarm;
     srd::Attention attention{alarm};
@@ -28,18 +28,18 @@ public:
     // The queue pair, which judges what arrives.
     class Owner {
     public:
-        virtual const ProtectionDomain& domain() const = 0;
+        virtual const EmulatedPd& domain() const = 0;
         // Asked for each fragment, before it touches memory.
         virtual Status admit(const Packet& packet) = 0;
         // All of a send, or of a write with immediate, has arrived, and its last fragment has been admitted.
         virtual Status deliver(const Packet& packet, Bytes message) = 0;
-        virtual void complete(const Request& request, Status status) = 0;
+        virtual void complete(const WorkRequest& request, Status status) = 0;
 
     protected:
         ~Owner() = default;
     };
 
-    Wire(Switchboard& switchboard, DeviceId device);
+    Wire(Poller& poller, DeviceId device);
     ~Wire();
 
     std::uint16_t qpn() const { return srd_->address().qpn; }
@@ -47,13 +47,13 @@ public:
     void attach(Owner& owner) { owner_ = &owner; }
 
     // Owner::complete() follows, except for a datagram.
-    void submit(Request request);
+    void submit(WorkRequest request);
     // Ends the requests to one device, or all of them, with Status::flushed.
     void flush(std::optional<DeviceId> device = std::nullopt);
     // Forgets the requests without a word.
     void cancel();
 
-    // The switchboard's epoll has reported this wire.
+    // The poller's epoll has reported this wire.
     void note_readable() { readable_ = true; }
     // Says whether there was anything to do.
     bool service(Time now);
@@ -70,7 +70,7 @@ public:
 
 private:
     // A request of which some fragments are still to come.
-    struct Arrival {
+    struct Reassembly {
         std::uint32_t bytes = 0;
         Status status = Status::ok;
         std::vector<std::byte> message;
@@ -81,7 +81,7 @@ private:
         std::deque<Packet> notices;          // verdicts and probes
         std::deque<Packet> reads;            // the peer's, which we are answering
         std::deque<std::uint32_t> requests;  // ours, not yet sent in full
-        std::unordered_map<std::uint32_t, Arrival> arrivals;
+        std::unordered_map<std::uint32_t, Reassembly> arrivals;
     };
 
     bool on_accept(srd::Link& link, const srd::Address& address) override;
@@ -98,22 +98,22 @@ private:
     static void commit(Peer& peer, Packet& packet, MutableBytes room);
 
     // As the initiator.
-    void start(Request& request);
+    void start(WorkRequest& request);
     bool send_request(Peer& peer);
-    void on_read_data(Request& request, const Packet& packet, Bytes data);
-    void on_verdict(Request& request, Status status);
-    void finish(Request& request, Status status);
+    void on_read_data(WorkRequest& request, const Packet& packet, Bytes data);
+    void on_verdict(WorkRequest& request, Status status);
+    void finish(WorkRequest& request, Status status);
     void finish_if(Status status, auto condition);
     void probe_peers();
     bool strikes(double probability) { return std::bernoulli_distribution(probability)(random_); }
 
     // As the target.
     void on_request(Peer& peer, const Packet& packet, Bytes data);
-    Status absorb(Arrival& arrival, const Packet& packet, Bytes data);
+    Status absorb(Reassembly& arrival, const Packet& packet, Bytes data);
     bool send_read_data(Peer& peer);
     static void answer(Peer& peer, Packet packet, Status status);
 
-    Switchboard& switchboard_;
+    Poller& poller_;
     Owner* owner_ = nullptr;
     srd::Settings settings_;
     srd::Stats stats_;
@@ -122,7 +122,7 @@ private:
     std::unordered_set<srd::Place, srd::Place::Hash> fallen_silent_;
     std::unique_ptr<srd::QueuePair> srd_;
 
-    std::unordered_map<std::uint32_t, Request> requests_;
+    std::unordered_map<std::uint32_t, WorkRequest> requests_;
     std::uint32_t last_id_ = 0;
     std::multimap<Time, std::uint32_t> postponed_;
     Time probe_at_ = srd::never;

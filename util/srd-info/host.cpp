@@ -11,8 +11,9 @@
 #include <csignal>
 #include <fstream>
 
+#include "base/descriptor.hpp"
 #include "common/text.hpp"
-#include "device/udp/socket.hpp"
+#include "device/udp/open.hpp"
 #include "memory/unmap_monitor.hpp"
 #include "survey.hpp"
 
@@ -84,7 +85,7 @@ public:
     }
 
     HostCheck buffers() const {
-        constexpr int wanted = udp::wanted_socket_buffer;
+        const int wanted = udp::socket_use().wanted_buffer;
         const auto granted = [&](int option) {
             int size = wanted;
             socklen_t length = sizeof size;
@@ -109,7 +110,7 @@ public:
     }
 
     HostCheck offload(const char* check, std::uint32_t command) {
-        if (udp::Socket::working_offload() == udp::Socket::Offload::off)
+        if (!udp::socket_use().offloads)
             return {check, "the kernel has none for UDP, so each datagram costs a system call",
                     "use Linux 5.0 or later, outside sandboxes such as gVisor"};
         ethtool_value feature{.cmd = command};

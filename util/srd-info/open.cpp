@@ -28,7 +28,7 @@ void keep_warning(const fi_provider*, fi_log_level, fi_log_subsys, const char*, 
 void listen_to_log() {
     static fi_ops_log ops{.enabled = is_our_warning, .ready = is_ready, .log = keep_warning};
     static fid_logging log{.ops = &ops};
-    if (!std::getenv("FI_LOG_LEVEL")) fi_import_log(tool::Endpoint::api_version, 0, &log);
+    if (!std::getenv("FI_LOG_LEVEL")) fi_import_log(tool::ToolEndpoint::api_version, 0, &log);
 }
 
 // refuse_setting() has told the user already.
@@ -40,7 +40,7 @@ Settings read_settings() try { return Settings::from_environment(); } catch (con
     throw refused_setting();
 }
 
-tool::Endpoint open_endpoint() try {
+tool::ToolEndpoint open_endpoint() try {
     ::unsetenv("FI_PROVIDER");  // it could hide srd
     listen_to_log();
     return {};

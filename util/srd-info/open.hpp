@@ -7,6 +7,6 @@
 namespace srd::info {
 
 Settings read_settings();
-tool::Endpoint open_endpoint();
+tool::ToolEndpoint open_endpoint();
 
 }  // namespace srd::info

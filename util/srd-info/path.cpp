@@ -4,7 +4,7 @@
 
 #include "device/interfaces.hpp"
 #include "device/status.hpp"
-#include "device/udp/wire.hpp"
+#include "device/udp/open.hpp"
 #include "open.hpp"
 #include "probe.hpp"
 
@@ -93,7 +93,8 @@ public:
     // The largest datagram that srd would send, as the two kernels know the path by now.
     std::size_t expected_size() {
         const std::size_t theirs = ping().route_size;
-        return std::max(sizeof(Probe), std::min({theirs, route_size(server_), udp::max_datagram_size}));
+        return std::max(sizeof(Probe),
+                        std::min({theirs, route_size(server_), udp::socket_use().largest_datagram}));
     }
 
     std::size_t largest_below(std::size_t too_large) {
@@ -161,9 +162,9 @@ void check_mtu(Prober& prober, const Place& server, PathReport& report) {
     report.mtu = report.expected_mtu = expected + headers;
 }
 
-Status deliver(tool::Endpoint& endpoint, fi_addr_t peer, Duration timeout) {
+Status deliver(tool::ToolEndpoint& endpoint, fi_addr_t peer, Duration timeout) {
     const fi_msg_tagged message{.addr = peer};
-    tool::Endpoint::check(fi_tsendmsg(endpoint.ep(), &message, FI_DELIVERY_COMPLETE), "fi_tsendmsg");
+    tool::ToolEndpoint::check(fi_tsendmsg(endpoint.ep(), &message, FI_DELIVERY_COMPLETE), "fi_tsendmsg");
     fi_cq_err_entry entry{};
     const ssize_t result =
         fi_cq_sread(endpoint.cq(), &entry, 1, nullptr, static_cast<int>((timeout + 1s) / 1ms));
@@ -172,7 +173,7 @@ Status deliver(tool::Endpoint& endpoint, fi_addr_t peer, Duration timeout) {
                                                         : Status::unreachable;
 }
 
-void check_endpoint(tool::Endpoint& endpoint, const Address& theirs, Duration timeout) {
+void check_endpoint(tool::ToolEndpoint& endpoint, const Address& theirs, Duration timeout) {
     const fi_addr_t peer = endpoint.insert(theirs);
     const std::string there = "the server's endpoint " + to_string(theirs.place());
     const Address ours = endpoint.name();
@@ -195,12 +196,12 @@ void check_endpoint(tool::Endpoint& endpoint, const Address& theirs, Duration ti
 }
 
 // Takes what has come and leaves one receive posted, so that messages do not pile up.
-void keep_receiving(const tool::Endpoint& endpoint, bool first) {
+void keep_receiving(const tool::ToolEndpoint& endpoint, bool first) {
     fi_cq_err_entry entry{};
     while (std::exchange(first, false) || fi_cq_read(endpoint.cq(), &entry, 1) == 1 ||
            fi_cq_readerr(endpoint.cq(), &entry, 0) == 1) {
-        tool::Endpoint::check(fi_trecv(endpoint.ep(), nullptr, 0, nullptr, FI_ADDR_UNSPEC, 0, ~0ULL, nullptr),
-                              "fi_trecv");
+        tool::ToolEndpoint::check(
+            fi_trecv(endpoint.ep(), nullptr, 0, nullptr, FI_ADDR_UNSPEC, 0, ~0ULL, nullptr), "fi_trecv");
         entry = {};
     }
 }
@@ -209,7 +210,7 @@ void keep_receiving(const tool::Endpoint& endpoint, bool first) {
 
 PathReport check_path(const PathOptions& options) {
     const Place server = place_of_server(options, settings_for_path(options));
-    tool::Endpoint endpoint = open_endpoint();
+    tool::ToolEndpoint endpoint = open_endpoint();
     PathReport report{to_string(server)};
     try {
         Prober prober(server, options.timeout);
@@ -235,7 +236,7 @@ void serve_path_checks(const PathOptions& options, const std::function<void(cons
     socklen_t length = address.size();
     checked(::getsockname(socket.get(), address.get(), &length), "getsockname");
 
-    const tool::Endpoint endpoint = open_endpoint();
+    const tool::ToolEndpoint endpoint = open_endpoint();
     keep_receiving(endpoint, true);
     on_ready(address.place());
     for (;;) {

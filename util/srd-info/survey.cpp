@@ -53,7 +53,7 @@ EndpointAbilities abilities_of(const fi_info& info) {
     fi_info* const hints = fi_allocinfo();
     fi_info* offer = nullptr;
     if (hints) hints->fabric_attr->prov_name = strdup("srd");
-    fi_getinfo(tool::Endpoint::api_version, nullptr, nullptr, 0, hints, &offer);
+    fi_getinfo(tool::ToolEndpoint::api_version, nullptr, nullptr, 0, hints, &offer);
     std::istringstream names(fi_tostr(offer ? &offer->caps : &info.caps, FI_TYPE_CAPS));
     fi_freeinfo(offer);
     fi_freeinfo(hints);
@@ -102,7 +102,7 @@ HostCheck check_provider(const std::filesystem::path& provider, bool path_given)
 
 Survey take_survey(bool provider_path_given) {
     const Settings settings = read_settings();
-    const tool::Endpoint endpoint = open_endpoint();
+    const tool::ToolEndpoint endpoint = open_endpoint();
     const bool on_efa = endpoint.name().transport == Transport::efa;
 
     Survey survey{concat(FI_MAJOR(fi_version()), '.', FI_MINOR(fi_version())),

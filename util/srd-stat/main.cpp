@@ -25,7 +25,7 @@ The manual is srd-stat(1).)";
 
 constexpr const char* nothing_found = "no srd endpoint is running as this user in this network namespace";
 
-struct Options {
+struct StatOptions {
     std::vector<pid_t> pids;
     double interval = 1;
     double timeout = 1;
@@ -35,8 +35,8 @@ struct Options {
     bool all = false;
 };
 
-std::optional<Options> parse_options(int argc, char** argv) {
-    Options options;
+std::optional<StatOptions> parse_options(int argc, char** argv) {
+    StatOptions options;
     tool::CommandLine app("srd-stat", "Shows what your running srd endpoints do, and what they wait for.",
                           examples);
     app.add_option("PID", options.pids, "Only these processes")
@@ -92,7 +92,7 @@ void draw(const tool::Lines& lines) {
     std::cout << frame << "\033[J" << footer.substr(0, size.ws_col - 1);
 }
 
-void show(const Report& report, const Options& options) {
+void show(const Report& report, const StatOptions& options) {
     if (options.json) return print_json(report, options.count != 1);
     const tool::Lines lines = report.empty() ? tool::Lines{nothing_found} : as_text(report, options.all);
     if (options.live) return draw(lines);
@@ -100,7 +100,7 @@ void show(const Report& report, const Options& options) {
     if (options.count != 1) std::cout << '\n';
 }
 
-void run(const Options& options) {
+void run(const StatOptions& options) {
     tool::use_libfabric();
     const auto look_now = [&] { return look(options.pids, from_seconds(options.timeout)); };
     Time last = Clock::now();

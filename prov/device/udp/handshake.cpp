@@ -107,8 +107,8 @@ void UdpLink::send_greeting(Kind kind) {
 }
 
 void UdpLink::on_refusal() {
-    // A named service may not have started yet.
-    if (state_ != State::connecting || peer_.qkey != Address::any_qkey) fail(Status::no_destination);
+    const bool awaited = peer_.qkey == Address::any_qkey && commons_.context.awaits_services;
+    if (state_ != State::connecting || !awaited) fail(Status::no_destination);
 }
 
 void UdpLink::on_ending(const Header& header, Time now) {

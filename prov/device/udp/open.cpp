@@ -39,4 +39,8 @@ std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, cons
 
 std::unique_ptr<Device> open_device(const Gid& name_gid) { return std::make_unique<UdpDevice>(name_gid); }
 
+SocketUse socket_use() {
+    return {max_datagram_size, wanted_socket_buffer, Socket::working_offload() == Socket::Offload::on};
+}
+
 }  // namespace srd::udp

@@ -1,3 +1,4 @@
+// All that is seen of the UDP device from outside.
 #pragma once
 
 #include <memory>
@@ -13,5 +14,13 @@ std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, cons
 
 // A device whose queue pairs are opened that way.
 std::unique_ptr<Device> open_device(const Gid& name_gid);
+
+// For whoever checks a host or a path.
+struct SocketUse {
+    std::size_t largest_datagram;
+    int wanted_buffer;  // in each direction
+    bool offloads;      // the kernel segments and merges datagrams
+};
+SocketUse socket_use();
 
 }  // namespace srd::udp

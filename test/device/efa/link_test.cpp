@@ -85,7 +85,8 @@ private:
     Cluster cluster(efa_device);                             \
     Node &a = cluster.add(), &b = cluster.add()
 
-TEST_CASE("EFA: a successor that the device vouches for ends the links to its predecessor", "[.][contract]") {
+TEST_CASE("EFA: a successor that the device vouches for ends the links to its predecessor",
+          "[contract][efa]") {
     TWO_NODES_ON_EFA;
     const auto [near, far] = cluster.link(a, b);
     Address successor = a.address();
@@ -113,7 +114,7 @@ TEST_CASE("EFA: a successor that the device vouches for ends the links to its pr
     if (!ends) CHECK(cluster.carry(*near, *far, 10));
 }
 
-TEST_CASE("EFA: a hello of version 1 gets status 18, and both versions are named once", "[.][contract]") {
+TEST_CASE("EFA: a hello of version 1 gets status 18, and both versions are named once", "[contract][efa]") {
     TWO_NODES_ON_EFA;
     RawPeer old(a);
     const bool device_knows_source = GENERATE(true, false);
@@ -138,7 +139,7 @@ TEST_CASE("EFA: a hello of version 1 gets status 18, and both versions are named
     CHECK(b.ends.empty());
 }
 
-TEST_CASE("EFA: a refusal by version 1 is status 18, and both versions are named", "[.][contract]") {
+TEST_CASE("EFA: a refusal by version 1 is status 18, and both versions are named", "[contract][efa]") {
     TWO_NODES_ON_EFA;
     RawPeer old(a);
     const End& end = b.connect(old.address());
@@ -150,7 +151,7 @@ TEST_CASE("EFA: a refusal by version 1 is status 18, and both versions are named
     CHECK(end.failure == Status::feature_mismatch);
 }
 
-TEST_CASE("EFA: a link fails only once the device has given back what it borrowed", "[.][contract]") {
+TEST_CASE("EFA: a link fails only once the device has given back what it borrowed", "[contract][efa]") {
     TWO_NODES_ON_EFA;
     const auto [near, far] = cluster.link(a, b);
     auto& link = static_cast<EfaLink&>(*near->link);
@@ -172,7 +173,7 @@ TEST_CASE("EFA: a link fails only once the device has given back what it borrowe
     CHECK(owner.registration.use_count() == 1);
 }
 
-TEST_CASE("EFA: threads share and release address handles with no lock of their own", "[.][contract]") {
+TEST_CASE("EFA: threads share and release address handles with no lock of their own", "[contract][efa]") {
     TWO_NODES_ON_EFA;
     ProtectionDomain& domain = static_cast<EfaDevice&>(*a.device).domain();
     const Gid gid = b.address().gid;
