@@ -181,8 +181,8 @@ void MemoryRegion::bind(::fid* other, std::uint64_t flags) {
 }
 
 void MemoryRegion::control(int command, void* argument) {
-    if (command == FI_ENABLE) return;               // it is live from the start
-    if (command == FI_REFRESH && !served_) return;  // peers reach no pinned page
+    if (command == FI_ENABLE) return;  // it is live from the start
+    if (command == FI_REFRESH && !served_) return refresh();
     if (command != FI_GET_RAW_MR) return Object::control(command, argument);
     const auto& raw = required(static_cast<struct fi_mr_raw_attr*>(argument), "arg");
     allow_only(raw.flags, 0);
@@ -190,6 +190,15 @@ void MemoryRegion::control(int command, void* argument) {
         refuse(FI_ETOOSMALL, "a raw key takes ", sizeof key, " bytes");
     std::memcpy(&required(raw.raw_key, "raw_key"), &key, sizeof key);
     required(raw.base_addr, "base_addr") = first_address_;
+}
+
+// For a region whose key names no pinned page.
+void MemoryRegion::refresh() {
+    if (!owner_.registration) return;
+    if (owner_.accelerator) refuse(FI_ENOSYS, "accelerator memory cannot be refreshed; register it again");
+    SharedRegistration other = domain().device().local_registrar()->register_memory(
+        owner_.registration->memory, {.local_write = true});
+    domain().workers().pause(nullptr, [&] { owner_.registration.swap(other); });
 }
 
 void MemoryRegion::close() {

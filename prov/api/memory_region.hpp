@@ -20,6 +20,7 @@ public:
 
 private:
     void register_with_device(const Region& region, std::optional<DmaBuffer> buffer);
+    void refresh();
 
     std::optional<HugeMapping> heap_;
     std::uint64_t first_address_ = 0;
