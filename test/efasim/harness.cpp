@@ -138,7 +138,7 @@ void Node::tamper(const std::function<int()>& post, const std::function<void(Sen
 void Node::write(const ibv_sge& local, const ibv_sge& remote, std::optional<std::uint32_t> immediate) {
     tamper([&] { return send({local}); },
            [&](SendDescriptor& descriptor) {
-               descriptor.kind |= static_cast<std::uint8_t>(Operation::write);
+               descriptor.kind |= static_cast<std::uint8_t>(Opcode::write);
                if (immediate) descriptor.kind |= SendDescriptor::has_immediate;
                descriptor.immediate = immediate.value_or(0);
                descriptor.buffers[1] = descriptor.buffers[0];

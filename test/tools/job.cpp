@@ -17,7 +17,7 @@ constexpr unsigned lifetime = 120;
 constexpr std::uint64_t awaited_tag = 0x2a;
 char buffer[1 << 20];
 
-fi_addr_t meet(Endpoint& endpoint, const char* ours, const char* theirs) {
+fi_addr_t meet(ToolEndpoint& endpoint, const char* ours, const char* theirs) {
     srd::Address address = endpoint.name();
     char* const bytes = reinterpret_cast<char*>(&address);
     std::ofstream(ours).write(bytes, sizeof address);
@@ -25,18 +25,18 @@ fi_addr_t meet(Endpoint& endpoint, const char* ours, const char* theirs) {
     return endpoint.insert(address);
 }
 
-void await(const Endpoint& endpoint) {
+void await(const ToolEndpoint& endpoint) {
     fi_cq_err_entry entry{};
     while (fi_cq_sread(endpoint.cq(), &entry, 1, nullptr, -1) == -FI_EAGAIN) continue;
 }
 
-void play(std::string_view role, const Endpoint& endpoint, fi_addr_t peer) {
+void play(std::string_view role, const ToolEndpoint& endpoint, fi_addr_t peer) {
     const auto send = [&](std::size_t size, std::uint64_t tag) {
-        Endpoint::check(fi_tsend(endpoint.ep(), buffer, size, nullptr, peer, tag, nullptr), "fi_tsend");
+        ToolEndpoint::check(fi_tsend(endpoint.ep(), buffer, size, nullptr, peer, tag, nullptr), "fi_tsend");
     };
     const auto receive = [&] {
-        Endpoint::check(fi_trecv(endpoint.ep(), buffer, 1000, nullptr, peer, awaited_tag, 0, nullptr),
-                        "fi_trecv");
+        ToolEndpoint::check(fi_trecv(endpoint.ep(), buffer, 1000, nullptr, peer, awaited_tag, 0, nullptr),
+                            "fi_trecv");
     };
     while (role == "stream" || role == "drain") {
         role == "stream" ? send(1000, awaited_tag) : receive();
@@ -46,7 +46,8 @@ void play(std::string_view role, const Endpoint& endpoint, fi_addr_t peer) {
         send(100, awaited_tag + 1);
         await(endpoint);
         send(sizeof buffer, awaited_tag + 2);
-        Endpoint::check(fi_read(endpoint.ep(), buffer, 8, nullptr, peer, 0, /*key=*/1, nullptr), "fi_read");
+        ToolEndpoint::check(fi_read(endpoint.ep(), buffer, 8, nullptr, peer, 0, /*key=*/1, nullptr),
+                            "fi_read");
     } else {
         receive();
     }
@@ -65,7 +66,7 @@ int main(int argc, char** argv) {
         if (argc != 4) throw tool::Failure(tool::Exit::usage, "usage: stat-job OUR_FILE THEIR_FILE ROLE");
         tool::use_libfabric();
         ::alarm(lifetime);
-        Endpoint endpoint;
+        ToolEndpoint endpoint;
         play(argv[3], endpoint, meet(endpoint, argv[1], argv[2]));
     });
 }
