@@ -33,6 +33,8 @@ public:
     bool enabled() const { return usable_caps_ != 0; }
     bool uses_shared_memory() const { return core_->queue_pairs().size() > 1; }
     bool has_accelerators() const { return has_accelerators_; }
+    // fi_mr(3): since 1.22 a descriptor is valid or null, whatever the mode.
+    bool trusts_descriptors() const { return trusts_descriptors_; }
     bool is_datagram() const { return max_message_size_ == limits::datagram_size; }
     std::size_t max_message_size() const { return max_message_size_; }
     // FI_COMPLETION unless the queue was bound for selective completion.
@@ -59,6 +61,7 @@ private:
     JobKey job_key_;
     bool shared_memory_;
     bool has_accelerators_;
+    bool trusts_descriptors_;
     Use<AddressVector> addresses_;
     Use<EventQueue> events_;
     std::array<Use<QueueHandle>, 2> queues_;

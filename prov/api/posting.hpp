@@ -4,7 +4,7 @@
 #include <rdma/fi_trigger.h>
 
 #include "api/endpoint.hpp"
-#include "rdm/express.hpp"
+#include "rdm/endpoint.hpp"
 
 namespace srd::api {
 
@@ -24,8 +24,9 @@ public:
         return {handle, Style::with_flags, flags, &work};
     }
 
-    // With FI_MR_HMEM, and only then, descriptors are sure to be valid and say what memory a buffer is.
+    // Only with FI_MR_HMEM do descriptors say what memory a buffer is.
     void inspect(Buffers& buffers) const {
+        buffers.trust_owners(handle_.setup().trusts_descriptors());
         if (handle_.setup().has_accelerators()) [[unlikely]]
             buffers.find_accelerator();
     }
@@ -123,8 +124,9 @@ private:
 inline void add_part(Buffers& buffers, const void* start, std::size_t size, void* const* descriptors) {
     if ((!start && size > 0) || size > limits::message_size - buffers.size()) [[unlikely]]
         refuse(start ? FI_EMSGSIZE : FI_EINVAL, "a buffer of ", size, " bytes is null or too long");
-    buffers.add(start, size,
-                descriptors ? static_cast<const MemoryOwner*>(descriptors[buffers.parts().size()]) : nullptr);
+    const void* const descriptor = descriptors ? descriptors[buffers.parts().size()] : nullptr;
+    buffers.add({static_cast<std::byte*>(const_cast<void*>(start)), size,
+                 static_cast<const MemoryOwner*>(descriptor)});
 }
 
 // One of the program's arrays of at most `limit` parts.

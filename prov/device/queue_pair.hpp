@@ -74,15 +74,10 @@ struct Abilities {
     std::size_t rdma_size = 0;
     // The most that RDMA moves to or from host memory which has no registration.
     std::size_t unregistered_rdma_size = SIZE_MAX;
-    bool rdma_takes_cpu = false;
     // The peer's regions can be reached by RDMA, where their keys are the device's.
     bool program_regions = false;
-    // Delivery says nothing of the peer's process: its device acknowledges even while that is stopped.
-    bool device_acknowledges = false;
     // For a datagram endpoint: the link may lose packets, and does not fail when its peer has gone.
     bool lossy = false;
-    // A committed packet reaches the peer even if this process is killed.
-    bool commit_is_delivery = false;
 };
 
 // For whoever watches a job. What a device does not know is 0.

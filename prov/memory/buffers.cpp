@@ -6,7 +6,7 @@ namespace {
 template <class Visit>
 bool for_each_run(const Buffers& buffers, std::size_t offset, std::size_t length, Visit visit) {
     for (std::size_t done = 0; done < length;) {
-        Buffers::Part run = buffers.run_at(offset + done);
+        Slice run = buffers.slice_at(offset + done);
         if (run.size == 0) break;
         run.size = std::min(run.size, length - done);
         if (!visit(run, done)) return false;
@@ -18,7 +18,7 @@ bool for_each_run(const Buffers& buffers, std::size_t offset, std::size_t length
 }  // namespace
 
 bool Buffers::read(std::size_t offset, MutableBytes into) const {
-    return for_each_run(*this, offset, into.size(), [&](const Part& run, std::size_t done) {
+    return for_each_run(*this, offset, into.size(), [&](const Slice& run, std::size_t done) {
         if (Accelerator* holder = holder_of(run)) [[unlikely]]
             return holder->copy_out(into.subspan(done, run.size), run.start);
         copy_bytes(into.data() + done, run.start, run.size);
@@ -27,7 +27,7 @@ bool Buffers::read(std::size_t offset, MutableBytes into) const {
 }
 
 bool Buffers::write(std::size_t offset, Bytes from) const {
-    return for_each_run(*this, offset, from.size(), [&](const Part& run, std::size_t done) {
+    return for_each_run(*this, offset, from.size(), [&](const Slice& run, std::size_t done) {
         if (Accelerator* holder = holder_of(run)) [[unlikely]]
             return holder->copy_in(run.start, from.subspan(done, run.size));
         copy_bytes(run.start, from.data() + done, run.size);
@@ -37,7 +37,7 @@ bool Buffers::write(std::size_t offset, Bytes from) const {
 
 bool Buffers::write_ascending(Bytes from) const {
     if (accelerator_) return write(0, from);
-    return for_each_run(*this, 0, from.size(), [&](const Part& run, std::size_t done) {
+    return for_each_run(*this, 0, from.size(), [&](const Slice& run, std::size_t done) {
         copy_ascending(run.start, from.subspan(done, run.size));
         return true;
     });

@@ -31,39 +31,40 @@ class Buffers {
 public:
     static constexpr std::size_t max_parts = 4;
 
-    struct Part {
-        std::byte* start;
-        std::size_t size;
-        const MemoryOwner* owner;  // its descriptor, which need be valid only if some part is accelerated
-    };
-
     Buffers() { parts_[0] = {}; }
     Buffers(const Buffers& other)
-        : size_(other.size_), accelerator_(other.accelerator_), count_(other.count_) {
+        : size_(other.size_),
+          accelerator_(other.accelerator_),
+          count_(other.count_),
+          trusted_(other.trusted_) {
         parts_[0] = {other.parts_[0].start, other.parts_[0].size, other.parts_[0].owner};
         if (count_ > 1) [[unlikely]]
             std::copy_n(other.parts_ + 1, count_ - 1, parts_ + 1);
     }
     Buffers& operator=(const Buffers&) = default;
-    Buffers(const void* start, std::size_t size) { add(start, size); }
-
-    void add(const void* start, std::size_t size, const MemoryOwner* owner = nullptr) {
-        assert(count_ < max_parts);
-        parts_[count_++] = {static_cast<std::byte*>(const_cast<void*>(start)), size, owner};
-        size_ += size;
+    Buffers(const void* start, std::size_t size) {
+        add({static_cast<std::byte*>(const_cast<void*>(start)), size, nullptr});
     }
-    // For buffers whose descriptors are all valid or null: looks at what they say.
+
+    void add(const Slice& part) {
+        assert(count_ < max_parts);
+        parts_[count_++] = {part.start, part.size, part.owner};
+        size_ += part.size;
+    }
+    // Older programs may leave a descriptor unset, so until it is trusted an owner is only ever compared.
+    void trust_owners(bool trusted) { trusted_ = trusted; }
+    // For buffers whose owners are all valid or null: trusts them, and looks at what they say.
     void find_accelerator() {
-        for (const Part& part : parts()) {
-            if (part.owner && part.owner->accelerator) accelerator_ = part.owner->accelerator;
+        trusted_ = true;
+        for (const Slice& part : parts()) {
+            if (part.accelerator()) accelerator_ = part.accelerator();
         }
     }
 
     std::size_t size() const { return size_; }
-    std::span<const Part> parts() const { return {parts_, count_}; }
+    std::span<const Slice> parts() const { return {parts_, count_}; }
     // Of the first part, if there is one.
     std::byte* start() const { return parts_[0].start; }
-    const MemoryOwner* owner() const { return parts_[0].owner; }
     // At most one range of host memory, as nearly all are. Only then is plain() valid.
     bool is_plain() const { return count_ <= 1 && !accelerator_; }
     MutableBytes plain() const { return {start(), size_}; }
@@ -71,21 +72,25 @@ public:
     Accelerator* accelerator() const { return accelerator_; }
     bool belongs_to(const MemoryOwner& owner) const {
         return std::any_of(parts_, parts_ + count_,
-                           [&](const Part& part) { return part.owner == &owner && part.size > 0; });
+                           [&](const Slice& part) { return part.owner == &owner && part.size > 0; });
     }
 
     // Of buffers in one part.
-    Buffers slice(std::size_t offset, std::size_t size) const {
-        Buffers slice;
-        slice.add(parts_[0].start + offset, size, parts_[0].owner);
-        slice.accelerator_ = accelerator_;
-        return slice;
+    Buffers part(std::size_t offset, std::size_t size) const {
+        Buffers part = *this;
+        part.parts_[0] = parts_[0].from(offset).first(size);
+        part.size_ = size;
+        return part;
     }
 
-    // The addresses that are contiguous from `offset` on; empty past the end.
-    MutableBytes contiguous_at(std::size_t offset) const {
-        const Part run = run_at(offset);
-        return {run.start, run.size};
+    // The rest of the part that holds byte `offset`; empty past the end.
+    Slice slice_at(std::size_t offset) const {
+        for (const Slice& part : parts()) {
+            if (offset < part.size)
+                return {part.start + offset, part.size - offset, trusted_ ? part.owner : nullptr};
+            offset -= part.size;
+        }
+        return {};
     }
 
     // These fail only if an accelerator's copy does. Bytes past the end are dropped.
@@ -94,24 +99,14 @@ public:
     // In host memory, as copy_ascending().
     [[nodiscard]] bool write_ascending(Bytes from) const;
 
-    Accelerator* holder_of(const Part& part) const {
-        return accelerator_ && part.owner ? part.owner->accelerator : nullptr;
-    }
-
-    // The rest of the part that holds byte `offset`; empty past the end.
-    Part run_at(std::size_t offset) const {
-        for (const Part& part : parts()) {
-            if (offset < part.size) return {part.start + offset, part.size - offset, part.owner};
-            offset -= part.size;
-        }
-        return {};
-    }
+    Accelerator* holder_of(const Slice& part) const { return accelerator_ ? part.accelerator() : nullptr; }
 
 private:
     std::size_t size_ = 0;
     Accelerator* accelerator_ = nullptr;
-    std::size_t count_ = 0;
-    Part parts_[max_parts];  // the first is always set, and unused others never
+    std::uint32_t count_ = 0;
+    bool trusted_ = false;
+    Slice parts_[max_parts];  // the first is always set, and unused others never
 };
 
 }  // namespace srd

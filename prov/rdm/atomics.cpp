@@ -165,7 +165,7 @@ bool Atomic::apply(const Buffers& targets, Bytes inputs, MutableBytes old_values
             }
         });
     };
-    for (const Buffers::Part& part : targets.parts()) {
+    for (const Slice& part : targets.parts()) {
         Accelerator* const holder = targets.holder_of(part);
         if (!holder || part.size == 0) {
             update_all({part.start, part.size});

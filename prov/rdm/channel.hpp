@@ -1,97 +1,114 @@
-// The protocol's state for one link.
+// A session's link, with what turns it into an ordered stream: sequence numbers, credit, the replies that
+// wait for room, and the packets that came early. The other parts of a session send through it.
 #pragma once
 
 #include <list>
 #include <unordered_map>
 #include <vector>
 
-#include "base/fifo.hpp"
+#include "rdm/context.hpp"
 #include "rdm/credit.hpp"
-#include "rdm/matcher.hpp"
-#include "rdm/operation.hpp"
-
-namespace srd::shm {
-class ShmLink;
-}
 
 namespace srd::rdm {
 
-struct Peer;
-struct Open;
-struct Busy;       // has work that no event will prompt
-struct Throttled;  // we have asked its peer to hold back
+class Channel : public Hook<> {
+public:
+    using Packet = std::vector<std::byte>;
 
-// An express write or atomic that has been sent.
-struct Unanswered {
-    std::uint64_t kind = 0;
-    std::uint64_t flags = 0;
-    void* context = nullptr;
-    Counter* counter = nullptr;
-    std::size_t length = 0;
-    std::byte* results = nullptr;
-    const MemoryOwner* results_owner = nullptr;
-    bool reported = false;  // as failed, before its answer came
+    Channel(Context& context, Peer& peer, Link& link) : context_(context), peer_(peer), link_(&link) {}
 
-    Request as_request() const {
-        return {.kind = kind, .flags = flags, .context = context, .counter = counter};
+    Context& context() const { return context_; }
+    Peer& peer() const { return peer_; }
+    // Only a channel that has failed can be without.
+    bool has_link() const { return link_; }
+    Link& link() const { return *link_; }
+    void set_link(Link* link) { link_ = link; }
+
+    // Gives the session a turn at the end of this poll, or of the next.
+    void wake() {
+        if (!linked()) context_.awake.push_back(*this);
     }
-};
+    // Nothing more is sent or taken, and the session ends in its next turn.
+    void fail(Status status);
+    bool failed() const { return failure_ != Status::ok; }
+    Status failure() const { return failure_; }
 
-// What only a channel over shared memory has. See express.hpp.
-struct Express {
-    shm::ShmLink& link;
-    Fifo<Unanswered> unanswered;
-    FetchPolicy fetch_policy;
-};
-
-using EarlyPackets = std::unordered_map<std::uint32_t, std::vector<std::byte>>;
-
-// An idle peer may cost 1 KiB in all, so what few channels need goes behind a pointer.
-struct Channel : Hook<Open>, Hook<Busy>, Hook<Throttled> {
-    Channel(Peer& peer, Link& link) : peer(peer), link(&link) {}
-
-    Peer& peer;
-
-    Link* link;
-    std::unique_ptr<Express> express;
-    Credit credit;
-
-    // Sending. Replies go first, then requests in order, then pushes.
-    std::uint32_t next_number = 0;
-    wire::Throttle asked_of_us = wire::Throttle::none;
-    std::size_t backlog = 0;  // operations in `requests` and `paused`
-    std::size_t paused_count = 0;
-    std::size_t started = 0;  // the program's operations that have begun and not ended, for FI_FENCE
-    std::list<std::vector<std::byte>> replies;
-    List<Operation, Queued> requests;
-    List<Operation, Queued> paused;
-    List<Operation, Queued> pushes;
-    List<Operation, Queued> unconfirmed;
-
-    // Receiving.
-    std::uint32_t expected_number = 0;
-    wire::Throttle asked_of_peer = wire::Throttle::none;
-    std::size_t unheeded = 0;  // the cost of messages that came although we had asked for more restraint
-    std::unique_ptr<EarlyPackets> early;  // null while there are none
-    Operation* assembling = nullptr;      // where segments go: this...
-    Unexpected* storing = nullptr;        // ...or this
-    List<Operation, Queued> fetches;
-
-    std::size_t copies = 0;  // RDMA under way
-    List<Operation, OfChannel> operations;
-    List<Unexpected, OfChannel> unexpected;  // those that still need the channel
-
-    // Liveness.
-    bool heard = false;  // since the last tick
-    bool ever_heard = false;
-    Duration silence{};
-    Status broken = Status::ok;  // it is failed once the device's poll has returned
-
-    std::size_t unanswered_count() const { return express ? express->unanswered.size() : 0; }
-    bool awaits_answers() const { return unanswered_count() > 0; }
-    bool depends_on_peer() const {
-        return !operations.empty() || awaits_answers() || !replies.empty() || storing;
+    // Requests are written straight to the link, once it has taken the replies, and then counted here.
+    bool is_clear() const { return !stalled_ && credit_.left(); }
+    bool has_credit() const { return credit_.left(); }
+    std::uint32_t next_number() const { return next_number_; }
+    void count_request(std::size_t packet_size) {
+        ++next_number_;
+        credit_.spend(packet_size);
     }
+
+    // Replies are never refused.
+    template <class Body>
+    void reply(const Body& body, Status status = Status::ok, Bytes tail = {}) {
+        const struct {
+            wire::Header header;
+            Body body;
+        } head{make_header(Body::kind, static_cast<std::uint16_t>(status)), body};
+        send(bytes_of(head), tail);
+    }
+    void signal(wire::Kind kind, std::uint16_t detail = 0) { send(bytes_of(make_header(kind, detail)), {}); }
+    std::size_t unsent_replies() const { return overflow_ ? overflow_->replies.size() : 0; }
+    // Sends the replies that wait, and the credit that is due. False if the link is full, or has failed.
+    bool flush() { return (!stalled_ && !credit_.due()) || flush_backlog(); }
+
+    // Takes a request if it is the very next. Otherwise nothing has changed, and admit() will see to it.
+    bool take_next(const wire::Header& request, std::size_t packet_size) {
+        if (request.number != expected_number_ || segments_due_ > 0 || failed()) [[unlikely]]
+            return false;
+        ++expected_number_;
+        credit_.charge(packet_size);
+        return true;
+    }
+    // Whether any packet is to be handled now. If not, next_early() gives it in its turn.
+    bool admit(const wire::Header& header, Bytes packet);
+    // After a packet: whether to call next_early() and flush().
+    bool needs_care() const { return credit_.reached_step() || overflow_; }
+    // Empty if the next has not come.
+    Packet next_early();
+    // The request that is being handled has this much more payload to come.
+    void expect_segments(std::size_t size) { segments_due_ = static_cast<std::uint32_t>(size); }
+    bool expects_segments() const { return segments_due_ > 0; }
+    void on_credit() { credit_.refund(); }
+
+    // A request that is still being served keeps some of its credit.
+    void hold_credit() { credit_.hold(0); }
+    void release_credit() {
+        credit_.release(0);
+        if (credit_.due()) wake();
+    }
+
+private:
+    // An idle peer may cost 1 KiB in all, so what few channels need is there only while they do.
+    struct Overflow {
+        std::list<Packet> replies;
+        std::unordered_map<std::uint32_t, Packet> early;
+    };
+
+    wire::Header make_header(wire::Kind kind, std::uint16_t detail) {
+        return {kind, 0, detail, wire::is_numbered(kind) ? next_number_++ : 0};
+    }
+    [[gnu::noinline]] void send(Bytes head, Bytes tail);
+    bool try_send(Bytes head, Bytes tail);
+    bool flush_backlog();
+    void begin_turn(wire::Kind kind, std::size_t packet_size);
+    Overflow& overflow();
+    void trim_overflow();
+
+    Context& context_;
+    Peer& peer_;
+    Link* link_;
+    std::unique_ptr<Overflow> overflow_;
+    Credit credit_;
+    std::uint32_t next_number_ = 0;
+    std::uint32_t expected_number_ = 0;
+    std::uint32_t segments_due_ = 0;  // in bytes
+    Status failure_ = Status::ok;
+    bool stalled_ = false;  // by a failure, or by replies
 };
 
 }  // namespace srd::rdm

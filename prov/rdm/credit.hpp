@@ -11,14 +11,16 @@ namespace srd::rdm {
 
 class Credit {
 public:
-    static constexpr std::size_t window = 4 * MiB;
+    static constexpr std::uint32_t window = 4 * MiB;
     // A request that has begun is sent whole.
-    static constexpr std::size_t most_in_use = window + 2 * wire::max_eager_size;
+    static constexpr std::uint32_t most_in_use = window + 2 * wire::max_eager_size;
     // What one credit packet gives back.
-    static constexpr std::size_t step = window / 4;
+    static constexpr std::uint32_t step = window / 4;
 
     // Besides its bytes, a packet pays for the state that it may leave.
-    static constexpr std::size_t cost(std::size_t packet_size) { return packet_size + 256; }
+    static constexpr std::uint32_t cost(std::size_t packet_size) {
+        return static_cast<std::uint32_t>(packet_size) + 256;
+    }
 
     // Sending.
     bool left() const { return spent_ < window; }
@@ -29,19 +31,23 @@ public:
     }
 
     // Receiving. What is held is not given back until it is released.
-    void charge(std::size_t packet_size) {
-        charged_ += cost(packet_size);
-        wire::require(charged_ <= most_in_use, "a request came without credit");
-    }
+    void charge(std::size_t packet_size) { charged_ += cost(packet_size); }
     void hold(std::size_t packet_size) { held_ += cost(packet_size); }
     void release(std::size_t packet_size) { held_ -= cost(packet_size); }
+    // Until then there is nothing to check or to give back.
+    bool reached_step() const { return charged_ >= step; }
+    void check() const {
+        wire::require(charged_ <= most_in_use, "a request came without credit");
+        // The answers to our own requests are held too, and can be three times their size.
+        wire::require(held_ <= 4 * most_in_use, "too much came out of order");
+    }
     bool due() const { return charged_ >= held_ + step; }
     void give_back() { charged_ -= step; }
 
 private:
-    std::size_t spent_ = 0;
-    std::size_t charged_ = 0;
-    std::size_t held_ = 0;
+    std::uint32_t spent_ = 0;
+    std::uint32_t charged_ = 0;
+    std::uint32_t held_ = 0;
 };
 
 }  // namespace srd::rdm

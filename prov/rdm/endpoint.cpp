@@ -1,34 +1,216 @@
-// An endpoint's life: opening its devices, polling them, and closing.
 #include "rdm/endpoint.hpp"
 
-namespace srd::rdm {
+#include "base/log.hpp"
 
-Endpoint::Endpoint(const Settings& settings, RegionTable& regions, Alarm& alarm, const Options& options)
-    : settings_(settings),
-      regions_(regions),
-      attention_(alarm),
-      queue_pairs_(options.open_queue_pairs({*this, settings, stats_, attention_, options.open_to_strangers,
-                                             options.datagrams, options.job_key, wire::version})),
+namespace srd::rdm {
+namespace {
+
+// Unless the link is lossy, and so belongs to Datagrams.
+Session& session_of(Link& link) { return *static_cast<Session*>(link.owner); }
+
+}  // namespace
+
+Endpoint::Endpoint(const Settings& settings, const RegionTable& regions, Alarm& alarm, const Options& options)
+    : context_(settings, alarm),
+      queue_pairs_(options.open_queue_pairs({*this, settings, context_.stats, context_.attention,
+                                             options.open_to_strangers, options.datagrams, options.job_key,
+                                             wire::version})),
+      shared_(context_, peers_, regions),
       backlog_limit_(options.backlog_limit) {}
 
 void Endpoint::start(const Bindings& bindings) {
-    reporter_.bind(bindings);
+    context_.reporter.bind(bindings);
     peers_.attach(*bindings.addresses);
 }
 
-bool Endpoint::poll(QueuePair::Depth depth) {
-    // First, so that the devices send what it stages.
-    bool worked = !busy_.empty() && tend_busy_channels();
-    for (const auto& pair : queue_pairs_) worked |= pair->poll(depth);
-    send_owed_answers();
-    return worked;
+bool Endpoint::any_session(const auto& holds) {
+    bool found = false;
+    sessions_.for_each([&](Session& session) { found = found || holds(session); });
+    return found;
 }
+
+// The program's calls.
+
+template <class AnyRequest>
+bool Endpoint::enqueue(const AnyRequest& request, std::size_t backlog_limit) {
+    Peer& peer = peers_.at(request.peer);
+    const auto backlog =
+        peer.session ? peer.session->sender().backlog(request.kind) : datagrams_.backlog(peer);
+    if (backlog && *backlog >= backlog_limit) return false;
+    const Faults& faults = context_.settings.faults;
+    if (++enqueued_ == faults.status_operation) {
+        ++context_.stats.faults_injected;
+        context_.reporter.failed(request.report(), Status{faults.status}, peer);
+    } else if (!backlog && !connect(peer)) {
+        context_.reporter.failed(request.report(), Status::unreachable, peer);
+    } else if (peer.session) {
+        peer.session->sender().enqueue(request);
+    } else {
+        datagrams_.send(peer, request);
+    }
+    return true;
+}
+template bool Endpoint::enqueue(const Request&, std::size_t);
+template bool Endpoint::enqueue(const RemoteRequest&, std::size_t);
+
+void Endpoint::receive_held(const Request& request) {
+    if (request.flags & FI_PEEK) {
+        poll(QueuePair::Depth::quick);
+        attention().rouse();
+    }
+    shared_.receiver.post(request);
+}
+
+void Endpoint::post_unattended(const RemoteRequest& request) {
+    const Request& message = request;
+    try {
+        if (request.kind & FI_RECV)
+            receive(message);
+        else if (request.kind & FI_SEND)
+            std::ignore = send(message) || enqueue(message, SIZE_MAX);
+        else
+            std::ignore = access(request) || enqueue(request, SIZE_MAX);
+    } catch (const Error& error) {
+        context_.reporter.failed(message.report(), error.code());
+    } catch (const std::bad_alloc&) {
+        context_.reporter.failed(message.report(), FI_ENOMEM);
+    }
+}
+
+bool Endpoint::cancel(const void* context) {
+    attention().rouse();
+    return shared_.receiver.cancel(context) || datagrams_.cancel(context) ||
+           any_session([&](Session& session) { return session.sender().cancel(context); });
+}
+
+bool Endpoint::revoke(const MemoryOwner& region) {
+    shared_.receiver.revoke(region);
+    bool free = true, busy = false;
+    sessions_.for_each([&](Session& session) {
+        busy |= session.depends_on_peer();
+        free &= session.revoke(region);
+    });
+    if (busy) attention().rouse();
+    return free;
+}
+
+// Sessions.
+
+// False if no device can reach the peer.
+bool Endpoint::connect(Peer& peer) {
+    Link* const link = queue_pairs_.connect(peer.address);
+    try {
+        if (link) adopt(peer, *link);
+    } catch (const std::bad_alloc&) {
+        link->close();
+        throw;
+    }
+    return link;
+}
+
+bool Endpoint::on_accept(Link& link, const Address& address) try {
+    Peer* peer = peers_.meet(address);
+    if (peer)
+        adopt(*peer, link);
+    else
+        log::warn("refused ", address.place(), ": too many peers are not in the address vector");
+    return peer;
+} catch (const std::bad_alloc&) {
+    return false;
+}
+
+void Endpoint::adopt(Peer& peer, Link& link) {
+    if (link.abilities().lossy) return datagrams_.add(peer, link);
+    Session& session = sessions_.create(shared_, peer, link);
+    ++peer.links;
+    if (!peer.session) peer.session = &session;
+}
+
+bool Endpoint::give_turns() {
+    List<Channel> turn;
+    turn.append(context_.awake);
+    while (Channel* channel = turn.pop_front()) {
+        Session& session = Session::of(*channel);
+        if (session.failed()) stop_posting_to(session);
+        if (!session.take_turn()) destroy(session);
+    }
+    return true;
+}
+
+// Later requests take the peer's other session, or a new one.
+void Endpoint::stop_posting_to(Session& session) {
+    Peer& peer = session.peer();
+    if (peer.session != &session) return;
+    peer.session = nullptr;
+    if (peer.links == 1) return;
+    sessions_.for_each([&](Session& other) {
+        if (&other.peer() == &peer && !other.failed()) peer.session = &other;
+    });
+}
+
+void Endpoint::destroy(Session& session) {
+    stop_posting_to(session);
+    Peer& peer = session.peer();
+    sessions_.destroy(session);
+    --peer.links;
+    peers_.forget_if_unused(peer);
+}
+
+// The devices' events.
+
+void Endpoint::on_packet(Link& link, Bytes packet) {
+    if (link.abilities().lossy) [[unlikely]]
+        return datagrams_.on_packet(link, packet);
+    session_of(link).on_packet(packet);
+}
+
+void Endpoint::on_advance(Link& link) {
+    link.abilities().lossy ? datagrams_.on_advance(link) : session_of(link).on_advance();
+}
+
+void Endpoint::on_rdma_done(Link& link, PoolId token, Status status) {
+    session_of(link).on_rdma_done(token, status);
+}
+
+void Endpoint::on_immediate(Link& link, std::uint32_t immediate, std::size_t length) {
+    if (link.abilities().lossy) return;
+    context_.reporter.served(
+        {.kind = FI_RMA | FI_REMOTE_WRITE, .flags = FI_REMOTE_CQ_DATA, .length = length, .data = immediate},
+        session_of(link).peer());
+}
+
+void Endpoint::on_failure(Link& link, Status status) {
+    if (link.abilities().lossy) return datagrams_.on_failure(link, status);
+    Session& session = session_of(link);
+    session.on_failure(status);
+    stop_posting_to(session);
+    if (!session.take_turn()) destroy(session);
+}
+
+void Endpoint::on_declined(const QueuePair& by, Link& link) try {
+    Session& session = session_of(link);
+    Peer& peer = session.peer();
+    Link* const other =
+        session.sender().idle() || session.failed() ? nullptr : queue_pairs_.connect(peer.address, &by);
+    if (other && !other->abilities().lossy) return session.move_to(*other);
+    if (other) {
+        datagrams_.add(peer, *other);
+        session.sender().hand_back([&](const Request& request) { datagrams_.send(peer, request); });
+    }
+    on_failure(link, Status::unreachable);
+} catch (const std::exception&) {
+    on_failure(link, Status::internal_error);
+}
+
+// Progress.
 
 // Open MPI spins in a blocking send without yielding, and the peer may be waiting for this core. So about 20
 // µs of polls that find nothing give it up. One that reads the network takes far longer than one that does
 // not.
 bool Endpoint::idled_long() {
-    for (const auto& pair : queue_pairs_) idleness_ += pair->polls_descriptor() ? 16 : 1;
+    const bool slow =
+        std::ranges::any_of(queue_pairs_, [](const auto& pair) { return pair->polls_descriptor(); });
+    idleness_ += slow ? 16 : 1;
     if (idleness_ < 1024) return false;
     idleness_ = 0;
     return true;
@@ -40,38 +222,66 @@ Time Endpoint::arm() {
     return time;
 }
 
+void Endpoint::tick() {
+    sessions_.for_each([](Session& session) { session.tick(); });
+}
+
+bool Endpoint::depends_on_peers() {
+    return context_.settings.timeout > 0s &&
+           any_session([](const Session& session) { return session.depends_on_peer(); });
+}
+
+// Closing.
+
 void Endpoint::begin_closing() {
-    closing_ = true;
-    reporter_.fall_silent();
-    for (Channel& channel : channels_) {
-        for (Operation& operation : channel.operations) {
-            // The peer would be left with half a request, or the program without a payload that it has let go
-            // of.
-            const bool half_sent =
-                operation.stage == Stage::segmenting || operation.stage == Stage::assembling;
-            const bool reported = is_initiator(operation.role) && (operation.request.flags & FI_INJECT);
-            if (!half_sent && !reported && operation.copying == 0) release(operation);
-        }
-        pump(channel);
-    }
+    context_.closing = true;
+    context_.reporter.fall_silent();
+    sessions_.for_each([](Session& session) { session.begin_closing(); });
 }
 
 bool Endpoint::owes_delivery() {
-    for (Channel& channel : channels_) {
-        const auto unsent = [](const Operation& operation) {
-            return is_initiator(operation.role) && operation.stage != Stage::unconfirmed;
-        };
-        if (!channel.replies.empty() || channel.operations.find(unsent)) return true;
-        for (std::size_t index = 0; index < channel.unanswered_count(); ++index) {
-            if (channel.express->unanswered[index].flags & FI_INJECT) return true;
-        }
-    }
-    return !std::ranges::all_of(queue_pairs_, [](const auto& pair) { return pair->drained(); });
+    return any_session([](Session& session) { return session.owes_delivery(); }) ||
+           datagrams_.owes_delivery() ||
+           !std::ranges::all_of(queue_pairs_, [](const auto& pair) { return pair->drained(); });
 }
 
 void Endpoint::say_goodbye() {
-    while (Channel* channel = channels_.front()) fail(*channel, Status::flushed);
+    sessions_.for_each([&](Session& session) {
+        session.on_failure(Status::flushed);
+        stop_posting_to(session);
+    });
+    give_turns();
+    datagrams_.end_all(Status::flushed);
     for (const auto& pair : queue_pairs_) pair->say_goodbye();
+}
+
+// Being watched.
+
+void Endpoint::note_time(Time now) {
+    const Stats& stats = context_.stats;
+    const std::uint64_t receives = shared_.receiver.posts();
+    ages_.operations.note(stats.messages_sent + stats.rma_reads + stats.rma_writes + stats.atomics +
+                              receives + stats.messages_received,
+                          now);
+    ages_.receives.note(receives, now);
+    ages_.messages.note(stats.unexpected_messages, now);
+}
+
+Snapshot Endpoint::snapshot(std::size_t oldest) {
+    const Time now = Clock::now();
+    note_time(now);
+    Snapshot snapshot{to_string(address().place()), static_cast<std::uint64_t>(now.time_since_epoch() / 1ns),
+                      attention().polls()};
+    for (const auto& [name, value] : stat_fields())
+        snapshot.counters.push_back({name, context_.stats.*value});
+    for (const auto& [cause, count] : context_.reporter.error_counts())
+        snapshot.errors.push_back({cause.second, static_cast<int>(cause.first), count});
+    Census census(ages_, peers_, oldest);
+    sessions_.for_each([&](Session& session) { session.describe(census); });
+    datagrams_.describe(census);
+    shared_.receiver.describe(census);
+    census.fill(snapshot, now);
+    return snapshot;
 }
 
 }  // namespace srd::rdm

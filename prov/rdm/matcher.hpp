@@ -4,31 +4,16 @@
 
 #include <vector>
 
-#include "rdm/operation.hpp"
+#include "memory/stash.hpp"
 #include "rdm/peers.hpp"
+#include "rdm/request.hpp"
 
 namespace srd::rdm {
 
-// The first packet of a message, decoded.
-struct Arrival {
-    std::uint8_t flags = 0;
-    std::uint64_t tag = 0;
-    std::uint64_t data = 0;
-    std::uint64_t length = 0;
-    PoolId sender = PoolId::none;
-    Window window;
-
-    // From here on, the receive describes the message that it matched.
-    void describe_in(Request& receive) const {
-        receive.tag = tag;
-        if (!(flags & wire::has_data)) return;
-        receive.data = data;
-        receive.flags |= FI_REMOTE_CQ_DATA;
-    }
-};
-
+class Inbox;
 struct ByTag;
 struct ByArrival;
+struct OfInbox;
 
 // A receive that no message has matched, or a multi-receive buffer, which hands a slice to each.
 struct Receive : Hook<ByTag> {
@@ -38,21 +23,23 @@ struct Receive : Hook<ByTag> {
 
     Request request;
     std::uint64_t order = 0;  // its place among those posted
+    Time seen{};
     std::size_t used = 0;
     std::uint32_t slices = 0;  // that have not ended; the buffer is handed back only after them
     State state = State::posted;
 };
 
 // A message that no receive has matched.
-struct Unexpected : Hook<ByTag>, Hook<ByArrival>, Hook<OfChannel> {
-    Unexpected(const Arrival& arrival, Peer& peer) : arrival(arrival), peer(peer) {}
+struct Unexpected : Hook<ByTag>, Hook<ByArrival>, Hook<OfInbox> {
+    Unexpected(const wire::Message& head, Peer& peer) : head(head), peer(peer) {}
 
-    Arrival arrival;
+    wire::Message head;
     Peer& peer;
-    Channel* channel = nullptr;  // set while more is to come or a reply is owed
-    Status status = Status::ok;  // of the channel, if it failed meanwhile
-    std::size_t stored = 0;
+    Inbox* inbox = nullptr;      // set while more is to come or a reply is owed
+    Status status = Status::ok;  // of the session, if that ended meanwhile
+    std::uint32_t stored = 0;
     void* claimant = nullptr;
+    Time seen{};
     Stash payload;
 };
 
@@ -139,7 +126,7 @@ public:
     Unexpected* find_message(const Request& receive) {
         if (by_arrival_.empty()) return nullptr;
         const auto taken = [&](const Unexpected& message) {
-            return accepts(receive, message.arrival.tag, message.peer);
+            return accepts(receive, message.head.tag, message.peer);
         };
         return receive.ignore == 0 ? by_tag_.bucket(receive.tag).find(taken) : by_arrival_.find(taken);
     }
@@ -153,7 +140,7 @@ private:
                (receive.peer == FI_ADDR_UNSPEC || receive.peer == from.index);
     }
     static std::uint64_t receive_tag(const Receive& receive) { return receive.request.tag; }
-    static std::uint64_t message_tag(const Unexpected& message) { return message.arrival.tag; }
+    static std::uint64_t message_tag(const Unexpected& message) { return message.head.tag; }
 
     TagBuckets<Receive, ByTag, receive_tag> exact_;
     List<Receive, ByTag> wildcards_;

@@ -11,7 +11,7 @@ Peer* PeerTable::meet(const Address& address) {
     if (const fi_addr_t index = addresses_->index_of(address); index != FI_ADDR_NOTAVAIL) return &at(index);
     if (Peer* known = find(address, FI_ADDR_NOTAVAIL)) return known;
     if (implicit_ >= max_implicit_peers) return nullptr;
-    Peer& peer = peers_.emplace(address.place(), Peer{address})->second;
+    Peer& peer = peers_.emplace(Place::Hash{}(address.place()), Peer{address})->second;
     ++implicit_;
     return &peer;
 }
@@ -24,7 +24,7 @@ void PeerTable::on_insert(fi_addr_t index, const Address& address) {
     --implicit_;
 }
 
-// The peer's channels stay, so that traffic in flight ends well and a later insert finds the order intact.
+// The peer's sessions stay, so that traffic in flight ends well and a later insert finds the order intact.
 void PeerTable::on_remove(fi_addr_t index, const Address& address) {
     Peer* peer = find(address, index);
     if (!peer) return;
@@ -38,23 +38,25 @@ Peer& PeerTable::first_use(fi_addr_t index) {
     const Address& address = addresses_->at(index).address;
     if (index >= by_index_.size()) by_index_.resize(index + 1);
     Peer* peer = find(address, index);
-    by_index_[index] = peer ? peer : &peers_.emplace(address.place(), Peer{address, index})->second;
+    by_index_[index] =
+        peer ? peer : &peers_.emplace(Place::Hash{}(address.place()), Peer{address, index})->second;
     return *by_index_[index];
 }
 
 // Of several that a named service has had in turn, it prefers the one that is still connected.
 Peer* PeerTable::find(const Address& address, fi_addr_t index) {
     Peer* found = nullptr;
-    for (auto [position, end] = peers_.equal_range(address.place()); position != end; ++position) {
+    for (auto [position, end] = peers_.equal_range(Place::Hash{}(address.place())); position != end;
+         ++position) {
         Peer& peer = position->second;
-        if (peer.index == index && peer.address.same_endpoint(address) && (!found || peer.channel))
+        if (peer.index == index && peer.address.same_endpoint(address) && (!found || peer.session))
             found = &peer;
     }
     return found;
 }
 
 void PeerTable::forget(Peer& peer) {
-    auto position = peers_.equal_range(peer.address.place()).first;
+    auto position = peers_.equal_range(Place::Hash{}(peer.address.place())).first;
     while (&position->second != &peer) ++position;
     peers_.erase(position);
     --implicit_;

@@ -9,16 +9,17 @@
 
 namespace srd::rdm {
 
-struct Channel;
+class Session;
 
 struct Peer {
     Address address;
     fi_addr_t index = FI_ADDR_NOTAVAIL;
-    // Our requests take this one, which keeps them in order. Replies take the channel that the request came
-    // on.
-    Channel* channel = nullptr;
-    std::size_t channels = 0;
-    std::size_t unexpected = 0;  // messages of its that we hold
+    // Our requests take this one, which keeps them in order. Peers that connect to each other at once have
+    // two.
+    Session* session = nullptr;
+    // What keeps an implicit peer from being forgotten.
+    std::uint32_t links = 0;       // counted by the Endpoint, or by Datagrams
+    std::uint32_t unexpected = 0;  // its messages that the Receiver holds
 
     bool inserted() const { return index != FI_ADDR_NOTAVAIL; }
 };
@@ -40,7 +41,7 @@ public:
     Peer* meet(const Address& address);
 
     void forget_if_unused(Peer& peer) {
-        if (!peer.inserted() && peer.channels == 0 && peer.unexpected == 0) forget(peer);
+        if (!peer.inserted() && peer.links == 0 && peer.unexpected == 0) forget(peer);
     }
 
 private:
@@ -51,7 +52,7 @@ private:
     void forget(Peer& peer);
 
     std::vector<Peer*> by_index_;
-    std::unordered_multimap<Place, Peer, Place::Hash> peers_;
+    std::unordered_multimap<std::size_t, Peer> peers_;  // by the hash of its place, which is smaller
     AddressTable* addresses_ = nullptr;
     std::size_t implicit_ = 0;
 };

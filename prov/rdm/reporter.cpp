@@ -2,35 +2,50 @@
 
 namespace srd::rdm {
 
-void Reporter::failed(const Request& request, std::size_t length, Status status, const Peer& peer) {
-    Completion completion = describe(request, length);
-    if (request.kind & FI_RECV) completion.source = source_id(peer);
-    push_failure(request, completion,
+void Reporter::received(const Report& report, std::size_t capacity, const Peer& from) {
+    if (report.length > capacity && !(report.flags & (FI_PEEK | FI_DISCARD))) {
+        Completion completion = describe(report, &from);
+        completion.entry.len = capacity;
+        return push_failure(report, completion,
+                            {.error = FI_ETRUNC, .overflow = report.length - capacity, .peer = from.address});
+    }
+    if (report.flags & (FI_COMPLETION | releases_buffer)) push_from(report, from);
+    count(report);
+}
+
+void Reporter::failed(const Report& report, Status status, const Peer& peer) {
+    push_failure(report, describe(report, report.kind & FI_RECV ? &peer : nullptr),
                  {.error = srd::describe(status).error, .status = status, .peer = peer.address});
 }
 
-void Reporter::failed(const Request& request, int error) {
-    Completion completion = describe(request, 0);
-    completion.entry.flags |= request.flags & FI_MULTI_RECV;  // this is the end of the whole buffer
-    push_failure(request, completion, {.error = error});
+void Reporter::failed(Report report, int error) {
+    report.length = 0;
+    if (report.flags & FI_MULTI_RECV) report.flags |= releases_buffer;  // this is the end of the whole buffer
+    push_failure(report, describe(report, nullptr), {.error = error});
 }
 
-void Reporter::unknown_source(fi_cq_tagged_entry entry, const Peer& from) {
-    bound_.receive_queue->push({entry}, {.error = FI_EADDRNOTAVAIL, .peer = from.address});
+// `from` is for what came in.
+Completion Reporter::describe(const Report& report, const Peer* from) const {
+    const std::uint64_t flags = report.kind | (from ? report.flags & FI_REMOTE_CQ_DATA : 0) |
+                                (report.flags & releases_buffer ? FI_MULTI_RECV : 0);
+    const bool named = from && bound_.report_source && from->inserted();
+    return {{report.context, flags, report.length, report.buffer, report.data, report.tag},
+            named ? bound_.addresses->find(from->index)->source_id : FI_ADDR_NOTAVAIL};
 }
 
-void Reporter::truncated(const Request& request, std::size_t length, const Peer& from) {
-    Completion completion = describe(request, request.buffers.size());
-    completion.source = source_id(from);
-    push_failure(request, completion,
-                 {.error = FI_ETRUNC, .overflow = length - request.buffers.size(), .peer = from.address});
+void Reporter::push_from(const Report& report, const Peer& from) {
+    if (!bound_.receive_queue) return;
+    if (bound_.unknown_source_is_error && !from.inserted())
+        return bound_.receive_queue->push(describe(report, &from),
+                                          {.error = FI_EADDRNOTAVAIL, .peer = from.address});
+    bound_.receive_queue->push(describe(report, &from));
 }
 
-void Reporter::push_failure(const Request& request, const Completion& completion, const Failure& failure) {
+void Reporter::push_failure(const Report& report, const Completion& completion, const Failure& failure) {
     if (silent_) return;
-    if (CompletionQueue* queue = request.kind & FI_RECV ? bound_.receive_queue : bound_.transmit_queue)
+    if (CompletionQueue* queue = report.kind & FI_RECV ? bound_.receive_queue : bound_.transmit_queue)
         queue->push(completion, failure);
-    if (request.counter) request.counter->add_errors(1);
+    if (report.counter) report.counter->add_errors(1);
     if (failure.error == FI_ENOMSG || failure.error == FI_ECANCELED) return;
     ++stats_.errors;
     try {

@@ -3,18 +3,29 @@
 
 #include <rdma/fabric.h>
 
-#include "base/inline_vector.hpp"
+#include "completion/counter.hpp"
 #include "memory/buffers.hpp"
-#include "memory/regions.hpp"
-#include "rdm/atomics.hpp"
 #include "rdm/wire.hpp"
 
 namespace srd::rdm {
 
-class Counter;
+// The completion levels at which a send waits for a receipt.
+inline constexpr std::uint64_t receipt_levels = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 
-// The completion levels at which a send waits for a reply.
-inline constexpr std::uint64_t answered_levels = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+// All that it takes to tell the program how an operation ended.
+struct Report {
+    std::uint64_t kind = 0;
+    std::uint64_t flags = 0;
+    void* context = nullptr;
+    Counter* counter = nullptr;
+    std::size_t length = 0;
+    std::uint64_t tag = 0;
+    std::uint64_t data = 0;
+    void* buffer = nullptr;
+
+    // Whether anybody can see it succeed.
+    bool observed() const { return (flags & FI_COMPLETION) || counter; }
+};
 
 struct Request {
     // As in its completion: FI_MSG, FI_TAGGED, FI_RMA or FI_ATOMIC, with FI_SEND, FI_RECV, FI_READ or
@@ -30,15 +41,21 @@ struct Request {
     Counter* counter = nullptr;
     Buffers buffers;
 
-    std::uint8_t wire_flags() const {
-        return (kind & FI_TAGGED ? wire::tagged : 0) | (flags & FI_REMOTE_CQ_DATA ? wire::has_data : 0) |
-               ((kind & FI_ATOMIC) && (kind & FI_READ) ? wire::fetching : 0);
-    }
     // Field by field: they have only just been stored, and a wider load would wait for the store queue.
     Request copy() const { return {kind, flags, peer, context, tag, ignore, data, counter, buffers}; }
+
+    Report report() const {
+        return {kind,           flags, context, counter,
+                buffers.size(), tag,   0,       kind & FI_RECV ? buffers.start() : nullptr};
+    }
+    wire::Message head(std::uint32_t number = 0) const {
+        const int bits =
+            (kind & FI_TAGGED ? wire::tagged : 0) | (flags & FI_REMOTE_CQ_DATA ? wire::has_data : 0);
+        return {static_cast<std::uint8_t>(bits), number, tag, data, buffers.size()};
+    }
 };
 
-using RemoteRanges = InlineVector<RemoteRange, wire::max_ranges>;
+using RemoteRanges = wire::Ranges;
 
 // RMA or an atomic. The ranges are in bytes, and add up to the size of the transfer.
 struct RemoteRequest : Request {
@@ -47,8 +64,28 @@ struct RemoteRequest : Request {
     Buffers compares;
     Buffers results;
 
+    bool is_read() const { return kind == (FI_RMA | FI_READ); }
+    // Where the bytes go that it fetches.
+    const Buffers& destination() const { return is_read() ? buffers : results; }
     bool uses(const MemoryOwner& region) const {
         return buffers.belongs_to(region) || compares.belongs_to(region) || results.belongs_to(region);
+    }
+
+    Report report() const {
+        return {kind, flags, context, counter, std::max(buffers.size(), results.size())};
+    }
+    [[gnu::always_inline]] wire::Access head(std::uint32_t number = 0) const {
+        using wire::Kind;
+        const int bits = (flags & FI_REMOTE_CQ_DATA ? wire::has_data : 0) |
+                         (kind == (FI_ATOMIC | FI_READ) ? wire::fetching : 0);
+        wire::Access access(kind & FI_ATOMIC ? Kind::atomic
+                            : is_read()      ? Kind::read
+                                             : Kind::write,
+                            static_cast<std::uint8_t>(bits), number);
+        access.atomic = atomic;
+        access.data = data;
+        access.ranges = ranges;
+        return access;
     }
 };
 

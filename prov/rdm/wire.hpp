@@ -1,137 +1,47 @@
-// The packets of the protocol, the same on every device. Any change here needs new versions of the devices'
-// formats, which is how a mismatch is found.
+// The protocol's packets, the same on every device, and the one codec for them. Any change needs a new
+// `version`.
 //
-// Requests are numbered, and handled in that order:
-//   message   Header  Envelope  [Transfer  [Window]]  payload
-//   write     Header  PoolId  [data]  RemoteRange...  [Window]  payload
-//   read      Header  PoolId  RemoteRange...
-//   atomic    Header  PoolId  [data]  RemoteRange...  operands  [compare values]
+// These are numbered, and handled in that order. The first five are requests, and take credit:
+//   message   Header  tag  data  [length  sender  [Window]]  payload
+//   write     Header  [data]  RemoteRange...  [initiator  Window]  payload
+//   read      Header  RemoteRange...  [initiator  Window]
+//   atomic    Header  [data]  RemoteRange...  operands  [compare values]
 //   segment   Header  more of the last request's payload
+//   answer    Header  Answer  [fetched bytes]
 //   throttle  Header
-//   credit    Header                  you may send Credit::step more
-// The rest name an operation, and are handled as they come:
-//   offer     Header  Offer           the data of a read can be fetched
-//   pull      Header  Pull            push me these bytes
-//   data      Header  Data  payload
-//   written   Header  Written         I have put bytes in your window
-//   done      Header  PoolId  [fetched values]
-//   ping, pong
-// Over shared memory, which keeps order, a write or an atomic of one packet and one range may be `express`.
-// It has no PoolId, and ends with:
-//   answer    Header  count  [fetched values]     of the oldest express requests that had none
+//   credit    Header              you may send Credit::step more
+// The rest are handled as they come, and all but `ping` and `pong` name a message or a transfer by its id.
 #pragma once
 
 #include <cstdint>
 
+#include "base/inline_vector.hpp"
 #include "base/pool.hpp"
 #include "device/queue_pair.hpp"
 #include "memory/regions.hpp"
+#include "rdm/atomics.hpp"
 
 namespace srd::rdm::wire {
 
 inline constexpr std::uint8_t version = 2;
-
-enum class Kind : std::uint8_t {
-    message,
-    write,
-    read,
-    atomic,
-    segment,
-    throttle,
-    credit,
-    offer,
-    pull,
-    data,
-    written,
-    done,
-    ping,
-    pong,
-    answer
-};
-
-constexpr bool is_numbered(Kind kind) { return kind <= Kind::credit; }
-constexpr bool takes_credit(Kind kind) { return kind <= Kind::segment; }
-
-// Header::flags
-inline constexpr std::uint8_t tagged = 1;
-inline constexpr std::uint8_t has_data = 2;        // remote CQ data
-inline constexpr std::uint8_t has_transfer = 4;    // without it, the packet is the whole message
-inline constexpr std::uint8_t rendezvous = 8;      // the payload stays with the sender until it is fetched
-inline constexpr std::uint8_t done_on_match = 16;  // rather than once the message is buffered
-inline constexpr std::uint8_t fetching = 32;       // an atomic that wants the old values
-inline constexpr std::uint8_t express = 64;
-
-struct Header {
-    Kind kind;
-    std::uint8_t flags = 0;
-    std::uint16_t detail = 0;  // an Access, a Throttle or a Status
-    std::uint32_t number = 0;
-};
-
-struct Envelope {
-    std::uint64_t tag;
-    std::uint64_t data;
-};
-
-struct Transfer {
-    PoolId sender;  // none if it wants no `done`
-    std::uint64_t length;
-};
-
-struct Offer {
-    PoolId sink;
-    PoolId source;
-    Window window;
-};
-
-struct Pull {
-    PoolId source;
-    PoolId sink;
-    std::uint64_t begin;
-    std::uint64_t end;
-    Window window;  // of those bytes, if the source may write them itself
-};
-
-struct Written {
-    PoolId sink;
-    std::uint64_t length;
-};
-
-struct Data {
-    PoolId sink;
-    std::uint64_t offset;
-};
-
-// How many ranges follow, and for an atomic its fi_datatype and fi_op.
-struct Access {
-    unsigned ranges = 0;
-    unsigned datatype = 0;
-    unsigned op = 0;
-
-    std::uint16_t pack() const { return static_cast<std::uint16_t>(ranges | datatype << 4 | op << 10); }
-    static Access unpack(std::uint16_t detail) {
-        return {detail & 15U, detail >> 4 & 63U, detail >> 10 & 63U};
-    }
-};
-
-// What a receiver that is short of memory asks of a sender.
-enum class Throttle : std::uint16_t { none, keep_payloads, pause_messages };
 
 // Longer payloads go by rendezvous.
 inline constexpr std::size_t max_eager_size = 64 * KiB;
 // A write up to this size is one packet, and its bytes land in ascending order.
 inline constexpr std::size_t max_ordered_write_size = 1024;
 inline constexpr std::size_t max_ranges = 4;
-// Of each of an atomic's arrays. An atomic is always one packet.
+// Of each of an atomic's arrays, and of what an answer carries. A longer read is a transfer.
 inline constexpr std::size_t max_atomic_size = 512;
-inline constexpr std::size_t max_headers_size = sizeof(Header) + sizeof(PoolId) + sizeof(Envelope::data) +
-                                                max_ranges * sizeof(RemoteRange) + sizeof(Window);
-static_assert(max_headers_size + 2 * max_atomic_size <= guaranteed_packet_size);
 
-// Thrown for a packet that no correct peer sends. It ends the link.
+// Thrown for a packet that no correct peer sends. It ends the session.
 struct Violation {
     const char* what;
 };
+
+inline void require(bool condition, const char* otherwise) {
+    if (!condition) [[unlikely]]
+        throw Violation{otherwise};
+}
 
 template <WireFormat T>
 T expect(Bytes& packet) {
@@ -141,9 +51,226 @@ T expect(Bytes& packet) {
     return *value;
 }
 
-inline void require(bool condition, const char* otherwise) {
-    if (!condition) [[unlikely]]
-        throw Violation{otherwise};
+enum class Kind : std::uint8_t {
+    message,
+    write,
+    read,
+    atomic,
+    segment,
+    answer,
+    throttle,
+    credit,
+    receipt,
+    offer,
+    pull,
+    data,
+    written,
+    done,
+    ping,
+    pong
+};
+
+constexpr bool takes_credit(Kind kind) { return kind <= Kind::segment; }
+constexpr bool is_numbered(Kind kind) { return kind <= Kind::credit; }
+
+// Header::flags
+inline constexpr std::uint8_t tagged = 1;
+inline constexpr std::uint8_t has_data = 2;           // remote CQ data
+inline constexpr std::uint8_t extended = 4;           // without it, the packet is the whole message
+inline constexpr std::uint8_t rendezvous = 8;         // a transfer moves the payload
+inline constexpr std::uint8_t receipt_on_match = 16;  // rather than once the message is held
+inline constexpr std::uint8_t fetching = 32;          // an atomic that wants the old values
+
+struct Header {
+    Kind kind;
+    std::uint8_t flags = 0;
+    std::uint16_t detail = 0;  // a Status, a Throttle, or an Access's count of ranges and its atomic
+    std::uint32_t number = 0;
+};
+
+// What goes before a payload has a size() and can write() itself.
+
+struct Message {
+    std::uint8_t flags = 0;
+    std::uint32_t number = 0;
+    std::uint64_t tag = 0;
+    std::uint64_t data = 0;
+    std::uint64_t length = 0;
+    PoolId sender = PoolId::none;  // its transfer for a rendezvous, or else what a receipt is to name
+    Window window;
+
+    void announce(PoolId source, const Window& exposed) {
+        flags |= extended | rendezvous;
+        sender = source;
+        window = exposed;
+    }
+    std::size_t size() const {
+        return sizeof(Header) + sizeof tag + sizeof data +
+               (flags & extended ? sizeof length + sizeof sender : 0) +
+               (flags & rendezvous ? sizeof window : 0);
+    }
+    [[gnu::always_inline]] void write(MutableBytes& packet) const {
+        put(packet, Header{Kind::message, flags, 0, number});
+        put(packet, tag);
+        put(packet, data);
+        if (!(flags & extended)) return;
+        put(packet, length);
+        put(packet, sender);
+        if (flags & rendezvous) put(packet, window);
+    }
+    // Leaves the payload in `body`.
+    [[gnu::always_inline]] static Message read(const Header& header, Bytes& body) {
+        const auto [tag, data] = expect<std::array<std::uint64_t, 2>>(body);
+        Message message{header.flags, header.number, header.flags & tagged ? tag : 0, data, body.size()};
+        if (!(header.flags & (extended | rendezvous))) [[likely]]
+            return message;
+        message.length = expect<std::uint64_t>(body);
+        message.sender = expect<PoolId>(body);
+        if (header.flags & rendezvous) {
+            message.window = expect<Window>(body);
+            require(body.empty() && message.sender != PoolId::none, "an announcement is malformed");
+        } else {
+            require(body.size() <= message.length && message.length <= max_eager_size,
+                    "a message has a wrong length");
+        }
+        return message;
+    }
+};
+
+using Ranges = InlineVector<RemoteRange, max_ranges>;
+
+// A write, a read or an atomic.
+struct Access {
+    Access(Kind kind, std::uint8_t flags, std::uint32_t number) : kind(kind), flags(flags), number(number) {}
+
+    Kind kind;
+    std::uint8_t flags;
+    std::uint32_t number;
+    Atomic atomic;
+    std::uint64_t data = 0;
+    std::uint64_t length = 0;  // of all the ranges
+    PoolId initiator = PoolId::none;
+    Window window;
+    Ranges ranges;
+
+    static constexpr std::uint16_t detail(std::size_t ranges, Atomic atomic = {}) {
+        return static_cast<std::uint16_t>(ranges | atomic.datatype << 4 | atomic.op << 10);
+    }
+    void announce(PoolId transfer, const Window& exposed) {
+        flags |= rendezvous;
+        initiator = transfer;
+        window = exposed;
+    }
+    std::size_t size() const {
+        return sizeof(Header) + (flags & has_data ? sizeof data : 0) + ranges.size() * sizeof(RemoteRange) +
+               (flags & rendezvous ? sizeof initiator + sizeof window : 0);
+    }
+    [[gnu::always_inline]] void write(MutableBytes& packet) const {
+        put(packet, Header{kind, flags, detail(ranges.size(), atomic), number});
+        if (flags & has_data) put(packet, data);
+        for (const auto& [address, size, key] : ranges) {
+            put(packet, address);
+            put(packet, size);
+            put(packet, key);
+        }
+        if (!(flags & rendezvous)) return;
+        put(packet, initiator);
+        put(packet, window);
+    }
+    [[gnu::always_inline]] static Access read(const Header& header, Bytes& body) {
+        Access access(header.kind, header.flags, header.number);
+        access.atomic = {header.detail >> 4 & 63U, header.detail >> 10 & 63U};
+        if (header.flags & has_data) access.data = expect<std::uint64_t>(body);
+        const unsigned count = header.detail & 15U;
+        require(count <= max_ranges, "a request has too many ranges");
+        for (unsigned index = 0; index < count; ++index) {
+            const auto range = expect<RemoteRange>(body);
+            require(!__builtin_add_overflow(access.length, range.length, &access.length),
+                    "a request's length wraps");
+            access.ranges.push_back(range);
+        }
+        if (!(header.flags & rendezvous)) return access;
+        access.initiator = expect<PoolId>(body);
+        access.window = expect<Window>(body);
+        require(body.empty() && access.initiator != PoolId::none && header.kind != Kind::atomic,
+                "an announcement is malformed");
+        return access;
+    }
+};
+static_assert(sizeof(Header) + sizeof(Access::data) + max_ranges * sizeof(RemoteRange) +
+                  std::max(2 * max_atomic_size, max_ordered_write_size) <=
+              guaranteed_packet_size);
+
+struct Segment {
+    std::uint32_t number;
+
+    static constexpr std::size_t size() { return sizeof(Header); }
+    void write(MutableBytes& packet) const { put(packet, Header{.kind = Kind::segment, .number = number}); }
+};
+
+// Pushed bytes follow.
+struct Data {
+    PoolId sink;
+    std::uint64_t offset;
+
+    static constexpr std::size_t size() { return sizeof(Header) + sizeof(Data); }
+    void write(MutableBytes& packet) const {
+        put(packet, Header{Kind::data});
+        put(packet, *this);
+    }
+};
+
+// A reply is a header and one of these, if anything. The first three have a status.
+
+// This access has ended, and all earlier ones that had no answer and are no transfers have succeeded.
+struct Answer {
+    static constexpr Kind kind = Kind::answer;
+    std::uint32_t request;
+};
+
+// The message has been delivered, or matched.
+struct Receipt {
+    static constexpr Kind kind = Kind::receipt;
+    PoolId message;
+};
+
+// Your side of the transfer is to end.
+struct Done {
+    static constexpr Kind kind = Kind::done;
+    PoolId transfer;
+};
+
+// The data of a read can be fetched.
+struct Offer {
+    static constexpr Kind kind = Kind::offer;
+    PoolId sink;
+    PoolId source;
+    Window window;
+};
+
+// Push me these bytes.
+struct Pull {
+    static constexpr Kind kind = Kind::pull;
+    PoolId source;
+    PoolId sink;
+    std::uint64_t begin;
+    std::uint64_t end;
+    Window window;  // of those bytes, if the source may write them itself
+};
+
+// I have put bytes in your window.
+struct Written {
+    static constexpr Kind kind = Kind::written;
+    PoolId sink;
+    std::uint64_t length;
+};
+
+// What a receiver that is short of memory asks of a sender.
+enum class Throttle : std::uint16_t { none, keep_payloads, pause_messages };
+
+// Our own buffer's failure is the peer's remote one.
+constexpr Status for_peer(Status status) {
+    return status == Status::local_access ? Status::remote_access : status;
 }
 
 }  // namespace srd::rdm::wire

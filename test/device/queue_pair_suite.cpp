@@ -365,9 +365,19 @@ TEST_CASE("RDMA works where it is offered, until the window is withdrawn", "[con
     const bool reading = direction == Direction::read;
     const auto [near, far] = cluster.link(a, b);
     Numbers remote = first_numbers(10'000), local(remote.size() - 1, 7);
-    const Slice exposed = Slice::of(std::as_writable_bytes(std::span(remote)));
-    Rdma rdma{direction, Slice::of(std::as_writable_bytes(std::span(local))),
-              far->link->expose(exposed, direction), sizeof remote[0]};
+    // As the protocol does, where the device asks for registrations.
+    MemoryOwner near_owner, far_owner;
+    const auto slice_of = [](Numbers& numbers, const End& end, MemoryOwner& owner, Rights rights) {
+        const MutableBytes memory = std::as_writable_bytes(std::span(numbers));
+        if (Registrar* registrar = end.link->registrar())
+            owner.registration = registrar->register_memory(memory, rights);
+        return Slice{memory.data(), memory.size(), &owner};
+    };
+    const auto expose = [&, far = far] {
+        return far->link->expose(slice_of(remote, *far, far_owner, {.remote_read = true}), direction);
+    };
+    Rdma rdma{direction, slice_of(local, *near, near_owner, {.local_write = true}), expose(),
+              sizeof remote[0]};
     const Abilities& abilities = near->link->abilities();
     const bool writable = abilities.rdma_write && cluster.device.exposes_for_writes;
     REQUIRE(bool(rdma.remote) == (reading ? abilities.rdma_read : writable));
@@ -383,15 +393,17 @@ TEST_CASE("RDMA works where it is offered, until the window is withdrawn", "[con
     CHECK(local[0] == (reading ? 1 : 7));
     CHECK(remote[0] == 0);
 
-    far->link->withdraw(rdma.remote, direction);
+    CHECK(far->link->withdraw(rdma.remote, direction));
+    if (far_owner.registration)
+        far->link->registrar()->retire(*std::exchange(far_owner.registration, nullptr));
     local[0] = 99;
     CHECK(run_rdma(cluster, *near, rdma) == Status::remote_access);
-    const Window next = far->link->expose(exposed, direction);
+    const Window next = expose();
     CHECK(run_rdma(cluster, *near, rdma) == Status::remote_access);
     CHECK(remote[1] != 99);
     rdma.remote = next;
     CHECK(run_rdma(cluster, *near, rdma) == Status::ok);
-    far->link->withdraw(next, direction);
+    CHECK(far->link->withdraw(next, direction));
 }
 
 TEST_CASE("another shared-memory version is named, and left to the network", "[shm]") {

@@ -8,7 +8,7 @@
 
 #include "device/shm/queue_pair.hpp"
 #include "fuzz/mock_device.hpp"
-#include "rdm/express.hpp"
+#include "rdm/endpoint.hpp"
 
 namespace srd::fuzz {
 namespace {
@@ -46,14 +46,16 @@ struct Tap final : LinkEvents {
     void on_packet(Link& link, Bytes bytes) override {
         Packet packet(bytes.begin(), bytes.end());
         if (packet.size() < 2000) meddler.overhear(packet);  // even the bystander's ids
-        const bool exempt = static_cast<rdm::Channel*>(link.owner)->peer.address.qpn == bystander;
+        const Address& peer = link.abilities().lossy ? static_cast<MockLink&>(link).peer
+                                                     : static_cast<rdm::Session*>(link.owner)->peer().address;
+        const bool exempt = peer.qpn == bystander;
         const Plan now = exempt || packets_to_pass-- > 0 ? Plan::pass : std::exchange(plan, Plan::pass);
         meddled |= now != Plan::pass;
         if (now >= Plan::add_replay) endpoint->on_packet(link, std::exchange(packet, meddler.replay()));
         if (now == Plan::spoil || now == Plan::add_spoiled_replay) meddler.spoil(packet, 1);
         // A pull says where to write in its sender's own memory, and here that is the fuzzer's.
         const bool pull = Input(packet).any<rdm::wire::Kind>() == rdm::wire::Kind::pull;
-        if (now == Plan::pass || !pull || !link.abilities().rdma_takes_cpu) endpoint->on_packet(link, packet);
+        if (now == Plan::pass || !pull || dynamic_cast<MockLink*>(&link)) endpoint->on_packet(link, packet);
     }
     bool on_accept(Link& link, const Address& peer) override { return endpoint->on_accept(link, peer); }
     void on_advance(Link& link) override { endpoint->on_advance(link); }
@@ -83,6 +85,7 @@ public:
                            private_address(qpn)));
                    }}) {
         endpoint.start({.addresses = &addresses_, .transmit_queue = &queue_, .receive_queue = &queue_});
+        endpoint.defer_to(deferred_);
         if (qpn == bystander) return;
         for (const RegionKey key : {read_only_key, large_key, small_key}) {
             Registered& region = registered_[key];
@@ -114,6 +117,7 @@ public:
     }
 
     bool poll() {
+        for (const Deferred::Job& job : deferred_.take()) job();
         const bool worked = endpoint.poll(QueuePair::Depth::thorough);
         reap();
         return worked;
@@ -131,7 +135,7 @@ public:
         Registered& region = registered_[large_key];
         if (region.memory.empty()) return;
         regions_.remove(large_key);
-        while (!endpoint.revoke(region.owner)) endpoint.poll(QueuePair::Depth::thorough);
+        while (!endpoint.revoke(region.owner)) poll();
         region.memory = Packet();
         reap();
     }
@@ -167,6 +171,7 @@ private:
     std::uintptr_t last_context_ = 0;
     RegionTable regions_;
     Alarm alarm_;
+    Deferred deferred_;
     rdm::AddressTable addresses_;
     rdm::Waiter waiter_{false};
     rdm::CompletionQueue queue_{waiter_};
@@ -181,7 +186,7 @@ public:
     explicit ProtocolRun(Input& input) : input_(input) {}
 
     void run() {
-        const bool datagrams = fabric_.abilities.lossy;
+        const bool datagrams = fabric_.traits.abilities.lossy;
         const std::size_t size = datagrams ? 100 : beyond_eager;
         hosts_[0].post(hosts_[0].prepare(FI_MSG | FI_SEND, bystander, size), true);
         hosts_[0].post(hosts_[0].prepare(FI_MSG | FI_RECV, bystander, 1000), true);
@@ -204,13 +209,18 @@ private:
     MockFabric choose_fabric() {
         const auto bits = input_.any<std::uint8_t>();
         const bool datagrams = bits >= 0xf0 && !on_shared_memory_, reads = !datagrams && (bits & 1);
-        return {.abilities = {.packet_size = bits & 2 ? guaranteed_packet_size : 8 * KiB,
-                              .rdma_read = reads,
-                              .rdma_write = reads && (bits & 4),
-                              .rdma_size = 32 * KiB,
-                              .lossy = datagrams,
-                              .commit_is_delivery = !datagrams && (bits & 16)},
-                .capacity = bits & 32 ? 2U : 64U};
+        const auto more = input_.any<std::uint8_t>();
+        return {{.abilities = {.packet_size = bits & 2 ? guaranteed_packet_size : 8 * KiB,
+                               .rdma_read = reads,
+                               .rdma_write = reads && (bits & 4),
+                               .rdma_size = 32 * KiB,
+                               .unregistered_rdma_size = 0,
+                               .lossy = datagrams},
+                 .capacity = bits & 32 ? 2U : 64U,
+                 .handover = !datagrams && (bits & 16) ? Handover::done : Handover::staged,
+                 .borrows = (more & 1) != 0,
+                 .slow_to_let_go = (more & 2) != 0,
+                 .pins = (more & 4) != 0}};
     }
 
     Settings choose_settings() {
@@ -239,11 +249,11 @@ private:
     }
 
     std::uint64_t choose_message_kind() {
-        return input_.flag() || fabric_.abilities.lossy ? FI_MSG : FI_TAGGED;
+        return input_.flag() || fabric_.traits.abilities.lossy ? FI_MSG : FI_TAGGED;
     }
 
     std::size_t choose_size() {
-        if (fabric_.abilities.lossy) return input_.below(256);
+        if (fabric_.traits.abilities.lossy) return input_.below(256);
         return input_.one_of<std::size_t>({8, 0, 33, 1024, 2000, 9000, beyond_eager});
     }
 
@@ -274,7 +284,7 @@ private:
     }
 
     void transfer(ProtocolHost& host, Qpn peer) {
-        if (fabric_.abilities.lossy) return;
+        if (fabric_.traits.abilities.lossy) return;
         auto request = host.prepare(FI_RMA | (input_.flag() ? FI_READ : FI_WRITE), peer, choose_size());
         if (request.kind & FI_WRITE) request.flags |= choose_flags(request.buffers.size());
         aim(request, request.buffers.size());
@@ -286,7 +296,7 @@ private:
                                  static_cast<unsigned>(input_.below(32))};
         const auto form =
             input_.one_of({rdm::AtomicForm::base, rdm::AtomicForm::fetch, rdm::AtomicForm::compare});
-        if (fabric_.abilities.lossy || !atomic.valid(form)) return;
+        if (fabric_.traits.abilities.lossy || !atomic.valid(form)) return;
         const bool fetches = form != rdm::AtomicForm::base;
         const Packet operands(atomic.element_size() * input_.one_of<std::size_t>({1, 16}),
                               input_.any<std::byte>());

@@ -1,26 +1,10 @@
-#include "rdm/express.hpp"
+#include "rdm/endpoint.hpp"
 
-#include <rdma/fi_domain.h>
-
-#include "support/catch.hpp"
-#include "support/node.hpp"
+#include "rdm/rig.hpp"
 #include "support/simulation.hpp"
 
 namespace srd::rdm {
 namespace {
-
-using test::loopback_address;
-using wire::Header;
-using wire::Kind;
-using Packet = std::vector<std::byte>;
-
-template <class... Parts>
-Packet packet(const Parts&... parts) {
-    Packet bytes((sizeof parts + ... + 0));
-    [[maybe_unused]] MutableBytes output = bytes;
-    (put(output, parts), ...);
-    return bytes;
-}
 
 // An endpoint with all that it is bound to.
 struct Host {
@@ -38,27 +22,6 @@ struct Host {
     Waiter waiter{false};
     CompletionQueue queue{waiter};
     Endpoint endpoint;
-};
-
-// A link whose peer is the test.
-struct FakeLink final : Link {
-    MutableBytes make_room(std::size_t, std::size_t most, std::uintptr_t) override {
-        room.resize(full ? 0 : std::min(most, abilities_.packet_size));
-        return room;
-    }
-    Handover commit(std::size_t size) override {
-        sent.emplace_back(room.data(), room.data() + size);
-        return Handover::staged;
-    }
-    void ring_doorbell() override {}
-    Ticket take_ticket(Urgency) override { return {}; }
-    bool delivered(Ticket) override { return false; }
-    void close() override { closed = true; }
-    void acknowledge_in_device() { abilities_.device_acknowledges = true; }
-
-    Packet room;
-    std::vector<Packet> sent, incoming;
-    bool closed = false, advanced = false, full = false;
 };
 
 // The peer with QP number n is behind links[n - 1].
@@ -97,8 +60,8 @@ struct Announced {
                                         .peer = host.addresses.insert(loopback_address(qpn)),
                                         .context = &link,
                                         .buffers = {payload.data(), payload.size()}}));
-            Bytes body = Bytes(link.sent.at(0)).subspan(sizeof(Header) + sizeof(wire::Envelope));
-            ids[qpn - 1] = wire::expect<wire::Transfer>(body).sender;
+            Bytes body = body_of(link.sent.at(0));
+            ids[qpn - 1] = wire::Message::read(header_of(link.sent[0]), body).sender;
         }
     }
     void feed(FakeLink& link, std::vector<Packet> packets) {
@@ -121,40 +84,45 @@ struct Malformed {
 };
 
 std::vector<Malformed> malformed(PoolId own, PoolId foreign) {
-    const wire::Envelope envelope{};
+    const std::array<std::uint64_t, 2> envelope{};
     const std::uint64_t word = 0;
     const PoolId id{1};
-    const Header part{Kind::message, wire::has_transfer};
-    const Packet half = packet(part, envelope, wire::Transfer{PoolId::none, 12}, word);
+    const auto part = [](std::uint64_t length) { return wire::Message{wire::extended, 0, 0, 0, length}; };
+    const Packet half = encode(part(12), bytes_of(word));
     const Packet early = packet(Header{Kind::message, 0, 0, 5}, envelope);
     const RemoteRange range{0, 8, 1}, endless{0, UINT64_MAX, 1};
-    const auto access = [](Kind kind, wire::Access detail) { return Header{kind, 0, detail.pack()}; };
+    const auto access = [](Kind kind, unsigned ranges, Atomic atomic = {}, std::uint8_t flags = 0) {
+        return Header{kind, flags, wire::Access::detail(ranges, atomic)};
+    };
     return {
         {"half a header", {packet(std::uint32_t{0})}},
         {"an unknown kind", {packet(Header{Kind{99}})}},
         {"no envelope", {packet(Header{Kind::message}, word)}},
         {"a number from the past", {packet(Header{Kind::message, 0, 0, UINT32_MAX}, envelope)}},
         {"a number twice", {early, early}},
-        {"more payload than length", {packet(part, envelope, wire::Transfer{id, 4}, word)}},
-        {"a huge eager message", {packet(part, envelope, wire::Transfer{id, UINT64_MAX})}},
+        {"more payload than length", {encode(part(4), bytes_of(word))}},
+        {"a huge eager message", {encode(part(UINT64_MAX))}},
         {"an announcement from nobody",
-         {packet(Header{Kind::message, wire::rendezvous}, envelope, wire::Transfer{}, Window{})}},
+         {packet(Header{Kind::message, wire::rendezvous}, envelope, word, PoolId::none, Window{})}},
         {"a stray segment", {packet(Header{Kind::segment}, word)}},
         {"a segment too long", {half, packet(Header{Kind::segment, 0, 0, 1}, word)}},
         {"a request inside another", {half, packet(Header{Kind::message, 0, 0, 1}, envelope)}},
         {"an unknown throttle", {packet(Header{Kind::throttle, 0, 99})}},
         {"credit that was not spent", {packet(Header{Kind::credit})}},
         {"a throttle with a payload", {packet(Header{Kind::throttle, 0, 0, 5}, word)}},
-        {"too many ranges", {packet(access(Kind::read, {5}), id, range, range, range, range, range)}},
-        {"a missing range", {packet(access(Kind::read, {2}), id, range)}},
-        {"lengths that wrap", {packet(access(Kind::read, {2}), id, range, endless)}},
-        {"a huge eager write", {packet(access(Kind::write, {1}), id, endless)}},
-        {"a write longer than its range", {packet(access(Kind::write, {1}), id, range, word, word)}},
-        {"an unknown datatype", {packet(access(Kind::atomic, {1, 63, FI_SUM}), id, range, word)}},
-        {"an unknown operation", {packet(access(Kind::atomic, {1, FI_UINT64, 63}), id, range, word)}},
-        {"no operand", {packet(access(Kind::atomic, {1, FI_UINT64, FI_SUM}), id, range)}},
-        {"an answer to no request", {packet(Header{Kind::answer}, std::uint64_t{1})}},
-        {"an express write over the network", {packet(Header{Kind::write, wire::express}, range, word)}},
+        {"too many ranges", {packet(access(Kind::read, 5), range, range, range, range, range)}},
+        {"a missing range", {packet(access(Kind::read, 2), range)}},
+        {"lengths that wrap", {packet(access(Kind::read, 2), range, endless)}},
+        {"a read too long for an answer", {packet(access(Kind::read, 1), endless)}},
+        {"a read too short for a transfer",
+         {packet(access(Kind::read, 1, {}, wire::rendezvous), range, id, Window{})}},
+        {"a huge eager write", {packet(access(Kind::write, 1), endless)}},
+        {"a write longer than its range", {packet(access(Kind::write, 1), range, word, word)}},
+        {"an unknown datatype", {packet(access(Kind::atomic, 1, {63, FI_SUM}), range, word)}},
+        {"an unknown operation", {packet(access(Kind::atomic, 1, {FI_UINT64, 63}), range, word)}},
+        {"no operand", {packet(access(Kind::atomic, 1, {FI_UINT64, FI_SUM}), range)}},
+        {"an answer to no request", {packet(Header{Kind::answer}, wire::Answer{0})}},
+        {"a receipt for a rendezvous", {packet(Header{Kind::receipt}, own)}},
         {"a pull past the end", {packet(Header{Kind::pull}, wire::Pull{own, id, 0, MiB + 1})}},
         {"a pull backwards", {packet(Header{Kind::pull}, wire::Pull{own, id, 2, 1})}},
         {"a pull of another peer's message", {packet(Header{Kind::pull}, wire::Pull{foreign, id, 0, 8})}},
@@ -197,19 +165,20 @@ TEST_CASE_METHOD(Announced,
 
 TEST_CASE_METHOD(Announced, "a peer cannot complete a read by claiming to have written it", "[rdm]") {
     RemoteRequest read{
-        {.kind = FI_RMA | FI_READ, .flags = FI_COMPLETION, .peer = 0, .buffers = {payload.data(), 8}}};
-    read.ranges.push_back({0, 8, 1});
+        {.kind = FI_RMA | FI_READ, .flags = FI_COMPLETION, .peer = 0, .buffers = {payload.data(), KiB}}};
+    read.ranges.push_back({0, KiB, 1});
     REQUIRE(host.endpoint.access(read));
-    Bytes body = Bytes(links[0].sent.back()).subspan(sizeof(Header));
-    feed(links[0], {packet(Header{Kind::written}, wire::Written{wire::expect<PoolId>(body), 8})});
+    Bytes body = body_of(links[0].sent.back());
+    const PoolId sink = wire::Access::read(header_of(links[0].sent.back()), body).initiator;
+    feed(links[0], {packet(Header{Kind::written}, wire::Written{sink, KiB})});
     CHECK(links[0].closed);
     CHECK(host.endpoint.stats().errors == 2);
 }
 
 TEST_CASE_METHOD(Announced, "a device that acknowledges for a stopped peer does not keep it alive", "[rdm]") {
-    links[0].acknowledge_in_device();
     for (Duration waited{}; waited < 2 * host.settings.timeout; waited += host.endpoint.tick_interval()) {
         for (FakeLink& link : links) link.advanced = !link.closed;
+        links[0].acknowledge_all();
         host.endpoint.tick();
         host.poll();
     }
@@ -233,13 +202,12 @@ TEST_CASE_METHOD(Announced, "a sender stops at its credit, and goes on when some
 
 TEST_CASE_METHOD(Announced, "a peer that would make us hold ever more loses its link", "[rdm]") {
     std::function<Packet(std::uint32_t)> numbered;
-    const auto message = [](std::uint32_t number) {
-        return packet(Header{Kind::message, 0, 0, number}, wire::Envelope{}, std::array<std::byte, KiB>{});
-    };
-    const RemoteRange range{0, 8, host.regions.add({payload, 0, FI_REMOTE_READ}, std::nullopt)};
+    const auto message = [](std::uint32_t number) { return encode(wire::Message{0, number}, Packet(KiB)); };
+    const RemoteRange range{0, KiB, host.regions.add({payload, 0, FI_REMOTE_READ}, std::nullopt)};
     const auto read = [](RemoteRange range) {
         return [=](std::uint32_t number) {
-            return packet(Header{Kind::read, 0, wire::Access{1}.pack(), number}, PoolId{1}, range);
+            return packet(Header{Kind::read, wire::rendezvous, wire::Access::detail(1), number}, range,
+                          PoolId{1}, Window{});
         };
     };
     SECTION("it leaves a gap in its requests") {
@@ -251,7 +219,7 @@ TEST_CASE_METHOD(Announced, "a peer that would make us hold ever more loses its 
     }
     SECTION("it takes no replies") {
         links[0].full = true;
-        numbered = read({0, 8, range.key + 1});
+        numbered = read({0, KiB, range.key + 1});
     }
     SECTION("it takes nothing of what it reads") {
         links[0].full = true;

@@ -34,7 +34,7 @@ TEST_CASE("the matcher pairs each side with the earliest of the other", "[rdm]")
             const Request request{.peer = peer.index, .tag = tag, .ignore = random() % 4 ? 0 : random() % 64};
             const auto expected = std::find_if(
                 messages.begin(), messages.end(),
-                [&](const Unexpected& message) { return takes(request, message.arrival.tag, message.peer); });
+                [&](const Unexpected& message) { return takes(request, message.head.tag, message.peer); });
             REQUIRE(matcher.find_message(request) == (expected == messages.end() ? nullptr : &*expected));
             if (expected == messages.end()) {
                 matcher.add(receives.emplace_back(request));
@@ -48,7 +48,7 @@ TEST_CASE("the matcher pairs each side with the earliest of the other", "[rdm]")
             });
             REQUIRE(matcher.find_receive(tag, peer) == (expected == receives.end() ? nullptr : &*expected));
             if (expected == receives.end()) {
-                matcher.add(messages.emplace_back(Arrival{.tag = tag}, peer));
+                matcher.add(messages.emplace_back(wire::Message{.tag = tag}, peer));
             } else {
                 matcher.remove(*expected);
                 receives.erase(expected);
@@ -83,7 +83,7 @@ TEST_CASE_METHOD(Tables, "an address keeps its index until removed as often as i
 TEST_CASE_METHOD(Tables, "an insert adopts an implicit peer, and one in use survives removal", "[rdm]") {
     Peer* const peer = peers.meet(one);
     REQUIRE(peer);
-    peer->channels = 1;
+    peer->links = 1;
     CHECK_FALSE(peer->inserted());
     CHECK(peers.meet(one) == peer);
     CHECK(&peers.at(addresses.insert(one)) == peer);

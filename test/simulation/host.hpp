@@ -1,7 +1,7 @@
 // An endpoint on a simulated network, served as the progress thread would serve it.
 #pragma once
 
-#include "rdm/express.hpp"
+#include "rdm/endpoint.hpp"
 #include "support/simulation.hpp"
 
 namespace srd::test {

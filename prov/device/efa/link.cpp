@@ -115,46 +115,21 @@ void EfaLink::stage_packet(Work& work, std::size_t size) {
     stage(work);
 }
 
-Window EfaLink::expose(const Slice& slice, Direction direction) {
-    const MutableBytes memory = slice.bytes();
-    // Nothing asks for a window to write through: a read by the device takes no CPU from either side.
-    if (direction != Direction::read || !abilities_.rdma_read) return {};
-    try {
-        SharedRegistration region =
-            shared_.device.registrar()->register_memory(memory, {.remote_read = true});
-        const Window window{reinterpret_cast<std::uint64_t>(memory.data()), window_mark | region->remote_key};
-        windows_.emplace(window.key, std::move(region));
-        return window;
-    } catch (const std::exception& error) {
-        log::warn("sending instead of RDMA, since ", error.what());
-        return {};
-    }
-}
-
-bool EfaLink::withdraw(const Window& window, Direction) {
-    const auto exposed = windows_.find(window.key);
-    shared_.device.registrar()->retire(*exposed->second);
-    windows_.erase(exposed);
-    return true;
+// Nothing asks for a window to write through: a read by the device takes no CPU from either side.
+Window EfaLink::expose(const Slice& memory, Direction direction) {
+    const SharedRegistration registration = memory.registration();
+    if (direction != Direction::read || !abilities_.rdma_read || !registration) return {};
+    return {reinterpret_cast<std::uint64_t>(memory.start), window_mark | registration->remote_key};
 }
 
 bool EfaLink::start(const Rdma& rdma) {
     Work* work = state_ == State::up ? next_work() : nullptr;
     if (!work) return false;
-    const bool reading = rdma.direction == Direction::read;
-    if (SharedRegistration registration = rdma.local.registration()) {
-        work->registration = std::move(registration);
-    } else if (rdma.local.size > work->buffer.size()) {
-        try {
-            work->registration =
-                shared_.device.registrar()->register_memory(rdma.local.bytes(), {.local_write = reading});
-        } catch (const std::exception& error) {
-            log::warn(error.what());
-            work->refusal = Status::local_access;
-        }
-    } else if (!reading) {
+    work->registration = rdma.local.registration();
+    if (!work->registration && rdma.local.size > work->buffer.size())
+        work->refusal = Status::local_access;
+    else if (!work->registration && rdma.direction == Direction::write)
         copy_bytes(work->buffer.data(), rdma.local.start, rdma.local.size);
-    }
     work->rdma = rdma;
     ++rdma_in_flight_;
     stage(*work);
@@ -219,7 +194,6 @@ void EfaLink::agree_on_abilities(const EfaParameters& theirs) {
         .rdma_size = std::min(ours.rdma_size, theirs.rdma_size),
         .unregistered_rdma_size = shared_.queues.packet_size(),
         .program_regions = (theirs.flags & EfaParameters::serves_regions) != 0,
-        .device_acknowledges = true,
     };
 }
 

@@ -1,8 +1,6 @@
 // What an EFA queue pair keeps for one peer. The device does the resending.
 #pragma once
 
-#include <unordered_map>
-
 #include "device/efa/wire.hpp"
 #include "device/efa/work_queues.hpp"
 
@@ -35,7 +33,6 @@ public:
     bool delivered(Ticket ticket) override { return delivered_ >= static_cast<std::uint64_t>(ticket); }
     Registrar* registrar() const override { return shared_.device.registrar(); }
     Window expose(const Slice& memory, Direction direction) override;
-    bool withdraw(const Window& window, Direction direction) override;
     bool start(const Rdma& rdma) override;
     void close() override { close(Status::remote_abort); }
     LinkHealth health() const override { return {.device = "efa", .packets_sent = sent_}; }
@@ -96,8 +93,6 @@ private:
     std::uint64_t borrowing_ = 0;         // the same bits, for packets whose payload the device may read
     std::size_t in_flight_ = 0;
     std::size_t rdma_in_flight_ = 0;
-    // Several may share one cached registration.
-    std::unordered_multimap<std::uint64_t, SharedRegistration> windows_;
 };
 
 }  // namespace srd::efa

@@ -9,21 +9,14 @@
 #include <optional>
 #include <utility>
 
-#include "base/bytes.hpp"
-#include "base/clock.hpp"
+#include "device/queue_pair.hpp"
 
-namespace srd::rdm {
+namespace srd::shm {
 
 class FetchPolicy {
 public:
-    enum Method : std::uint8_t {
-        halves,  // one copy: we read the first half while the peer writes the second
-        read,    // one copy, by us alone
-        push,    // two copies through the ring, side by side
-    };
-
     // The method for a transfer of this size, or nothing if it must wait for one to end.
-    std::optional<Method> begin(std::size_t size, Time now) {
+    std::optional<FetchMethod> begin(std::size_t size, Time now) {
         SizeClass& sizes = class_of(size);
         // Different methods must not overlap, or each would be charged for the other's time.
         if (under_way_ > 0 && (sizes.current != method_ || under_way_ == max_under_way)) return std::nullopt;
@@ -33,11 +26,11 @@ public:
         return method_;
     }
 
-    void end(Method method, std::size_t size, Time now) {
+    void end(FetchMethod method, std::size_t size, Time now) {
         --under_way_;
         const double sample =
             static_cast<double>((now - std::exchange(since_, now)).count()) / static_cast<double>(size + 1);
-        Record& record = class_of(size).records[method];
+        Record& record = class_of(size).record_of(method);
         // One interruption must not decide.
         record.cost =
             record.cost == 0 ? sample : record.cost + (std::min(sample, 3 * record.cost) - record.cost) / 6;
@@ -56,10 +49,11 @@ private:
     struct SizeClass {
         std::array<Record, 3> records{};
         std::uint64_t transfers = 0;
-        Method current = halves;
+        FetchMethod current = FetchMethod::halves;
 
+        Record& record_of(FetchMethod method) { return records[static_cast<std::size_t>(method)]; }
         void choose_next_run() {
-            records[current].last_run = transfers;
+            record_of(current).last_run = transfers;
             const auto cheaper = [](const Record& left, const Record& right) {
                 return left.cost < right.cost;
             };
@@ -69,7 +63,7 @@ private:
                 const double ratio = best->cost > 0 ? std::min(other.cost / best->cost, 8.0) : 8.0;
                 return static_cast<double>(transfers - other.last_run) > trial_spacing * ratio * ratio;
             });
-            current = static_cast<Method>((due != records.end() ? due : best) - records.data());
+            current = static_cast<FetchMethod>((due != records.end() ? due : best) - records.data());
         }
     };
 
@@ -77,8 +71,8 @@ private:
 
     std::array<SizeClass, 3> classes_;
     unsigned under_way_ = 0;
-    Method method_ = halves;  // of those
-    Time since_{};            // the last transfer ended, or the first of these began
+    FetchMethod method_ = FetchMethod::halves;  // of those
+    Time since_{};                              // the last transfer ended, or the first of these began
 };
 
-}  // namespace srd::rdm
+}  // namespace srd::shm

@@ -26,10 +26,7 @@ void LinkCommons::unwatch(const Descriptor& descriptor) const {
 ShmLink::ShmLink(LinkCommons& commons, State state, Descriptor socket, const Address& peer,
                  std::uint64_t bell_bit)
     : commons_(commons), state_(state), peer_(peer), bell_bit_(bell_bit), socket_(std::move(socket)) {
-    abilities_ = {.packet_size = RingWriter::largest_narrow_packet,
-                  .rdma_size = rdma_size,
-                  .rdma_takes_cpu = true,
-                  .commit_is_delivery = true};
+    abilities_ = {.packet_size = RingWriter::largest_narrow_packet, .rdma_size = rdma_size};
     commons_.watch(socket_, this);
 }
 
@@ -112,6 +109,7 @@ MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::uintpt
     // A skew can push the headers into a second line, whose miss a short packet would not make up for.
     const std::size_t skew =
         like && most > RingWriter::largest_narrow_packet ? RingWriter::skew_to_match(like) : 0;
+    room_ = {};
     if (!writable()) return {};
     if (most > RingWriter::largest_narrow_packet && !writer_.wide() && commons_.wide_rings < max_wide_rings) {
         writer_.widen();
@@ -124,6 +122,24 @@ MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::uintpt
         wait_for_reader();
     }
     return room;
+}
+
+Handover ShmLink::commit(std::size_t size) {
+    writer_.commit(size);
+    room_ = writer_.clear_room();
+    if (std::exchange(last_commit_poll_, commons_.polls) == commons_.polls) writer_.prefetch_ahead();
+    ++commons_.stats.shm_packets_sent;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (peer_signals(Signals::ring_for_packets | Signals::closed)) [[unlikely]]
+        return heed_signals();
+    return Handover::done;
+}
+
+Handover ShmLink::heed_signals() {
+    if (peer_signals(Signals::ring_for_packets)) ring_peers_bell();
+    if (!peer_signals(Signals::closed)) return Handover::done;
+    room_ = {};
+    return Handover::staged;
 }
 
 Ticket ShmLink::take_ticket(Urgency) {
@@ -144,10 +160,8 @@ Window ShmLink::expose(const Slice& memory, Direction direction) {
 }
 
 bool ShmLink::withdraw(const Window& window, Direction direction) {
-    if (direction == Direction::read)
-        commons_.read_windows.withdraw(window);
-    else
-        write_windows_.withdraw(*own_slots_, window, process_);
+    if (direction == Direction::write) return write_windows_.withdraw(*own_slots_, window, process_);
+    commons_.read_windows.withdraw(window);
     return true;
 }
 
@@ -169,6 +183,8 @@ void ShmLink::copy(LinkEvents& events) {
 void ShmLink::close() {
     if (state_ == State::closed) return;
     state_ = State::closed;
+    room_ = {};
+    if (own_slots_) write_windows_.withdraw_all(*own_slots_, process_);
     commons_.any_closed = true;
     Hook<Copying>::unlink();
     Hook<Ungreeted>::unlink();
@@ -208,6 +224,7 @@ bool ShmLink::peer_is_gone() {
     const ssize_t size = ::recv(socket_.get(), &wake_up, sizeof wake_up, 0);
     if (size > 0) return false;
     peer_gone_ = size == 0 || (errno != EAGAIN && errno != EINTR) || peer_has_died();
+    if (peer_gone_) room_ = {};
     return peer_gone_;
 }
 

@@ -4,6 +4,7 @@
 #include "base/descriptor.hpp"
 #include "base/list.hpp"
 #include "device/queue_pair.hpp"
+#include "device/shm/fetch_policy.hpp"
 #include "device/shm/handshake.hpp"
 #include "device/shm/layout.hpp"
 #include "device/shm/single_copy.hpp"
@@ -48,23 +49,18 @@ public:
     ShmLink& operator=(const ShmLink&) = delete;
     ~ShmLink();
 
-    MutableBytes reserve_narrow(std::size_t size) {
-        return writer_.clear_for(size) && writable() ? writer_.next_packet(size) : make_room(size, size, 0);
-    }
-    Handover commit(std::size_t size) override {
-        writer_.commit(size);
-        if (std::exchange(last_commit_poll_, commons_.polls) == commons_.polls) writer_.prefetch_ahead();
-        ++commons_.stats.shm_packets_sent;
-        std::atomic_signal_fence(std::memory_order_seq_cst);
-        if (peer_signals(Signals::ring_for_packets)) [[unlikely]]
-            ring_peers_bell();
-        return Handover::done;
-    }
+    Handover commit(std::size_t size) override;
     void ring_doorbell() override {}
     Ticket take_ticket(Urgency urgency) override;
     bool delivered(Ticket ticket) override;
     Window expose(const Slice& memory, Direction direction) override;
     bool withdraw(const Window& window, Direction direction) override;
+    std::optional<FetchMethod> begin_fetch(std::size_t size) override {
+        return fetch_policy_.begin(size, Clock::now());
+    }
+    void end_fetch(FetchMethod method, std::size_t size) override {
+        fetch_policy_.end(method, size, Clock::now());
+    }
     bool start(const Rdma& rdma) override;
     void close() override;
     LinkHealth health() const override { return {.device = "shm"}; }
@@ -117,6 +113,7 @@ private:
     // A peer that has closed will read nothing more, and the failure is on its way.
     bool writable() const { return state_ == State::up && !peer_gone_ && !peer_signals(Signals::closed); }
     MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) override;
+    [[gnu::noinline]] Handover heed_signals();
     void ring_peers_bell();
     void wait_for_reader();
 
@@ -136,6 +133,7 @@ private:
     std::uint64_t peer_bell_bit_ = 0;
     PeerProcess process_;
     Rdma rdma_{};
+    FetchPolicy fetch_policy_;
     WriteWindows write_windows_;
     WriteSlots* own_slots_ = nullptr;
     WriteSlots* peer_slots_ = nullptr;

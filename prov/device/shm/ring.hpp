@@ -70,19 +70,22 @@ public:
         if (position_ % ring_capacity + footprint >= limit_ && !skip_to_start()) return {};
         if (!has_room(footprint)) return {};
         clear_until_ = std::min(position_ - position_ % ring_capacity + limit_, consumed_ + ring_capacity);
-        return next_packet(size, skew);
+        skew_ = skew;
+        return {next_packet() + skew, size};
     }
 
-    // Whether next_packet(size) is known to be free, from what reserve() last found.
-    bool clear_for(std::size_t size) const { return position_ + record::footprint(size) < clear_until_; }
-    MutableBytes next_packet(std::size_t size, std::size_t skew = 0) {
-        skew_ = skew;
-        return {ring_ + position_ % ring_capacity + record::header_size + skew, size};
+    // After a commit: room that is known to be free from what reserve() last found, and need not be reserved.
+    MutableBytes clear_room() const {
+        const auto clear =
+            static_cast<std::int64_t>(clear_until_ - position_ - cache_line - record::header_size);
+        return {next_packet(),
+                static_cast<std::size_t>(std::clamp<std::int64_t>(clear, 0, largest_narrow_packet))};
     }
 
     void commit(std::size_t size) {
-        publish(static_cast<std::uint32_t>(skew_ << record::skew_shift | size),
-                position_ + record::footprint(skew_ + size));
+        const std::size_t skew = std::exchange(skew_, 0);
+        publish(static_cast<std::uint32_t>(skew << record::skew_shift | size),
+                position_ + record::footprint(skew + size));
     }
 
     // In a burst, owning the lines ahead keeps the CPU's store queue from filling behind each record. After a
@@ -105,6 +108,8 @@ public:
     }
 
 private:
+    std::byte* next_packet() const { return ring_ + position_ % ring_capacity + record::header_size; }
+
     void read_consumed() {
         consumed_ = std::clamp(control_->consumed.load(std::memory_order_acquire), consumed_, position_);
     }

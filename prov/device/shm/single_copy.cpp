@@ -109,12 +109,20 @@ Window WriteWindows::expose(WriteSlots& slots, MutableBytes memory) {
     return {};
 }
 
-void WriteWindows::withdraw(WriteSlots& slots, const Window& window, const PeerProcess& writer) {
+bool WriteWindows::withdraw(WriteSlots& slots, const Window& window, const PeerProcess& writer) {
+    if (!taken_[index_of(window)]) return true;
     WriteSlot& slot = slots[index_of(window)];
     slot.key = 0;
     slot.length = 0;
-    while (slot.writing && !writer.dead() && may_be_running(writer.id)) std::this_thread::sleep_for(10us);
+    if (slot.writing && !writer.dead() && may_be_running(writer.id)) return false;
     taken_[index_of(window)] = false;
+    return true;
+}
+
+void WriteWindows::withdraw_all(WriteSlots& slots, const PeerProcess& writer) {
+    for (std::uint64_t index = 0; index < slots.size(); ++index) {
+        while (!withdraw(slots, {.key = index}, writer)) std::this_thread::sleep_for(10us);
+    }
 }
 
 }  // namespace srd::shm

@@ -53,7 +53,10 @@ class WriteWindows {
 public:
     // No window if every slot is taken.
     Window expose(WriteSlots& slots, MutableBytes memory);
-    void withdraw(WriteSlots& slots, const Window& window, const PeerProcess& writer);
+    // False while the writer may be inside the system call.
+    bool withdraw(WriteSlots& slots, const Window& window, const PeerProcess& writer);
+    // This one waits, which it need do only for a link that is cut off from a writer that lives.
+    void withdraw_all(WriteSlots& slots, const PeerProcess& writer);
 
 private:
     std::bitset<std::tuple_size_v<WriteSlots>> taken_;

@@ -57,7 +57,7 @@ Handover UdpLink::commit(std::size_t size) {
 
 bool UdpLink::borrows(const Slice& payload) const {
     const std::size_t least = history_.datagram_size >= jumbo_size ? least_jumbo_loan : least_loan;
-    return payload.size >= least && !payload.accelerator() && commons_.network.takes_trains();
+    return payload.size >= least && commons_.network.takes_trains();
 }
 
 void UdpLink::gather(std::size_t headers, const Slice& payload) {

@@ -13,11 +13,14 @@ using Found = RingReader::Found;
 
 struct Ring {
     bool write(std::size_t size, int fill, std::size_t skew = 0) {
-        const bool clear = skew == 0 && writer.clear_for(size);
-        const MutableBytes room = clear ? writer.next_packet(size) : writer.reserve(size, size, skew);
+        const MutableBytes clear = std::exchange(clear_room, {});
+        const MutableBytes room = skew == 0 && !clear.empty() && size <= clear.size()
+                                      ? clear.first(size)
+                                      : writer.reserve(size, size, skew);
         if (room.empty()) return false;
         std::memset(room.data(), fill, size);
         writer.commit(size);
+        clear_room = writer.clear_room();
         return true;
     }
     Found read() {
@@ -39,6 +42,7 @@ struct Ring {
     std::byte* bytes = memory.as<std::byte>();
     RingWriter writer{bytes, control};
     RingReader reader{bytes, control};
+    MutableBytes clear_room;
     Bytes packet;
 };
 

@@ -1,0 +1,44 @@
+// What every part of one endpoint may use. None of it is a peer's state.
+#pragma once
+
+#include "base/attention.hpp"
+#include "base/deferred.hpp"
+#include "memory/stash.hpp"
+#include "rdm/reporter.hpp"
+
+namespace srd::rdm {
+
+class Channel;
+
+struct Context {
+    Context(const Settings& settings, Alarm& alarm) : settings(settings), attention(alarm) {}
+
+    const Settings& settings;
+    Stats stats;
+    Attention attention;
+    Reporter reporter{stats};
+    Deferred* deferred = nullptr;
+    StashPool stashes;
+    List<Channel> awake;         // their sessions have work that no event will prompt
+    std::size_t long_waits = 0;  // see LongWait
+    bool closing = false;
+};
+
+// Counts, while it lasts, a payload so long that its peer may need our core to move it.
+class LongWait {
+public:
+    LongWait(Context& context, std::size_t length)
+        : count_(length > 4 * KiB ? &context.long_waits : nullptr) {
+        if (count_) ++*count_;
+    }
+    LongWait(const LongWait&) = delete;
+    LongWait& operator=(const LongWait&) = delete;
+    ~LongWait() {
+        if (count_) --*count_;
+    }
+
+private:
+    std::size_t* count_;
+};
+
+}  // namespace srd::rdm

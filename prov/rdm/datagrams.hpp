@@ -1,0 +1,59 @@
+// FI_EP_DGRAM over links that may lose packets. A message is one packet and nothing answers it, so there is
+// no session: no order, credit, throttle or liveness.
+#pragma once
+
+#include <unordered_map>
+
+#include "rdm/receiver.hpp"
+
+namespace srd::rdm {
+
+class Datagrams {
+public:
+    Datagrams(Context& context, PeerTable& peers, Receiver& receiver)
+        : context_(context), peers_(peers), receiver_(receiver) {}
+
+    void add(Peer& peer, Link& link);
+    // Nothing unless it has a link to the peer.
+    std::optional<std::size_t> backlog(const Peer& peer) const;
+    void send(const Peer& peer, const Request& request);
+
+    // The links' events.
+    void on_packet(Link& link, Bytes packet);
+    void on_advance(Link& link);
+    void on_failure(Link& link, Status status);
+
+    // For a message that waits for room.
+    bool cancel(const void* context);
+    bool owes_delivery() const;
+    void end_all(Status status);
+    void describe(Census& census);
+
+private:
+    struct Unsent : Hook<> {
+        explicit Unsent(const Report& report) : report(report) {}
+
+        Report report;
+        Stash packet;
+        Time seen{};
+    };
+    struct Route {
+        Route(Peer& peer, Link& link) : peer(peer), link(link) {}
+
+        Peer& peer;
+        Link& link;
+        List<Unsent> unsent;
+        std::size_t unsent_count = 0;
+    };
+
+    static Route& route_of(Link& link) { return *static_cast<Route*>(link.owner); }
+    void remove(Route& route, Unsent& message);
+
+    Context& context_;
+    PeerTable& peers_;
+    Receiver& receiver_;
+    std::unordered_multimap<const Peer*, Route> routes_;
+    Pool<Unsent> unsent_;
+};
+
+}  // namespace srd::rdm

@@ -1,0 +1,65 @@
+// One peer's messages on their way to the receiver, and the throttle that bounds those which must be held.
+//
+// Past the budget for payloads, senders are asked to keep theirs and send only envelopes. Past a far larger
+// number of envelopes, the peers that have many held are asked to pause. RMA, replies and other peers still
+// pass.
+#pragma once
+
+#include "rdm/receiver.hpp"
+#include "rdm/transfer.hpp"
+
+namespace srd::rdm {
+
+class Inbox : public Hook<> {
+public:
+    Inbox(Receiver& receiver, Transfers& transfers) : receiver_(receiver), transfers_(transfers) {}
+
+    // `from` is the channel's peer, which the caller has at hand.
+    [[gnu::always_inline]] void on_message(const wire::Header& header, Bytes body, const Peer& from) {
+        if (header.flags & (wire::extended | wire::rendezvous)) [[unlikely]]
+            return on_extended_message(header, body);
+        const auto head = wire::Message::read(header, body);
+        if (Receive* receive = receiver_.find_receive(head, from)) [[likely]]
+            receiver_.deliver(*receive, head, body, from);
+        else
+            hold(wire::Message(head), body);
+    }
+    // For the message that is being held.
+    void on_segment(Bytes payload);
+    bool is_storing() const { return storing_; }
+
+    // For the receiver, about held messages that still need the session. After reserve(), one match cannot
+    // fail.
+    void reserve() { transfers_.reserve(); }
+    void on_matched(Unexpected& message, const Receiver::Match& match);
+    void adjust_throttle();
+    bool throttles() const { return throttle_ != wire::Throttle::none; }
+
+    // The messages stay, so that a receive for one that the program has already probed gets its error.
+    void end_all(Status status);
+
+private:
+    // The client of a transfer.
+    struct Incoming {
+        Inbox& inbox;
+        std::size_t capacity;
+        Receive* parent;
+        PoolId receipt;
+        void finish(const Report& report, Status status) const;
+    };
+
+    Channel& channel() const { return transfers_.channel(); }
+    [[gnu::noinline]] void on_extended_message(wire::Header header, Bytes body);
+    void begin(const wire::Message& head, const Receiver::Match& match, Bytes payload);
+    [[gnu::noinline]] void hold(const wire::Message& head, Bytes payload);
+    void send_receipt(PoolId message, Status status);
+
+    Receiver& receiver_;
+    Transfers& transfers_;
+    List<Unexpected, OfInbox> held_;  // those that still need the session
+    Unexpected* storing_ = nullptr;
+    std::uint32_t unheeded_ = 0;  // the cost of messages that came although we had asked for more restraint
+    wire::Throttle throttle_ = wire::Throttle::none;
+};
+
+}  // namespace srd::rdm

@@ -1,0 +1,61 @@
+// Cuts one payload into packets. It lends the bytes to a link that gains by that, and otherwise copies them.
+#pragma once
+
+#include "device/queue_pair.hpp"
+#include "memory/staging.hpp"
+
+namespace srd::rdm {
+
+class Packer {
+public:
+    enum class Split { never, allowed };
+    enum class Result { sent, no_room, unreadable };
+    struct Packed {
+        Result result;
+        std::size_t size = 0;
+        Handover handover = Handover::staged;
+    };
+
+    // Sends `head` with the bytes from `next` on, as far towards `end` as fit, and moves `next` past them.
+    template <class Head>
+    Packed send(Link& link, const Head& head, const Buffers& payload, std::uint64_t& next, std::uint64_t end,
+                Split split) {
+        const Slice run = payload.slice_at(next);
+        if (next >= run_end_) {
+            run_end_ = std::min(next + run.size, end);
+            lending_ = next < end && !payload.accelerator() && link.borrows(run.first(run_end_ - next));
+        }
+        const bool lend = lending_ && (split == Split::allowed || run_end_ == end);
+        const std::size_t headers = head.size(), most = headers + (lend ? run_end_ : end) - next;
+        MutableBytes packet = link.reserve(split == Split::never ? most : headers + 1, most,
+                                           reinterpret_cast<std::uintptr_t>(run.start) - headers);
+        if (packet.empty()) return {Result::no_room};
+        Packed packed{Result::sent, packet.size()};
+        head.write(packet);
+        if (lend) {
+            link.gather(headers, run.first(packet.size()));
+            has_lent_ = true;
+        } else {
+            if (!staging_.read(payload, next, packet, end)) return {Result::unreadable};
+            packed.handover = link.commit(packed.size);
+        }
+        next += packet.size();
+        return packed;
+    }
+
+    // For bytes that are to be free as soon as they are sent.
+    void never_lend() {
+        lending_ = false;
+        run_end_ = UINT64_MAX;
+    }
+    // Whether it has lent anything since it was last asked.
+    bool take_loan() { return std::exchange(has_lent_, false); }
+
+private:
+    Staging staging_;
+    std::uint64_t run_end_ = 0;  // `lending_` was decided for the bytes up to here
+    bool lending_ = false;
+    bool has_lent_ = false;
+};
+
+}  // namespace srd::rdm

@@ -1,0 +1,101 @@
+// An endpoint's posted receives, and the messages that came before theirs. What it keeps for one session is
+// an Inbox.
+#pragma once
+
+#include "rdm/context.hpp"
+#include "rdm/matcher.hpp"
+
+namespace srd::rdm {
+
+class Census;
+
+class Receiver {
+public:
+    // A receive, or a slice of a multi-receive buffer, that has taken a message. It must be finish()ed.
+    struct Match {
+        Report report;  // of the message
+        Buffers buffers;
+        Receive* parent = nullptr;
+    };
+
+    Receiver(Context& context, PeerTable& peers) : context_(context), peers_(peers) {}
+
+    // If no message waits for it. Otherwise it has changed nothing, and post() takes it.
+    [[gnu::always_inline]] bool try_post(const Request& request) {
+        Matcher& matcher = matcher_for(request.kind & FI_TAGGED);
+        if ((request.flags & (FI_PEEK | FI_CLAIM)) || matcher.find_message(request)) return false;
+        matcher.add(receives_.create(request));
+        return true;
+    }
+    void post(const Request& request);
+    std::size_t min_multi_receive() const { return min_multi_receive_; }
+    void set_min_multi_receive(std::size_t size) { min_multi_receive_ = size; }
+
+    // For messages as they arrive.
+    [[gnu::always_inline]] Receive* find_receive(const wire::Message& head, const Peer& from) {
+        ++context_.stats.messages_received;
+        return matcher_for(head.flags & wire::tagged).find_receive(head.tag, from);
+    }
+    // Completes the receive with a whole message, and says how that went.
+    [[gnu::always_inline]] Status deliver(Receive& receive, const wire::Message& head, Bytes payload,
+                                          const Peer& from) {
+        const Request& request = receive.request;
+        if ((request.flags & FI_MULTI_RECV) || !request.buffers.is_plain() ||
+            payload.size() > request.buffers.size()) [[unlikely]]
+            return deliver(take(receive, wire::Message(head)), payload, from);
+        copy_bytes(request.buffers.start(), payload.data(), payload.size());
+        context_.reporter.received(describe(request, head), from);
+        matcher_for(head.flags & wire::tagged).remove(receive);
+        receives_.destroy(receive);
+        return Status::ok;
+    }
+    Match take(Receive& receive, const wire::Message& head);
+    void finish(Report report, std::size_t capacity, Receive* parent, Status status, const Peer& from);
+    // With room for its payload, unless that stays with the sender.
+    Unexpected& hold(const wire::Message& head, Peer& from);
+
+    // What is held, for those who must keep it within bounds.
+    static constexpr std::size_t max_held_messages = 200'000;
+    std::size_t held_messages() const { return held_; }
+    std::size_t held_bytes() const { return context_.stats.unexpected_bytes; }
+    // These hear whenever that shrinks.
+    List<Inbox>& throttling() { return throttling_; }
+
+    // For a receive that nothing has matched.
+    bool cancel(const void* context);
+    void revoke(const MemoryOwner& region);
+    std::uint64_t posts() const { return tagged_.posts() + untagged_.posts(); }
+    void describe(Census& census);
+
+private:
+    [[gnu::always_inline]] static Report describe(const Request& receive, const wire::Message& head) {
+        const bool has_data = head.flags & wire::has_data;
+        return {receive.kind,
+                receive.flags | (has_data ? FI_REMOTE_CQ_DATA : 0),
+                receive.context,
+                receive.counter,
+                head.length,
+                head.tag,
+                has_data ? head.data : 0,
+                receive.buffers.start()};
+    }
+    Matcher& matcher_for(bool tagged) { return tagged ? tagged_ : untagged_; }
+    Status deliver(const Match& match, Bytes payload, const Peer& from);
+    void hand_over(Unexpected& message, const Match& match);
+    void probe(const Request& request);
+    void withdraw(Receive& receive);
+    void discard(Unexpected& message);
+
+    Context& context_;
+    PeerTable& peers_;
+    Matcher tagged_;
+    Matcher untagged_;
+    List<Unexpected, ByArrival> claimed_;
+    List<Inbox> throttling_;
+    Pool<Receive> receives_;
+    Pool<Unexpected> unexpected_;
+    std::size_t held_ = 0;
+    std::size_t min_multi_receive_ = 64;
+};
+
+}  // namespace srd::rdm

@@ -1,0 +1,419 @@
+#include "rdm/sender.hpp"
+
+#include "rdm/census.hpp"
+#include "rdm/rendezvous.hpp"
+
+namespace srd::rdm {
+namespace {
+
+// Such a send is complete as soon as its buffer is free.
+bool ends_when_copied(const Report& report) {
+    return (report.flags & (FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | receipt_levels)) ==
+               FI_INJECT_COMPLETE &&
+           report.observed();
+}
+
+}  // namespace
+
+// Every request ends in one of these two, or in withdraw().
+
+[[gnu::always_inline]] inline void Sender::destroy(Pending& request) {
+    if (!request.queued) [[likely]]
+        return pools_.pending.destroy(request);
+    auto& queued = static_cast<Queued&>(request);
+    leave_backlog(queued);
+    if (queued.lease) queued.lease.release(*channel_.context().deferred);
+    pools_.queued.destroy(queued);
+}
+
+[[gnu::always_inline]] inline void Sender::finish(Pending& request, Status status) {
+    Reporter& reporter = channel_.context().reporter;
+    if (!request.reported) [[likely]]
+        status == Status::ok ? reporter.transmitted(request.report)
+                             : reporter.failed(request.report, status, channel_.peer());
+    destroy(request);
+}
+
+void Sender::LongRequest::finish(const Report&, Status status) const {
+    Sender& sender = request.sender;
+    --sender.long_count_;
+    sender.finish(request, status);
+    if (!sender.backlog_.empty()) sender.channel_.wake();  // a fence may have lifted
+}
+
+// Posting.
+
+void Sender::enqueue(const Request& request) {
+    Queued& message = pools_.queued.create(*this, request, Buffers());
+    message.payload = request.buffers;
+    if (ends_when_copied(message.report)) message.packer.never_lend();
+    accept(message, !(request.flags & FI_INJECT) || keep_payload(message, request.buffers));
+}
+
+void Sender::enqueue(const RemoteRequest& request) {
+    Queued& access = pools_.queued.create(*this, request, request.destination());
+    if (request.is_read()) return accept(access, true);
+    access.payload = request.buffers;
+    const bool keep = (request.kind & FI_ATOMIC) || (request.flags & FI_INJECT);
+    accept(access, !keep || keep_payload(access, request.buffers, request.compares));
+}
+
+void Sender::accept(Queued& request, bool copied) {
+    ++unsent_count_;
+    if (!copied) return finish(request, Status::local_access);
+    Stats& stats = channel_.context().stats;
+    const Report report = request.report;
+    ++(report.kind & FI_SEND     ? stats.messages_sent
+       : report.kind & FI_ATOMIC ? stats.atomics
+       : report.kind & FI_READ   ? stats.rma_reads
+                                 : stats.rma_writes);
+    backlog_.push_back(request);
+    update_gate();
+    pump();
+    set_going(report.flags);
+}
+
+// Copies what the request will send, so that the program's buffers are free. False if it cannot.
+bool Sender::keep_payload(Queued& request, const Buffers& first, const Buffers& second) try {
+    const MutableBytes copy =
+        request.stash.allocate(channel_.context().stashes, first.size() + second.size());
+    const bool copied = first.read(0, copy.first(first.size())) && second.read(0, copy.subspan(first.size()));
+    request.payload = Buffers(copy.data(), copy.size());
+    request.packer.never_lend();
+    return copied;
+} catch (const std::bad_alloc&) {
+    request.payload = {};
+    return false;
+}
+
+void Sender::set_going(std::uint64_t flags) {
+    if (!(flags & FI_MORE) && !channel_.failed()) channel_.link().ring_doorbell();
+    channel_.context().attention.rouse();
+}
+
+// Sending.
+
+bool Sender::pump_backlog() {
+    while (Queued* request = backlog_.front()) {
+        if (request->stage == Queued::Stage::half_sent) {
+            if (send_segments(*request, Handover::staged) == Step::blocked) return false;
+            continue;
+        }
+        const bool fenced = request->report.flags & FI_FENCE;
+        if ((request->report.kind & FI_SEND) && throttle_ == wire::Throttle::pause_messages) {
+            if (fenced) return true;  // what follows must not pass it
+            request->stage = Queued::Stage::paused;
+            paused_.push_back(*request);
+            ++paused_count_;
+            continue;
+        }
+        if ((fenced && (has_started() || !paused_.empty())) || !channel_.has_credit()) return true;
+        try {
+            if (std::visit([&](const auto& head) { return start(*request, head); }, request->head) ==
+                Step::blocked)
+                return false;
+        } catch (const std::bad_alloc&) {  // for a transfer, of which nothing has been sent
+            finish(*request, Status::internal_error);
+        }
+    }
+    return true;
+}
+
+Sender::Step Sender::start(Queued& request, wire::Message head) {
+    if (head.length > (throttled() ? Stash::inline_size : wire::max_eager_size))
+        return announce(request, head);
+    if (request.report.flags & receipt_levels) {
+        head.flags |=
+            wire::extended | (request.report.flags & FI_MATCH_COMPLETE ? wire::receipt_on_match : 0);
+        head.sender = Pool<Queued>::id_of(request);
+    }
+    if (head.size() + head.length <= channel_.link().abilities().packet_size)
+        return send_eagerly(request, head, Packer::Split::never);
+    head.flags |= wire::extended;
+    return send_eagerly(request, head, Packer::Split::allowed);
+}
+
+Sender::Step Sender::start(Queued& request, const wire::Access& head) {
+    const bool reading = head.kind == wire::Kind::read;
+    const Buffers& local = reading ? request.in_use : request.payload;
+    const Abilities& link = channel_.link().abilities();
+    if (std::optional<Rdma> rdma = DirectAccess::plan(link, head, local)) {
+        const auto memory = transfers_.registered(request.lease, rdma->local, {.local_write = reading});
+        if (!memory) return Step::blocked;
+        if (memory->size > 0) {
+            rdma->local = *memory;
+            auto& direct = transfers_.open<DirectAccess>(request.report, local, LongRequest{request});
+            if (!direct.start(*rdma, request.lease)) {
+                transfers_.discard(direct);
+                return Step::blocked;
+            }
+            leave_backlog(request);
+            ++long_count_;
+            return Step::done;
+        }
+    }
+    if (local.size() > (reading ? wire::max_atomic_size : wire::max_eager_size))
+        return announce(request, head);
+    const bool whole = head.size() + request.payload.size() <= link.packet_size;
+    return send_eagerly(request, head, whole ? Packer::Split::never : Packer::Split::allowed);
+}
+
+// Hands the request to a transfer.
+Sender::Step Sender::announce(Queued& request, auto head) {
+    const auto memory =
+        request.fetches() ? Slice{} : Source::prepare(transfers_, request.lease, request.payload);
+    if (!memory) return Step::blocked;
+    head.announce({}, {});  // for its size
+    const std::size_t size = head.size();
+    MutableBytes packet = channel_.link().reserve(size, size);
+    if (packet.empty()) return Step::blocked;
+    if (request.fetches()) {
+        head.announce(transfers_.open<Sink>(request.report, request.in_use, LongRequest{request}).id(), {});
+    } else {
+        auto& source = transfers_.open<Source>(request.report, request.payload, LongRequest{request});
+        head.announce(source.id(), source.announce(*memory, std::move(request.lease)));
+        channel_.context().stats.rendezvous_sent += (request.report.kind & FI_SEND) != 0;
+    }
+    head.number = channel_.next_number();
+    head.write(packet);
+    channel_.link().commit(size);
+    channel_.count_request(size);
+    leave_backlog(request);
+    ++long_count_;
+    return Step::done;
+}
+
+Sender::Step Sender::send_eagerly(Queued& request, auto head, Packer::Split split) {
+    request.number = head.number = channel_.next_number();
+    const auto [result, size, handover] = request.packer.send(channel_.link(), head, request.payload,
+                                                              request.next, request.payload.size(), split);
+    if (result == Packer::Result::no_room) return Step::blocked;
+    if (result == Packer::Result::unreadable) {
+        finish(request, Status::local_access);
+        return Step::done;
+    }
+    channel_.count_request(size);
+    request.stage = Queued::Stage::half_sent;
+    return send_segments(request, handover);
+}
+
+Sender::Step Sender::send_segments(Queued& request, Handover handover) {
+    Link& link = channel_.link();
+    const std::uint64_t end = request.payload.size();
+    while (request.next < end) {
+        // It can be read: the first packet staged all of an accelerator's payload.
+        static_assert(wire::max_eager_size <= Accelerator::bounce_size);
+        const Packer::Packed packed =
+            request.packer.send(link, wire::Segment{channel_.next_number()}, request.payload, request.next,
+                                end, Packer::Split::allowed);
+        if (packed.result != Packer::Result::sent) break;
+        channel_.count_request(packed.size);
+        handover = packed.handover;
+    }
+    if (request.packer.take_loan()) {
+        request.in_use = request.payload;
+        request.ticket = link.take_ticket(Urgency::relaxed);
+    }
+    if (request.next < end) return Step::blocked;
+
+    leave_backlog(request);
+    if (!(request.report.kind & FI_SEND)) {
+        unanswered_.push_back(request);
+    } else if (request.report.flags & receipt_levels) {
+        request.stage = Queued::Stage::awaiting_receipt;
+        unreceipted_.push_back(request);
+    } else {
+        await_delivery(request, request.in_use.size() > 0 ? Handover::staged : handover);
+    }
+    return Step::done;
+}
+
+void Sender::leave_backlog(Queued& request) {
+    if (request.stage >= Queued::Stage::sent) return;
+    paused_count_ -= std::exchange(request.stage, Queued::Stage::sent) == Queued::Stage::paused;
+    --unsent_count_;
+    request.unlink();
+    update_gate();
+}
+
+void Sender::on_throttle(wire::Throttle level) {
+    wire::require(level <= wire::Throttle::pause_messages, "a throttle is of no known level");
+    throttle_ = level;
+    update_gate();
+    if (level == wire::Throttle::pause_messages) return;
+    // Paused messages go before all but a request that is half sent.
+    Queued* const half_sent = backlog_.front();
+    for (Queued& message : paused_) message.stage = Queued::Stage::waiting;
+    paused_count_ = 0;
+    if (paused_.empty()) return;
+    if (half_sent && half_sent->stage == Queued::Stage::half_sent) paused_.push_front(*half_sent);
+    paused_.append(backlog_);
+    backlog_.append(paused_);
+}
+
+// Completing.
+
+void Sender::await_delivery(const Report& report) {
+    await_delivery(pools_.pending.create(report, Buffers()), Handover::staged);
+    set_going(report.flags);
+}
+
+void Sender::await_delivery(Pending& message, Handover handover) {
+    const Report& report = message.report;
+    if ((handover == Handover::done && !(report.flags & FI_TRANSMIT_COMPLETE)) || ends_when_copied(report))
+        return finish(message, Status::ok);
+    message.ticket = channel_.link().take_ticket(report.observed() ? Urgency::prompt : Urgency::relaxed);
+    undelivered_.push_back(message);
+}
+
+void Sender::on_advance() {
+    while (Pending* request = undelivered_.front()) {
+        if (!channel_.link().delivered(request->ticket)) return;
+        finish(*request, request->status);
+    }
+}
+
+void Sender::on_answer(Status status, Bytes body) {
+    const std::uint32_t number = wire::expect<wire::Answer>(body).request;
+    for (bool last = false; !last;) {
+        Pending* const request = unanswered_.front();
+        wire::require(request && static_cast<std::int32_t>(number - request->number) >= 0,
+                      "an answer is to no request");
+        last = request->number == number;
+        if (!last && !request->fetches() && request->in_use.size() == 0) [[likely]] {
+            finish(*request, Status::ok);
+            continue;
+        }
+        Status result = last ? status : Status::ok;
+        const Bytes fetched = last ? body : Bytes();
+        wire::require(
+            fetched.size() == (result == Status::ok && request->fetches() ? request->report.length : 0),
+            "an answer has the wrong size");
+        if (!fetched.empty() && !request->in_use.write(0, fetched)) result = Status::local_access;
+        conclude(*request, result);
+    }
+    if (!backlog_.empty()) channel_.wake();  // a fence may have lifted
+}
+
+void Sender::on_receipt(Status status, Bytes body) {
+    Queued* const message = pools_.queued.find(wire::expect<wire::Receipt>(body).message);
+    wire::require(message && &message->sender == this && message->stage == Queued::Stage::awaiting_receipt,
+                  "a receipt is for no message");
+    message->stage = Queued::Stage::sent;
+    conclude(*message, status);
+    if (!backlog_.empty()) channel_.wake();
+}
+
+// The peer has had the payload, but the link may not know that yet, and could read it again.
+void Sender::conclude(Pending& request, Status status) {
+    if (request.fetches() || request.in_use.size() == 0 || channel_.link().recall(request.ticket))
+        return finish(request, status);
+    request.status = status;
+    undelivered_.push_back(request);
+}
+
+// Ending early.
+
+void Sender::withdraw(Queued& request) {
+    channel_.wake();  // it may have held up others
+    channel_.context().reporter.failed(request.report, FI_ECANCELED);
+    destroy(request);
+}
+
+bool Sender::cancel(const void* context) {
+    for (List<Queued>* unsent : {&paused_, &backlog_}) {
+        for (Queued& request : *unsent) {
+            if (request.report.context != context || request.stage == Queued::Stage::half_sent) continue;
+            withdraw(request);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool Sender::revoke(const MemoryOwner& region) {
+    bool free = true;
+    const auto take_back = [&](Pending& request) {
+        if (!request.in_use.belongs_to(region)) return;
+        // It keeps its place, for the answer will still come.
+        if (request.fetches() && !std::exchange(request.reported, true))
+            channel_.context().reporter.failed(request.report, Status::local_access, channel_.peer());
+        if (request.fetches() || channel_.link().recall(request.ticket))
+            request.in_use = {};
+        else
+            free = false;
+    };
+    for (List<Queued>* unsent : {&paused_, &backlog_}) {
+        for (Queued& request : *unsent) {
+            if (request.stage != Queued::Stage::half_sent) {
+                if (request.payload.belongs_to(region) || request.in_use.belongs_to(region))
+                    withdraw(request);
+                continue;
+            }
+            // Its peer expects the rest, which is little enough to keep.
+            if (request.payload.belongs_to(region) && !keep_payload(request, request.payload))
+                channel_.fail(Status::local_access);
+            take_back(request);
+        }
+    }
+    for (List<Pending>* sent : {&undelivered_, &unanswered_, &unreceipted_}) {
+        for (Pending& request : *sent) take_back(request);
+    }
+    return free;
+}
+
+void Sender::begin_closing() {
+    for (List<Queued>* unsent : {&paused_, &backlog_}) {
+        for (Queued& request : *unsent) {
+            if (request.stage != Queued::Stage::half_sent && !(request.report.flags & FI_INJECT))
+                destroy(request);
+        }
+    }
+    for (Pending& request : unanswered_) {
+        if (request.fetches()) request.in_use = {};
+    }
+    // The device sees to these, and they must not hold up a fence.
+    for (Pending& request : undelivered_) destroy(request);
+}
+
+bool Sender::owes_delivery() {
+    const auto is_inject = [](const Pending& request) { return request.report.flags & FI_INJECT; };
+    return unsent_count_ > 0 || long_count_ > 0 || unanswered_.find(is_inject) ||
+           unreceipted_.find(is_inject);
+}
+
+void Sender::end_all(Status status) {
+    for (List<Pending>* sent : {&unreceipted_, &unanswered_, &undelivered_}) {
+        for (Pending& request : *sent) finish(request, status);
+    }
+    for (List<Queued>* unsent : {&paused_, &backlog_}) {
+        for (Queued& request : *unsent) finish(request, status);
+    }
+}
+
+void Sender::hand_back(const std::function<void(const Request&)>& send) {
+    for (Queued& message : backlog_) {
+        const Report& report = message.report;
+        send({report.kind, report.flags, channel_.peer().index, report.context, report.tag, 0,
+              std::get<wire::Message>(message.head).data, report.counter, message.payload});
+        --channel_.context().stats.messages_sent;  // it has been counted again
+        destroy(message);
+    }
+}
+
+void Sender::describe(Census& census) {
+    const auto add = [&](auto& requests, fi_srd_wait wait) {
+        for (Pending& request : requests) {
+            const bool reading = request.report.kind == (FI_RMA | FI_READ) && wait == FI_SRD_WAIT_ANSWER;
+            if (!request.reported)
+                census.add_operation(request.report, reading ? FI_SRD_WAIT_DATA : wait, request.seen);
+        }
+    };
+    add(unreceipted_, FI_SRD_WAIT_RECEIVE);
+    add(unanswered_, FI_SRD_WAIT_ANSWER);
+    add(undelivered_, FI_SRD_WAIT_ANSWER);
+    add(paused_, FI_SRD_WAIT_RECEIVE);
+    add(backlog_, FI_SRD_WAIT_ROOM);
+}
+
+}  // namespace srd::rdm

@@ -1,0 +1,218 @@
+// The program's requests to one peer, from their posting to their completion: their order, fences, completion
+// levels, and the throttle that the peer asks for.
+#pragma once
+
+#include <variant>
+
+#include "rdm/packer.hpp"
+#include "rdm/transfer.hpp"
+
+namespace srd::rdm {
+
+class Sender {
+    struct Pending;
+    struct Queued;
+
+public:
+    // Shared by an endpoint's senders.
+    struct Pools;
+
+    Sender(Pools& pools, Transfers& transfers)
+        : pools_(pools), channel_(transfers.channel()), transfers_(transfers) {
+        update_gate();
+    }
+
+    // A request that is one packet, and has nothing to wait for, goes at once. If these give false they have
+    // changed nothing, and enqueue() takes it.
+    inline bool try_now(const Request& request);
+    inline bool try_now(const RemoteRequest& request);
+    void enqueue(const Request& request);
+    void enqueue(const RemoteRequest& request);
+    // The unsent requests that one of this kind would wait behind. RMA and atomics pass paused messages.
+    std::size_t backlog(std::uint64_t kind) const {
+        return unsent_count_ - (kind & FI_SEND ? 0 : paused_count_);
+    }
+
+    // Sends what it can, after the channel's replies. False if the link is full.
+    bool pump() { return channel_.flush() && (backlog_.empty() || pump_backlog()); }
+
+    void on_advance();
+    void on_answer(Status status, Bytes body);
+    void on_receipt(Status status, Bytes body);
+    void on_throttle(wire::Throttle level);
+    bool throttled() const { return throttle_ != wire::Throttle::none; }
+
+    // For a request of which nothing has been sent.
+    bool cancel(const void* context);
+    // False until the link has let go of the region's memory.
+    [[nodiscard]] bool revoke(const MemoryOwner& region);
+    // Gives up all but the injects, and a request that is half sent.
+    void begin_closing();
+    bool owes_delivery();
+    // For all but its transfers. The link must have let go of what it borrowed.
+    void end_all(Status status);
+    // Gives up its messages, none of which has been sent, for `send` to send another way.
+    void hand_back(const std::function<void(const Request&)>& send);
+    bool idle() const { return unsent_count_ == 0 && !has_started(); }
+    void describe(Census& census);
+
+private:
+    // A request that has been sent, and waits to hear of it.
+    struct Pending : Hook<> {
+        Pending(const Report& report, const Buffers& in_use) : report(report), in_use(in_use) {}
+
+        Report report;
+        Buffers in_use;  // where fetched bytes go, or else the payload if the link has borrowed it
+        Ticket ticket{};
+        Time seen{};
+        std::uint32_t number = 0;
+        Status status = Status::ok;  // of its answer, while the link still has the payload
+        bool reported = false;       // as failed, before its answer came
+        bool queued = false;         // it is a Queued
+
+        bool fetches() const { return report.kind & FI_READ; }
+    };
+
+    // One that could not go at once.
+    struct Queued : Pending {
+        enum class Stage : std::uint8_t { waiting, paused, half_sent, sent, awaiting_receipt };
+
+        Queued(Sender& sender, const auto& request, const Buffers& results)
+            : Pending(request.report(), results),
+              sender(sender),
+              head(request.head()),
+              long_wait(sender.channel_.context(), report.length) {
+            queued = true;
+        }
+
+        Sender& sender;
+        std::variant<wire::Message, wire::Access> head;
+        Buffers payload;
+        Stash stash;  // an inject's payload, or an atomic's operands
+        Packer packer;
+        Lease lease;
+        LongWait long_wait;
+        std::uint64_t next = 0;
+        Stage stage = Stage::waiting;
+    };
+
+    // The client of its transfer.
+    struct LongRequest {
+        Queued& request;
+        void finish(const Report& report, Status status) const;
+    };
+
+    enum class Step { done, blocked };
+
+    inline MutableBytes reserve_now(const Request& request, std::size_t size);
+    [[gnu::noinline]] void await_delivery(const Report& report);
+    void await_delivery(Pending& message, Handover handover);
+    void set_going(std::uint64_t flags);
+
+    void accept(Queued& request, bool copied);
+    bool keep_payload(Queued& request, const Buffers& first, const Buffers& second = {});
+    bool pump_backlog();
+    Step start(Queued& request, wire::Message head);
+    Step start(Queued& request, const wire::Access& head);
+    Step announce(Queued& request, auto head);
+    Step send_eagerly(Queued& request, auto head, Packer::Split split);
+    Step send_segments(Queued& request, Handover handover);
+    void leave_backlog(Queued& request);
+
+    void conclude(Pending& request, Status status);
+    inline void finish(Pending& request, Status status);
+    void withdraw(Queued& request);
+    inline void destroy(Pending& request);
+    bool has_started() const {
+        return long_count_ > 0 || !undelivered_.empty() || !unanswered_.empty() || !unreceipted_.empty();
+    }
+    void update_gate() {
+        open_ =
+            unsent_count_ == 0 && !throttled() && channel_.context().settings.faults.status_operation == 0;
+    }
+
+    Pools& pools_;
+    Channel& channel_;
+    Transfers& transfers_;
+    List<Queued> backlog_;
+    List<Queued> paused_;
+    List<Pending> undelivered_;  // by ticket
+    List<Pending> unanswered_;   // by number
+    List<Pending> unreceipted_;
+    std::uint32_t unsent_count_ = 0;  // in the first two
+    std::uint32_t paused_count_ = 0;
+    std::uint32_t long_count_ = 0;  // in transfers
+    wire::Throttle throttle_ = wire::Throttle::none;
+    bool open_ = false;  // to try_now()
+};
+
+struct Sender::Pools {
+    Pool<Pending> pending;
+    Pool<Queued> queued;
+};
+
+[[gnu::always_inline]] inline MutableBytes Sender::reserve_now(const Request& request, std::size_t size) {
+    if (!open_ || !channel_.is_clear() || (request.flags & FI_FENCE) || !request.buffers.is_plain())
+        [[unlikely]]
+        return {};
+    Link& link = channel_.link();
+    if (size > guaranteed_packet_size &&
+        (size > link.abilities().packet_size ||
+         (!(request.flags & FI_INJECT) && link.borrows(request.buffers.slice_at(0)))))
+        return {};
+    pools_.pending.reserve();
+    return link.reserve(size, size);
+}
+
+[[gnu::always_inline]] inline bool Sender::try_now(const Request& request) {
+    if (request.flags & receipt_levels) return false;
+    const std::size_t size = request.head().size() + request.buffers.size();
+    MutableBytes packet = reserve_now(request, size);
+    if (packet.empty()) return false;
+    request.head(channel_.next_number()).write(packet);
+    channel_.count_request(size);
+    put_bytes(packet, request.buffers.plain());
+    const Handover handover = channel_.link().commit(size);
+
+    Context& context = channel_.context();
+    ++context.stats.messages_sent;
+    if (handover == Handover::done && !(request.flags & FI_TRANSMIT_COMPLETE)) [[likely]]
+        context.reporter.transmitted(request.report());
+    else
+        await_delivery(request.report());
+    return true;
+}
+
+[[gnu::always_inline]] inline bool Sender::try_now(const RemoteRequest& request) {
+    const bool reading = request.is_read();
+    // A device that can reach the region may do the rest by itself.
+    if (request.buffers.size() > (reading ? wire::max_atomic_size : wire::max_ordered_write_size) ||
+        !request.compares.is_plain() || !open_ || !channel_.is_clear() ||
+        (reading && channel_.link().abilities().program_regions))
+        return false;
+    const wire::Access head = request.head(channel_.next_number());
+    const Bytes payload = reading ? Bytes() : request.buffers.plain();
+    const std::size_t size = head.size() + payload.size() + request.compares.size();
+    MutableBytes packet = reserve_now(request, size);
+    if (packet.empty()) return false;
+    head.write(packet);
+    channel_.count_request(size);
+    put_bytes(packet, payload);
+    put_bytes(packet, request.compares.plain());
+    const Handover handover = channel_.link().commit(size);
+
+    Pending& pending = pools_.pending.create(request.report(), request.destination());
+    pending.number = head.number;
+    unanswered_.push_back(pending);
+    Context& context = channel_.context();
+    ++(request.kind & FI_ATOMIC ? context.stats.atomics
+       : reading                ? context.stats.rma_reads
+                                : context.stats.rma_writes);
+    if (handover == Handover::done) [[likely]]
+        context.attention.rouse();
+    else
+        set_going(request.flags);
+    return true;
+}
+
+}  // namespace srd::rdm

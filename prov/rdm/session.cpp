@@ -1,0 +1,161 @@
+#include "rdm/session.hpp"
+
+#include "base/log.hpp"
+#include "rdm/census.hpp"
+
+namespace srd::rdm {
+
+Session::Session(Shared& shared, Peer& peer, Link& link)
+    : Channel(shared.context, peer, link),
+      transfers_(shared.transfers, *this),
+      sender_(shared.requests, transfers_),
+      inbox_(shared.receiver, transfers_),
+      target_(shared.regions, transfers_) {
+    link.owner = this;
+}
+
+[[gnu::always_inline]] inline void Session::dispatch(const wire::Header& header, Bytes body) {
+    using wire::Kind;
+    switch (header.kind) {
+    case Kind::message: return inbox_.on_message(header, body, peer());
+    case Kind::write: return target_.on_write(header, body);
+    case Kind::atomic: return target_.on_atomic(header, body);
+    case Kind::read: target_.on_read(header, body); return pump();
+    case Kind::segment: return transfers_.on_segment(body) ? void() : inbox_.on_segment(body);
+    case Kind::answer: return sender_.on_answer(Status{header.detail}, body);
+    case Kind::receipt: return sender_.on_receipt(Status{header.detail}, body);
+    case Kind::throttle: sender_.on_throttle(wire::Throttle{header.detail}); return pump();
+    case Kind::credit: on_credit(); return pump();
+    case Kind::pull: transfers_.on_packet(header, body); return pump();
+    case Kind::offer:
+    case Kind::data:
+    case Kind::written:
+    case Kind::done: return transfers_.on_packet(header, body);
+    case Kind::ping: return unsent_replies() == 0 ? signal(Kind::pong) : void();
+    case Kind::pong: return;
+    }
+    throw wire::Violation{"a packet is of no known kind"};
+}
+
+void Session::take_packet(wire::Header header, Bytes packet) {
+    if (!failed() && admit(header, packet)) dispatch(header, packet.subspan(sizeof header));
+}
+
+void Session::catch_up() {
+    if (failed()) return;
+    for (Packet packet; !(packet = next_early()).empty();) {
+        Bytes body = packet;
+        const auto header = wire::expect<wire::Header>(body);
+        dispatch(header, body);
+    }
+    flush();
+}
+
+void Session::on_bad_packet() try { throw; } catch (const wire::Violation& violation) {
+    if (failed()) return;
+    log::warn(peer().address.place(), " broke the protocol: ", violation.what);
+    ++context().stats.protocol_violations;
+    fail(Status::bad_response);
+} catch (const std::bad_alloc&) {
+    fail(Status::internal_error);  // the packet cannot be had again, and both sides must learn that it was
+                                   // lost
+}
+
+void Session::on_advance() {
+    liveness_.on_advance();
+    sender_.on_advance();
+    if (!transfers_.empty()) {
+        transfers_.settle();
+        transfers_.fetch();
+    }
+    pump();
+}
+
+void Session::on_rdma_done(PoolId token, Status status) {
+    if (status == Status::ok) liveness_.on_heard();
+    transfers_.on_rdma_done(token, status);
+}
+
+// Replies go first, then requests in order, then pushes.
+void Session::pump() {
+    if (sender_.pump() && !transfers_.empty()) transfers_.push();
+}
+
+bool Session::take_turn() {
+    if (failed()) {
+        end(false);
+        return has_link() || !transfers_.empty();
+    }
+    target_.send_owed_answer();
+    if (!transfers_.empty()) {
+        transfers_.settle();
+        transfers_.fetch();
+    }
+    pump();
+    link().ring_doorbell();
+    return true;
+}
+
+void Session::on_failure(Status status) {
+    fail(status);
+    end(true);
+}
+
+// Ends what it can, and is called again until all has. No buffer goes back while the link may still use it.
+void Session::end(bool link_failed) {
+    if (has_link() && !link_failed && !link().recall(link().take_ticket(Urgency::relaxed))) return wake();
+    if (has_link() && !(sender_.idle() && transfers_.empty()) && !transfers_.is_settling() &&
+        !context().closing)
+        log::warn(peer().address.place(), ": ", srd::describe(failure()).cause);
+    transfers_.end_all(failure(), link_failed);
+    sender_.end_all(failure());
+    inbox_.end_all(failure());
+    if (has_link() && !link_failed) {
+        if (!transfers_.empty()) return;
+        link().close();
+    }
+    set_link(nullptr);
+}
+
+void Session::move_to(Link& link) {
+    link.owner = this;
+    set_link(&link);
+    wake();  // it may be up already
+}
+
+bool Session::depends_on_peer() const {
+    return !sender_.idle() || !transfers_.empty() || inbox_.is_storing() || unsent_replies() > 0;
+}
+
+void Session::tick() {
+    if (!failed()) liveness_.tick(*this, depends_on_peer());
+}
+
+bool Session::revoke(const MemoryOwner& region) {
+    const bool requests_are_free = sender_.revoke(region);
+    return transfers_.revoke(region) && requests_are_free;
+}
+
+void Session::begin_closing() {
+    sender_.begin_closing();
+    transfers_.begin_closing();
+    wake();
+}
+
+bool Session::owes_delivery() {
+    return transfers_.is_settling() || (!failed() && (unsent_replies() > 0 || sender_.owes_delivery()));
+}
+
+void Session::describe(Census& census) {
+    if (!has_link()) return;
+    census.add_link(peer(), link().health(),
+                    {.carries_requests = peer().session == this,
+                     .reached = liveness_.reached(),
+                     .silence = liveness_.silence(context().settings),
+                     .holds_us_back = sender_.throttled(),
+                     .held_back = inbox_.throttles()});
+    transfers_.describe(census);
+    sender_.describe(census);
+}
+
+}  // namespace srd::rdm

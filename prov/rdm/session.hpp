@@ -1,0 +1,86 @@
+// All that an endpoint keeps for one link to one incarnation of a peer. It hands each packet to the part that
+// it is for, and when it ends, so does everything that depended on it.
+//
+//   Channel     the link, sequence numbers, credit and replies
+//   Liveness    whether the peer is still there
+//   Sender      our requests
+//   Inbox       the peer's messages
+//   Target      the peer's RMA and atomics
+//   Transfers   the long payloads of those three
+#pragma once
+
+#include "rdm/inbox.hpp"
+#include "rdm/liveness.hpp"
+#include "rdm/sender.hpp"
+#include "rdm/target.hpp"
+
+namespace srd::rdm {
+
+class Session final : private Channel {
+public:
+    // What its parts share with those of the endpoint's other sessions.
+    struct Shared {
+        Shared(Context& context, PeerTable& peers, const RegionTable& regions)
+            : context(context), receiver(context, peers), regions(regions) {}
+
+        Context& context;
+        Receiver receiver;
+        RegionLookup regions;
+        Sender::Pools requests;
+        Transfers::Table transfers;
+    };
+
+    Session(Shared& shared, Peer& peer, Link& link);
+    static Session& of(Channel& channel) { return static_cast<Session&>(channel); }
+
+    using Channel::failed;
+    using Channel::peer;
+    Sender& sender() { return sender_; }
+
+    // The link's events.
+    [[gnu::always_inline]] void on_packet(Bytes packet) try {
+        liveness_.on_heard();
+        Bytes body = packet;
+        const auto header = wire::expect<wire::Header>(body);
+        if (header.kind == wire::Kind::message && take_next(header, packet.size())) [[likely]]
+            inbox_.on_message(header, body, peer());
+        else
+            take_packet(header, packet);
+        if (needs_care()) [[unlikely]]
+            catch_up();
+    } catch (...) {
+        on_bad_packet();
+    }
+    void on_advance();
+    void on_rdma_done(PoolId token, Status status);
+    void on_failure(Status status);
+    // For a link that never came up. Nothing has been sent, so the requests can simply take another.
+    void move_to(Link& link);
+
+    // After Channel::wake(). False once it has ended, and is to be destroyed.
+    [[nodiscard]] bool take_turn();
+    void tick();
+    bool depends_on_peer() const;
+
+    // As in Endpoint.
+    [[nodiscard]] bool revoke(const MemoryOwner& region);
+    void begin_closing();
+    bool owes_delivery();
+    void describe(Census& census);
+
+private:
+    [[gnu::noinline]] void take_packet(wire::Header header, Bytes packet);
+    [[gnu::noinline]] void catch_up();
+    [[gnu::noinline]] void on_bad_packet();
+    inline void dispatch(const wire::Header& header, Bytes body);
+    void pump();
+    void end(bool link_failed);
+
+    Liveness liveness_;
+    Transfers transfers_;
+    Sender sender_;
+    Inbox inbox_;
+    Target target_;
+};
+
+}  // namespace srd::rdm

@@ -1,0 +1,169 @@
+#include "rdm/target.hpp"
+
+#include "rdm/assembly.hpp"
+#include "rdm/rendezvous.hpp"
+
+namespace srd::rdm {
+namespace {
+
+bool gives_bytes(const wire::Access& access) {
+    return access.kind == wire::Kind::read ||
+           (access.kind == wire::Kind::atomic && (access.flags & wire::fetching));
+}
+
+bool changes_bytes(const wire::Access& access) {
+    return access.kind == wire::Kind::write ||
+           (access.kind == wire::Kind::atomic && access.atomic.modifies());
+}
+
+}  // namespace
+
+[[gnu::always_inline]] inline Report Target::Admitted::report() const {
+    const std::uint64_t kind = (access.kind == wire::Kind::atomic ? FI_ATOMIC : FI_RMA) |
+                               (gives_bytes(access) ? FI_REMOTE_READ : FI_REMOTE_WRITE);
+    return {.kind = kind,
+            .flags = access.flags & wire::has_data ? FI_REMOTE_CQ_DATA : 0,
+            .length = access.length,
+            .data = access.data};
+}
+
+[[gnu::always_inline]] inline Target::Admitted Target::admit(const wire::Header& header, Bytes& body) {
+    Admitted request{wire::Access::read(header, body), Status::ok, Buffers()};
+    const std::uint64_t rights = (gives_bytes(request.access) ? FI_REMOTE_READ : 0) |
+                                 (changes_bytes(request.access) ? FI_REMOTE_WRITE : 0);
+    for (const RemoteRange& range : request.access.ranges) {
+        const Region* region = regions_.find(range.key);
+        if (const auto memory = region ? region->resolve(range, rights) : std::nullopt) [[likely]]
+            request.buffers.add(*memory);
+        else
+            request.status = Status::remote_access;
+    }
+    if (!channel().peer().inserted() && channel().context().settings.strict_ah) [[unlikely]]
+        request.status = Status::unknown_peer;
+    if (request.status != Status::ok) [[unlikely]]
+        request.buffers = {};
+    request.buffers.find_accelerator();
+    return request;
+}
+
+[[gnu::always_inline]] inline void Target::report(const Report& report, const wire::Ranges& written) {
+    channel().context().reporter.served(report, channel().peer());
+    if (regions_.table().any_observed()) tell_observers(wire::Ranges(written));
+}
+
+// An operation counts once, however many of its ranges share a counter.
+void Target::tell_observers(const wire::Ranges& written) {
+    InlineVector<WriteObserver*, wire::max_ranges> told;
+    for (const RemoteRange& range : written) {
+        const Region* region = regions_.find(range.key);
+        WriteObserver* observer = region ? region->observer : nullptr;
+        if (!observer || std::find(told.begin(), told.end(), observer) != told.end()) continue;
+        observer->on_remote_write(*channel().context().deferred);
+        told.push_back(observer);
+    }
+}
+
+[[gnu::always_inline]] inline void Target::answer(std::uint32_t request, Status status, Bytes fetched) {
+    if (status != Status::ok || !fetched.empty()) {
+        owes_answer_ = false;  // this one says that too
+        return channel().reply(wire::Answer{request}, status, fetched);
+    }
+    last_success_ = request;
+    if (!std::exchange(owes_answer_, true)) channel().wake();
+}
+
+template <class Kind>
+Kind& Target::open(const Admitted& request, std::optional<std::uint32_t> to_answer) {
+    const Served client{*this, changes_bytes(request.access) ? request.access.ranges : wire::Ranges(),
+                        to_answer};
+    Kind& transfer = transfers_.open<Kind>(request.report(), request.buffers, client);
+    channel().hold_credit();
+    return transfer;
+}
+
+void Target::Served::finish(const Report& report, Status status) const {
+    if (status == Status::ok) target.report(report, written);
+    if (to_answer) target.answer(*to_answer, wire::for_peer(status));
+    target.channel().release_credit();
+}
+
+[[gnu::always_inline]] inline void Target::write(const wire::Header& header, Bytes body) {
+    const Admitted request = admit(header, body);
+    if ((header.flags & wire::rendezvous) || body.size() != request.access.length) [[unlikely]]
+        return begin_long_write(Admitted(request), body);
+    if (request.status != Status::ok) [[unlikely]]
+        return answer(header.number, request.status);
+    // Programs poll the last bytes of a small write to learn that the rest has come.
+    const bool ordered = body.size() <= wire::max_ordered_write_size;
+    if (ordered && request.buffers.is_plain()) [[likely]]
+        copy_ascending(request.buffers.start(), body);
+    else if (const Buffers target = request.buffers;
+             !(ordered ? target.write_ascending(body) : target.write(0, body)))
+        return answer(header.number, Status::remote_access);
+    report(request.report(), request.access.ranges);
+    answer(header.number, Status::ok);
+}
+
+// The usual case is spelt out, so that the compiler can cut a copy of write() down to it.
+void Target::on_write(const wire::Header& header, Bytes body) {
+    constexpr std::uint16_t one_range = wire::Access::detail(1);
+    if (header.flags == 0 && header.detail == one_range) [[likely]]
+        return write({wire::Kind::write, 0, one_range, header.number}, body);
+    write({wire::Kind::write, header.flags, header.detail, header.number}, body);
+}
+
+void Target::begin_long_write(const Admitted& write, Bytes payload) {
+    const wire::Access& access = write.access;
+    if (access.flags & wire::rendezvous) {
+        if (write.status != Status::ok) return channel().reply(wire::Done{access.initiator}, write.status);
+        return open<Sink>(write).begin(access.initiator, access.window);
+    }
+    wire::require(payload.size() < access.length && access.length <= wire::max_eager_size,
+                  "a write has a wrong length");
+    channel().expect_segments(access.length - payload.size());
+    open<Assembly>(write, access.number).begin(payload, write.status);
+}
+
+void Target::on_read(const wire::Header& header, Bytes body) {
+    const Admitted read = admit({wire::Kind::read, header.flags, header.detail, header.number}, body);
+    const wire::Access& access = read.access;
+    const bool is_long = access.flags & wire::rendezvous;
+    wire::require(is_long == (access.length > wire::max_atomic_size), "a read has a wrong length");
+    if (is_long) {
+        if (read.status != Status::ok) return channel().reply(wire::Done{access.initiator}, read.status);
+        return open<Source>(read).serve(access.initiator);
+    }
+    if (read.status != Status::ok) return answer(access.number, read.status);
+    std::array<std::byte, wire::max_atomic_size> storage;
+    const MutableBytes bytes(storage.data(), access.length);
+    if (!read.buffers.read(0, bytes)) return answer(access.number, Status::remote_access);
+    report(read.report(), {});
+    answer(access.number, Status::ok, bytes);
+}
+
+void Target::on_atomic(const wire::Header& header, Bytes body) {
+    const Admitted request = admit({wire::Kind::atomic, header.flags, header.detail, header.number}, body);
+    const Atomic atomic = request.access.atomic;
+    const bool fetching = header.flags & wire::fetching;
+    wire::require(atomic.valid(!fetching           ? AtomicForm::base
+                               : atomic.compares() ? AtomicForm::compare
+                                                   : AtomicForm::fetch),
+                  "an atomic is of no known kind");
+    const std::size_t length = request.access.length;
+    wire::require(
+        length <= wire::max_atomic_size && body.size() == length * (atomic.modifies() + atomic.compares()),
+        "an atomic has a wrong length");
+    if (request.status != Status::ok) return answer(header.number, request.status);
+
+    for (const Slice& part : request.buffers.parts()) {
+        wire::require(part.size % atomic.element_size() == 0, "an atomic has part of an element");
+        if (reinterpret_cast<std::uintptr_t>(part.start) % atomic.alignment() != 0)
+            return answer(header.number, Status::remote_access);
+    }
+    alignas(std::max_align_t) std::array<std::byte, wire::max_atomic_size> old_values;
+    if (!atomic.apply(request.buffers, body, old_values)) return answer(header.number, Status::remote_access);
+    answer(header.number, Status::ok, Bytes(old_values).first(fetching ? length : 0));
+    report(request.report(), atomic.modifies() ? request.access.ranges : wire::Ranges());
+}
+
+}  // namespace srd::rdm

@@ -1,0 +1,78 @@
+// The RMA and atomics that one peer asks of us. The AH rule, and key, range and right, are checked before any
+// byte moves.
+#pragma once
+
+#include "rdm/transfer.hpp"
+
+namespace srd::rdm {
+
+// One endpoint's way into the domain's regions. It remembers the last, which the table cannot do for several
+// workers.
+class RegionLookup {
+public:
+    explicit RegionLookup(const RegionTable& table) : table_(table) {}
+
+    const RegionTable& table() const { return table_; }
+    const Region* find(std::uint64_t key) {
+        if (!last_ || key != key_ || removals_ != table_.removals()) [[unlikely]] {
+            removals_ = table_.removals();  // first, since another thread may remove this very one
+            key_ = key;
+            last_ = table_.find(key);
+        }
+        return last_;
+    }
+
+private:
+    const RegionTable& table_;
+    const Region* last_ = nullptr;
+    std::uint64_t key_ = 0;
+    std::uint64_t removals_ = 0;
+};
+
+class Target {
+public:
+    Target(RegionLookup& regions, Transfers& transfers) : regions_(regions), transfers_(transfers) {}
+
+    void on_write(const wire::Header& header, Bytes body);
+    void on_read(const wire::Header& header, Bytes body);
+    void on_atomic(const wire::Header& header, Bytes body);
+
+    // One answer serves all the successes that a poll found in a row, so it waits for the session's turn.
+    void send_owed_answer() {
+        if (std::exchange(owes_answer_, false)) channel().reply(wire::Answer{last_success_});
+    }
+
+private:
+    // A request, decoded and judged. One that is refused has no buffers.
+    struct Admitted {
+        wire::Access access;
+        Status status;
+        Buffers buffers;
+
+        Report report() const;
+    };
+    // The client of a transfer.
+    struct Served {
+        Target& target;
+        wire::Ranges written;
+        std::optional<std::uint32_t> to_answer;
+        void finish(const Report& report, Status status) const;
+    };
+
+    Channel& channel() const { return transfers_.channel(); }
+    inline Admitted admit(const wire::Header& header, Bytes& body);
+    inline void write(const wire::Header& header, Bytes body);
+    [[gnu::noinline]] void begin_long_write(const Admitted& write, Bytes payload);
+    template <class Kind>
+    Kind& open(const Admitted& request, std::optional<std::uint32_t> to_answer = {});
+    inline void report(const Report& report, const wire::Ranges& written);
+    [[gnu::noinline]] void tell_observers(const wire::Ranges& written);
+    inline void answer(std::uint32_t request, Status status, Bytes fetched = {});
+
+    RegionLookup& regions_;
+    Transfers& transfers_;
+    std::uint32_t last_success_ = 0;
+    bool owes_answer_ = false;
+};
+
+}  // namespace srd::rdm
