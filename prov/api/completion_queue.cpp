@@ -8,12 +8,14 @@ namespace {
 // Entries that a queue holds even when no more memory can be had. Only those that it uses are touched.
 constexpr std::size_t usual_reserve = 8192, largest_reserve = 65536;
 
+template <class Entry>
 ssize_t read(fid_cq* queue, void* entries, std::size_t count) {
-    return QueueHandle::from(queue).read(entries, count, nullptr);
+    return QueueHandle::from(queue).read<Entry>(entries, count, nullptr);
 }
 
+template <class Entry>
 ssize_t read_from(fid_cq* queue, void* entries, std::size_t count, fi_addr_t* sources) {
-    return QueueHandle::from(queue).read(entries, count, sources);
+    return QueueHandle::from(queue).read<Entry>(entries, count, sources);
 }
 
 ssize_t read_error(fid_cq* queue, fi_cq_err_entry* entry, std::uint64_t flags) {
@@ -21,14 +23,16 @@ ssize_t read_error(fid_cq* queue, fi_cq_err_entry* entry, std::uint64_t flags) {
     return QueueHandle::from(queue).read_error(required(entry, "the entry"));
 }
 
+template <class Entry>
 ssize_t wait_and_read_from(fid_cq* queue, void* entries, std::size_t count, fi_addr_t* sources,
                            const void* condition, int timeout_ms) {
-    return QueueHandle::from(queue).wait_and_read(entries, count, sources, condition, timeout_ms);
+    return QueueHandle::from(queue).wait_and_read<Entry>(entries, count, sources, condition, timeout_ms);
 }
 
+template <class Entry>
 ssize_t wait_and_read(fid_cq* queue, void* entries, std::size_t count, const void* condition,
                       int timeout_ms) {
-    return wait_and_read_from(queue, entries, count, nullptr, condition, timeout_ms);
+    return wait_and_read_from<Entry>(queue, entries, count, nullptr, condition, timeout_ms);
 }
 
 int signal(fid_cq* queue) {
@@ -48,61 +52,59 @@ const char* explain(fid_cq*, int number, const void* error_data, char* buffer, s
     return text.data();
 }
 
+template <class Entry>
 constinit fi_ops_cq queue_ops{
     .size = sizeof(fi_ops_cq),
-    .read = guarded<read>,
-    .readfrom = guarded<read_from>,
+    .read = guarded_flat<read<Entry>>,
+    .readfrom = guarded_flat<read_from<Entry>>,
     .readerr = guarded<read_error>,
-    .sread = guarded<wait_and_read>,
-    .sreadfrom = guarded<wait_and_read_from>,
+    .sread = guarded<wait_and_read<Entry>>,
+    .sreadfrom = guarded<wait_and_read_from<Entry>>,
     .signal = guarded<signal>,
     .strerror = guarded<explain>,
 };
+
+fi_ops_cq& queue_ops_for(fi_cq_format format) {
+    switch (format) {
+    case FI_CQ_FORMAT_UNSPEC:
+    case FI_CQ_FORMAT_CONTEXT: return queue_ops<fi_cq_entry>;
+    case FI_CQ_FORMAT_MSG: return queue_ops<fi_cq_msg_entry>;
+    case FI_CQ_FORMAT_DATA: return queue_ops<fi_cq_data_entry>;
+    case FI_CQ_FORMAT_TAGGED: return queue_ops<fi_cq_tagged_entry>;
+    default: refuse(FI_EINVAL, "there is no CQ format ", format);
+    }
+}
 
 }  // namespace
 
 QueueHandle::QueueHandle(Domain& domain, fi_cq_attr& attributes, void* context)
     : DomainObject(domain, context),
-      format_(attributes.format == FI_CQ_FORMAT_UNSPEC ? FI_CQ_FORMAT_CONTEXT : attributes.format),
       has_threshold_(attributes.wait_cond == FI_CQ_COND_THRESHOLD),
       wait_object_(attributes.wait_obj),
       waiter_(wait_object_.has_descriptor()),
       poll_set_(domain.workers()) {
     allow_only(attributes.flags, FI_AFFINITY);
-    if (format_ > FI_CQ_FORMAT_TAGGED) refuse(FI_EINVAL, "there is no CQ format ", format_);
+    ops = &queue_ops_for(attributes.format);
     core_.reserve(attributes.size == 0 ? usual_reserve : std::min(attributes.size, largest_reserve));
-    attributes.format = format_;
-    ops = &queue_ops;
+    if (attributes.format == FI_CQ_FORMAT_UNSPEC) attributes.format = FI_CQ_FORMAT_CONTEXT;
 }
 
+template <class Entry>
 ssize_t QueueHandle::read(void* entries, std::size_t count, fi_addr_t* sources) {
     const auto worker = poll_set_.lock();
     if (core_.size() < count || count == 0) poll_set_.progress(*worker);
-    return take(entries, count, sources);
+    return take<Entry>(entries, count, sources);
 }
 
+template <class Entry>
 ssize_t QueueHandle::take(void* entries, std::size_t count, fi_addr_t* sources) {
     if (core_.empty()) return core_.has_failures() ? -FI_EAVAIL : -FI_EAGAIN;
     if (core_.front().failed) return -FI_EAVAIL;
     if (count > 0) required(static_cast<char*>(entries), "the buffer for entries");
-    switch (format_) {
-    case FI_CQ_FORMAT_TAGGED: return take_as<fi_cq_tagged_entry>(entries, count, sources);
-    case FI_CQ_FORMAT_DATA: return take_as<fi_cq_data_entry>(entries, count, sources);
-    case FI_CQ_FORMAT_MSG: return take_as<fi_cq_msg_entry>(entries, count, sources);
-    default: return take_as<fi_cq_entry>(entries, count, sources);
-    }
+    return core_.take(static_cast<Entry*>(entries), count, sources);
 }
 
 template <class Entry>
-std::size_t QueueHandle::take_as(void* entries, std::size_t count, fi_addr_t* sources) {
-    std::size_t taken = 0;
-    for (; taken < count && !core_.empty() && !core_.front().failed; ++taken, core_.pop()) {
-        std::memcpy(static_cast<Entry*>(entries) + taken, &core_.front().entry, sizeof(Entry));
-        if (sources) sources[taken] = core_.front().source;
-    }
-    return taken;
-}
-
 ssize_t QueueHandle::wait_and_read(void* entries, std::size_t count, fi_addr_t* sources,
                                    const void* condition, int timeout_ms) {
     wait_object_.require_blocking();
@@ -115,7 +117,7 @@ ssize_t QueueHandle::wait_and_read(void* entries, std::size_t count, fi_addr_t* 
     }();
     ssize_t result = -FI_EAGAIN;
     const auto finish = [&] {
-        result = take(entries, count, sources);
+        result = take<Entry>(entries, count, sources);
         if (result == -FI_EAGAIN) signal_pending_ = false;
         return true;
     };

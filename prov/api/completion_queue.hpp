@@ -14,7 +14,10 @@ public:
     rdm::CompletionQueue& core() { return core_; }
     progress::PollSet& poll_set() { return poll_set_; }
 
+    // `Entry` is that of the queue's format.
+    template <class Entry>
     ssize_t read(void* entries, std::size_t count, fi_addr_t* sources);
+    template <class Entry>
     ssize_t wait_and_read(void* entries, std::size_t count, fi_addr_t* sources, const void* condition,
                           int timeout_ms);
     ssize_t read_error(fi_cq_err_entry& entry);
@@ -24,12 +27,10 @@ public:
     void control(int command, void* argument) { wait_object_.control(command, argument, waiter_); }
 
 private:
-    ssize_t take(void* entries, std::size_t count, fi_addr_t* sources);
     template <class Entry>
-    std::size_t take_as(void* entries, std::size_t count, fi_addr_t* sources);
+    ssize_t take(void* entries, std::size_t count, fi_addr_t* sources);
     Bytes describe_peer(const rdm::Failure& failure);
 
-    fi_cq_format format_;
     bool has_threshold_;
     WaitObject wait_object_;
     rdm::Waiter waiter_;

@@ -22,7 +22,7 @@ public:
     const T& operator[](std::size_t index) const { return slots_[(head_ + index) & (capacity_ - 1)]; }
     T& front() { return (*this)[0]; }
     T& back() { return (*this)[size() - 1]; }
-    void pop_front() { ++head_; }
+    void pop_front(std::size_t count = 1) { head_ += count; }
 
     void push_back(const T& element) { grow_back() = element; }
     // Adds an element for the caller to assign.

@@ -5,6 +5,7 @@
 #include <rdma/fi_eq.h>
 #include <rdma/fi_errno.h>
 
+#include <cstring>
 #include <optional>
 
 #include "base/fifo.hpp"
@@ -60,6 +61,18 @@ public:
     bool has_failures() const { return !failures_.empty() || overrun_; }
     const Completion& front() { return completions_.front(); }
     void pop() { completions_.pop_front(); }
+
+    // Takes up to `count`, but none from a failure on. `sources` may be null.
+    template <class Entry>
+    std::size_t take(Entry* __restrict entries, std::size_t count, fi_addr_t* __restrict sources) {
+        std::size_t taken = 0;
+        for (count = std::min(count, size()); taken < count && !completions_[taken].failed; ++taken) {
+            std::memcpy(entries + taken, &completions_[taken].entry, sizeof(Entry));
+            if (sources) sources[taken] = completions_[taken].source;
+        }
+        completions_.pop_front(taken);
+        return taken;
+    }
 
     // The oldest error, even from behind completions that have not been read.
     std::optional<std::pair<Completion, Failure>> pop_failure() {
