@@ -161,7 +161,7 @@ void EndpointSetup::close() {
         const progress::WorkerLock worker(worker_);
         for_each_poll_set([this](progress::PollSet& set) { set.remove(*core_); });
     }
-    domain_.workers().close(std::move(core_));
+    domain_.workers().close(core_);
 }
 
 EndpointHandle::EndpointHandle(Domain& domain, const fi_info& info, void* context)

@@ -6,11 +6,13 @@
 #include <list>
 #include <utility>
 
+#include "base/log.hpp"
+
 namespace srd {
 
 class Deferred {
 public:
-    // It throws nothing, and touches only what it holds and what lasts as long as the domain.
+    // It touches only what it holds and what lasts as long as the domain. What it throws is only logged.
     using Job = std::function<void()>;
     using Jobs = std::list<Job>;
 
@@ -24,7 +26,13 @@ public:
         Runner(const Runner&) = delete;
         ~Runner() {
             if (outermost != this) return;
-            for (; !jobs_.empty(); jobs_.pop_front()) jobs_.front()();
+            for (; !jobs_.empty(); jobs_.pop_front()) {
+                try {
+                    jobs_.front()();
+                } catch (const std::exception& error) {
+                    log::warn(error.what());
+                }
+            }
             outermost = nullptr;
         }
 

@@ -3,18 +3,14 @@
 #include <algorithm>
 #include <thread>
 
-#include "base/log.hpp"
-
 namespace srd::progress {
 namespace {
 
-void poll_again(const WorkerRef& ref) try {
+void poll_again(const WorkerRef& ref) {
     const WorkerLock worker(ref);
     for (rdm::Endpoint* endpoint : worker->endpoints()) {
         if (endpoint->poll(QueuePair::Depth::quick)) endpoint->attention().rouse();
     }
-} catch (const std::exception& error) {
-    log::warn(error.what());
 }
 
 }  // namespace

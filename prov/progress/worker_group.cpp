@@ -112,7 +112,7 @@ void WorkerGroup::start(const WorkerRef& worker, rdm::Endpoint& endpoint, const 
     }
 }
 
-void WorkerGroup::close(std::unique_ptr<rdm::Endpoint> endpoint) {
+void WorkerGroup::close(std::unique_ptr<rdm::Endpoint>& endpoint) {
     thread_.remove(*endpoint);
     std::unique_lock lock(mutex_);
     const auto member = std::ranges::find(members_, endpoint.get(), &Member::endpoint);
