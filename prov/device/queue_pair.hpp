@@ -11,7 +11,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/attention.hpp"
+#include "base/activity.hpp"
 #include "base/bytes.hpp"
 #include "base/clock.hpp"
 #include "base/pool.hpp"
@@ -185,7 +185,7 @@ struct QueuePairContext {
     LinkEvents& events;
     const Settings& settings;
     Stats& stats;
-    Attention& attention;
+    Activity& activity;
     // Opened on a named service: peers need not know the qkey.
     bool open_to_strangers = false;
     // For a datagram endpoint: links may be lossy.

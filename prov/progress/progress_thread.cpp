@@ -61,8 +61,8 @@ void ProgressThread::remove(rdm::Endpoint& endpoint) {
 }
 
 void ProgressThread::hand_over(rdm::Endpoint& endpoint) {
-    endpoint.attention().note_leaving();
-    if (!endpoint.attention().parked()) interrupt_.raise();
+    endpoint.activity().note_leaving();
+    if (!endpoint.activity().parked()) interrupt_.raise();
 }
 
 void ProgressThread::stop(std::function<void()> last_job, Time deadline) {
@@ -126,21 +126,21 @@ std::string ProgressThread::report() {
 
 // Adds a descriptor for each device, and gives the time at which to look again.
 Time ProgressThread::look_after(Schedule& schedule, std::vector<pollfd>& fds) {
-    Attention& attention = schedule.endpoint->attention();
+    Activity& activity = schedule.endpoint->activity();
     const Time now = Clock::now();
-    if (const std::uint64_t polls = attention.polls(); polls != std::exchange(schedule.polls, polls)) {
+    if (const std::uint64_t polls = activity.polls(); polls != std::exchange(schedule.polls, polls)) {
         schedule.attended_until = now + schedule.patience;
         schedule.patience = std::min(2 * schedule.patience, most_patience_);
     }
-    const bool attended = now < schedule.attended_until && !attention.has_left();
+    const bool attended = now < schedule.attended_until && !activity.has_left();
     if (attended)
-        attention.set_parked(false);
+        activity.set_parked(false);
     else
         schedule.patience = least_patience_;
 
     const bool time_is_up =
-        attended ? schedule.tick_at <= now : !attention.parked() || schedule.wake_at <= now;
-    if (now >= schedule.retry_at && (schedule.readable || time_is_up || attention.due() <= now)) {
+        attended ? schedule.tick_at <= now : !activity.parked() || schedule.wake_at <= now;
+    if (now >= schedule.retry_at && (schedule.readable || time_is_up || activity.due() <= now)) {
         schedule.readable = !serve(schedule, attended);
         if (schedule.readable) schedule.retry_at = Clock::now() + lock_patience;
     }
@@ -151,7 +151,7 @@ Time ProgressThread::look_after(Schedule& schedule, std::vector<pollfd>& fds) {
         fds.push_back({watched ? device->descriptor() : -1, POLLIN, 0});
     }
     if (passed_over) return schedule.retry_at;
-    return std::min(attended ? schedule.attended_until : schedule.wake_at, attention.due());
+    return std::min(attended ? schedule.attended_until : schedule.wake_at, activity.due());
 }
 
 // False if its worker could not be had.
@@ -177,7 +177,7 @@ bool ProgressThread::serve(Schedule& schedule, bool attended) {
         worked = true;
         schedule.wake_at = now;
     }
-    endpoint.attention().set_parked(!worked && !attended);
+    endpoint.activity().set_parked(!worked && !attended);
     return true;
 }
 

@@ -18,7 +18,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/attention.hpp"
+#include "base/activity.hpp"
 #include "diag/stat_server.hpp"
 #include "progress/worker.hpp"
 

@@ -9,7 +9,7 @@ namespace {
 void poll_again(const WorkerRef& ref) {
     const WorkerLock worker(ref);
     for (rdm::Endpoint* endpoint : worker->endpoints()) {
-        if (endpoint->poll(QueuePair::Depth::quick)) endpoint->attention().rouse();
+        if (endpoint->poll(QueuePair::Depth::quick)) endpoint->activity().wake_soon();
     }
 }
 

@@ -1,7 +1,7 @@
 // What every part of one endpoint may use. None of it is a peer's state.
 #pragma once
 
-#include "base/attention.hpp"
+#include "base/activity.hpp"
 #include "base/deferred.hpp"
 #include "memory/stash.hpp"
 #include "rdm/reporter.hpp"
@@ -11,11 +11,11 @@ namespace srd::rdm {
 class Channel;
 
 struct Context {
-    Context(const Settings& settings, Alarm& alarm) : settings(settings), attention(alarm) {}
+    Context(const Settings& settings, Alarm& alarm) : settings(settings), activity(alarm) {}
 
     const Settings& settings;
     Stats stats;
-    Attention attention;
+    Activity activity;
     Reporter reporter{stats};
     Deferred* deferred = nullptr;
     StashPool stashes;

@@ -35,7 +35,7 @@ void Datagrams::send(const Peer& peer, const Request& request) {
     ++context_.stats.messages_sent;
     on_advance(route.link);
     if (!(request.flags & FI_MORE)) route.link.ring_doorbell();
-    context_.attention.rouse();
+    context_.activity.wake_soon();
 }
 
 void Datagrams::on_advance(Link& link) {

@@ -12,7 +12,7 @@ Session& session_of(Link& link) { return *static_cast<Session*>(link.owner); }
 
 Endpoint::Endpoint(const Settings& settings, const RegionTable& regions, Alarm& alarm, const Options& options)
     : context_(settings, alarm),
-      queue_pairs_(options.open_queue_pairs({*this, settings, context_.stats, context_.attention,
+      queue_pairs_(options.open_queue_pairs({*this, settings, context_.stats, context_.activity,
                                              options.open_to_strangers, options.datagrams, options.job_key,
                                              wire::version})),
       shared_(context_, peers_, regions),
@@ -56,7 +56,7 @@ template bool Endpoint::enqueue(const RemoteRequest&, std::size_t);
 void Endpoint::receive_held(const Request& request) {
     if (request.flags & FI_PEEK) {
         poll(QueuePair::Depth::quick);
-        attention().rouse();
+        activity().wake_soon();
     }
     shared_.receiver.post(request);
 }
@@ -78,7 +78,7 @@ void Endpoint::post_unattended(const RemoteRequest& request) {
 }
 
 bool Endpoint::cancel(const void* context) {
-    attention().rouse();
+    activity().wake_soon();
     return shared_.receiver.cancel(context) || datagrams_.cancel(context) ||
            any_session([&](Session& session) { return session.sender().cancel(context); });
 }
@@ -90,7 +90,7 @@ bool Endpoint::revoke(const MemoryOwner& region) {
         busy |= session.depends_on_peer();
         free &= session.revoke(region);
     });
-    if (busy) attention().rouse();
+    if (busy) activity().wake_soon();
     return free;
 }
 
@@ -271,7 +271,7 @@ Snapshot Endpoint::snapshot(std::size_t oldest) {
     const Time now = Clock::now();
     note_time(now);
     Snapshot snapshot{to_string(address().place()), static_cast<std::uint64_t>(now.time_since_epoch() / 1ns),
-                      attention().polls()};
+                      activity().polls()};
     for (const auto& [name, value] : stat_fields())
         snapshot.counters.push_back({name, context_.stats.*value});
     for (const auto& [cause, count] : context_.reporter.error_counts())

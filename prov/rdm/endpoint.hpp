@@ -30,7 +30,7 @@ public:
 
     const Address& address() const { return queue_pairs_.address(); }
     const Stats& stats() const { return context_.stats; }
-    Attention& attention() { return context_.attention; }
+    Activity& activity() { return context_.activity; }
     QueuePairs& queue_pairs() { return queue_pairs_; }
     // Where jobs go that must run outside the lock. Needed from start() on.
     void defer_to(Deferred& deferred) { context_.deferred = &deferred; }
@@ -69,9 +69,9 @@ public:
 
     // For a program that polls. True if it should yield its core, once it has let go of the lock.
     [[nodiscard]] bool progress() {
-        attention().note_poll();
+        activity().note_poll();
         if (!poll(QueuePair::Depth::quick)) return context_.long_waits > 0 && idled_long();
-        attention().rouse();
+        activity().wake_soon();
         idleness_ = 0;
         return false;
     }

@@ -78,7 +78,7 @@ void Inbox::on_matched(Unexpected& message, const Receiver::Match& match) {
     if (storing_ == &message) storing_ = nullptr;
     begin(message.head, match, message.payload.bytes().first(message.stored));
     channel().link().ring_doorbell();
-    channel().context().attention.rouse();
+    channel().context().activity.wake_soon();
 }
 
 // A limit that has been passed holds until usage has halved, so that the level does not flutter.
@@ -109,7 +109,7 @@ void Inbox::adjust_throttle() {
     if (level > throttle_) unheeded_ = 0;
     throttle_ = level;
     channel().signal(wire::Kind::throttle, static_cast<std::uint16_t>(level));
-    context.attention.rouse();
+    context.activity.wake_soon();
 }
 
 void Inbox::end_all(Status status) {

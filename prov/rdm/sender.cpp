@@ -88,7 +88,7 @@ bool Sender::keep_payload(Queued& request, const Buffers& first, const Buffers& 
 
 void Sender::set_going(std::uint64_t flags) {
     if (!(flags & FI_MORE) && !channel_.failed()) channel_.link().ring_doorbell();
-    channel_.context().attention.rouse();
+    channel_.context().activity.wake_soon();
 }
 
 // Sending.

@@ -209,7 +209,7 @@ struct Sender::Pools {
        : reading                ? context.stats.rma_reads
                                 : context.stats.rma_writes);
     if (handover == Handover::done) [[likely]]
-        context.attention.rouse();
+        context.activity.wake_soon();
     else
         set_going(request.flags);
     return true;

@@ -81,7 +81,7 @@ public:
                        tap.endpoint = &context.events;
                        if (fabric) return QueuePairs(std::make_unique<MockQueuePair>(tap, *fabric, qpn));
                        return QueuePairs(std::make_unique<shm::ShmQueuePair>(
-                           QueuePairContext{tap, context.settings, context.stats, context.attention},
+                           QueuePairContext{tap, context.settings, context.stats, context.activity},
                            private_address(qpn)));
                    }}) {
         endpoint.start({.addresses = &addresses_, .transmit_queue = &queue_, .receive_queue = &queue_});

@@ -75,7 +75,7 @@ struct Node final : LinkEvents {
         return {.events = *this,
                 .settings = settings,
                 .stats = stats,
-                .attention = attention,
+                .activity = activity,
                 .protocol_version = protocol_version};
     }
     const Address& address() const { return queue_pair->address(); }
@@ -111,7 +111,7 @@ struct Node final : LinkEvents {
     Settings settings;
     Stats stats;
     Alarm alarm;
-    Attention attention{alarm};
+    Activity activity{alarm};
     std::uint8_t protocol_version = 0;
     bool accepting = true;
     std::deque<End> ends;

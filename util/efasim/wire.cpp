@@ -48,7 +48,7 @@ Wire::Wire(Poller& poller, DeviceId device)
     : poller_(poller),
       settings_(wire_settings(poller.wires_opened++)),
       random_(~settings_.faults.seed),
-      srd_(open_software_srd({*this, settings_, stats_, poller.attention}, device)) {
+      srd_(open_software_srd({*this, settings_, stats_, poller.activity}, device)) {
     epoll_event event{.events = EPOLLIN, .data = {.ptr = this}};
     srd::checked(::epoll_ctl(poller.epoll.get(), EPOLL_CTL_ADD, descriptor(), &event), "epoll_ctl");
 }

@@ -19,7 +19,7 @@ using srd::Time;
 struct Poller {
     srd::Descriptor epoll;
     srd::Alarm alarm;
-    srd::Attention attention{alarm};
+    srd::Activity activity{alarm};
     std::uint64_t wires_opened = 0;
 };
 

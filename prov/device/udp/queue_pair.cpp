@@ -55,7 +55,7 @@ bool UdpQueuePair::poll(Depth depth) {
         if (link->state() == State::ended) links_.remove(*link);
     }
     commons_.free_idle_send_states();
-    commons_.context.attention.satisfied();
+    commons_.context.activity.satisfied();
 
     if (worked) last_work_ = now_;
     if (depth == Depth::thorough && now_ - last_work_ > busy_time && commons_.timers.empty())

@@ -92,12 +92,12 @@ void UdpLink::ring_doorbell() {
     const Time now = commons_.network.now();
     if (sending.last_doorbell_poll == commons_.polls && now - sending.last_doorbell < burst_gap) {
         sending.last_doorbell = now;
-        return commons_.context.attention.need_by(now + max_hold);
+        return commons_.context.activity.wake_by(now + max_hold);
     }
     sending.window.seal();
     send_data(now);
     schedule();
-    if (retry_at_ != never) commons_.context.attention.need_by(std::max(retry_at_, now + max_hold));
+    if (retry_at_ != never) commons_.context.activity.wake_by(std::max(retry_at_, now + max_hold));
     sending.last_doorbell = commons_.network.now();
     sending.last_doorbell_poll = commons_.polls;
 }

@@ -48,7 +48,7 @@ private:
 
 // Checks such packets in place of a node.
 struct StreamSink final : LinkEvents {
-    QueuePairContext context(Node& node) { return {*this, node.settings, node.stats, node.attention}; }
+    QueuePairContext context(Node& node) { return {*this, node.settings, node.stats, node.activity}; }
 
     bool on_accept(Link& link, const Address&) override { return link.owner = this; }
     void on_packet(Link&, Bytes packet) override {

@@ -1,4 +1,4 @@
-// What an endpoint tells the thread that stands in for a program which has stopped polling.
+// An endpoint's activity, as told to the thread that stands in for a program which has stopped polling.
 #pragma once
 
 #include <sys/timerfd.h>
@@ -49,9 +49,9 @@ private:
     std::atomic<Time> wakes_at_ = never;
 };
 
-class Attention {
+class Activity {
 public:
-    explicit Attention(Alarm& alarm) : alarm_(alarm) {}
+    explicit Activity(Alarm& alarm) : alarm_(alarm) {}
 
     // The program is polling. It takes no lock: a count lost to a race only looks like fewer polls.
     void note_poll() { polls_.store(polls() + 1, std::memory_order_relaxed); }
@@ -62,17 +62,17 @@ public:
     bool has_left() const { return left_at_.load() == polls(); }
 
     // There is work in flight, which the thread must come back to if the program does not.
-    void rouse() {
+    void wake_soon() {
         if (parked_.load(std::memory_order_relaxed)) [[unlikely]] {
             parked_.store(false);
-            alarm_.ring_by(Clock::now() + rouse_delay);
+            alarm_.ring_by(Clock::now() + wake_delay);
         }
     }
     void set_parked(bool parked) { parked_.store(parked); }
     bool parked() const { return parked_.load(); }
 
     // Something must be done by `time`, unless a poll does it first.
-    void need_by(Time time) {
+    void wake_by(Time time) {
         if (time >= due()) return;
         due_.store(time);
         alarm_.ring_by(time);
@@ -81,7 +81,7 @@ public:
     Time due() const { return due_.load(); }
 
 private:
-    static constexpr Duration rouse_delay = 500us;
+    static constexpr Duration wake_delay = 500us;
 
     Alarm& alarm_;
     std::atomic<std::uint64_t> polls_ = 0;
