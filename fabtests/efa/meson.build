@@ -6,6 +6,7 @@ endif
 
 efa_tests = executable(
   'srd-efa',
+  'descriptors.cpp',
   'devices.cpp',
   'launch.cpp',
   'statuses.cpp',

@@ -23,6 +23,8 @@ public:
     Device& device() const { return *device_; }
     Accelerators& accelerators() { return accelerators_; }
     int mr_mode() const { return mr_mode_; }
+    // Older programs may leave a descriptor unset.
+    bool trusts_descriptors() const { return (mr_mode_ & FI_MR_HMEM) || api_version() >= FI_VERSION(1, 22); }
     fi_av_type av_type() const { return av_type_; }
     const JobKey& job_key() const { return job_key_; }
 

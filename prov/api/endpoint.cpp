@@ -36,7 +36,7 @@ EndpointSetup::EndpointSetup(Domain& domain, const fi_info& info)
     : domain_(domain),
       shared_memory_(domain.settings().shm),
       has_accelerators_(domain.mr_mode() & FI_MR_HMEM),
-      trusts_descriptors_(domain.api_version() >= FI_VERSION(1, 22)) {
+      trusts_descriptors_(domain.trusts_descriptors()) {
     const InfoPointer answer = validated(info, domain.api_version());
     caps_ = answer->caps;
     if (caps_ & (compat::tagged_directed_recv | compat::exact_directed_recv)) caps_ |= FI_DIRECTED_RECV;

@@ -73,7 +73,7 @@ bool is_worth_pinning(const Domain& domain, const Region& region) {
     if (!(domain.mr_mode() & FI_MR_ALLOCATED)) return false;
     if (region.owner->accelerator) return true;
     const bool only_for_peers = region.access != 0 && (region.access & ~remote_access) == 0;
-    return !only_for_peers && ((domain.mr_mode() & FI_MR_HMEM) || domain.api_version() >= FI_VERSION(1, 22));
+    return !only_for_peers && domain.trusts_descriptors();
 }
 
 int register_buffer(fid* domain, const void* buffer, std::size_t size, std::uint64_t access,

@@ -279,7 +279,7 @@ TEST_CASE("a payload is recalled while its receiver is away, and still arrives",
     Lender lender(*near);
     REQUIRE(link.borrows(lender.slice()) == cluster.device.borrows);
     if (!cluster.device.borrows) return;
-    // A device that acknowledges takes packets until its receive queue is full.
+    // An EFA device takes packets until its receive queue is full.
     const Time deadline = Clock::now() + 20s;
     const auto poll_sender = [&] {
         a.poll();
@@ -287,7 +287,7 @@ TEST_CASE("a payload is recalled while its receiver is away, and still arrives",
         return Clock::now() < deadline;
     };
     do REQUIRE_FALSE(lender.send_up_to(100'000));
-    while (link.abilities().device_acknowledges && a.stats.efa_not_ready == 0 && poll_sender());
+    while (on_efa() && a.stats.efa_not_ready == 0 && poll_sender());
     const Ticket ticket = link.take_ticket(Urgency::relaxed);
     while (!link.recall(ticket)) REQUIRE(poll_sender());
     CHECK_FALSE(link.delivered(ticket));
