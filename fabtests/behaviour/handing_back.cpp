@@ -327,3 +327,19 @@ TEST_CASE("a send's buffer is not read after a short receive has ended it", "[ha
     }
     pair.check_link();
 }
+
+TEST_CASE("a long send from memory that is not mapped fails, and does not count as sent",
+          "[handing back][memory][bad input]") {
+    if (over_efa()) SKIP_BECAUSE("only UDP has the kernel read the buffer");
+    // With faults, UDP borrows whether or not this host has segmentation offload.
+    const Setting network("FI_SRD_SHM", "0"), faults("FI_SRD_FAULTS", "dup=1%");
+    Pair pair;
+    LentPages source(large, 1);
+    Buffer in(large);
+    source.unmap();
+    pair.b.receive(in);
+    source.send(pair, 0);
+    CHECK(pair.a.result(&source) == Outcome(FI_EINVAL, FI_SRD_STATUS_LOCAL_ACCESS));
+    CHECK(peer_left(pair.b.result(&in)));
+    CHECK(works(pair.a, pair.to_b, pair.b));
+}

@@ -66,7 +66,8 @@ void UdpLink::gather(std::size_t headers, const Slice& payload) {
 }
 
 bool UdpLink::recall(Ticket ticket) {
-    if (sending_) sending_->window.recall(static_cast<Sequence>(ticket));
+    // A link that has failed sends no more, and its loans may be why.
+    if (sending_ && state_ == State::up) sending_->window.recall(static_cast<Sequence>(ticket));
     return true;
 }
 
