@@ -86,7 +86,7 @@ private:
             const bool claims = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
             if (!(endpoint.usable_caps() & FI_DIRECTED_RECV) || claims) request.peer = FI_ADDR_UNSPEC;
             if (flags & (FI_MULTI_RECV | FI_DISCARD)) [[unlikely]]
-                check_special_receive(flags, request.buffers.parts().size());
+                check_special_receive(flags, request.buffers.count());
             return;
         }
         const std::size_t limit =
@@ -124,7 +124,7 @@ private:
 inline void add_part(Buffers& buffers, const void* start, std::size_t size, void* const* descriptors) {
     if ((!start && size > 0) || size > limits::message_size - buffers.size()) [[unlikely]]
         refuse(start ? FI_EMSGSIZE : FI_EINVAL, "a buffer of ", size, " bytes is null or too long");
-    const void* const descriptor = descriptors ? descriptors[buffers.parts().size()] : nullptr;
+    const void* const descriptor = descriptors ? descriptors[buffers.count()] : nullptr;
     buffers.add({static_cast<std::byte*>(const_cast<void*>(start)), size,
                  static_cast<const MemoryOwner*>(descriptor)});
 }

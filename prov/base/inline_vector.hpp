@@ -13,8 +13,8 @@ public:
     InlineVector(const InlineVector& other) { *this = other; }
     InlineVector& operator=(const InlineVector& other) {
         if (this == &other) return *this;
-        size_ = 0;
-        for (const T& element : other) push_back(element);
+        size_ = other.size_;
+        for (std::size_t index = 0; index < other.size_; ++index) elements_[index] = other.elements_[index];
         return *this;
     }
 

@@ -79,8 +79,8 @@ public:
 
     template <class Predicate>
     T* find(Predicate wanted) {
-        for (T& element : *this) {
-            if (wanted(element)) return &element;
+        for (Hook<Tag>* at = head_.next_; at != &head_; at = at->next_) {
+            if (wanted(static_cast<T&>(*at))) return static_cast<T*>(at);
         }
         return nullptr;
     }

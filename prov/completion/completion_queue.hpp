@@ -38,7 +38,7 @@ public:
     }
 
     [[gnu::always_inline]] void push(const Completion& completion) noexcept try {
-        // Field by field, as in Operation.
+        // Field by field, as in Request::copy().
         const auto& [context, flags, length, buffer, data, tag] = completion.entry;
         completions_.grow_back() = {
             {context, flags, length, buffer, data, tag}, completion.source, completion.failed};

@@ -170,8 +170,8 @@ public:
     virtual void on_rdma_done(Link& link, PoolId token, Status status) = 0;
     // The peer's write with immediate has landed.
     virtual void on_immediate(Link& link, std::uint32_t immediate, std::size_t length) = 0;
-    // No RDMA is under way, nothing is borrowed, and withdrawing a window takes one call. The link must not
-    // be used after this one.
+    // No RDMA is under way, nothing is borrowed, and withdraw() and recall() give true at once. The link must
+    // not be used after this one.
     virtual void on_failure(Link& link, Status status) = 0;
     // The same for a link that never came up, whose peer a later queue pair may still reach.
     virtual void on_declined(const QueuePair& /*by*/, Link& link) { on_failure(link, Status::unsupported); }

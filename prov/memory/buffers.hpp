@@ -27,6 +27,8 @@ inline void copy_ascending(std::byte* to, Bytes from) {
     }
 }
 
+// What small transfers inline goes by index and takes no address, so that the compiler can keep it in
+// registers.
 class Buffers {
 public:
     static constexpr std::size_t max_parts = 4;
@@ -38,8 +40,7 @@ public:
           count_(other.count_),
           trusted_(other.trusted_) {
         parts_[0] = {other.parts_[0].start, other.parts_[0].size, other.parts_[0].owner};
-        if (count_ > 1) [[unlikely]]
-            std::copy_n(other.parts_ + 1, count_ - 1, parts_ + 1);
+        for (std::size_t index = 1; index < count_; ++index) parts_[index] = other.parts_[index];
     }
     Buffers& operator=(const Buffers&) = default;
     Buffers(const void* start, std::size_t size) {
@@ -56,18 +57,21 @@ public:
     // For buffers whose owners are all valid or null: trusts them, and looks at what they say.
     void find_accelerator() {
         trusted_ = true;
-        for (const Slice& part : parts()) {
-            if (part.accelerator()) accelerator_ = part.accelerator();
+        for (std::size_t index = 0; index < count_; ++index) {
+            const MemoryOwner* const owner = parts_[index].owner;
+            if (owner && owner->accelerator) accelerator_ = owner->accelerator;
         }
     }
 
     std::size_t size() const { return size_; }
+    std::size_t count() const { return count_; }
     std::span<const Slice> parts() const { return {parts_, count_}; }
     // Of the first part, if there is one.
     std::byte* start() const { return parts_[0].start; }
     // At most one range of host memory, as nearly all are. Only then is plain() valid.
     bool is_plain() const { return count_ <= 1 && !accelerator_; }
     MutableBytes plain() const { return {start(), size_}; }
+    Slice plain_slice() const { return {start(), size_, trusted_ ? parts_[0].owner : nullptr}; }
     // One that holds some part; null if all is host memory.
     Accelerator* accelerator() const { return accelerator_; }
     bool belongs_to(const MemoryOwner& owner) const {

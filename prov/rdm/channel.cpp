@@ -51,7 +51,7 @@ bool Channel::flush_backlog() {
     return true;
 }
 
-bool Channel::admit(const wire::Header& header, Bytes packet) {
+bool Channel::admit_other(const wire::Header& header, Bytes packet) {
     if (!wire::is_numbered(header.kind)) return true;
     if (wire::takes_credit(header.kind))
         credit_.charge(packet.size());

@@ -24,6 +24,9 @@ public:
     Link& link() const { return *link_; }
     void set_link(Link* link) { link_ = link; }
 
+    // As Link::recall(), for all that has been lent.
+    bool recall_all() { return link_->recall(link_->take_ticket(Urgency::relaxed)); }
+
     // Gives the session a turn at the end of this poll, or of the next.
     void wake() {
         if (!linked()) context_.awake.push_back(*this);
@@ -56,23 +59,26 @@ public:
     // Sends the replies that wait, and the credit that is due. False if the link is full, or has failed.
     bool flush() { return (!stalled_ && !credit_.due()) || flush_backlog(); }
 
-    // Takes a request if it is the very next. Otherwise nothing has changed, and admit() will see to it.
-    bool take_next(const wire::Header& request, std::size_t packet_size) {
-        if (request.number != expected_number_ || segments_due_ > 0 || failed()) [[unlikely]]
-            return false;
+    // For the quick way in: whether a request is the very next, and then taking it.
+    bool is_next(const wire::Header& request) const {
+        return request.number == expected_number_ && segments_due_ == 0 && !failed();
+    }
+    void take_next(std::size_t packet_size) {
         ++expected_number_;
         credit_.charge(packet_size);
-        return true;
     }
     // Whether any packet is to be handled now. If not, next_early() gives it in its turn.
-    bool admit(const wire::Header& header, Bytes packet);
+    bool admit(const wire::Header& header, Bytes packet) {
+        if (header.kind >= wire::Kind::segment || !is_next(header)) return admit_other(header, packet);
+        take_next(packet.size());
+        return true;
+    }
     // After a packet: whether to call next_early() and flush().
     bool needs_care() const { return credit_.reached_step() || overflow_; }
     // Empty if the next has not come.
     Packet next_early();
     // The request that is being handled has this much more payload to come.
     void expect_segments(std::size_t size) { segments_due_ = static_cast<std::uint32_t>(size); }
-    bool expects_segments() const { return segments_due_ > 0; }
     void on_credit() { credit_.refund(); }
 
     // A request that is still being served keeps some of its credit.
@@ -95,6 +101,7 @@ private:
     [[gnu::noinline]] void send(Bytes head, Bytes tail);
     bool try_send(Bytes head, Bytes tail);
     bool flush_backlog();
+    bool admit_other(const wire::Header& header, Bytes packet);
     void begin_turn(wire::Kind kind, std::size_t packet_size);
     Overflow& overflow();
     void trim_overflow();

@@ -58,7 +58,7 @@ void Datagrams::on_packet(Link& link, Bytes packet) try {
                   "a datagram is not a plain message");
     const auto head = wire::Message::read(header, packet);
     if (Receive* receive = receiver_.find_receive(head, from))
-        return void(receiver_.deliver(*receive, head, packet, from));
+        return void(receiver_.deliver(receiver_.take(*receive, head), packet, from));
     // Its sender cannot be asked to hold back.
     if (receiver_.held_bytes() + packet.size() > context_.settings.unexpected_bytes ||
         receiver_.held_messages() >= Receiver::max_held_messages)

@@ -13,14 +13,15 @@ constexpr std::size_t messages_for_any_peer = 1024;
 
 }  // namespace
 
-void Inbox::on_extended_message(wire::Header header, Bytes body) {
+void Inbox::on_message(const wire::Header& header, Bytes body) {
     const auto head = wire::Message::read(header, body);
     const bool eager = !(head.flags & wire::rendezvous);
     if (eager) channel().expect_segments(head.length - body.size());
     Receive* const receive = receiver_.find_receive(head, channel().peer());
     if (!receive) return hold(head, body);
     if (eager && body.size() == head.length)
-        return send_receipt(head.sender, receiver_.deliver(*receive, head, body, channel().peer()));
+        return send_receipt(head.sender,
+                            receiver_.deliver(receiver_.take(*receive, head), body, channel().peer()));
     reserve();
     begin(head, receiver_.take(*receive, head), body);
 }

@@ -14,16 +14,11 @@ class Inbox : public Hook<> {
 public:
     Inbox(Receiver& receiver, Transfers& transfers) : receiver_(receiver), transfers_(transfers) {}
 
-    // `from` is the channel's peer, which the caller has at hand.
-    [[gnu::always_inline]] void on_message(const wire::Header& header, Bytes body, const Peer& from) {
-        if (header.flags & (wire::extended | wire::rendezvous)) [[unlikely]]
-            return on_extended_message(header, body);
-        const auto head = wire::Message::read(header, body);
-        if (Receive* receive = receiver_.find_receive(head, from)) [[likely]]
-            receiver_.deliver(*receive, head, body, from);
-        else
-            hold(wire::Message(head), body);
+    // As in Receiver. `from` is the channel's peer, which the caller has at hand.
+    [[gnu::always_inline]] bool try_deliver(const wire::Header& header, Bytes body, const Peer& from) {
+        return receiver_.try_deliver(header, body, from);
     }
+    void on_message(const wire::Header& header, Bytes body);
     // For the message that is being held.
     void on_segment(Bytes payload);
     bool is_storing() const { return storing_; }
@@ -49,9 +44,8 @@ private:
     };
 
     Channel& channel() const { return transfers_.channel(); }
-    [[gnu::noinline]] void on_extended_message(wire::Header header, Bytes body);
     void begin(const wire::Message& head, const Receiver::Match& match, Bytes payload);
-    [[gnu::noinline]] void hold(const wire::Message& head, Bytes payload);
+    void hold(const wire::Message& head, Bytes payload);
     void send_receipt(PoolId message, Status status);
 
     Receiver& receiver_;

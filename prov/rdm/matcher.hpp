@@ -98,6 +98,7 @@ public:
     Receive* find_receive(std::uint64_t tag, const Peer& from) {
         const auto takes = [&](const Receive& receive) { return accepts(receive.request, tag, from); };
         Receive* const exact = exact_.bucket(tag).find(takes);
+        if (wildcards_.empty()) return exact;
         for (Receive& wildcard : wildcards_) {
             if (exact && exact->order < wildcard.order) break;
             if (takes(wildcard)) return &wildcard;

@@ -21,12 +21,13 @@ public:
     Packed send(Link& link, const Head& head, const Buffers& payload, std::uint64_t& next, std::uint64_t end,
                 Split split) {
         const Slice run = payload.slice_at(next);
-        if (next >= run_end_) {
-            run_end_ = std::min(next + run.size, end);
-            lending_ = next < end && !payload.accelerator() && link.borrows(run.first(run_end_ - next));
+        const std::size_t in_run = std::min(run.size, end - next);
+        if (next >= decided_until_) {
+            decided_until_ = next + in_run;
+            lending_ = in_run > 0 && !payload.accelerator() && link.borrows(run.first(in_run));
         }
-        const bool lend = lending_ && (split == Split::allowed || run_end_ == end);
-        const std::size_t headers = head.size(), most = headers + (lend ? run_end_ : end) - next;
+        const bool lend = lending_ && (split == Split::allowed || in_run == end - next);
+        const std::size_t headers = head.size(), most = headers + (lend ? in_run : end - next);
         MutableBytes packet = link.reserve(split == Split::never ? most : headers + 1, most,
                                            reinterpret_cast<std::uintptr_t>(run.start) - headers);
         if (packet.empty()) return {Result::no_room};
@@ -46,14 +47,14 @@ public:
     // For bytes that are to be free as soon as they are sent.
     void never_lend() {
         lending_ = false;
-        run_end_ = UINT64_MAX;
+        decided_until_ = UINT64_MAX;
     }
     // Whether it has lent anything since it was last asked.
     bool take_loan() { return std::exchange(has_lent_, false); }
 
 private:
     Staging staging_;
-    std::uint64_t run_end_ = 0;  // `lending_` was decided for the bytes up to here
+    std::uint64_t decided_until_ = 0;  // `lending_` holds for the bytes before this
     bool lending_ = false;
     bool has_lent_ = false;
 };

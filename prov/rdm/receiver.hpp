@@ -31,25 +31,32 @@ public:
     std::size_t min_multi_receive() const { return min_multi_receive_; }
     void set_min_multi_receive(std::size_t size) { min_multi_receive_ = size; }
 
-    // For messages as they arrive.
-    [[gnu::always_inline]] Receive* find_receive(const wire::Message& head, const Peer& from) {
+    // A message that is one packet, and fits a receive of one range of host memory, is delivered at once.
+    // Otherwise this has changed nothing, and what follows takes it.
+    [[gnu::always_inline]] bool try_deliver(const wire::Header& header, Bytes body, const Peer& from) {
+        if (header.flags & (wire::extended | wire::rendezvous)) return false;
+        const auto head = wire::Message::read(header, body);
+        Matcher& matcher = matcher_for(head.flags & wire::tagged);
+        Receive* const receive = matcher.find_receive(head.tag, from);
+        if (!receive) return false;
+        const Request& request = receive->request;
+        if ((request.flags & FI_MULTI_RECV) || !request.buffers.is_plain() ||
+            body.size() > request.buffers.size()) [[unlikely]]
+            return false;
+        ++context_.stats.messages_received;
+        copy_bytes(request.buffers.start(), body.data(), body.size());
+        context_.reporter.received(describe(request, head), from);
+        matcher.remove(*receive);
+        receives_.destroy(*receive);
+        return true;
+    }
+    Receive* find_receive(const wire::Message& head, const Peer& from) {
         ++context_.stats.messages_received;
         return matcher_for(head.flags & wire::tagged).find_receive(head.tag, from);
     }
-    // Completes the receive with a whole message, and says how that went.
-    [[gnu::always_inline]] Status deliver(Receive& receive, const wire::Message& head, Bytes payload,
-                                          const Peer& from) {
-        const Request& request = receive.request;
-        if ((request.flags & FI_MULTI_RECV) || !request.buffers.is_plain() ||
-            payload.size() > request.buffers.size()) [[unlikely]]
-            return deliver(take(receive, wire::Message(head)), payload, from);
-        copy_bytes(request.buffers.start(), payload.data(), payload.size());
-        context_.reporter.received(describe(request, head), from);
-        matcher_for(head.flags & wire::tagged).remove(receive);
-        receives_.destroy(receive);
-        return Status::ok;
-    }
     Match take(Receive& receive, const wire::Message& head);
+    // Finishes it with the whole payload, and says how that went.
+    Status deliver(const Match& match, Bytes payload, const Peer& from);
     void finish(Report report, std::size_t capacity, Receive* parent, Status status, const Peer& from);
     // With room for its payload, unless that stays with the sender.
     Unexpected& hold(const wire::Message& head, Peer& from);
@@ -80,7 +87,6 @@ private:
                 receive.buffers.start()};
     }
     Matcher& matcher_for(bool tagged) { return tagged ? tagged_ : untagged_; }
-    Status deliver(const Match& match, Bytes payload, const Peer& from);
     void hand_over(Unexpected& message, const Match& match);
     void probe(const Request& request);
     void withdraw(Receive& receive);

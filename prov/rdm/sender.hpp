@@ -158,7 +158,7 @@ struct Sender::Pools {
     Link& link = channel_.link();
     if (size > guaranteed_packet_size &&
         (size > link.abilities().packet_size ||
-         (!(request.flags & FI_INJECT) && link.borrows(request.buffers.slice_at(0)))))
+         (!(request.flags & FI_INJECT) && link.borrows(request.buffers.plain_slice()))))
         return {};
     pools_.pending.reserve();
     return link.reserve(size, size);

@@ -17,7 +17,7 @@ Session::Session(Shared& shared, Peer& peer, Link& link)
 [[gnu::always_inline]] inline void Session::dispatch(const wire::Header& header, Bytes body) {
     using wire::Kind;
     switch (header.kind) {
-    case Kind::message: return inbox_.on_message(header, body, peer());
+    case Kind::message: return inbox_.on_message(header, body);
     case Kind::write: return target_.on_write(header, body);
     case Kind::atomic: return target_.on_atomic(header, body);
     case Kind::read: target_.on_read(header, body); return pump();
@@ -37,8 +37,10 @@ Session::Session(Shared& shared, Peer& peer, Link& link)
     throw wire::Violation{"a packet is of no known kind"};
 }
 
-void Session::take_packet(wire::Header header, Bytes packet) {
-    if (!failed() && admit(header, packet)) dispatch(header, packet.subspan(sizeof header));
+void Session::take_packet(Bytes packet) {
+    Bytes body = packet;
+    const auto header = wire::expect<wire::Header>(body);
+    if (!failed() && admit(header, packet)) dispatch(header, body);
 }
 
 void Session::catch_up() {
@@ -103,7 +105,7 @@ void Session::on_failure(Status status) {
 
 // Ends what it can, and is called again until all has. No buffer goes back while the link may still use it.
 void Session::end(bool link_failed) {
-    if (has_link() && !link_failed && !link().recall(link().take_ticket(Urgency::relaxed))) return wake();
+    if (has_link() && !link_failed && !recall_all()) return wake();
     if (has_link() && !(sender_.idle() && transfers_.empty()) && !transfers_.is_settling() &&
         !context().closing)
         log::warn(peer().address.place(), ": ", srd::describe(failure()).cause);
@@ -132,8 +134,11 @@ void Session::tick() {
 }
 
 bool Session::revoke(const MemoryOwner& region) {
-    const bool requests_are_free = sender_.revoke(region);
-    return transfers_.revoke(region) && requests_are_free;
+    bool free = sender_.revoke(region);
+    free &= transfers_.revoke(region);
+    // Closing has forgotten whose memory the link still has.
+    if (context().closing && has_link()) free &= recall_all();
+    return free;
 }
 
 void Session::begin_closing() {

@@ -42,10 +42,11 @@ public:
         liveness_.on_heard();
         Bytes body = packet;
         const auto header = wire::expect<wire::Header>(body);
-        if (header.kind == wire::Kind::message && take_next(header, packet.size())) [[likely]]
-            inbox_.on_message(header, body, peer());
+        if (header.kind == wire::Kind::message && is_next(header) && inbox_.try_deliver(header, body, peer()))
+            [[likely]]
+            take_next(packet.size());
         else
-            take_packet(header, packet);
+            take_packet(packet);
         if (needs_care()) [[unlikely]]
             catch_up();
     } catch (...) {
@@ -69,7 +70,7 @@ public:
     void describe(Census& census);
 
 private:
-    [[gnu::noinline]] void take_packet(wire::Header header, Bytes packet);
+    [[gnu::noinline]] void take_packet(Bytes packet);
     [[gnu::noinline]] void catch_up();
     [[gnu::noinline]] void on_bad_packet();
     inline void dispatch(const wire::Header& header, Bytes body);

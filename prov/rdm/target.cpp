@@ -31,7 +31,8 @@ bool changes_bytes(const wire::Access& access) {
     Admitted request{wire::Access::read(header, body), Status::ok, Buffers()};
     const std::uint64_t rights = (gives_bytes(request.access) ? FI_REMOTE_READ : 0) |
                                  (changes_bytes(request.access) ? FI_REMOTE_WRITE : 0);
-    for (const RemoteRange& range : request.access.ranges) {
+    for (std::size_t index = 0; index < request.access.ranges.size(); ++index) {
+        const RemoteRange range = request.access.ranges[index];
         const Region* region = regions_.find(range.key);
         if (const auto memory = region ? region->resolve(range, rights) : std::nullopt) [[likely]]
             request.buffers.add(*memory);

@@ -45,10 +45,8 @@ inline void require(bool condition, const char* otherwise) {
 
 template <WireFormat T>
 T expect(Bytes& packet) {
-    const std::optional<T> value = take<T>(packet);
-    if (!value) [[unlikely]]
-        throw Violation{"a packet is cut short"};
-    return *value;
+    require(packet.size() >= sizeof(T), "a packet is cut short");
+    return *take<T>(packet);  // NOLINT(bugprone-unchecked-optional-access)
 }
 
 enum class Kind : std::uint8_t {
@@ -168,10 +166,10 @@ struct Access {
     [[gnu::always_inline]] void write(MutableBytes& packet) const {
         put(packet, Header{kind, flags, detail(ranges.size(), atomic), number});
         if (flags & has_data) put(packet, data);
-        for (const auto& [address, size, key] : ranges) {
-            put(packet, address);
-            put(packet, size);
-            put(packet, key);
+        for (std::size_t index = 0; index < ranges.size(); ++index) {
+            put(packet, std::uint64_t{ranges[index].address});
+            put(packet, std::uint64_t{ranges[index].length});
+            put(packet, std::uint64_t{ranges[index].key});
         }
         if (!(flags & rendezvous)) return;
         put(packet, initiator);

@@ -51,8 +51,8 @@ TEST_CASE_METHOD(ChannelRig, "a channel gives numbered packets in their order, a
     CHECK_FALSE(admit(Kind::message, 1));
     CHECK(admit(Kind::ping, 0));
     CHECK(channel.next_early().empty());
-    CHECK_FALSE(channel.take_next({Kind::message, 0, 0, 3}, 8));
-    CHECK(channel.take_next({Kind::message}, 8));
+    CHECK_FALSE(channel.is_next({Kind::message, 0, 0, 3}));
+    CHECK(admit(Kind::message, 0));
     CHECK(header_of(channel.next_early()).number == 1);
     CHECK(header_of(channel.next_early()).number == 2);
     CHECK_FALSE(channel.needs_care());
@@ -75,7 +75,7 @@ TEST_CASE_METHOD(ChannelRig, "replies wait for room, in order, and requests wait
 
 TEST_CASE_METHOD(ChannelRig, "credit goes back in steps, but not while it is held", "[rdm]") {
     channel.hold_credit();
-    REQUIRE(channel.take_next({Kind::message}, Credit::step - Credit::cost(0)));
+    channel.take_next(Credit::step - Credit::cost(0));
     CHECK(channel.flush());
     CHECK(link.sent.empty());
     channel.release_credit();

@@ -15,7 +15,8 @@ struct ReceiverRig : ChannelRig {
     }
     void arrive(const wire::Message& head, Bytes payload = {}) {
         const Packet bytes = encode(head, payload);
-        inbox.on_message(header_of(bytes), body_of(bytes), peer);
+        if (!inbox.try_deliver(header_of(bytes), body_of(bytes), peer))
+            inbox.on_message(header_of(bytes), body_of(bytes));
     }
     void segment(Bytes payload) {
         if (!transfers.on_segment(payload)) inbox.on_segment(payload);

@@ -46,6 +46,22 @@ TEST_CASE_METHOD(TransferRig, "what a source pushes, in any order, fills a sink"
     CHECK(ended == Status::ok);
 }
 
+TEST_CASE_METHOD(TransferRig, "a source lends no byte beyond a part or a pull, whatever it was asked before",
+                 "[rdm]") {
+    link.least_loan = 1;
+    Buffers parts;
+    for (const std::size_t start : {0, 5000}) parts.add({&buffer[start], 2000, nullptr});
+    const PoolId source = transfers.open<Source>({.length = 4000}, parts, Client{ended}).id();
+    for (const auto& [begin, end] : {std::pair(2000U, 4000U), {0, 3900}, {0, 1500}}) {
+        tell(packet(Header{Kind::pull}, wire::Pull{source, partner, begin, end}));
+        Packet pushed, expected(end - begin);
+        for (const Packet& data : std::exchange(link.sent, {}))
+            pushed.insert(pushed.end(), data.begin() + wire::Data::size(), data.end());
+        REQUIRE(parts.read(begin, expected));
+        CHECK((pushed == expected));
+    }
+}
+
 TEST_CASE_METHOD(TransferRig, "a served read that was lent ends when it is delivered, with no recall",
                  "[rdm]") {
     link.least_loan = KiB;
@@ -139,6 +155,19 @@ TEST_CASE_METHOD(SessionRig, "a session's end ends all that depended on it, once
     for (Packet* buffer : {&announced, &incoming, &lent, &unsent})
         expected.push_back(failure(buffer, Status::bad_response));
     CHECK(outcomes() == expected);
+}
+
+TEST_CASE_METHOD(SessionRig, "a region that closes while its endpoint does is still recalled", "[rdm]") {
+    Packet lent = counting(20'000);
+    const MemoryOwner region;
+    link.least_loan = KiB;
+    link.recallable = false;
+    session.sender().enqueue(request(FI_MSG | FI_SEND, lent, 0, &region));
+    context.closing = true;
+    session.begin_closing();
+    CHECK_FALSE(session.revoke(region));
+    link.acknowledge_all();
+    CHECK(session.revoke(region));
 }
 
 }  // namespace

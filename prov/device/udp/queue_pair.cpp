@@ -35,8 +35,7 @@ UdpLink& UdpQueuePair::add_link(const Address& peer) {
     return links_.add(commons_, peer);
 }
 
-bool UdpQueuePair::poll(Depth depth) {
-    if (depth == Depth::quick && !polls_descriptor()) return false;
+bool UdpQueuePair::move_datagrams(Depth depth) {
     ++commons_.polls;
     now_is_fresh_ = false;
     const Time last_poll = now_;

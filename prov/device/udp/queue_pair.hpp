@@ -16,7 +16,9 @@ public:
 
     const Address& address() const override { return commons_.address; }
     Link* connect(const Address& peer) override;
-    bool poll(Depth depth) override;
+    bool poll(Depth depth) override {
+        return (depth == Depth::thorough || polls_descriptor()) && move_datagrams(depth);
+    }
     Time arm() override;
     int descriptor() const override { return network_->descriptor(); }
     bool polls_descriptor() const override { return commons_.busy.load(std::memory_order_relaxed); }
@@ -24,6 +26,7 @@ public:
     void say_goodbye() override;
 
 private:
+    [[gnu::noinline]] bool move_datagrams(Depth depth);
     void on_datagram(const Place& from, Bytes datagram, Congestion congestion) override;
     void on_refusal(Bytes quoted) override;
     bool route_datagram(const Place& from, Bytes datagram, Congestion congestion);
