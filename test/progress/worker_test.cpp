@@ -114,6 +114,7 @@ TEST_CASE("workers that join while they are in use have one lock from then on", 
         std::atomic<std::size_t> running = 0;
         int guarded = 0;
         std::vector<std::thread> threads;
+        threads.reserve(refs.size());
         for (const WorkerRef& ref : refs) {
             threads.emplace_back([&, own = ref] {
                 for (int turn = 0, counted = 0; counted < long_run; ++turn) {
