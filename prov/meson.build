@@ -9,7 +9,6 @@ core_sources = files(
   'base/log.cpp',
   'base/parse.cpp',
   'base/settings.cpp',
-  'base/stats.cpp',
   'completion/counter.cpp',
   'device/address.cpp',
   'device/greeting.cpp',
@@ -101,7 +100,6 @@ if efa_found
     'device/efa/link.cpp',
     'device/efa/protection_domain.cpp',
     'device/efa/queue_pair.cpp',
-    'device/efa/verbs.cpp',
     'device/efa/work_queues.cpp',
     'device/efa/work_queues_setup.cpp',
   )

@@ -14,8 +14,6 @@ public:
     struct Encoded {
         std::array<std::byte, sizeof(Address)> storage;
         std::size_t size;
-
-        Bytes bytes() const { return {storage.data(), size}; }
     };
 
     // Throws for a format that we lack.

@@ -40,7 +40,7 @@ int open_heap(fid_domain* domain, std::size_t size, std::uint64_t access, std::u
     Domain& owner = Domain::checked_from(&required(domain, "domain").fid, "a domain");
     required(base, "base");
     allow_only(flags, FI_RMA_EVENT);
-    HugeMapping heap(size);
+    Mapping heap = map_huge_pages(size);
     const iovec memory{heap.bytes().data(), size};
     open_object<MemoryRegion>(result, owner, attributes_of(&memory, 1, access, 0, key, context), flags,
                               std::move(heap));
@@ -94,8 +94,7 @@ constinit fi_ops_mr registration_ops{
 
 constinit fi_srd_ops_heap heap_ops{.size = sizeof(fi_srd_ops_heap), .open = guarded<open_heap>};
 
-MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags,
-                           std::optional<HugeMapping> heap)
+MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags, Mapping heap)
     : DomainObject(domain, attributes.context),
       heap_(std::move(heap)),
       remote_(attributes.access & remote_access) {

@@ -11,8 +11,7 @@ namespace srd::api {
 class MemoryRegion final : public DomainObject<MemoryRegion, fid_mr, FI_CLASS_MR> {
 public:
     // A heap's region owns its memory.
-    MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags,
-                 std::optional<HugeMapping> heap = {});
+    MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags, Mapping heap = {});
 
     void bind(::fid* other, std::uint64_t flags);
     void control(int command, void* argument);
@@ -22,7 +21,7 @@ private:
     void register_with_device(const Region& region, std::optional<DmaBuffer> buffer);
     void refresh();
 
-    std::optional<HugeMapping> heap_;
+    Mapping heap_;
     std::uint64_t first_address_ = 0;
     bool remote_;  // only then has it a key in the table
     MemoryOwner owner_;

@@ -10,6 +10,7 @@
 #include <span>
 #include <utility>
 
+#include "base/bytes.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"
 
@@ -35,6 +36,8 @@ private:
     int fd_ = -1;
 };
 
+inline std::size_t page_size() { return static_cast<std::size_t>(::getpagesize()); }
+
 class Mapping {
 public:
     Mapping() = default;
@@ -44,6 +47,8 @@ public:
         base_ = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, fd, 0);
         checked(base_ == MAP_FAILED ? -1 : 0, "mmap");
     }
+    // Takes over what has been mapped already.
+    explicit Mapping(MutableBytes mapped) : base_(mapped.data()), size_(mapped.size()) {}
     Mapping(Mapping&& other) noexcept : base_(std::exchange(other.base_, nullptr)), size_(other.size_) {}
     Mapping& operator=(Mapping other) noexcept {
         std::swap(base_, other.base_);
@@ -58,6 +63,7 @@ public:
     T* as() const {
         return static_cast<T*>(base_);
     }
+    MutableBytes bytes() const { return {as<std::byte>(), base_ ? size_ : 0}; }
 
 private:
     void* base_ = nullptr;

@@ -4,8 +4,6 @@
 
 #include <cstdio>
 
-#include "base/printable.hpp"
-
 namespace srd::log {
 namespace {
 

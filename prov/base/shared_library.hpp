@@ -11,20 +11,25 @@ namespace srd {
 // missing.
 class SharedLibrary {
 public:
+    // Becomes whichever function pointer it initialises.
+    struct Symbol {
+        template <class Function>
+        operator Function*() const {
+            return reinterpret_cast<Function*>(address);
+        }
+        void* address;
+    };
+
     SharedLibrary(const char* name, int error, const char* remedy)
         : handle_(::dlopen(name, RTLD_NOW | RTLD_LOCAL)), error_(error), remedy_(remedy) {
         if (!handle_) refuse(error, ::dlerror(), "; ", remedy);
     }
 
-    template <class Function>
-    void find_if_there(Function*& function, const char* name) const {
-        function = reinterpret_cast<Function*>(::dlsym(handle_, name));
-    }
-
-    template <class Function>
-    void find(Function*& function, const char* name) const {
-        find_if_there(function, name);
-        if (!function) refuse(error_, name, " is missing; ", remedy_);
+    Symbol find_if_there(const char* name) const { return {::dlsym(handle_, name)}; }
+    Symbol find(const char* name) const {
+        const Symbol symbol = find_if_there(name);
+        if (!symbol.address) refuse(error_, name, " is missing; ", remedy_);
+        return symbol;
     }
 
 private:

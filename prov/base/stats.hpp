@@ -1,3 +1,4 @@
+// One endpoint's counters. The manual says what each one means.
 #pragma once
 
 #include <cstdint>
@@ -6,39 +7,46 @@
 
 namespace srd {
 
-// One endpoint's counters. The manual says what each one means.
+// One list gives both the fields and the names that users see.
+// clang-format off
+#define SRD_STATS(each) \
+    each(messages_sent) \
+    each(messages_received) \
+    each(unexpected_messages) \
+    each(unexpected_bytes) \
+    each(rendezvous_sent) \
+    each(peers_throttled) \
+    each(peers_paused) \
+    each(rma_reads) \
+    each(rma_writes) \
+    each(atomics) \
+    each(errors) \
+    each(protocol_violations) \
+    each(wrong_job_keys) \
+    each(shm_packets_sent) \
+    each(shm_packets_received) \
+    each(shm_single_copies) \
+    each(udp_packets_sent) \
+    each(udp_packets_received) \
+    each(udp_resends) \
+    each(udp_duplicates) \
+    each(udp_bad_datagrams) \
+    each(udp_congestion_marks) \
+    each(udp_mtu_reductions) \
+    each(efa_packets_sent) \
+    each(efa_packets_received) \
+    each(efa_rdma_reads) \
+    each(efa_rdma_writes) \
+    each(efa_not_ready) \
+    each(efa_bad_packets) \
+    each(efa_packets_gathered) \
+    each(faults_injected)
+// clang-format on
+
 struct Stats {
-    std::uint64_t messages_sent = 0;
-    std::uint64_t messages_received = 0;
-    std::uint64_t unexpected_messages = 0;
-    std::uint64_t unexpected_bytes = 0;
-    std::uint64_t rendezvous_sent = 0;
-    std::uint64_t peers_throttled = 0;
-    std::uint64_t peers_paused = 0;
-    std::uint64_t rma_reads = 0;
-    std::uint64_t rma_writes = 0;
-    std::uint64_t atomics = 0;
-    std::uint64_t errors = 0;
-    std::uint64_t protocol_violations = 0;
-    std::uint64_t wrong_job_keys = 0;
-    std::uint64_t shm_packets_sent = 0;
-    std::uint64_t shm_packets_received = 0;
-    std::uint64_t shm_single_copies = 0;
-    std::uint64_t udp_packets_sent = 0;
-    std::uint64_t udp_packets_received = 0;
-    std::uint64_t udp_resends = 0;
-    std::uint64_t udp_duplicates = 0;
-    std::uint64_t udp_bad_datagrams = 0;
-    std::uint64_t udp_congestion_marks = 0;
-    std::uint64_t udp_mtu_reductions = 0;
-    std::uint64_t efa_packets_sent = 0;
-    std::uint64_t efa_packets_received = 0;
-    std::uint64_t efa_rdma_reads = 0;
-    std::uint64_t efa_rdma_writes = 0;
-    std::uint64_t efa_not_ready = 0;
-    std::uint64_t efa_bad_packets = 0;
-    std::uint64_t efa_packets_gathered = 0;
-    std::uint64_t faults_injected = 0;
+#define SRD_FIELD(name) std::uint64_t name = 0;
+    SRD_STATS(SRD_FIELD)
+#undef SRD_FIELD
 };
 
 struct StatField {
@@ -46,9 +54,21 @@ struct StatField {
     std::uint64_t Stats::*value;
 };
 
-std::span<const StatField> stat_fields();
+inline std::span<const StatField> stat_fields() {
+#define SRD_NAMED_FIELD(name) {#name, &Stats::name},
+    static constexpr StatField fields[] = {SRD_STATS(SRD_NAMED_FIELD)};
+#undef SRD_NAMED_FIELD
+    return fields;
+}
 
 // "name=value name=value ..."
-std::string to_string(const Stats& stats);
+inline std::string to_string(const Stats& stats) {
+    std::string text;
+    for (const auto& [name, value] : stat_fields()) {
+        if (!text.empty()) text += ' ';
+        text.append(name).append("=").append(std::to_string(stats.*value));
+    }
+    return text;
+}
 
 }  // namespace srd

@@ -2,6 +2,7 @@
 
 #include <sstream>
 #include <string>
+#include <string_view>
 
 namespace srd {
 
@@ -12,6 +13,22 @@ template <class... Parts>
     text.imbue(std::locale::classic());
     (text << ... << parts);
     return std::move(text).str();
+}
+
+// One line of plain ASCII. Users, peers and other programs get quoted, and none may steer the terminal.
+inline std::string printable(std::string_view text) {
+    constexpr std::string_view digits = "0123456789abcdef";
+    std::string line;
+    for (const char c : text) {
+        const auto byte = static_cast<unsigned char>(c);
+        if (byte >= ' ' && byte <= '~')
+            line += c;
+        else if (c == '\n' || c == '\t')
+            line += ' ';
+        else
+            line += {'\\', 'x', digits[byte >> 4], digits[byte & 15]};
+    }
+    return line.erase(line.find_last_not_of(' ') + 1);
 }
 
 }  // namespace srd

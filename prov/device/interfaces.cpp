@@ -64,8 +64,7 @@ std::vector<Interface> list_interfaces() {
     const auto rank = [preferred = default_route_interface()](const Interface& interface) {
         return std::tuple(interface.loopback, interface.name != preferred, !is_ipv4(interface.gid));
     };
-    std::stable_sort(interfaces.begin(), interfaces.end(),
-                     [&](const Interface& left, const Interface& right) { return rank(left) < rank(right); });
+    std::ranges::stable_sort(interfaces, {}, rank);
     return interfaces;
 }
 

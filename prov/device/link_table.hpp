@@ -62,8 +62,7 @@ public:
 
     template <class Predicate>
     bool all_of(Predicate holds) const {
-        return std::all_of(links_.begin(), links_.end(),
-                           [&](const auto& entry) { return holds(entry.second); });
+        return std::ranges::all_of(links_, [&](const auto& entry) { return holds(entry.second); });
     }
 
 private:

@@ -4,7 +4,7 @@
 #include "base/parse.hpp"
 #include "device/efa/discovery.hpp"
 #include "device/shm/queue_pair.hpp"
-#include "device/udp/placement.hpp"
+#include "device/udp/open.hpp"
 
 namespace srd {
 namespace {

@@ -1,7 +1,6 @@
 // Memory that the CPU cannot touch, and the little that the provider needs from its driver.
 #pragma once
 
-#include <memory>
 #include <mutex>
 #include <vector>
 

@@ -16,38 +16,25 @@ constexpr int range_handle_dma_buffer = 1;
 
 struct Driver {
     Driver() {
-        const SharedLibrary library("libcuda.so.1", FI_ENOSYS,
-                                    "install CUDA's driver, or set fi_hmem_override_ops");
-        library.find(init, "cuInit");
-        library.find(get_device, "cuDeviceGet");
-        library.find(retain_context, "cuDevicePrimaryCtxRetain");
-        library.find(release_context, "cuDevicePrimaryCtxRelease_v2");
-        library.find(push_context, "cuCtxPushCurrent_v2");
-        library.find(pop_context, "cuCtxPopCurrent_v2");
-        library.find(create_stream, "cuStreamCreate");
-        library.find(destroy_stream, "cuStreamDestroy_v2");
-        library.find(synchronize, "cuStreamSynchronize");
-        library.find(copy, "cuMemcpyAsync");
-        library.find(pin, "cuMemHostRegister_v2");
-        library.find(unpin, "cuMemHostUnregister");
-        library.find_if_there(export_range, "cuMemGetHandleForAddressRange");
         if (const Result error = init(0))
             refuse(FI_ENOSYS, "cuInit failed with error ", error, "; check that a GPU is visible");
     }
 
-    Result (*init)(unsigned);
-    Result (*get_device)(int*, int);
-    Result (*retain_context)(Handle*, int);
-    Result (*release_context)(int);
-    Result (*push_context)(Handle);
-    Result (*pop_context)(Handle*);
-    Result (*create_stream)(Handle*, unsigned);
-    Result (*destroy_stream)(Handle);
-    Result (*synchronize)(Handle);
-    Result (*copy)(void*, const void*, std::size_t, Handle);
-    Result (*pin)(void*, std::size_t, unsigned);
-    Result (*unpin)(void*);
-    Result (*export_range)(void*, std::uintptr_t, std::size_t, int, unsigned long long);
+    SharedLibrary library{"libcuda.so.1", FI_ENOSYS, "install CUDA's driver, or set fi_hmem_override_ops"};
+    Result (*init)(unsigned) = library.find("cuInit");
+    Result (*get_device)(int*, int) = library.find("cuDeviceGet");
+    Result (*retain_context)(Handle*, int) = library.find("cuDevicePrimaryCtxRetain");
+    Result (*release_context)(int) = library.find("cuDevicePrimaryCtxRelease_v2");
+    Result (*push_context)(Handle) = library.find("cuCtxPushCurrent_v2");
+    Result (*pop_context)(Handle*) = library.find("cuCtxPopCurrent_v2");
+    Result (*create_stream)(Handle*, unsigned) = library.find("cuStreamCreate");
+    Result (*destroy_stream)(Handle) = library.find("cuStreamDestroy_v2");
+    Result (*synchronize)(Handle) = library.find("cuStreamSynchronize");
+    Result (*copy)(void*, const void*, std::size_t, Handle) = library.find("cuMemcpyAsync");
+    Result (*pin)(void*, std::size_t, unsigned) = library.find("cuMemHostRegister_v2");
+    Result (*unpin)(void*) = library.find("cuMemHostUnregister");
+    Result (*export_range)(void*, std::uintptr_t, std::size_t, int,
+                           unsigned long long) = library.find_if_there("cuMemGetHandleForAddressRange");
 };
 
 class Cuda final : public Accelerator {
@@ -79,7 +66,7 @@ public:
 
     Descriptor export_dma_buffer(Bytes memory) override {
         if (!driver_.export_range) return {};
-        const auto page = static_cast<std::size_t>(::getpagesize());
+        const std::size_t page = page_size();
         const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
         const std::size_t size = round_up(start % page + memory.size(), page);
         int fd = -1;

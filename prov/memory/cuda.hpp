@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "memory/accelerator.hpp"
 
 namespace srd {

@@ -1,16 +1,10 @@
 #include "memory/huge_mapping.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <fstream>
 
-#include "base/error.hpp"
-
 namespace srd {
-namespace {
 
-std::byte* map_aligned(std::size_t size) {
+Mapping map_huge_pages(std::size_t size) {
     if (size == 0) refuse(FI_EINVAL, "cannot map 0 bytes; ask for at least 1");
     const std::size_t alignment = huge_page_size();
     const std::size_t length = round_up(size, page_size());
@@ -26,12 +20,8 @@ std::byte* map_aligned(std::size_t size) {
     if (lead != 0) ::munmap(mapped, lead);
     ::munmap(start + length, alignment - lead);
     ::madvise(start, length, MADV_HUGEPAGE);  // if this is refused, small pages will do
-    return start;
+    return Mapping(MutableBytes(start, size));
 }
-
-}  // namespace
-
-std::size_t page_size() { return static_cast<std::size_t>(::getpagesize()); }
 
 std::size_t huge_page_size() {
     static const std::size_t size = [] {
@@ -41,9 +31,5 @@ std::size_t huge_page_size() {
     }();
     return size;
 }
-
-HugeMapping::HugeMapping(std::size_t size) : start_(map_aligned(size), Unmap{size}) {}
-
-void HugeMapping::Unmap::operator()(std::byte* start) const { ::munmap(start, size); }
 
 }  // namespace srd

@@ -1,6 +1,7 @@
 // One way of making memory known to a device. A device picks one when it opens, by its abilities.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <memory>
 
@@ -14,7 +15,7 @@ struct Rights {
     bool remote_read = false;
     bool remote_write = false;
 
-    bool operator==(const Rights&) const = default;
+    auto operator<=>(const Rights&) const = default;
 };
 
 // It ends when the last pointer to it goes.

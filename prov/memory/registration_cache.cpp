@@ -3,41 +3,37 @@
 #include <map>
 #include <mutex>
 
-#include "base/error.hpp"
+#include "base/descriptor.hpp"
 #include "base/list.hpp"
 #include "base/log.hpp"
-#include "memory/huge_mapping.hpp"
 #include "memory/unmap_monitor.hpp"
 
 namespace srd {
 namespace {
 
 struct Key {
-    Key(MutableBytes memory, Rights rights)
-        : local_write(rights.local_write),
-          remote_read(rights.remote_read),
-          remote_write(rights.remote_write) {
+    Key(MutableBytes memory, Rights rights) : rights(rights) {
         range.begin = reinterpret_cast<std::uintptr_t>(memory.data());
         range.end = range.begin + memory.size();
     }
 
     // By rights, then by start, and the longer first.
     bool operator<(const Key& other) const {
-        return std::tuple(rights(), range.begin, other.range.end) <
-               std::tuple(other.rights(), other.range.begin, range.end);
+        return std::tuple(rights, range.begin, other.range.end) <
+               std::tuple(other.rights, other.range.begin, range.end);
     }
 
     bool serves(const Key& request) const {
-        if (rights() != request.rights()) return false;
-        return remote_read || remote_write ? range == request.range : range.contains(request.range);
+        if (rights != request.rights) return false;
+        const bool remote = rights.remote_read || rights.remote_write;
+        return remote ? range == request.range : range.contains(request.range);
     }
 
     AddressRange pages() const {
         return {range.begin / page_size() * page_size(), round_up(range.end, page_size())};
     }
-    int rights() const { return local_write << 2 | remote_read << 1 | int{remote_write}; }
 
-    bool local_write, remote_read, remote_write;
+    Rights rights;
     AddressRange range;
 };
 

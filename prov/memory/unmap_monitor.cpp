@@ -16,7 +16,6 @@
 
 #include "base/descriptor.hpp"
 #include "base/signals.hpp"
-#include "memory/huge_mapping.hpp"
 
 namespace srd {
 namespace {

@@ -1,9 +1,9 @@
 // Learns from the kernel when an address stops meaning the page that it meant.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
-#include <utility>
 
 namespace srd {
 
@@ -14,10 +14,7 @@ struct AddressRange {
     std::size_t size() const { return end - begin; }
     bool contains(AddressRange other) const { return begin <= other.begin && other.end <= end; }
     bool overlaps(AddressRange other) const { return begin < other.end && other.begin < end; }
-    bool operator==(const AddressRange&) const = default;
-    bool operator<(AddressRange other) const {
-        return std::pair(begin, end) < std::pair(other.begin, other.end);
-    }
+    auto operator<=>(const AddressRange&) const = default;
 };
 
 // Any thread may call it.

@@ -20,7 +20,7 @@ bool huge_page_advice_shows() {
 
 TEST_CASE("a huge mapping is aligned, zeroed and as long as was asked", "[memory]") {
     const std::size_t size = GENERATE(as<std::size_t>(), 1, 4097, 2 * MiB, 3 * MiB + 1);
-    const HugeMapping mapping(size);
+    const Mapping mapping = map_huge_pages(size);
     const MutableBytes bytes = mapping.bytes();
     CHECK(reinterpret_cast<std::uintptr_t>(bytes.data()) % huge_page_size() == 0);
     CHECK(bytes.size() == size);
@@ -29,19 +29,19 @@ TEST_CASE("a huge mapping is aligned, zeroed and as long as was asked", "[memory
 
 TEST_CASE("a huge mapping asks for huge pages", "[memory]") {
     if (!huge_page_advice_shows()) SKIP_BECAUSE("this kernel or emulator has no transparent huge pages");
-    CHECK(has_vm_flag(HugeMapping(huge_page_size()).bytes().data(), "hg"));
+    CHECK(has_vm_flag(map_huge_pages(huge_page_size()).bytes().data(), "hg"));
 }
 
 TEST_CASE("a child's writes to a huge mapping stay its own", "[memory]") {
-    const HugeMapping mapping(MiB);
+    const Mapping mapping = map_huge_pages(MiB);
     CHECK(in_child([&] { return (mapping.bytes()[0] = std::byte{1}) == std::byte{1}; }) == Outcome::passed);
     CHECK(mapping.bytes()[0] == std::byte{0});
 }
 
 TEST_CASE("a huge mapping lasts as long as its last owner", "[memory]") {
-    std::optional<HugeMapping> first(MiB);
+    std::optional<Mapping> first(map_huge_pages(MiB));
     std::byte* const start = first->bytes().data();
-    std::optional<HugeMapping> second(std::move(first));
+    std::optional<Mapping> second(std::move(first));
     first = std::nullopt;
     CHECK(second->bytes().data() == start);
     CHECK(::msync(start, MiB, MS_ASYNC) == 0);
@@ -52,7 +52,7 @@ TEST_CASE("a huge mapping lasts as long as its last owner", "[memory]") {
 TEST_CASE("a huge mapping refuses an impossible size", "[memory]") {
     const auto error_for = [](std::size_t size) {
         try {
-            const HugeMapping mapping(size);
+            const Mapping mapping = map_huge_pages(size);
             return 0;
         } catch (const Error& error) {
             return error.code();

@@ -8,9 +8,11 @@
 #include <iostream>
 #include <stdexcept>
 
-#include "common/printable.hpp"
+#include "base/text.hpp"
 
 namespace tool {
+
+using srd::printable;
 
 enum class Exit : std::uint32_t { ok = 0, failed = 1, usage = 2, unavailable = 3, corrupt = 4 };
 

@@ -5,9 +5,11 @@
 #include <cstdio>
 #include <vector>
 
-#include "common/printable.hpp"
+#include "base/text.hpp"
 
 namespace tool {
+
+using srd::printable;
 
 // About three digits, in the largest unit that leaves at least 1.
 inline std::string scaled(double value, double step, std::initializer_list<const char*> units) {

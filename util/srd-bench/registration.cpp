@@ -130,7 +130,7 @@ RegistrationRow measure_private(Meter& meter, std::size_t size) {
 }
 
 RegistrationRow measure_huge(Meter& meter, std::size_t size) {
-    const srd::HugeMapping mapping(srd::round_up(size, srd::huge_page_size()));
+    const srd::Mapping mapping = srd::map_huge_pages(srd::round_up(size, srd::huge_page_size()));
     return meter.measure("huge", mapping.bytes().first(size));
 }
 

@@ -67,8 +67,7 @@ std::vector<DeviceInfo> discover() {
     for_each_device([&](ibv_device& device) {
         if (std::optional<DeviceInfo> info = examine(device)) devices.push_back(std::move(*info));
     });
-    std::sort(devices.begin(), devices.end(),
-              [](const DeviceInfo& left, const DeviceInfo& right) { return left.name < right.name; });
+    std::ranges::sort(devices, {}, &DeviceInfo::name);
     // Every process of a host finds the same first device, and no other host has its GID.
     for (DeviceInfo& device : devices) {
         const auto halves = std::bit_cast<std::array<std::uint64_t, 2>>(devices.front().address.gid);

@@ -2,7 +2,6 @@
 
 #include <sys/resource.h>
 
-#include "base/error.hpp"
 #include "base/log.hpp"
 
 namespace srd::efa {

@@ -10,6 +10,8 @@
 #include <memory>
 #include <string>
 
+#include "base/shared_library.hpp"
+
 namespace srd::efa {
 
 // rdma-core names it from release 46 on, and an older library never reports it.
@@ -20,35 +22,42 @@ static_assert(caps_rdma_write == EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE);
 
 struct Verbs {
     // Throws FI_ENODEV, saying what is missing.
-    static const Verbs& get();
+    static const Verbs& get() {
+        static const Verbs verbs;
+        return verbs;
+    }
 
-    decltype(&::ibv_get_device_list) get_device_list;
-    decltype(&::ibv_free_device_list) free_device_list;
-    decltype(&::ibv_open_device) open_device;
-    decltype(&::ibv_close_device) close_device;
-    decltype(&::ibv_query_device) query_device;
-    decltype(&::ibv_query_port) query_port;
-    decltype(&::ibv_query_gid) query_gid;
-    decltype(&::ibv_alloc_pd) alloc_pd;
-    decltype(&::ibv_dealloc_pd) dealloc_pd;
-    decltype(&::ibv_reg_mr) reg_mr;
-    decltype(&::ibv_reg_dmabuf_mr) reg_dmabuf_mr;
-    decltype(&::ibv_dereg_mr) dereg_mr;
-    decltype(&::ibv_create_ah) create_ah;
-    decltype(&::ibv_destroy_ah) destroy_ah;
-    decltype(&::ibv_create_comp_channel) create_comp_channel;
-    decltype(&::ibv_destroy_comp_channel) destroy_comp_channel;
-    decltype(&::ibv_destroy_cq) destroy_cq;
-    decltype(&::ibv_get_cq_event) get_cq_event;
-    decltype(&::ibv_ack_cq_events) ack_cq_events;
-    decltype(&::ibv_modify_qp) modify_qp;
-    decltype(&::ibv_destroy_qp) destroy_qp;
-    decltype(&::ibv_qp_to_qp_ex) qp_to_qp_ex;
-    decltype(&::efadv_query_device) efa_query_device;
-    decltype(&::efadv_query_ah) efa_query_ah;
-    decltype(&::efadv_create_qp_ex) efa_create_qp;
-    decltype(&::efadv_create_cq) efa_create_cq;
-    decltype(&::efadv_cq_from_ibv_cq_ex) efa_cq_of;
+    static constexpr const char* remedy = "install rdma-core 44 or later";
+    SharedLibrary ibverbs{"libibverbs.so.1", FI_ENODEV, remedy};
+    SharedLibrary efa{"libefa.so.1", FI_ENODEV, remedy};
+
+    decltype(&::ibv_get_device_list) get_device_list = ibverbs.find("ibv_get_device_list");
+    decltype(&::ibv_free_device_list) free_device_list = ibverbs.find("ibv_free_device_list");
+    decltype(&::ibv_open_device) open_device = ibverbs.find("ibv_open_device");
+    decltype(&::ibv_close_device) close_device = ibverbs.find("ibv_close_device");
+    decltype(&::ibv_query_device) query_device = ibverbs.find("ibv_query_device");
+    decltype(&::ibv_query_port) query_port = ibverbs.find("ibv_query_port");
+    decltype(&::ibv_query_gid) query_gid = ibverbs.find("ibv_query_gid");
+    decltype(&::ibv_alloc_pd) alloc_pd = ibverbs.find("ibv_alloc_pd");
+    decltype(&::ibv_dealloc_pd) dealloc_pd = ibverbs.find("ibv_dealloc_pd");
+    decltype(&::ibv_reg_mr) reg_mr = ibverbs.find("ibv_reg_mr");
+    decltype(&::ibv_reg_dmabuf_mr) reg_dmabuf_mr = ibverbs.find("ibv_reg_dmabuf_mr");
+    decltype(&::ibv_dereg_mr) dereg_mr = ibverbs.find("ibv_dereg_mr");
+    decltype(&::ibv_create_ah) create_ah = ibverbs.find("ibv_create_ah");
+    decltype(&::ibv_destroy_ah) destroy_ah = ibverbs.find("ibv_destroy_ah");
+    decltype(&::ibv_create_comp_channel) create_comp_channel = ibverbs.find("ibv_create_comp_channel");
+    decltype(&::ibv_destroy_comp_channel) destroy_comp_channel = ibverbs.find("ibv_destroy_comp_channel");
+    decltype(&::ibv_destroy_cq) destroy_cq = ibverbs.find("ibv_destroy_cq");
+    decltype(&::ibv_get_cq_event) get_cq_event = ibverbs.find("ibv_get_cq_event");
+    decltype(&::ibv_ack_cq_events) ack_cq_events = ibverbs.find("ibv_ack_cq_events");
+    decltype(&::ibv_modify_qp) modify_qp = ibverbs.find("ibv_modify_qp");
+    decltype(&::ibv_destroy_qp) destroy_qp = ibverbs.find("ibv_destroy_qp");
+    decltype(&::ibv_qp_to_qp_ex) qp_to_qp_ex = ibverbs.find("ibv_qp_to_qp_ex");
+    decltype(&::efadv_query_device) efa_query_device = efa.find("efadv_query_device");
+    decltype(&::efadv_query_ah) efa_query_ah = efa.find("efadv_query_ah");
+    decltype(&::efadv_create_qp_ex) efa_create_qp = efa.find("efadv_create_qp_ex");
+    decltype(&::efadv_create_cq) efa_create_cq = efa.find("efadv_create_cq");
+    decltype(&::efadv_cq_from_ibv_cq_ex) efa_cq_of = efa.find("efadv_cq_from_ibv_cq_ex");
 };
 
 struct Release {
@@ -66,6 +75,9 @@ template <class T>
 using Owned = std::unique_ptr<T, Release>;
 
 // For a verb that has failed with this errno.
-[[noreturn]] void refuse_creation(int error, const char* what, const std::string& advice);
+[[noreturn]] inline void refuse_creation(int error, const char* what, const std::string& advice) {
+    refuse(error > 0 ? error : FI_EOTHER, "the EFA device refused ", what, " (",
+           std::generic_category().message(error), "): ", advice);
+}
 
 }  // namespace srd::efa

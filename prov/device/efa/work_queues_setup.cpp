@@ -26,7 +26,7 @@ WorkQueues::WorkQueues(EfaDevice& device, const QueuePairContext& context, std::
       receive_depth_(std::min(wanted_depth, device.info().receive_queue_size)),
       buffers_((send_depth_ + receive_depth_) * buffer_size_),
       works_(send_depth_) {
-    const MutableBytes memory(buffers_.as<std::byte>(), (send_depth_ + receive_depth_) * buffer_size_);
+    const MutableBytes memory = buffers_.bytes();
     // On a kernel before 5.13, a fork would otherwise leave the device with the child's copy of these pages.
     ::madvise(memory.data(), memory.size(), MADV_DONTFORK);
     registration_ = device.domain().register_memory(memory, {.local_write = true});

@@ -54,10 +54,7 @@ private:
         Record& record_of(FetchMethod method) { return records[static_cast<std::size_t>(method)]; }
         void choose_next_run() {
             record_of(current).last_run = transfers;
-            const auto cheaper = [](const Record& left, const Record& right) {
-                return left.cost < right.cost;
-            };
-            const Record* best = std::min_element(records.begin(), records.end(), cheaper);
+            const Record* best = std::ranges::min_element(records, {}, &Record::cost);
             // The worse a method was, the longer until it is tried again.
             const Record* due = std::find_if(records.begin(), records.end(), [&](const Record& other) {
                 const double ratio = best->cost > 0 ? std::min(other.cost / best->cost, 8.0) : 8.0;

@@ -47,9 +47,8 @@ Descriptor open_pidfd(pid_t process) {
     return Descriptor(static_cast<int>(::syscall(SYS_pidfd_open, process, 0)));
 }
 
-bool send_greeting(const Descriptor& socket, const FirstMessage& message, std::span<const int> descriptors) {
-    FirstMessage copy = message;
-    SocketMessage io(copy);
+bool send_greeting(const Descriptor& socket, FirstMessage message, std::span<const int> descriptors) {
+    SocketMessage io(message);
     cmsghdr* rights = CMSG_FIRSTHDR(&io.header);
     *rights = {
         .cmsg_len = CMSG_LEN(descriptors.size_bytes()), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};

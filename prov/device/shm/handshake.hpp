@@ -27,7 +27,7 @@ Descriptor open_pidfd(pid_t process);
 Descriptor duplicate(const Descriptor& original);
 
 // False while this user has more descriptors in flight, over all its processes, than `ulimit -n`.
-[[nodiscard]] bool send_greeting(const Descriptor& socket, const FirstMessage& message,
+[[nodiscard]] bool send_greeting(const Descriptor& socket, FirstMessage message,
                                  std::span<const int> descriptors);
 
 struct ReceivedGreeting {

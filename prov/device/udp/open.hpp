@@ -3,17 +3,17 @@
 
 #include <memory>
 
-#include "device/device.hpp"
+#include "device/placement.hpp"
 
 namespace srd::udp {
+
+// The one interface that fits best. Throws if none does.
+std::vector<Placement> list_placements(const Settings& settings, const PlacementHints& hints);
 
 // Opens a queue pair on a real socket. Port 0 takes any port. An unspecified GID listens on every interface,
 // and then the queue pair's name has `name_gid`. With a qkey, it takes over an earlier endpoint's name.
 std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Place& place,
                                            const Gid& name_gid, std::uint32_t qkey = Address::any_qkey);
-
-// A device whose queue pairs are opened that way.
-std::unique_ptr<Device> open_device(const Gid& name_gid);
 
 // For whoever checks a host or a path.
 struct SocketUse {

@@ -1,5 +1,4 @@
-#include "device/udp/placement.hpp"
-
+// Which interface a domain takes.
 #include <algorithm>
 
 #include "base/error.hpp"
@@ -7,6 +6,20 @@
 
 namespace srd::udp {
 namespace {
+
+class UdpDevice final : public Device {
+public:
+    explicit UdpDevice(const Gid& gid) : gid_(gid) {}
+
+    std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context,
+                                               const Address& hint) override {
+        if (hint.transport != Transport::udp) refuse(FI_EADDRNOTAVAIL, "the address is not a UDP endpoint's");
+        return udp::open_queue_pair(context, hint.place(), gid_, hint.qkey);
+    }
+
+private:
+    Gid gid_;
+};
 
 // A source address decides; then FI_SRD_IFACE and the domain's name; then the route to the destination.
 Interface choose_interface(const Settings& settings, const PlacementHints& hints) {
@@ -59,11 +72,12 @@ std::vector<Placement> list_placements(const Settings& settings, const Placement
     // A named service with no node listens everywhere, unless the user has chosen an interface.
     if (source.qpn == 0 || !is_unspecified(source.gid) || !settings.interface.empty())
         source.gid = interface.gid;
-    return {{.name = interface.name,
-             .address = {.gid = interface.gid},
-             .source = source,
-             .nic = NicDetails::read("/sys/class/net/" + interface.name),
-             .open = [gid = interface.gid](const Settings&, bool) { return open_device(gid); }}};
+    return {
+        {.name = interface.name,
+         .address = {.gid = interface.gid},
+         .source = source,
+         .nic = NicDetails::read("/sys/class/net/" + interface.name),
+         .open = [gid = interface.gid](const Settings&, bool) { return std::make_unique<UdpDevice>(gid); }}};
 }
 
 }  // namespace srd::udp
