@@ -65,7 +65,7 @@ void Job::reap() {
         if (status == 0 || (killed && board_->seats[rank].state == State::doomed)) continue;
         const std::string name = "rank " + std::to_string(rank);
         require(WIFEXITED(status), name + " ended on signal " + std::to_string(WTERMSIG(status)));
-        throw tool::Failure(static_cast<tool::Exit>(WEXITSTATUS(status)), name + " failed");
+        throw tool::ExitError(static_cast<tool::Exit>(WEXITSTATUS(status)), name + " failed");
     }
 }
 

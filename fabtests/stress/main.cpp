@@ -28,9 +28,9 @@ void kill_ranks(const Options& options, Totals& totals) {
             job.kill(static_cast<unsigned>(random() % plan.ranks));
             job.finish();
             require(!options.at_once || totals.timeouts == 0, "a death showed only by its timeout");
-        } catch (const tool::Failure& failure) {
-            throw tool::Failure(failure.code(),
-                                "with seed " + std::to_string(plan.seed) + ": " + failure.what());
+        } catch (const tool::ExitError& failure) {
+            throw tool::ExitError(failure.code(),
+                                  "with seed " + std::to_string(plan.seed) + ": " + failure.what());
         }
     }
     std::cout << options.runs << " ranks killed\n";
@@ -40,7 +40,7 @@ void kill_ranks(const Options& options, Totals& totals) {
 void soak(Options options, Totals& totals) {
     constexpr unsigned steady_ranks = 3, samples = 30;
     Plan& plan = options.plan;
-    if (plan.ranks <= steady_ranks) throw tool::Failure(tool::Exit::usage, "a soak needs at least 4 ranks");
+    if (plan.ranks <= steady_ranks) throw tool::ExitError(tool::Exit::usage, "a soak needs at least 4 ranks");
     plan.mixed = true;
     std::mt19937_64 random(plan.seed);
     Job job(plan, totals);

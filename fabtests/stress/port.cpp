@@ -30,7 +30,7 @@ Info find_srd() {
 }  // namespace
 
 void require(bool condition, const std::string& otherwise) {
-    if (!condition) throw tool::Failure(tool::Exit::failed, otherwise);
+    if (!condition) throw tool::ExitError(tool::Exit::failed, otherwise);
 }
 
 void Port::preload() { find_srd(); }

@@ -107,7 +107,7 @@ private:
     }
 
     void verify(bool right, const char* what) const {
-        if (!right) throw tool::Failure(tool::Exit::corrupt, about(std::string(what) + " is wrong"));
+        if (!right) throw tool::ExitError(tool::Exit::corrupt, about(std::string(what) + " is wrong"));
     }
 
     // `then` follows a success.

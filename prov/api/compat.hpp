@@ -38,7 +38,7 @@ enum Option {
     inject_atomic_size,
 };
 
-struct DmaBuffer {
+struct MrDmabuf {
     int fd;
     std::uint64_t offset;
     std::size_t len;
@@ -89,8 +89,8 @@ static_assert(int{cuda_api_permitted} == FI_OPT_CUDA_API_PERMITTED);
 static_assert(int{shared_memory_permitted} == FI_OPT_SHARED_MEMORY_PERMITTED);
 static_assert(int{max_msg_size} == FI_OPT_MAX_MSG_SIZE &&
               int{inject_atomic_size} == FI_OPT_INJECT_ATOMIC_SIZE);
-static_assert(sizeof(DmaBuffer) == sizeof(fi_mr_dmabuf) &&
-              offsetof(DmaBuffer, len) == offsetof(fi_mr_dmabuf, len));
+static_assert(sizeof(MrDmabuf) == sizeof(fi_mr_dmabuf) &&
+              offsetof(MrDmabuf, len) == offsetof(fi_mr_dmabuf, len));
 static_assert(offsetof(AvOps, set_user_id) == offsetof(fi_ops_av, set_user_id));
 static_assert(cq_error_src_addr.offset == offsetof(fi_cq_err_entry, src_addr));
 static_assert(domain_max_cntr_value.offset == offsetof(fi_domain_attr, max_cntr_value));

@@ -58,7 +58,7 @@ Extent extent_of(const fi_mr_attr& attributes, std::uint64_t flags) {
     if (attributes.iov_count == 0) return {};
     const iovec& first = required(attributes.mr_iov, "mr_iov");
     if (!(flags & compat::mr_dmabuf)) return {first};
-    const auto& given = reinterpret_cast<const compat::DmaBuffer&>(first);  // they share a union
+    const auto& given = reinterpret_cast<const compat::MrDmabuf&>(first);  // they share a union
     if (::fcntl(given.fd, F_GETFD) < 0) refuse(FI_EINVAL, "the dma-buf's descriptor is not open");
     if (!given.base_addr)
         refuse(FI_EINVAL, "a dma-buf needs its base_addr, by which peers on this host reach it");

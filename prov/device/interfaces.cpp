@@ -79,7 +79,7 @@ bool selects(const std::string& selector, const Interface& interface) {
 }
 
 // Connecting a UDP socket looks the route up and sends nothing.
-std::optional<Route> route_to(const Place& to) {
+std::optional<KernelRoute> route_to(const Place& to) {
     SocketAddress address(to);
     const Descriptor socket(::socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
     socklen_t length = address.size();
@@ -90,7 +90,7 @@ std::optional<Route> route_to(const Place& to) {
     length = sizeof mtu;
     ::getsockopt(socket.get(), ipv4 ? SOL_IP : SOL_IPV6, ipv4 ? IP_MTU : IPV6_MTU, &mtu, &length);
     const int headers = ipv4 ? 28 : 48;  // IP's and UDP's
-    return Route{address.place().gid, static_cast<std::size_t>(std::max(mtu - headers, 0))};
+    return KernelRoute{address.place().gid, static_cast<std::size_t>(std::max(mtu - headers, 0))};
 }
 
 Place resolve_host(const char* node, const char* service, Family family, bool numeric_only) {

@@ -30,11 +30,11 @@ std::vector<Interface> list_interfaces();
 bool selects(const std::string& selector, const Interface& interface);
 
 // The address from which the kernel would reach `to`, and the largest datagram that the route takes.
-struct Route {
+struct KernelRoute {
     Gid source;
     std::size_t datagram_size;
 };
-std::optional<Route> route_to(const Place& to);
+std::optional<KernelRoute> route_to(const Place& to);
 
 // Either of `node` and `service` may be null, which leaves that part zero. It prefers IPv4.
 Place resolve_host(const char* node, const char* service, Family family, bool numeric_only);

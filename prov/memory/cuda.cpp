@@ -7,7 +7,7 @@
 namespace srd {
 namespace {
 
-using Result = int;  // 0 is success
+using CuResult = int;  // 0 is success
 using Handle = void*;
 
 constexpr unsigned stream_non_blocking = 1;
@@ -16,25 +16,25 @@ constexpr int range_handle_dma_buffer = 1;
 
 struct Driver {
     Driver() {
-        if (const Result error = init(0))
+        if (const CuResult error = init(0))
             refuse(FI_ENOSYS, "cuInit failed with error ", error, "; check that a GPU is visible");
     }
 
     SharedLibrary library{"libcuda.so.1", FI_ENOSYS, "install CUDA's driver, or set fi_hmem_override_ops"};
-    Result (*init)(unsigned) = library.find("cuInit");
-    Result (*get_device)(int*, int) = library.find("cuDeviceGet");
-    Result (*retain_context)(Handle*, int) = library.find("cuDevicePrimaryCtxRetain");
-    Result (*release_context)(int) = library.find("cuDevicePrimaryCtxRelease_v2");
-    Result (*push_context)(Handle) = library.find("cuCtxPushCurrent_v2");
-    Result (*pop_context)(Handle*) = library.find("cuCtxPopCurrent_v2");
-    Result (*create_stream)(Handle*, unsigned) = library.find("cuStreamCreate");
-    Result (*destroy_stream)(Handle) = library.find("cuStreamDestroy_v2");
-    Result (*synchronize)(Handle) = library.find("cuStreamSynchronize");
-    Result (*copy)(void*, const void*, std::size_t, Handle) = library.find("cuMemcpyAsync");
-    Result (*pin)(void*, std::size_t, unsigned) = library.find("cuMemHostRegister_v2");
-    Result (*unpin)(void*) = library.find("cuMemHostUnregister");
-    Result (*export_range)(void*, std::uintptr_t, std::size_t, int,
-                           unsigned long long) = library.find_if_there("cuMemGetHandleForAddressRange");
+    CuResult (*init)(unsigned) = library.find("cuInit");
+    CuResult (*get_device)(int*, int) = library.find("cuDeviceGet");
+    CuResult (*retain_context)(Handle*, int) = library.find("cuDevicePrimaryCtxRetain");
+    CuResult (*release_context)(int) = library.find("cuDevicePrimaryCtxRelease_v2");
+    CuResult (*push_context)(Handle) = library.find("cuCtxPushCurrent_v2");
+    CuResult (*pop_context)(Handle*) = library.find("cuCtxPopCurrent_v2");
+    CuResult (*create_stream)(Handle*, unsigned) = library.find("cuStreamCreate");
+    CuResult (*destroy_stream)(Handle) = library.find("cuStreamDestroy_v2");
+    CuResult (*synchronize)(Handle) = library.find("cuStreamSynchronize");
+    CuResult (*copy)(void*, const void*, std::size_t, Handle) = library.find("cuMemcpyAsync");
+    CuResult (*pin)(void*, std::size_t, unsigned) = library.find("cuMemHostRegister_v2");
+    CuResult (*unpin)(void*) = library.find("cuMemHostUnregister");
+    CuResult (*export_range)(void*, std::uintptr_t, std::size_t, int,
+                             std::uint64_t) = library.find_if_there("cuMemGetHandleForAddressRange");
 };
 
 class Cuda final : public Accelerator {
@@ -44,7 +44,7 @@ public:
             refuse(FI_ENOSYS, "there is no CUDA device ", ordinal,
                    "; check fi_mr_attr.device and CUDA_VISIBLE_DEVICES");
         // The default stream would wait for the program's kernels, which may be waiting for this very data.
-        if (const Result error =
+        if (const CuResult error =
                 in_context([&] { return driver.create_stream(&stream_, stream_non_blocking); })) {
             driver.release_context(device_);
             refuse(FI_ENOMEM, "creating a CUDA stream failed with error ", error);
@@ -70,7 +70,7 @@ public:
         const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
         const std::size_t size = round_up(start % page + memory.size(), page);
         int fd = -1;
-        const Result error = in_context([&] {
+        const CuResult error = in_context([&] {
             return driver_.export_range(&fd, start - start % page, size, range_handle_dma_buffer, 0);
         });
         return Descriptor(error == 0 ? fd : -1);
@@ -79,17 +79,17 @@ public:
 private:
     // Any thread may call us, the progress thread included.
     template <class Call>
-    Result in_context(Call call) const {
-        if (const Result error = driver_.push_context(context_)) return error;
-        const Result result = call();
+    CuResult in_context(Call call) const {
+        if (const CuResult error = driver_.push_context(context_)) return error;
+        const CuResult result = call();
         Handle popped = nullptr;
         driver_.pop_context(&popped);
         return result;
     }
 
     bool copy(void* to, const void* from, std::size_t size) const {
-        const Result error = in_context([&] {
-            const Result started = driver_.copy(to, from, size, stream_);
+        const CuResult error = in_context([&] {
+            const CuResult started = driver_.copy(to, from, size, stream_);
             return started != 0 ? started : driver_.synchronize(stream_);
         });
         if (error != 0) log::warn("a CUDA copy of ", size, " bytes failed with error ", error);

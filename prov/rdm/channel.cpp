@@ -54,7 +54,7 @@ bool Channel::flush_backlog() {
 bool Channel::admit_other(const wire::Header& header, Bytes packet) {
     if (!wire::is_numbered(header.kind)) return true;
     if (wire::takes_credit(header.kind))
-        credit_.charge(packet.size());
+        credit_.use(packet.size());
     else if (header.kind != wire::Kind::answer)
         wire::require(packet.size() == sizeof header, "a throttle or credit has a payload");
     if (header.number == expected_number_) [[likely]] {

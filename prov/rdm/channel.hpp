@@ -65,7 +65,7 @@ public:
     }
     void take_next(std::size_t packet_size) {
         ++expected_number_;
-        credit_.charge(packet_size);
+        credit_.use(packet_size);
     }
     // Whether any packet is to be handled now. If not, next_early() gives it in its turn.
     bool admit(const wire::Header& header, Bytes packet) {

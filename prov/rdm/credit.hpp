@@ -31,22 +31,22 @@ public:
     }
 
     // Receiving. What is held is not given back until it is released.
-    void charge(std::size_t packet_size) { charged_ += cost(packet_size); }
+    void use(std::size_t packet_size) { used_ += cost(packet_size); }
     void hold(std::size_t packet_size) { held_ += cost(packet_size); }
     void release(std::size_t packet_size) { held_ -= cost(packet_size); }
     // Until then there is nothing to check or to give back.
-    bool reached_step() const { return charged_ >= step; }
+    bool reached_step() const { return used_ >= step; }
     void check() const {
-        wire::require(charged_ <= most_in_use, "a request came without credit");
+        wire::require(used_ <= most_in_use, "a request came without credit");
         // The answers to our own requests are held too, and can be three times their size.
         wire::require(held_ <= 4 * most_in_use, "too much came out of order");
     }
-    bool due() const { return charged_ >= held_ + step; }
-    void give_back() { charged_ -= step; }
+    bool due() const { return used_ >= held_ + step; }
+    void give_back() { used_ -= step; }
 
 private:
     std::uint32_t spent_ = 0;
-    std::uint32_t charged_ = 0;
+    std::uint32_t used_ = 0;
     std::uint32_t held_ = 0;
 };
 

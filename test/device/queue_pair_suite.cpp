@@ -156,8 +156,8 @@ class ForgedConnector {
 public:
     ForgedConnector(const Address& own, Node& to) : socket_(shm::connect_to(to.address().place())) {
         const Descriptor bell = shm::create_shared_memory(sizeof(shm::Bell));
-        const Descriptor segment = shm::create_shared_memory(sizeof(shm::Segment));
-        segment_ = shm::map_shared_memory(segment, sizeof(shm::Segment));
+        const Descriptor segment = shm::create_shared_memory(sizeof(shm::SharedSegment));
+        segment_ = shm::map_shared_memory(segment, sizeof(shm::SharedSegment));
         const auto hello = Greeter(to.context(), own, "", shm::layout_version)
                                .sign(GreetingKind::hello, to.address(), shm::ShmParameters{},
                                      bytes_of(address_at(to.address().place())));
@@ -165,7 +165,7 @@ public:
     }
 
     void confirm() {
-        segment_.as<shm::Segment>()->signals[shm::connector].flags = shm::Signals::confirmed;
+        segment_.as<shm::SharedSegment>()->signals[shm::connector].flags = shm::Signals::confirmed;
         REQUIRE(::send(socket_.get(), "", 1, 0) == 1);
     }
 

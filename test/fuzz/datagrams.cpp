@@ -186,12 +186,13 @@ private:
     Packet spoiled(Packet datagram) {
         meddler_.spoil(datagram);
         Bytes rest = datagram;
-        const auto header = take<udp::Header>(rest);
+        const auto header = take<udp::UdpHeader>(rest);
         const auto greeting = take<udp::UdpGreeting>(rest);
         if (header && greeting && rest.empty() && !input_.flag()) {
             QueuePairContext context = node(partner_port).context();
             context.protocol_version = static_cast<std::uint8_t>(greeting->protocol_version);
-            const auto kind = header->kind == udp::Kind::hello ? GreetingKind::hello : GreetingKind::welcome;
+            const auto kind =
+                header->kind == udp::UdpKind::hello ? GreetingKind::hello : GreetingKind::welcome;
             MutableBytes body = MutableBytes(datagram).subspan(sizeof *header);
             put(body, Greeter(context, greeting->sender, "UDP", udp::wire_version)
                           .sign(kind, {.qkey = greeting->recipient_qkey}, greeting->parameters,
@@ -204,7 +205,7 @@ private:
     void be_stranger() {
         Packet datagram = spoiled(meddler_.replay());
         Bytes rest = datagram;
-        if (auto header = take<udp::Header>(rest); header && victims_ids_.contains(header->to)) {
+        if (auto header = take<udp::UdpHeader>(rest); header && victims_ids_.contains(header->to)) {
             header->to = udp::ConnectionId{~static_cast<std::uint32_t>(header->to)};
             MutableBytes front = datagram;
             put(front, *header);
@@ -215,7 +216,7 @@ private:
     void overhear(const Datagram& datagram) {
         meddler_.overhear(datagram.bytes);
         Bytes bytes = datagram.bytes;
-        const auto header = take<udp::Header>(bytes);
+        const auto header = take<udp::UdpHeader>(bytes);
         if (header) victims_ids_.insert(datagram.from.qpn == victim_port ? header->from : header->to);
     }
 

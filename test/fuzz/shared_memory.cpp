@@ -78,10 +78,10 @@ private:
         use_segment(hello->descriptors[1], shm::acceptor);
     }
 
-    void use_segment(const Descriptor& memory, shm::Side side) {
+    void use_segment(const Descriptor& memory, shm::LinkEnd side) {
         side_ = side;
-        mapping_ = shm::map_shared_memory(memory, sizeof(shm::Segment));
-        segment_ = mapping_.as<shm::Segment>();
+        mapping_ = shm::map_shared_memory(memory, sizeof(shm::SharedSegment));
+        segment_ = mapping_.as<shm::SharedSegment>();
         writer_ = {segment_->rings[side], segment_->controls[side]};
         segment_->signals[side].flags = shm::Signals::confirmed;
     }
@@ -101,13 +101,13 @@ private:
         }
     }
 
-    void greet(shm::Side side) {
+    void greet(shm::LinkEnd side) {
         std::vector<Descriptor> files;
         files.push_back(choose_file(shm::create_shared_memory(sizeof(shm::Bell)), sizeof(shm::Bell)));
         if (side == shm::connector) {
-            Descriptor segment = shm::create_shared_memory(sizeof(shm::Segment));
+            Descriptor segment = shm::create_shared_memory(sizeof(shm::SharedSegment));
             use_segment(segment, side);
-            files.push_back(choose_file(std::move(segment), sizeof(shm::Segment)));
+            files.push_back(choose_file(std::move(segment), sizeof(shm::SharedSegment)));
         }
         while (files.size() < 5) files.push_back(choose_file(shm::open_pidfd(::getpid()), KiB));
         std::vector<int> numbers(input_.flag() ? input_.below(6) : 2);
@@ -160,9 +160,9 @@ private:
     test::Node victim_, bystander_;
     Address own_ = private_address(input_.flag() ? 1 : 3);  // which of two crossed hellos wins
     Descriptor listener_, socket_;
-    shm::Side side_ = shm::connector;
+    shm::LinkEnd side_ = shm::connector;
     Mapping mapping_;
-    shm::Segment* segment_ = nullptr;
+    shm::SharedSegment* segment_ = nullptr;
     shm::RingWriter writer_;
 };
 

@@ -26,7 +26,7 @@ Seeds parse_seeds(std::string_view text) {
     const auto first = parse::integer(text.substr(0, dots));
     const auto last = dots == text.npos ? first : parse::integer(text.substr(dots + 2));
     if (!first || !last || *first > *last || *last == UINT64_MAX)
-        throw tool::Failure(Exit::usage, concat('\'', text, "' is neither a number nor FIRST..LAST"));
+        throw tool::ExitError(Exit::usage, concat('\'', text, "' is neither a number nor FIRST..LAST"));
     return {*first, *last};
 }
 
@@ -98,7 +98,7 @@ bool measure(std::string_view prefix, Seeds seeds) {
         found = true;
         passed &= measure(scenario, seeds);
     }
-    if (!found) throw tool::Failure(Exit::usage, concat("no scenario's name starts with '", prefix, '\''));
+    if (!found) throw tool::ExitError(Exit::usage, concat("no scenario's name starts with '", prefix, '\''));
     return passed;
 }
 
@@ -109,7 +109,7 @@ bool run_command(const std::vector<std::string_view>& words) {
     if (command == "measure" && words.size() <= 3)
         return measure(words.size() > 1 ? words[1] : "", parse_seeds(words.size() > 2 ? words[2] : "1"));
     (command == "--help" ? std::cout : std::cerr) << usage;
-    if (command != "--help") throw tool::Failure(Exit::usage, "the command is not one of these");
+    if (command != "--help") throw tool::ExitError(Exit::usage, "the command is not one of these");
     return true;
 }
 
@@ -122,6 +122,6 @@ int main(int argc, char** argv) {
     mallopt(M_TRIM_THRESHOLD, 1024 * srd::MiB);
     return tool::run_program("srd-simulate", [&] {
         if (!srd::test::run_command({argv + 1, argv + argc}))
-            throw tool::Failure(tool::Exit::failed, "not every run passed");
+            throw tool::ExitError(tool::Exit::failed, "not every run passed");
     });
 }

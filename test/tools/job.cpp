@@ -63,7 +63,7 @@ void play(std::string_view role, const ToolEndpoint& endpoint, fi_addr_t peer) {
 
 int main(int argc, char** argv) {
     return tool::run_program("stat-job", [&] {
-        if (argc != 4) throw tool::Failure(tool::Exit::usage, "usage: stat-job OUR_FILE THEIR_FILE ROLE");
+        if (argc != 4) throw tool::ExitError(tool::Exit::usage, "usage: stat-job OUR_FILE THEIR_FILE ROLE");
         tool::use_libfabric();
         ::alarm(lifetime);
         ToolEndpoint endpoint;

@@ -24,7 +24,7 @@ public:
             exit(answered);
             return false;
         } catch (const CLI::ParseError& error) {
-            throw Failure(Exit::usage, std::string(error.what()) + " (see --help)");
+            throw ExitError(Exit::usage, std::string(error.what()) + " (see --help)");
         }
     }
 };

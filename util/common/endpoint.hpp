@@ -19,7 +19,7 @@ public:
 
     static void check(ssize_t result, const std::string& call) {
         if (result < 0)
-            throw Failure(Exit::unavailable, call + ": " + fi_strerror(static_cast<int>(-result)));
+            throw ExitError(Exit::unavailable, call + ": " + fi_strerror(static_cast<int>(-result)));
     }
 
     ToolEndpoint() {

@@ -16,9 +16,9 @@ using srd::printable;
 
 enum class Exit : std::uint32_t { ok = 0, failed = 1, usage = 2, unavailable = 3, corrupt = 4 };
 
-class Failure : public std::runtime_error {
+class ExitError : public std::runtime_error {
 public:
-    Failure(Exit code, std::string_view reason) : runtime_error(printable(reason)), code_(code) {}
+    ExitError(Exit code, std::string_view reason) : runtime_error(printable(reason)), code_(code) {}
     Exit code() const { return code_; }
 
 private:
@@ -30,7 +30,7 @@ template <typename Value>
 Value or_fail(Value value, const char* action, Exit code = Exit::failed) {
     if (value >= 0) return value;
     const char* cause = std::strerror(errno);
-    throw Failure(code, std::string("cannot ") + action + ": " + cause);
+    throw ExitError(code, std::string("cannot ") + action + ": " + cause);
 }
 
 inline void complain(const char* program, std::string_view reason) {
@@ -38,7 +38,7 @@ inline void complain(const char* program, std::string_view reason) {
 }
 
 inline void flush_output() {
-    if (!std::cout.flush()) throw Failure(Exit::failed, "cannot write to standard output");
+    if (!std::cout.flush()) throw ExitError(Exit::failed, "cannot write to standard output");
 }
 
 // The whole of a main(). A failure with no reason has been reported already.
@@ -50,7 +50,7 @@ int run_program(const char* program, Body body) try {
 } catch (const std::exception& error) {
     std::cout.flush();
     if (*error.what()) complain(program, error.what());
-    const auto* failure = dynamic_cast<const Failure*>(&error);
+    const auto* failure = dynamic_cast<const ExitError*>(&error);
     return static_cast<int>(failure ? failure->code() : Exit::failed);
 }
 

@@ -14,7 +14,7 @@ using srd::refuse;
 constexpr std::uint32_t extended(std::uint32_t number) { return IB_USER_VERBS_CMD_FLAG_EXTENDED | number; }
 
 template <class Object>
-const Object& find(const Context::Table<Object>& table, std::uint32_t handle) {
+const Object& find(const UserContext::Table<Object>& table, std::uint32_t handle) {
     const auto found = table.find(handle);
     if (found == table.end()) refuse(EINVAL, "there is no object with handle ", handle);
     return found->second;
@@ -65,11 +65,11 @@ std::uint32_t next_key() {
 
 }  // namespace
 
-Context::~Context() {
+UserContext::~UserContext() {
     for (const auto& [handle, queue_pair] : queue_pairs_) nic_.drain(queue_pair->release_wire());
 }
 
-void Context::add_to(Usage& usage) const {
+void UserContext::add_to(Usage& usage) const {
     usage.protection_domains += domains_.size();
     usage.regions += regions_.size();
     for (const auto& [handle, domain] : domains_) usage.peers += domain->peer_count();
@@ -77,9 +77,9 @@ void Context::add_to(Usage& usage) const {
     usage.queue_pairs += queue_pairs_.size();
 }
 
-Usage Context::usage() const { return nic_.usage(device_); }
+Usage UserContext::usage() const { return nic_.usage(device_); }
 
-void Context::execute(const Command& command) {
+void UserContext::execute(const Command& command) {
     switch (command.number()) {
     case IB_USER_VERBS_CMD_GET_CONTEXT: return get_context(command);
     case IB_USER_VERBS_CMD_QUERY_DEVICE: return query_device(command, device_);
@@ -104,7 +104,7 @@ void Context::execute(const Command& command) {
     }
 }
 
-void Context::allocate_domain(const Command& command) {
+void UserContext::allocate_domain(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_alloc_pd_resp));
     check_limit(usage().protection_domains, limits::protection_domains, "protection domains");
     domains_[++last_handle_] = std::make_shared<EmulatedPd>();
@@ -112,13 +112,13 @@ void Context::allocate_domain(const Command& command) {
     command.driver_reply(driver::NumberReply{.number = static_cast<std::uint16_t>(last_handle_)});
 }
 
-void Context::deallocate_domain(const Command& command) {
+void UserContext::deallocate_domain(const Command& command) {
     const std::uint32_t handle = command.request<ib_uverbs_dealloc_pd>().pd_handle;
     unused(find(domains_, handle));
     domains_.erase(handle);
 }
 
-void Context::register_region(const Command& command) {
+void UserContext::register_region(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_reg_mr_resp));
     const auto request = command.request<ib_uverbs_reg_mr>();
     const Domain& domain = find(domains_, request.pd_handle);
@@ -143,13 +143,13 @@ void Context::register_region(const Command& command) {
     command.reply(ib_uverbs_reg_mr_resp{.mr_handle = key, .lkey = key, .rkey = key});
 }
 
-void Context::deregister_region(const Command& command) {
+void UserContext::deregister_region(const Command& command) {
     const std::uint32_t key = command.request<ib_uverbs_dereg_mr>().mr_handle;
     find(regions_, key)->regions.erase(key);
     regions_.erase(key);
 }
 
-void Context::create_address_handle(const Command& command) {
+void UserContext::create_address_handle(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_create_ah_resp));
     const auto request = command.request<ib_uverbs_create_ah>();
     const Domain& domain = find(domains_, request.pd_handle);
@@ -163,7 +163,7 @@ void Context::create_address_handle(const Command& command) {
     command.reply(ib_uverbs_create_ah_resp{.ah_handle = last_handle_});
 }
 
-void Context::destroy_address_handle(const Command& command) {
+void UserContext::destroy_address_handle(const Command& command) {
     const std::uint32_t handle = command.request<ib_uverbs_destroy_ah>().ah_handle;
     const AddressHandle& address = find(address_handles_, handle);
     if (address.domain->release_peer(address.peer)) {
@@ -175,7 +175,7 @@ void Context::destroy_address_handle(const Command& command) {
 }
 
 // No command destroys a channel: the program just closes it.
-void Context::create_channel(const Command& command) {
+void UserContext::create_channel(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_create_comp_channel_resp));
     std::erase_if(channels_, [](const auto& entry) { return entry.second->abandoned(); });
     const auto channel = std::make_shared<EventChannel>();
@@ -185,7 +185,7 @@ void Context::create_channel(const Command& command) {
 }
 
 template <class WorkRequest>
-void Context::create_cq(const Command& command) {
+void UserContext::create_cq(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_create_cq_resp));
     const auto request = command.request<WorkRequest>();
     const auto ring = command.driver_request<driver::CqRequest>();
@@ -209,7 +209,7 @@ void Context::create_cq(const Command& command) {
                                          .doorbell_key = queue->ring().doorbell_key()});
 }
 
-void Context::destroy_cq(const Command& command) {
+void UserContext::destroy_cq(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_destroy_cq_resp));
     const std::uint32_t handle = command.request<ib_uverbs_destroy_cq>().cq_handle;
     const std::uint32_t events = unused(find(completion_queues_, handle)).stop_events();
@@ -218,7 +218,7 @@ void Context::destroy_cq(const Command& command) {
 }
 
 template <class WorkRequest>
-void Context::create_qp(const Command& command) {
+void UserContext::create_qp(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_create_qp_resp));
     const Config& config = Config::current();
     const auto request = command.request<WorkRequest>();
@@ -257,7 +257,7 @@ void Context::create_qp(const Command& command) {
 }
 
 // The QPN is the wire's port. libefa finds a queue pair by the low bits of it, so those must differ.
-std::unique_ptr<Wire> Context::open_wire() {
+std::unique_ptr<Wire> UserContext::open_wire() {
     const Config& config = Config::current();
     const unsigned slots = std::bit_ceil(config.max_qp);
     std::vector<bool> taken(slots);
@@ -269,19 +269,19 @@ std::unique_ptr<Wire> Context::open_wire() {
     refuse(ENOMEM, "no free UDP port makes a usable queue-pair number");
 }
 
-void Context::modify_qp(const Command& command) {
+void UserContext::modify_qp(const Command& command) {
     const auto request = command.request<ib_uverbs_modify_qp>();
     find(queue_pairs_, request.qp_handle)->modify(request);
 }
 
-void Context::query_qp(const Command& command) {
+void UserContext::query_qp(const Command& command) {
     ib_uverbs_query_qp_resp reply{};
     command.expect_reply(sizeof reply);
     find(queue_pairs_, command.request<ib_uverbs_query_qp>().qp_handle)->describe(reply);
     command.reply(reply);
 }
 
-void Context::destroy_qp(const Command& command) {
+void UserContext::destroy_qp(const Command& command) {
     const std::uint32_t handle = command.request<ib_uverbs_destroy_qp>().qp_handle;
     nic_.drain(find(queue_pairs_, handle)->release_wire());
     queue_pairs_.erase(handle);

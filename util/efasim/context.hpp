@@ -17,12 +17,12 @@ struct Usage {
     std::size_t queue_pairs = 0;
 };
 
-class Context {
+class UserContext {
 public:
     // The program owns `file`, which is both its command descriptor and the memory of the rings.
-    Context(EmulatedNic& nic, unsigned device, int file) : nic_(nic), device_(device), file_(file) {}
-    Context(const Context&) = delete;
-    ~Context();
+    UserContext(EmulatedNic& nic, unsigned device, int file) : nic_(nic), device_(device), file_(file) {}
+    UserContext(const UserContext&) = delete;
+    ~UserContext();
 
     unsigned device() const { return device_; }
     void add_to(Usage& usage) const;

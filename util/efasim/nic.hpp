@@ -51,7 +51,7 @@ private:
     pid_t process_ = ::getpid();
     std::unique_ptr<Engine> engine_;
     std::vector<std::unique_ptr<Wire>> departing_;
-    std::map<int, Context> contexts_;
+    std::map<int, UserContext> contexts_;
     Time last_busy_{};
     EmulatedNic* inherited_ =
         nullptr;  // the parent's, which a child cannot destroy; kept for leak checkers to find

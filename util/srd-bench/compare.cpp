@@ -165,7 +165,7 @@ void run_once(std::span<Row> rows, std::size_t column, const ComparisonPlan& pla
             cell(row).values.push_back(value_of(row, result.figures));
             cell(row).resolved_provider = result.provider;
         }
-    } catch (const Failure& failure) {
+    } catch (const ExitError& failure) {
         if (failure.code() == Exit::usage) throw;
         for (Row& row : rows) cell(row) = {.name = name, .failure = failure};
     }
@@ -208,17 +208,17 @@ std::optional<double> Comparison::growth_of_baseline(const Row& row) const {
     return median_ratio(*row.baseline, *rows.front().baseline);
 }
 
-std::optional<Failure> Comparison::failure() const {
+std::optional<ExitError> Comparison::failure() const {
     bool measured = false;
     for (const Row& row : rows) {
-        const std::optional<Failure>& failure = row.cells.front().failure;
+        const std::optional<ExitError>& failure = row.cells.front().failure;
         if (failure && failure->code() != Exit::unavailable) return failure;
         measured |= !failure;
     }
     return measured ? std::nullopt : rows.front().cells.front().failure;
 }
 
-Comparison compare(ComparisonPlan plan, Placement placement, std::optional<bool> show_progress) {
+Comparison compare(ComparisonPlan plan, JobPlacement placement, std::optional<bool> show_progress) {
     const bool one_host = placement.one_host();
     apply_defaults(plan, one_host);
 

@@ -34,7 +34,7 @@ struct Cell {
     std::string name;  // the provider, or the setting that UCX ran with
     std::vector<double> values;
     std::string resolved_provider;
-    std::optional<Failure> failure;
+    std::optional<ExitError> failure;
 
     std::optional<double> median() const;
 };
@@ -61,7 +61,7 @@ struct Row {
 
 struct Comparison {
     ComparisonPlan plan;
-    Placement placement;
+    JobPlacement placement;
     std::vector<Row> rows;
     std::vector<Row> limits;
 
@@ -70,9 +70,9 @@ struct Comparison {
     std::optional<double> growth_of_baseline(const Row& row) const;
 
     // The first provider's worst failure. One that lacks only some operations has not failed.
-    std::optional<Failure> failure() const;
+    std::optional<ExitError> failure() const;
 };
 
-Comparison compare(ComparisonPlan plan, Placement placement, std::optional<bool> show_progress);
+Comparison compare(ComparisonPlan plan, JobPlacement placement, std::optional<bool> show_progress);
 
 }  // namespace bench

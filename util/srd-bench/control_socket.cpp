@@ -18,7 +18,7 @@ constexpr std::size_t max_frame = 4096;
 std::pair<ControlSocket, ControlSocket> ControlSocket::pair() {
     int ends[2];
     or_fail(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "make a socket pair");
-    return {ControlSocket(Descriptor(ends[0])), ControlSocket(Descriptor(ends[1]))};
+    return {ControlSocket(srd::Descriptor(ends[0])), ControlSocket(srd::Descriptor(ends[1]))};
 }
 
 bool ControlSocket::readable() const {
@@ -28,7 +28,7 @@ bool ControlSocket::readable() const {
 
 void ControlSocket::send_bytes(std::string_view bytes) { send_frame(Exit::ok, bytes); }
 
-void ControlSocket::send_failure(const Failure& failure) {
+void ControlSocket::send_failure(const ExitError& failure) {
     send_frame(failure.code(), std::string_view(failure.what()).substr(0, max_frame));
 }
 
@@ -50,7 +50,7 @@ std::string ControlSocket::receive_bytes() {
     if (header.code > Exit::corrupt || header.length > max_frame) throw not_understood();
     std::string bytes(header.length, '\0');
     read_exactly(bytes.data(), bytes.size());
-    if (header.code != Exit::ok) throw Failure(header.code, bytes);
+    if (header.code != Exit::ok) throw ExitError(header.code, bytes);
     return bytes;
 }
 
@@ -60,7 +60,7 @@ void ControlSocket::read_exactly(void* buffer, std::size_t length) {
         if (got > 0)
             done += got;
         else if (got == 0 || errno != EINTR)
-            throw Failure(Exit::failed, "the partner has gone");
+            throw ExitError(Exit::failed, "the partner has gone");
     }
 }
 

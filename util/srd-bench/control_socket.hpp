@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "failure.hpp"
 
 namespace bench {
@@ -21,7 +21,7 @@ concept Plain = std::is_trivially_copyable_v<T>;
 
 class ControlSocket {
 public:
-    explicit ControlSocket(Descriptor socket) : socket_(std::move(socket)) {}
+    explicit ControlSocket(srd::Descriptor socket) : socket_(std::move(socket)) {}
     static std::pair<ControlSocket, ControlSocket> pair();
 
     int fd() const { return socket_.get(); }
@@ -31,7 +31,7 @@ public:
     std::string receive_bytes();
 
     // Makes the other end's next receive throw `failure`, if that end is still there.
-    void send_failure(const Failure& failure);
+    void send_failure(const ExitError& failure);
 
     template <Plain T>
     void send(const T& value) {
@@ -53,13 +53,13 @@ public:
         return receive<T>();
     }
 
-    static Failure not_understood() { return {Exit::failed, "the partner is not srd-bench " SRD_VERSION}; }
+    static ExitError not_understood() { return {Exit::failed, "the partner is not srd-bench " SRD_VERSION}; }
 
 private:
     void send_frame(Exit code, std::string_view bytes);
     void read_exactly(void* buffer, std::size_t length);
 
-    Descriptor socket_;
+    srd::Descriptor socket_;
 };
 
 }  // namespace bench

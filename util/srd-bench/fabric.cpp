@@ -61,24 +61,25 @@ Owned<fi_info> choose(const std::string& provider, const Job& job) {
 
     hints->caps = FI_TAGGED;
     if (!query(*hints))
-        throw Failure(Exit::unavailable, "libfabric has no provider '" + provider + "' with tagged messages");
-    throw Failure(Exit::unavailable,
-                  provider + " has no " + (job.test == Test::fetch_add ? "atomics" : "RMA"));
+        throw ExitError(Exit::unavailable,
+                        "libfabric has no provider '" + provider + "' with tagged messages");
+    throw ExitError(Exit::unavailable,
+                    provider + " has no " + (job.test == Test::fetch_add ? "atomics" : "RMA"));
 }
 
 }  // namespace
 
 void fail_call(const char* call, ssize_t error) {
     const bool lacking = error == -FI_ENOSYS || error == -FI_EOPNOTSUPP;
-    throw Failure(lacking ? Exit::unavailable : Exit::failed,
-                  std::string(call) + ": " + fi_strerror(static_cast<int>(-error)));
+    throw ExitError(lacking ? Exit::unavailable : Exit::failed,
+                    std::string(call) + ": " + fi_strerror(static_cast<int>(-error)));
 }
 
 FabricDomain::FabricDomain(const std::string& provider, const Job& job)
     : target_of_rma_(one_sided_capability(job.test) != 0), info_(choose(provider, job)) {
     if (job.size > info_->ep_attr->max_msg_size)
-        throw Failure(Exit::unavailable,
-                      provider + " carries at most " + format_size(info_->ep_attr->max_msg_size));
+        throw ExitError(Exit::unavailable,
+                        provider + " carries at most " + format_size(info_->ep_attr->max_msg_size));
 
     fi_av_attr av_attr{.type = info_->domain_attr->av_type,
                        .count = job.idle_peers + std::size_t{2} * std::max<std::size_t>(job.threads, 1)};
@@ -117,7 +118,7 @@ fi_addr_t FabricDomain::insert(std::string address) {
     address.resize(max_address);  // the provider reads its own length, whatever the partner sent
     fi_addr_t peer = FI_ADDR_NOTAVAIL;
     if (fi_av_insert(av_.get(), address.data(), 1, &peer, 0, nullptr) != 1)
-        throw Failure(Exit::failed, "fi_av_insert refused a peer's address");
+        throw ExitError(Exit::failed, "fi_av_insert refused a peer's address");
     return peer;
 }
 
@@ -158,8 +159,8 @@ void EndpointGroup::post_other_tags(fid_ep* endpoint, std::uint64_t first_tag, s
         const ssize_t status =
             fi_trecv(endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, first_tag + i, 0, &other_tags_[i]);
         if (status == -FI_EAGAIN || status == -FI_ENOMEM)
-            throw Failure(Exit::unavailable, std::string(domain_.info().fabric_attr->prov_name) +
-                                                 " holds only " + std::to_string(i) + " posted receives");
+            throw ExitError(Exit::unavailable, std::string(domain_.info().fabric_attr->prov_name) +
+                                                   " holds only " + std::to_string(i) + " posted receives");
         check("fi_trecv", status);
     }
 }
@@ -170,8 +171,8 @@ void EndpointGroup::fail_completion(ssize_t status) {
     std::array<char, 512> text{};
     const char* detail =
         fi_cq_strerror(cq_.get(), entry.prov_errno, entry.err_data, text.data(), text.size());
-    throw Failure(Exit::failed, std::string("an operation failed: ") + fi_strerror(entry.err) + " (" +
-                                    (detail != nullptr ? detail : "no detail") + ")");
+    throw ExitError(Exit::failed, std::string("an operation failed: ") + fi_strerror(entry.err) + " (" +
+                                      (detail != nullptr ? detail : "no detail") + ")");
 }
 
 }  // namespace bench

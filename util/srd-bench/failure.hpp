@@ -5,6 +5,6 @@
 
 namespace bench {
 
-using tool::Exit, tool::Failure, tool::or_fail, tool::printable;
+using tool::Exit, tool::ExitError, tool::or_fail, tool::printable;
 
 }  // namespace bench

@@ -7,7 +7,7 @@ namespace {
 
 using tool::Json, tool::or_null, tool::print;
 
-Json describe(const Placement& placement) {
+Json describe(const JobPlacement& placement) {
     return {{"version", SRD_VERSION},
             {"libfabric", libfabric_version()},
             {"placement", placement.description()},
@@ -36,7 +36,7 @@ Json describe(const Cell& cell) {
 
 }  // namespace
 
-void print_json(std::span<const Measurement> sweep, const Placement& placement) {
+void print_json(std::span<const Measurement> sweep, const JobPlacement& placement) {
     Json document = describe(placement);
     for (const auto& [job, result] : sweep) {
         Json entry = describe(job);

@@ -72,7 +72,7 @@ private:
 class PartnerMemory {
 public:
     PartnerMemory(ControlSocket& partner, const Payload& payload)
-        : partner_(partner.exchange(Place{getpid(), payload.memory().data()})) {
+        : partner_(partner.exchange(Location{getpid(), payload.memory().data()})) {
         prctl(PR_SET_PTRACER, partner_.process);  // under Yama, siblings need leave to reach each other
     }
 
@@ -80,7 +80,7 @@ public:
     void write(std::span<std::byte> ours, std::size_t offset) const { copy(process_vm_writev, ours, offset); }
 
 private:
-    struct Place {
+    struct Location {
         pid_t process;
         std::byte* memory;
     };
@@ -90,7 +90,7 @@ private:
         or_fail(call(partner_.process, &local, 1, &remote, 1, 0), "copy across processes", Exit::unavailable);
     }
 
-    Place partner_;
+    Location partner_;
 };
 
 // The leader copies out of the follower's memory.
@@ -220,7 +220,7 @@ public:
     }
 
 private:
-    Descriptor socket_;
+    srd::Descriptor socket_;
 };
 
 class UdpLatency final : public Workload {

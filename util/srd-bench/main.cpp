@@ -55,7 +55,7 @@ void run_comparison(const Options& options) {
         print_json(comparison);
     else
         print_table(comparison);
-    if (const auto failure = comparison.failure()) throw Failure(*failure);
+    if (const auto failure = comparison.failure()) throw ExitError(*failure);
     if (options.plot.empty()) return;
     std::ofstream file(options.plot);
     write_plot(file, comparison);

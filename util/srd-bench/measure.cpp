@@ -96,8 +96,8 @@ private:
         const auto deadline = Clock::now() + settling_time;
         while (!workload_.arrived_intact()) {
             if (Clock::now() > deadline)
-                throw Failure(Exit::corrupt, "a payload of " + format_size(role_.job.size) +
-                                                 " did not arrive as it was sent");
+                throw ExitError(Exit::corrupt, "a payload of " + format_size(role_.job.size) +
+                                                   " did not arrive as it was sent");
             workload_.progress();
             role_.heartbeat.beat();
         }

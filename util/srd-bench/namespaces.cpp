@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 
 void write_file(const char* path, const std::string& text) {
     if (!(std::ofstream(path) << text << std::flush))
-        throw Failure(Exit::unavailable, std::string("cannot write ") + path);
+        throw ExitError(Exit::unavailable, std::string("cannot write ") + path);
 }
 
 // Root of a user namespace of our own may make networks, and the tools that we run inherit that.
@@ -31,13 +31,13 @@ void become_root() {
     write_file("/proc/self/gid_map", "0 " + group + " 1");
 }
 
-Descriptor make_namespace() {
+srd::Descriptor make_namespace() {
     if (unshare(CLONE_NEWNET) != 0) {
         become_root();
         or_fail(unshare(CLONE_NEWNET), "make a network namespace", Exit::unavailable);
     }
     // Left open across exec, for `ip` to name.
-    return Descriptor(or_fail(::open("/proc/self/ns/net", O_RDONLY), "open a network namespace"));
+    return srd::Descriptor(or_fail(::open("/proc/self/ns/net", O_RDONLY), "open a network namespace"));
 }
 
 // Commands are made of our own words and numbers, never of the user's text.
@@ -47,9 +47,9 @@ void run(const std::string& command) {
     std::string output;
     for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) output += static_cast<char>(c);
     if (pclose(pipe) != 0)
-        throw Failure(Exit::unavailable, "cannot set up the namespaces with " +
-                                             command.substr(0, command.find(' ')) + ": " +
-                                             output.substr(0, output.find('\n')));
+        throw ExitError(Exit::unavailable, "cannot set up the namespaces with " +
+                                               command.substr(0, command.find(' ')) + ": " +
+                                               output.substr(0, output.find('\n')));
 }
 
 // With the offloads on, a dropped "packet" would be a whole burst of up to 64 KiB.
@@ -64,14 +64,14 @@ void lose_packets(const std::string& interface, double loss) {
 
 // The kernel reports a link as running a moment after it is set up, and providers skip it until then.
 void await_carrier() {
-    const Descriptor any_socket(or_fail(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a socket"));
+    const srd::Descriptor any_socket(or_fail(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a socket"));
     ifreq request{};
     std::snprintf(request.ifr_name, sizeof request.ifr_name, "%s", Namespaces::interface);
     for (const auto deadline = Clock::now() + 5s; Clock::now() < deadline; std::this_thread::sleep_for(5ms)) {
         or_fail(ioctl(any_socket.get(), SIOCGIFFLAGS, &request), "query the veth pair");
         if ((request.ifr_flags & IFF_RUNNING) != 0) return;
     }
-    throw Failure(Exit::failed, "the veth pair did not come up");
+    throw ExitError(Exit::failed, "the veth pair did not come up");
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 // them, so they vanish with this process however it ends.
 #pragma once
 
-#include "descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "job.hpp"
 
 namespace bench {
@@ -18,8 +18,8 @@ public:
     void enter(Side side) const;
 
 private:
-    Descriptor leader_;
-    Descriptor follower_;
+    srd::Descriptor leader_;
+    srd::Descriptor follower_;
 };
 
 // Moves this process to a new network namespace that has only loopback.

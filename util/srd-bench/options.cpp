@@ -55,7 +55,8 @@ std::uint64_t parse_size(const std::string& text) {
         if (*c != ' ') suffix += static_cast<char>(std::tolower(static_cast<unsigned char>(*c)));
     const auto unit = units.find(suffix);
     if (error != std::errc() || unit == units.end() || count > max_size / unit->second)
-        throw Failure(Exit::usage, "--size: '" + text + "' is not a size up to 1GiB, such as 8, 64K or 1MiB");
+        throw ExitError(Exit::usage,
+                        "--size: '" + text + "' is not a size up to 1GiB, such as 8, 64K or 1MiB");
     return count * unit->second;
 }
 
@@ -66,7 +67,7 @@ std::vector<std::uint64_t> parse_sizes(const std::vector<std::string>& items) {
         const std::size_t dots = item.find("..");
         const std::uint64_t first = parse_size(item.substr(0, dots));
         const std::uint64_t last = dots == std::string::npos ? first : parse_size(item.substr(dots + 2));
-        if (first > last) throw Failure(Exit::usage, "--size: the sweep '" + item + "' must ascend");
+        if (first > last) throw ExitError(Exit::usage, "--size: the sweep '" + item + "' must ascend");
         for (std::uint64_t size = first; size < last; size = std::max<std::uint64_t>(2 * size, 1))
             sizes.push_back(size);
         sizes.push_back(last);
@@ -79,7 +80,7 @@ double parse_loss(const std::string& text) {
     char* rest = nullptr;
     const double percent = std::strtod(text.c_str(), &rest);
     if (rest == text.c_str() || std::string_view(rest) != "%" || !(percent >= 0 && percent <= 50))
-        throw Failure(Exit::usage, "--loss: '" + text + "' is not a percentage from 0% to 50%");
+        throw ExitError(Exit::usage, "--loss: '" + text + "' is not a percentage from 0% to 50%");
     return percent / 100;
 }
 
@@ -89,7 +90,7 @@ std::string executable(const std::string& path) {
 }
 
 // What a server takes as well as a client.
-void add_process_options(CLI::App& command, Placement& placement) {
+void add_process_options(CLI::App& command, JobPlacement& placement) {
     command.add_option("--port", placement.port, "The server's TCP port")
         ->check(between(0, 65535))
         ->capture_default_str();
@@ -104,7 +105,7 @@ void add_process_options(CLI::App& command, Placement& placement) {
 }
 
 void add_run_options(CLI::App& command, Options& options) {
-    Placement& placement = options.placement;
+    JobPlacement& placement = options.placement;
     auto* namespaces = command.add_flag("--namespaces", placement.namespaces,
                                         "Run in two network namespaces joined by a veth pair");
     command.add_option("--mtu", placement.mtu, "The veth pair's MTU")
@@ -225,7 +226,7 @@ void add_register(CLI::App& app, Options& options, std::vector<std::string>& siz
         if (sizes.empty()) sizes = {"4K", "64K", "2MiB", "32MiB", "512MiB"};
         options.sizes = parse_sizes(sizes);
         if (std::count(options.sizes.begin(), options.sizes.end(), 0) != 0)
-            throw Failure(Exit::usage, "--size: there is nothing to register in 0 bytes");
+            throw ExitError(Exit::usage, "--size: there is nothing to register in 0 bytes");
     });
 }
 
@@ -252,7 +253,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
 
     if (!app.read(argc, argv)) return std::nullopt;
     if (serving != app.get_subcommands().empty())
-        throw Failure(Exit::usage, "give either a subcommand, such as latency, or --server (see --help)");
+        throw ExitError(Exit::usage, "give either a subcommand, such as latency, or --server (see --help)");
     if (serving) options.command = Options::Command::serve;
     return options;
 }

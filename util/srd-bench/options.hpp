@@ -15,7 +15,7 @@ struct Options {
     enum class Command { measure, compare, registration, serve };
 
     Command command = Command::measure;
-    Placement placement;
+    JobPlacement placement;
     bool json = false;
     std::optional<bool> progress;  // by default, only on a terminal
 

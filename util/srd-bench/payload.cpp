@@ -46,7 +46,7 @@ Payload::Payload(Side side, std::size_t size)
       distinct_slots_(std::bit_floor(std::clamp<std::size_t>(distinct_bytes / stride_, 1, window))),
       half_((1 + distinct_slots_) * stride_),
       memory_(static_cast<std::byte*>(std::malloc(2 * half_))) {
-    if (!memory_) throw Failure(Exit::failed, "cannot allocate " + format_size(2 * half_));
+    if (!memory_) throw ExitError(Exit::failed, "cannot allocate " + format_size(2 * half_));
 }
 
 std::uint64_t Payload::pattern_of(Side sender, std::uint64_t slot) const {

@@ -141,7 +141,7 @@ RegistrationReport measure_registration(std::span<const std::uint64_t> sizes, do
     try {
         meter.emplace(seconds);
     } catch (const srd::Error& refusal) {
-        throw Failure(Exit::unavailable, std::string("nothing here can pin memory: ") + refusal.what());
+        throw ExitError(Exit::unavailable, std::string("nothing here can pin memory: ") + refusal.what());
     }
     RegistrationReport report{meter->strategy()};
     for (const std::uint64_t size : sizes)

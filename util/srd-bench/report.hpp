@@ -25,12 +25,12 @@ inline std::string libfabric_version() {
 std::string caption_of(const Comparison& comparison);
 
 // A sweep is printed a line at a time, as it goes.
-void print_heading(const Measurement& first, const Placement& placement);
+void print_heading(const Measurement& first, const JobPlacement& placement);
 void print_line(const Measurement& measurement);
 void print_table(const Comparison& comparison);
 void print_table(const RegistrationReport& report);
 
-void print_json(std::span<const Measurement> sweep, const Placement& placement);
+void print_json(std::span<const Measurement> sweep, const JobPlacement& placement);
 void print_json(const Comparison& comparison);
 void print_json(const RegistrationReport& report);
 

@@ -26,7 +26,7 @@ constexpr auto exit_time = 2s;
 
 [[noreturn]] void work(ControlSocket& partner, ControlSocket& report, Heartbeat& heartbeat,
                        const Supervisor::Body& body) {
-    const auto give_up = [&](const Failure& failure) {
+    const auto give_up = [&](const ExitError& failure) {
         report.send_failure(failure);
         partner.send_failure(failure);
     };
@@ -34,7 +34,7 @@ constexpr auto exit_time = 2s;
         const Result result = body(heartbeat);
         report.send_bytes(result.provider);
         report.send(result.figures);
-    } catch (const Failure& failure) {
+    } catch (const ExitError& failure) {
         give_up(failure);
     } catch (const std::exception& error) {
         give_up({Exit::failed, error.what()});
@@ -76,7 +76,7 @@ Result Supervisor::finish(Seconds patience) {
         } else if (Clock::now() - last_beat > patience) {
             std::ostringstream reason;
             reason << "no progress for " << patience.count() << " s (see --timeout)";
-            throw Failure(Exit::failed, reason.str());
+            throw ExitError(Exit::failed, reason.str());
         }
     }
 }
@@ -101,9 +101,9 @@ Result Supervisor::Process::collect() {
         result = {report_.receive_bytes(), report_.receive<Figures>()};
     const int status = reap();
     if (WIFSIGNALED(status))
-        throw Failure(Exit::failed, std::string("a worker died: ") + strsignal(WTERMSIG(status)));
+        throw ExitError(Exit::failed, std::string("a worker died: ") + strsignal(WTERMSIG(status)));
     if (!result || WEXITSTATUS(status) != 0)
-        throw Failure(Exit::failed, "a worker exited with status " + std::to_string(WEXITSTATUS(status)));
+        throw ExitError(Exit::failed, "a worker exited with status " + std::to_string(WEXITSTATUS(status)));
     return *result;
 }
 
@@ -130,7 +130,7 @@ void pin_to(int cpu) {
     CPU_ZERO(&only);
     CPU_SET(cpu, &only);
     if (sched_setaffinity(0, sizeof only, &only) != 0)
-        throw Failure(Exit::usage, "--cpus: cannot run on CPU " + std::to_string(cpu));
+        throw ExitError(Exit::usage, "--cpus: cannot run on CPU " + std::to_string(cpu));
 }
 
 std::vector<int> allowed_cpus() {

@@ -94,7 +94,7 @@ void print_notes(const Comparison& comparison) {
 
 }  // namespace
 
-void print_heading(const Measurement& first, const Placement& placement) {
+void print_heading(const Measurement& first, const JobPlacement& placement) {
     const Test test = first.job.test;
     std::cout << name_of(test) << " over " << first.result.provider << ", libfabric " << libfabric_version()
               << ", " << placement.description() << '\n';

@@ -12,16 +12,17 @@
 namespace bench {
 namespace {
 
-void set_option(const Descriptor& socket, int level, int option, const auto& value) {
+void set_option(const srd::Descriptor& socket, int level, int option, const auto& value) {
     setsockopt(socket.get(), level, option, &value, sizeof value);
 }
 
 // Gives a socket for the first of the host's addresses on which `use` succeeds.
-Descriptor open_socket(const std::string& action, const std::string& host, std::uint16_t port, auto use) {
+srd::Descriptor open_socket(const std::string& action, const std::string& host, std::uint16_t port,
+                            auto use) {
     const std::string service = std::to_string(port);
     const auto failure = [&](const char* cause) {
-        return Failure(Exit::failed, "cannot " + action + " " + (host.empty() ? "" : host + " ") + "port " +
-                                         service + ": " + cause);
+        return ExitError(Exit::failed, "cannot " + action + " " + (host.empty() ? "" : host + " ") + "port " +
+                                           service + ": " + cause);
     };
     const addrinfo hints{.ai_flags = host.empty() ? AI_PASSIVE : 0, .ai_socktype = SOCK_STREAM};
     addrinfo* first = nullptr;
@@ -31,7 +32,7 @@ Descriptor open_socket(const std::string& action, const std::string& host, std::
 
     int error = 0;
     for (const addrinfo* address = first; address != nullptr; address = address->ai_next) {
-        Descriptor candidate(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+        srd::Descriptor candidate(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
         set_option(candidate, IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit it
         if (candidate.get() >= 0 && use(candidate, *address)) return candidate;
         error = errno == EINPROGRESS ? ETIMEDOUT : errno;
@@ -63,7 +64,7 @@ Numeric own_address(int socket) {
 }  // namespace
 
 Listener::Listener(const std::string& address, std::uint16_t port)
-    : socket_(open_socket("listen on", address, port, [](const Descriptor& socket, const addrinfo& own) {
+    : socket_(open_socket("listen on", address, port, [](const srd::Descriptor& socket, const addrinfo& own) {
           set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
           return bind(socket.get(), own.ai_addr, own.ai_addrlen) == 0 && listen(socket.get(), 8) == 0;
       })) {}
@@ -74,14 +75,14 @@ std::uint16_t Listener::port() const {
 
 ControlSocket Listener::accept() {
     return ControlSocket(
-        Descriptor(or_fail(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept a client")));
+        srd::Descriptor(or_fail(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept a client")));
 }
 
 ControlSocket connect_to(const std::string& host, std::uint16_t port, Seconds patience) {
     const auto microseconds = std::chrono::duration_cast<std::chrono::microseconds>(patience).count();
     const timeval limit{.tv_sec = microseconds / 1'000'000, .tv_usec = microseconds % 1'000'000};
     return ControlSocket(
-        open_socket("connect to", host, port, [&](const Descriptor& socket, const addrinfo& server) {
+        open_socket("connect to", host, port, [&](const srd::Descriptor& socket, const addrinfo& server) {
             set_option(socket, SOL_SOCKET, SO_SNDTIMEO, limit);  // bounds connect() too
             return connect(socket.get(), server.ai_addr, server.ai_addrlen) == 0;
         }));

@@ -17,7 +17,7 @@ public:
     ControlSocket accept();
 
 private:
-    Descriptor socket_;
+    srd::Descriptor socket_;
 };
 
 ControlSocket connect_to(const std::string& host, std::uint16_t port, Seconds patience);

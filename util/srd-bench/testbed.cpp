@@ -36,7 +36,7 @@ std::vector<int> cpus_for(std::size_t threads, const std::array<int, 2>& first) 
     std::vector<int> cpus(first.begin(), first.end());
     for (const int cpu : allowed_cpus())
         if (cpu != first[0] && cpu != first[1]) cpus.push_back(cpu);
-    if (cpus.size() < threads) throw Failure(Exit::unavailable, "there is not a CPU for each thread");
+    if (cpus.size() < threads) throw ExitError(Exit::unavailable, "there is not a CPU for each thread");
     cpus.resize(threads);
     return cpus;
 }
@@ -45,13 +45,13 @@ Job receive_job(ControlSocket& client) {
     const auto job = client.receive<Job>();
     if (is_limit(job.test) || job.threads != 0 || job.size > max_size || job.posted_tags > max_posted_tags ||
         job.idle_peers > max_idle_peers)
-        throw Failure(Exit::usage, "the server does not run such a job");
+        throw ExitError(Exit::usage, "the server does not run such a job");
     return job;
 }
 
 }  // namespace
 
-std::string Placement::description() const {
+std::string JobPlacement::description() const {
     std::ostringstream text;
     if (namespaces) {
         text << "two namespaces, veth, MTU " << mtu;
@@ -63,7 +63,7 @@ std::string Placement::description() const {
     return text.str();
 }
 
-Testbed::Testbed(Placement placement) : placement_(std::move(placement)) {
+Testbed::Testbed(JobPlacement placement) : placement_(std::move(placement)) {
     if (placement_.namespaces) namespaces_.emplace(placement_.mtu, placement_.loss);
 }
 
@@ -123,7 +123,7 @@ Result Testbed::run_with_server(const std::string& provider, const Job& job) con
     return supervisor.finish(Seconds(placement_.timeout));
 }
 
-void serve(const Placement& placement) {
+void serve(const JobPlacement& placement) {
     Listener listener(placement.host, placement.port);
     std::cout << "listening on port " << listener.port() << std::endl;
     for (;;) {
@@ -139,7 +139,7 @@ void serve(const Placement& placement) {
                 return measure(*make_transfer(provider, role), role);
             });
             supervisor.finish(Seconds(placement.timeout));
-        } catch (const Failure& failure) {
+        } catch (const ExitError& failure) {
             tool::complain("srd-bench", failure.what());
         }
     }

@@ -10,7 +10,7 @@
 
 namespace bench {
 
-struct Placement {
+struct JobPlacement {
     bool namespaces = false;
     unsigned mtu = 1500;
     double loss = 0;
@@ -30,7 +30,7 @@ struct Provider {
 
 class Testbed {
 public:
-    explicit Testbed(Placement placement);
+    explicit Testbed(JobPlacement placement);
 
     // Measures once, in fresh processes.
     Result run(const Provider& provider, const Job& job) const;
@@ -40,11 +40,11 @@ private:
     Result run_threads(const Provider& provider, const Job& job) const;
     Result run_with_server(const std::string& provider, const Job& job) const;
 
-    Placement placement_;
+    JobPlacement placement_;
     std::optional<Namespaces> namespaces_;
 };
 
 // Follows one client's measurement after another, until a signal ends it.
-[[noreturn]] void serve(const Placement& placement);
+[[noreturn]] void serve(const JobPlacement& placement);
 
 }  // namespace bench

@@ -50,7 +50,7 @@ public:
 
     void check() const {
         if (!received_.arrived_intact())
-            throw Failure(Exit::corrupt, "a thread's message did not arrive as it was sent");
+            throw ExitError(Exit::corrupt, "a thread's message did not arrive as it was sent");
     }
 
     void pass_distinct_window(std::uint64_t seed) {

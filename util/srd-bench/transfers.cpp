@@ -247,7 +247,7 @@ public:
     FetchAdd(const std::string& provider, const Role& role) : FabricWorkload(provider, role) {
         std::size_t count = 0;
         if (fi_fetch_atomicvalid(flow_.endpoint, FI_UINT64, FI_SUM, &count) != 0)
-            throw Failure(Exit::unavailable, provider + " has no 64-bit fetch-add");
+            throw ExitError(Exit::unavailable, provider + " has no 64-bit fetch-add");
         operand_ = 1;
         value_ = 0;
     }

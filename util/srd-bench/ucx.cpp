@@ -49,12 +49,12 @@ public:
         std::string last;
         for (std::string line; std::getline(output, line);)
             if (!line.empty()) last = line;
-        if (status_ != 0) throw Failure(Exit::failed, "ucx_perftest failed: " + last);
+        if (status_ != 0) throw ExitError(Exit::failed, "ucx_perftest failed: " + last);
         return last;
     }
 
 private:
-    Descriptor output_;
+    srd::Descriptor output_;
     pid_t pid_ = 0;
     std::optional<int> status_;
 };
@@ -75,7 +75,7 @@ Figures read_figures(const std::string& line, Test test) {
     std::istringstream text(line);
     for (double& column : columns) (text >> column).ignore(1);
     const double latency = columns[3], rate = columns[7];
-    if (!(latency > 0 && rate > 0)) throw Failure(Exit::failed, "ucx_perftest gave no figures: " + line);
+    if (!(latency > 0 && rate > 0)) throw ExitError(Exit::failed, "ucx_perftest gave no figures: " + line);
     return {.mean_us = test == Test::latency ? latency : 1e6 / rate};
 }
 
@@ -119,7 +119,7 @@ Result Ucx::run_iterations(const std::string& setting, const Job& job, std::uint
         Child server({program_}, cpus_[1]);
         while (!something_listens()) {
             if (server.has_ended())
-                throw Failure(Exit::failed, "ucx_perftest did not listen: " + server.finish());
+                throw ExitError(Exit::failed, "ucx_perftest did not listen: " + server.finish());
             std::this_thread::sleep_for(5ms);
         }
         heartbeat.beat();

@@ -12,7 +12,7 @@ namespace bench {
 
 class Ucx {
 public:
-    Ucx(std::string program, const Placement& placement)
+    Ucx(std::string program, const JobPlacement& placement)
         : program_(std::move(program)), cpus_(placement.cpus), timeout_(placement.timeout) {}
 
     // The environments worth trying for a job: NAME=VALUE, or empty for UCX's defaults. There are none

@@ -26,8 +26,8 @@ std::span<const StatusInfo> find_statuses(const std::optional<std::string>& want
             parse::integer(text) == static_cast<unsigned>(row.status))
             return {&row, 1};
     }
-    throw tool::Failure(tool::Exit::usage,
-                        "'" + *wanted + "' is not a status; 'srd-info explain' lists them");
+    throw tool::ExitError(tool::Exit::usage,
+                          "'" + *wanted + "' is not a status; 'srd-info explain' lists them");
 }
 
 void run(int argc, char** argv) {
@@ -61,8 +61,8 @@ void run(int argc, char** argv) {
     explain->fallthrough()->excludes(server)->excludes(connect);
     if (!app.read(argc, argv)) return;
     if (*port && !serving && (!*connect || path.port == 0))
-        throw tool::Failure(tool::Exit::usage,
-                            "--port needs --server, or --connect and a port above 0 (see --help)");
+        throw tool::ExitError(tool::Exit::usage,
+                              "--port needs --server, or --connect and a port above 0 (see --help)");
     path.timeout = std::chrono::milliseconds(std::lround(timeout * 1000));
 
     const bool provider_path_given = std::getenv("FI_PROVIDER_PATH") != nullptr;
@@ -76,7 +76,7 @@ void run(int argc, char** argv) {
     if (!*connect) return print(take_survey(provider_path_given));
     const PathReport report = check_path(path);
     print(report);
-    if (!report.fault.empty()) throw tool::Failure(tool::Exit::failed, report.fault);
+    if (!report.fault.empty()) throw tool::ExitError(tool::Exit::failed, report.fault);
 }
 
 }  // namespace

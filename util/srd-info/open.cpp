@@ -9,7 +9,7 @@ namespace srd::info {
 namespace {
 
 using tool::Exit;
-using tool::Failure;
+using tool::ExitError;
 
 // A plain array, since libfabric may still log after static objects have gone.
 thread_local char last_warning[512];
@@ -32,7 +32,7 @@ void listen_to_log() {
 }
 
 // refuse_setting() has told the user already.
-Failure refused_setting() { return {Exit::usage, ""}; }
+ExitError refused_setting() { return {Exit::usage, ""}; }
 
 }  // namespace
 
@@ -44,12 +44,12 @@ tool::ToolEndpoint open_endpoint() try {
     ::unsetenv("FI_PROVIDER");  // it could hide srd
     listen_to_log();
     return {};
-} catch (const Failure& failure) {
+} catch (const ExitError& failure) {
     const std::string_view warning = last_warning;
     if (warning.starts_with("FI_SRD_")) throw refused_setting();
-    if (!warning.empty()) throw Failure(Exit::unavailable, concat("no endpoint opens: ", warning));
-    throw Failure(Exit::unavailable, concat("no endpoint opens (", failure.what(),
-                                            "); FI_PROVIDER_PATH must name the folder of libsrd-fi.so"));
+    if (!warning.empty()) throw ExitError(Exit::unavailable, concat("no endpoint opens: ", warning));
+    throw ExitError(Exit::unavailable, concat("no endpoint opens (", failure.what(),
+                                              "); FI_PROVIDER_PATH must name the folder of libsrd-fi.so"));
 }
 
 }  // namespace srd::info

@@ -70,7 +70,7 @@ private:
 };
 
 inline std::size_t route_size(const Place& to) {
-    const std::optional<Route> route = route_to(to);
+    const std::optional<KernelRoute> route = route_to(to);
     return route ? route->datagram_size : 0;
 }
 

@@ -83,7 +83,7 @@ Json as_json(const EndpointReport& endpoint) {
 
 }  // namespace
 
-void print_json(const Report& report, bool one_line) {
+void print_json(const HostReport& report, bool one_line) {
     Json processes = Json::array();
     for (const auto& [process, endpoints] : report) {
         processes.push_back({{"pid", process.pid},

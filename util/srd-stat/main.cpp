@@ -13,7 +13,7 @@ namespace srd::watch {
 namespace {
 
 using tool::Exit;
-using tool::Failure;
+using tool::ExitError;
 
 constexpr const char* examples = R"(Examples:
   srd-stat                        a live view of all your endpoints on this host
@@ -92,7 +92,7 @@ void draw(const tool::Lines& lines) {
     std::cout << frame << "\033[J" << footer.substr(0, size.ws_col - 1);
 }
 
-void show(const Report& report, const StatOptions& options) {
+void show(const HostReport& report, const StatOptions& options) {
     if (options.json) return print_json(report, options.count != 1);
     const tool::Lines lines = report.empty() ? tool::Lines{nothing_found} : as_text(report, options.all);
     if (options.live) return draw(lines);
@@ -106,8 +106,8 @@ void run(const StatOptions& options) {
     Time last = Clock::now();
     std::vector<Process> processes = look_now();
     if (processes.empty() && options.count == 1)
-        throw Failure(Exit::unavailable,
-                      nothing_found + std::string(options.pids.empty() ? "" : " with that PID"));
+        throw ExitError(Exit::unavailable,
+                        nothing_found + std::string(options.pids.empty() ? "" : " with that PID"));
     if (options.live) show(compare({}, processes), options);
     for (unsigned shown = 0; options.count == 0 || shown < options.count; ++shown) {
         tool::flush_output();
@@ -118,7 +118,7 @@ void run(const StatOptions& options) {
     }
     for (const Process& process : processes) {
         if (!process.problem.empty())
-            throw Failure(Exit::failed, "process " + std::to_string(process.pid) + ": " + process.problem);
+            throw ExitError(Exit::failed, "process " + std::to_string(process.pid) + ": " + process.problem);
     }
 }
 

@@ -119,13 +119,13 @@ std::uint64_t EndpointReport::counter(std::string_view name) const {
     return found == now.counters.end() ? 0 : found->value;
 }
 
-Report compare(const std::vector<Process>& before, const std::vector<Process>& after) {
+HostReport compare(const std::vector<Process>& before, const std::vector<Process>& after) {
     std::map<std::pair<pid_t, std::string_view>, const rdm::Snapshot*> earlier;
     for (const Process& process : before) {
         for (const rdm::Snapshot& endpoint : process.endpoints)
             earlier[{process.pid, endpoint.address}] = &endpoint;
     }
-    Report report;
+    HostReport report;
     for (const Process& process : after) {
         report.push_back({process});
         for (const rdm::Snapshot& now : std::exchange(report.back().process.endpoints, {})) {

@@ -35,9 +35,9 @@ struct ProcessReport {
     std::vector<EndpointReport> endpoints;
 };
 
-using Report = std::vector<ProcessReport>;
+using HostReport = std::vector<ProcessReport>;
 
-Report compare(const std::vector<Process>& before, const std::vector<Process>& after);
+HostReport compare(const std::vector<Process>& before, const std::vector<Process>& after);
 
 inline double share(double part, double whole) { return whole > 0 ? part / whole : 0; }
 
@@ -49,7 +49,7 @@ std::string tag_text(const fi_srd_pending& entry);
 std::string error_text(const fi_srd_error_count& error);
 
 // Unless `all`, only the first few peers and operations of each endpoint.
-tool::Lines as_text(const Report& report, bool all);
-void print_json(const Report& report, bool one_line);
+tool::Lines as_text(const HostReport& report, bool all);
+void print_json(const HostReport& report, bool one_line);
 
 }  // namespace srd::watch

@@ -31,7 +31,7 @@ Lines summary(const EndpointReport& endpoint) {
             pending.entries.empty() ? "-" : time_text(pending.entries.front().age_ns)};
 }
 
-void add_summaries(Lines& lines, const Report& report) {
+void add_summaries(Lines& lines, const HostReport& report) {
     Rows rows{{"PID", "RANK", "COMMAND", "STATE", "SENT/S", "RECV/S", "RMA/S", "RESENT", "UNEXP", "ERRORS",
                "PENDING", "OLDEST"}};
     for (const auto& [process, endpoints] : report) {
@@ -46,7 +46,7 @@ void add_summaries(Lines& lines, const Report& report) {
     add_table(lines, rows);
 }
 
-void add_findings(Lines& lines, const Report& report) {
+void add_findings(Lines& lines, const HostReport& report) {
     Rows rows;
     for (const auto& [process, endpoints] : report) {
         if (!process.problem.empty()) rows.push_back({concat(process.pid), process.problem});
@@ -96,7 +96,7 @@ void add_details(Lines& lines, const EndpointReport& endpoint, bool all) {
 
 }  // namespace
 
-Lines as_text(const Report& report, bool all) {
+Lines as_text(const HostReport& report, bool all) {
     Lines lines;
     add_summaries(lines, report);
     add_findings(lines, report);

@@ -60,7 +60,7 @@ struct Verbs {
     decltype(&::efadv_cq_from_ibv_cq_ex) efa_cq_of = efa.find("efadv_cq_from_ibv_cq_ex");
 };
 
-struct Release {
+struct VerbsDeleter {
     void operator()(ibv_device** list) const { Verbs::get().free_device_list(list); }
     void operator()(ibv_context* context) const { Verbs::get().close_device(context); }
     void operator()(ibv_pd* domain) const { Verbs::get().dealloc_pd(domain); }
@@ -72,7 +72,7 @@ struct Release {
 };
 
 template <class T>
-using Owned = std::unique_ptr<T, Release>;
+using Owned = std::unique_ptr<T, VerbsDeleter>;
 
 // For a verb that has failed with this errno.
 [[noreturn]] inline void refuse_creation(int error, const char* what, const std::string& advice) {

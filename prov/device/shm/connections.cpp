@@ -31,7 +31,7 @@ Link* ShmQueuePair::connect(const Address& peer) {
             link->loop_back(bell_memory_, context_.settings.single_copy, window_table());
         } else if (Descriptor socket = connect_to(peer.place())) {
             link = &add_link(State::awaiting_welcome, std::move(socket), peer);
-            link->unsent_segment = create_shared_memory(sizeof(Segment));
+            link->unsent_segment = create_shared_memory(sizeof(SharedSegment));
             link->map_segment(link->unsent_segment, connector);
             greet(*link);
             link->watch_listener();
@@ -50,21 +50,21 @@ void ShmQueuePair::say_goodbye() {
 }
 
 void ShmQueuePair::stop_listening() {
-    commons_.unwatch(listener_);
+    shared_.unwatch(listener_);
     ::shutdown(listener_.get(), SHUT_RDWR);  // refuses peers although a forked child holds the socket
     listener_ = {};
 }
 
 ShmLink& ShmQueuePair::add_link(State state, Descriptor socket, const Address& peer) {
     const std::size_t group = links_made_++ % bell_groups_.size();
-    links_.push_back(std::make_unique<ShmLink>(commons_, state, std::move(socket), peer, 1ULL << group));
+    links_.push_back(std::make_unique<ShmLink>(shared_, state, std::move(socket), peer, 1ULL << group));
     bell_groups_[group].push_back(*links_.back());
     return *links_.back();
 }
 
 bool ShmQueuePair::handle_descriptors() {
     epoll_event events[32];
-    const int count = ::epoll_wait(commons_.poller.get(), events, std::size(events), 0);
+    const int count = ::epoll_wait(shared_.poller.get(), events, std::size(events), 0);
     const std::span ready(events, std::max(count, 0));
     if (!ready.empty()) bell_.sleep.store(0);
     // Hellos before welcomes, so that peers who connect to each other at once can settle on one link.
@@ -225,7 +225,7 @@ void ShmQueuePair::fail(ShmLink& link, Status status) {
 }
 
 std::uint64_t ShmQueuePair::window_table() const {
-    return context_.settings.single_copy ? commons_.read_windows.address() : 0;
+    return context_.settings.single_copy ? shared_.read_windows.address() : 0;
 }
 
 }  // namespace srd::shm

@@ -41,10 +41,10 @@ struct WriteSlot {
 };
 using WriteSlots = std::array<WriteSlot, 8>;
 
-enum Side : std::size_t { connector = 0, acceptor = 1 };
+enum LinkEnd : std::size_t { connector = 0, acceptor = 1 };
 
-// One for each link. Each array has an element for each Side; a side writes the ring with its index.
-struct Segment {
+// One for each link. Each array has an element for each LinkEnd; a side writes the ring with its index.
+struct SharedSegment {
     Signals signals[2];
     RingControl controls[2];
     WriteSlots write_slots[2];
@@ -60,8 +60,8 @@ struct ShmParameters {
 };
 using ShmGreeting = SignedGreeting<ShmParameters>;
 
-// The first message in each direction. It carries the sender's Bell, from the connector also the Segment, and
-// last a pidfd where the kernel has them.
+// The first message in each direction. It carries the sender's Bell, from the connector also the
+// SharedSegment, and last a pidfd where the kernel has them.
 struct FirstMessage {
     std::uint32_t version = layout_version;  // every version starts with this
     std::uint32_t reserved = 0;

@@ -13,21 +13,21 @@ constexpr std::size_t rdma_size = 2 * MiB;
 
 }  // namespace
 
-void LinkCommons::watch(const Descriptor& descriptor, ShmLink* link) const {
+void ShmLinkContext::watch(const Descriptor& descriptor, ShmLink* link) const {
     epoll_event event{.events = EPOLLIN, .data = {.ptr = link}};
     if (descriptor) checked(::epoll_ctl(poller.get(), EPOLL_CTL_ADD, descriptor.get(), &event), "epoll_ctl");
 }
 
 // Closing is not enough while another process holds the same file.
-void LinkCommons::unwatch(const Descriptor& descriptor) const {
+void ShmLinkContext::unwatch(const Descriptor& descriptor) const {
     if (descriptor) ::epoll_ctl(poller.get(), EPOLL_CTL_DEL, descriptor.get(), nullptr);
 }
 
-ShmLink::ShmLink(LinkCommons& commons, State state, Descriptor socket, const Address& peer,
+ShmLink::ShmLink(ShmLinkContext& shared, State state, Descriptor socket, const Address& peer,
                  std::uint64_t bell_bit)
-    : commons_(commons), state_(state), peer_(peer), bell_bit_(bell_bit), socket_(std::move(socket)) {
+    : shared_(shared), state_(state), peer_(peer), bell_bit_(bell_bit), socket_(std::move(socket)) {
     abilities_ = {.packet_size = RingWriter::largest_narrow_packet, .rdma_size = rdma_size};
-    commons_.watch(socket_, this);
+    shared_.watch(socket_, this);
 }
 
 ShmLink::~ShmLink() { ShmLink::close(); }
@@ -38,12 +38,12 @@ void ShmLink::watch_listener() {
     process_.pidfd = open_pidfd(process);
     peer_gone_ = !process_.pidfd && errno == ESRCH;
     if (peer_gone_) ::shutdown(socket_.get(), SHUT_RD);  // which raises an event
-    commons_.watch(process_.pidfd, this);
+    shared_.watch(process_.pidfd, this);
 }
 
-void ShmLink::map_segment(const Descriptor& memory, Side side) {
-    segment_ = map_shared_memory(memory, sizeof(Segment));
-    Segment& segment = *segment_.as<Segment>();
+void ShmLink::map_segment(const Descriptor& memory, LinkEnd side) {
+    segment_ = map_shared_memory(memory, sizeof(SharedSegment));
+    SharedSegment& segment = *segment_.as<SharedSegment>();
     const std::size_t other = 1 - side;
     writer_ = RingWriter(segment.rings[side], segment.controls[side]);
     reader_ = RingReader(segment.rings[other], segment.controls[other]);
@@ -63,9 +63,9 @@ void ShmLink::meet(const ShmGreeting& greeting, const Descriptor& bell, Descript
     process_.window_table = greeting.parameters.window_table;
     abilities_.rdma_read = single_copy && process_.id != 0 && process_.window_table != 0;
     abilities_.rdma_write = abilities_.rdma_read && pidfd;
-    commons_.unwatch(process_.pidfd);
+    shared_.unwatch(process_.pidfd);
     process_.pidfd = std::move(pidfd);
-    commons_.watch(process_.pidfd, this);
+    shared_.watch(process_.pidfd, this);
     state_ = State::awaiting_confirmation;
 }
 
@@ -85,10 +85,10 @@ void ShmLink::loop_back(const Descriptor& bell, bool single_copy, std::uint64_t 
     checked(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends), "socketpair");
     socket_ = Descriptor(ends[0]);
     loop_back_socket_ = Descriptor(ends[1]);
-    commons_.watch(socket_, this);
+    shared_.watch(socket_, this);
 
-    map_segment(create_shared_memory(sizeof(Segment)), connector);
-    Segment& segment = *segment_.as<Segment>();
+    map_segment(create_shared_memory(sizeof(SharedSegment)), connector);
+    SharedSegment& segment = *segment_.as<SharedSegment>();
     reader_ = RingReader(segment.rings[connector], segment.controls[connector]);
     peer_signals_ = own_signals_;
     meet({{peer_}, {bell_bit_, window_table}}, bell, {}, single_copy);
@@ -98,11 +98,11 @@ void ShmLink::loop_back(const Descriptor& bell, bool single_copy, std::uint64_t 
 void ShmLink::take_socket_of(ShmLink& other) {
     signal(Signals::closed, true);
     unsent_segment = {};
-    commons_.unwatch(socket_);
-    commons_.unwatch(other.socket_);
+    shared_.unwatch(socket_);
+    shared_.unwatch(other.socket_);
     std::swap(socket_, other.socket_);
     other.close();
-    commons_.watch(socket_, this);
+    shared_.watch(socket_, this);
 }
 
 MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::uintptr_t like) {
@@ -111,9 +111,9 @@ MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::uintpt
         like && most > RingWriter::largest_narrow_packet ? RingWriter::skew_to_match(like) : 0;
     room_ = {};
     if (!writable()) return {};
-    if (most > RingWriter::largest_narrow_packet && !writer_.wide() && commons_.wide_rings < max_wide_rings) {
+    if (most > RingWriter::largest_narrow_packet && !writer_.wide() && shared_.wide_rings < max_wide_rings) {
         writer_.widen();
-        ++commons_.wide_rings;
+        ++shared_.wide_rings;
     }
     const MutableBytes room = writer_.reserve(least, most, skew);
     if (room.empty()) [[unlikely]] {
@@ -127,8 +127,8 @@ MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::uintpt
 Handover ShmLink::commit(std::size_t size) {
     writer_.commit(size);
     room_ = writer_.clear_room();
-    if (std::exchange(last_commit_poll_, commons_.polls) == commons_.polls) writer_.prefetch_ahead();
-    ++commons_.stats.shm_packets_sent;
+    if (std::exchange(last_commit_poll_, shared_.polls) == shared_.polls) writer_.prefetch_ahead();
+    ++shared_.stats.shm_packets_sent;
     std::atomic_signal_fence(std::memory_order_seq_cst);
     if (peer_signals(Signals::ring_for_packets | Signals::closed)) [[unlikely]]
         return heed_signals();
@@ -155,20 +155,20 @@ bool ShmLink::delivered(Ticket ticket) {
 
 Window ShmLink::expose(const Slice& memory, Direction direction) {
     if (direction == Direction::read)
-        return abilities_.rdma_read ? commons_.read_windows.expose(memory.bytes()) : Window{};
+        return abilities_.rdma_read ? shared_.read_windows.expose(memory.bytes()) : Window{};
     return abilities_.rdma_write ? write_windows_.expose(*own_slots_, memory.bytes()) : Window{};
 }
 
 bool ShmLink::withdraw(const Window& window, Direction direction) {
     if (direction == Direction::write) return write_windows_.withdraw(*own_slots_, window, process_);
-    commons_.read_windows.withdraw(window);
+    shared_.read_windows.withdraw(window);
     return true;
 }
 
 bool ShmLink::start(const Rdma& rdma) {
     if (Hook<Copying>::linked()) return false;
     rdma_ = rdma;
-    commons_.copying.push_back(*this);
+    shared_.copying.push_back(*this);
     return true;
 }
 
@@ -176,7 +176,7 @@ void ShmLink::copy(LinkEvents& events) {
     const Status status =
         rdma_.direction == Direction::read ? process_.read(rdma_) : process_.write(rdma_, *peer_slots_);
     if (status == Status::unsupported) abilities_.rdma_read = abilities_.rdma_write = false;
-    if (status == Status::ok) ++commons_.stats.shm_single_copies;
+    if (status == Status::ok) ++shared_.stats.shm_single_copies;
     events.on_rdma_done(*this, rdma_.token, status);
 }
 
@@ -185,13 +185,13 @@ void ShmLink::close() {
     state_ = State::closed;
     room_ = {};
     if (own_slots_) write_windows_.withdraw_all(*own_slots_, process_);
-    commons_.any_closed = true;
+    shared_.any_closed = true;
     Hook<Copying>::unlink();
     Hook<Ungreeted>::unlink();
-    if (writer_.wide()) --commons_.wide_rings;
+    if (writer_.wide()) --shared_.wide_rings;
     if (own_signals_) signal(Signals::closed, true);
-    commons_.unwatch(socket_);
-    commons_.unwatch(process_.pidfd);
+    shared_.unwatch(socket_);
+    shared_.unwatch(process_.pidfd);
     ::shutdown(socket_.get(), SHUT_RDWR);  // reaches the peer although a forked child holds the socket
 }
 
@@ -205,7 +205,7 @@ ShmLink::Drained ShmLink::drain(LinkEvents& events, unsigned budget) {
         if (result != Drained::nothing) reader_.prefetch_ahead();
         result = Drained::everything;
         if (found == RingReader::Found::packet) {
-            ++commons_.stats.shm_packets_received;
+            ++shared_.stats.shm_packets_received;
             events.on_packet(*this, packet);
         }
         reader_.release();
@@ -237,7 +237,7 @@ void ShmLink::ring_peers_bell() {
 }
 
 void ShmLink::wait_for_reader() {
-    if (!Hook<Waiting>::linked()) commons_.waiting.push_back(*this);
+    if (!Hook<Waiting>::linked()) shared_.waiting.push_back(*this);
 }
 
 }  // namespace srd::shm

@@ -19,7 +19,7 @@ struct Copying;
 struct Ungreeted;
 
 // What the links of one queue pair have in common.
-struct LinkCommons {
+struct ShmLinkContext {
     Stats& stats;
     Descriptor poller;               // epoll, over the listener and each link's socket and pidfd
     List<ShmLink, Waiting> waiting;  // for their readers to move
@@ -43,7 +43,7 @@ public:
     enum class State { awaiting_hello, awaiting_welcome, awaiting_confirmation, up, closed };
     enum class Drained { nothing, everything, budget_spent, corrupt };
 
-    ShmLink(LinkCommons& commons, State state, Descriptor socket, const Address& peer,
+    ShmLink(ShmLinkContext& shared, State state, Descriptor socket, const Address& peer,
             std::uint64_t bell_bit);
     ShmLink(const ShmLink&) = delete;
     ShmLink& operator=(const ShmLink&) = delete;
@@ -72,7 +72,7 @@ public:
 
     // Until the welcome brings a pidfd: a dead listener's socket may live on in its forked child.
     void watch_listener();
-    void map_segment(const Descriptor& memory, Side side);
+    void map_segment(const Descriptor& memory, LinkEnd side);
     // `pidfd` may be empty.
     void meet(const ShmGreeting& greeting, const Descriptor& bell, Descriptor pidfd, bool single_copy);
     // After meet(), these bring up the connector's side and then, if it has confirmed, the acceptor's.
@@ -117,7 +117,7 @@ private:
     void ring_peers_bell();
     void wait_for_reader();
 
-    LinkCommons& commons_;
+    ShmLinkContext& shared_;
     State state_;
     RingWriter writer_;
     RingReader reader_;

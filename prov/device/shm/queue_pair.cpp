@@ -17,7 +17,7 @@ constexpr Duration settling_time = 1ms;
 
 ShmQueuePair::ShmQueuePair(const QueuePairContext& context, const Address& address)
     : context_(context),
-      commons_{context.stats, Descriptor(checked(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"))},
+      shared_{context.stats, Descriptor(checked(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"))},
       bell_memory_(create_shared_memory(sizeof(Bell))),
       bell_mapping_(map_shared_memory(bell_memory_, sizeof(Bell))),
       bell_(*bell_mapping_.as<Bell>()),
@@ -25,7 +25,7 @@ ShmQueuePair::ShmQueuePair(const QueuePairContext& context, const Address& addre
       listener_(listen_at(address.place())),
       own_process_(open_pidfd(::getpid())),
       spare_(duplicate(bell_memory_)) {
-    commons_.watch(listener_, nullptr);
+    shared_.watch(listener_, nullptr);
 }
 
 bool ShmQueuePair::poll(Depth depth) {
@@ -34,14 +34,14 @@ bool ShmQueuePair::poll(Depth depth) {
         if (link.has_packets()) worked |= drain(link);
     }
     if (bell_.rung.load(std::memory_order_relaxed) != 0) worked |= answer_bell();
-    if (!commons_.waiting.empty()) worked |= wake_writers();
-    if (!commons_.copying.empty()) worked |= run_copies();
-    if (++commons_.polls % polls_per_idle_check == 0) [[unlikely]]
+    if (!shared_.waiting.empty()) worked |= wake_writers();
+    if (!shared_.copying.empty()) worked |= run_copies();
+    if (++shared_.polls % polls_per_idle_check == 0) [[unlikely]]
         stop_polling_idle_links();
     if (depth == Depth::thorough) worked |= handle_descriptors();
     if (!ungreeted_.empty()) [[unlikely]]
         greet_again();
-    if (commons_.any_closed) [[unlikely]]
+    if (shared_.any_closed) [[unlikely]]
         remove_closed_links();
     return worked;
 }
@@ -49,7 +49,7 @@ bool ShmQueuePair::poll(Depth depth) {
 Time ShmQueuePair::arm() {
     bool asked = false;
     for (ShmLink& link : polled_) asked |= link.signal(Signals::ring_for_packets, true);
-    for (ShmLink& link : commons_.waiting) asked |= link.signal(Signals::ring_for_room, true);
+    for (ShmLink& link : shared_.waiting) asked |= link.signal(Signals::ring_for_room, true);
     bell_.sleep.store(++sleeps_ | 1U << 31);
     const Time now = Clock::now();
     if (asked) settled_at_ = now + settling_time;
@@ -86,7 +86,7 @@ bool ShmQueuePair::answer_bell() {
 
 bool ShmQueuePair::wake_writers() {
     List<ShmLink, Waiting> moved;
-    for (ShmLink& link : commons_.waiting) {
+    for (ShmLink& link : shared_.waiting) {
         if (link.reader_moved()) moved.push_back(link);
     }
     const bool worked = !moved.empty();
@@ -100,7 +100,7 @@ bool ShmQueuePair::wake_writers() {
 
 bool ShmQueuePair::run_copies() {
     List<ShmLink, Copying> turn;
-    turn.append(commons_.copying);
+    turn.append(shared_.copying);
     while (ShmLink* link = turn.pop_front()) link->copy(context_.events);
     return true;
 }
@@ -122,7 +122,7 @@ void ShmQueuePair::remove_closed_links() {
         if (link->Hook<Polled>::linked()) --polled_count_;
         return true;
     });
-    commons_.any_closed = false;
+    shared_.any_closed = false;
 }
 
 }  // namespace srd::shm

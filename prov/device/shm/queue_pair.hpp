@@ -25,7 +25,7 @@ public:
 
     bool poll(Depth depth) override;
     Time arm() override;
-    int descriptor() const override { return commons_.poller.get(); }
+    int descriptor() const override { return shared_.poller.get(); }
     bool polls_descriptor() const override { return false; }
     bool drained() const override { return true; }
     void say_goodbye() override;
@@ -57,7 +57,7 @@ private:
     void remove_closed_links();
 
     QueuePairContext context_;
-    LinkCommons commons_;
+    ShmLinkContext shared_;
     Descriptor bell_memory_;
     Mapping bell_mapping_;
     Bell& bell_;

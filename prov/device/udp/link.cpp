@@ -14,7 +14,7 @@ constexpr long largest_crowd = 4 * small_crowd;
 
 }  // namespace
 
-void UdpCommons::free_idle_send_states() {
+void UdpLinkContext::free_idle_send_states() {
     for (; send_state_count > send_states_kept; --send_state_count) {
         SendState& oldest = *send_states.front();
         if (!oldest.window.empty()) return send_states.push_back(oldest);
@@ -22,12 +22,12 @@ void UdpCommons::free_idle_send_states() {
     }
 }
 
-UdpLink::UdpLink(ConnectionId id, UdpCommons& commons, const Address& peer)
-    : commons_(commons), id_(id), peer_(peer), route_(peer.place()) {}
+UdpLink::UdpLink(ConnectionId id, UdpLinkContext& shared, const Address& peer)
+    : shared_(shared), id_(id), peer_(peer), route_(peer.place()) {}
 
 UdpLink::~UdpLink() {
-    commons_.timers.cancel(*this);
-    if (sending_) --commons_.send_state_count;
+    shared_.timers.cancel(*this);
+    if (sending_) --shared_.send_state_count;
 }
 
 LinkHealth UdpLink::health() const {
@@ -40,7 +40,7 @@ void UdpLink::flush(Time now) {
     report_advance();
     if (state_ == State::up) {
         if (sending_) sending_->window.seal();
-        if (sending_ && sending_->window.has_output() && !send_data(commons_.network.now()))
+        if (sending_ && sending_->window.has_output() && !send_data(shared_.network.now()))
             abort(Status::local_access);
         else if (ack_at_ <= now)
             send_ack();
@@ -50,7 +50,7 @@ void UdpLink::flush(Time now) {
 
 void UdpLink::report_advance() {
     if (std::exchange(advanced_, false) && state_ == State::up && owner)
-        commons_.context.events.on_advance(*this);
+        shared_.context.events.on_advance(*this);
 }
 
 void UdpLink::on_timer(Time now) {
@@ -69,7 +69,7 @@ Time UdpLink::deadline() const {
 }
 
 void UdpLink::on_silence(Time now) {
-    const Duration timeout = state_ == State::closing ? closing_patience : commons_.context.settings.timeout;
+    const Duration timeout = state_ == State::closing ? closing_patience : shared_.context.settings.timeout;
     silence_ += probe_interval_;
     if (timeout > 0s && silence_ >= timeout)
         return fail(state_ == State::up ? Status::unresponsive : Status::unreachable);
@@ -87,7 +87,7 @@ void UdpLink::on_silence(Time now) {
     // The first eight come in quick succession, since each tries another path.
     const bool searching = state_ == State::up && silence_ < 20 * history_.round_trip.probe_interval();
     // Where many links wait at once, the hosts may be overloaded, and probes must not add to that.
-    const long crowd = std::min(static_cast<long>(commons_.timers.size()), largest_crowd);
+    const long crowd = std::min(static_cast<long>(shared_.timers.size()), largest_crowd);
     const Duration growth = crowd > small_crowd ? 3 * probe_interval_ : probe_interval_ / (searching ? 4 : 1);
     probe_interval_ =
         std::min(probe_interval_ + growth, longest_probe_interval() * std::max(1L, crowd / small_crowd));
@@ -101,42 +101,42 @@ void UdpLink::expect_answer(Time now) {
 
 // Enough tries that loss alone does not use them all up.
 Duration UdpLink::longest_probe_interval() const {
-    const Duration timeout = state_ == State::closing ? closing_patience : commons_.context.settings.timeout;
+    const Duration timeout = state_ == State::closing ? closing_patience : shared_.context.settings.timeout;
     const Duration share = timeout > 0s ? std::min(timeout / 32, max_probe_interval) : max_probe_interval;
     return std::clamp(2 * history_.round_trip.least(), share, 2 * share);
 }
 
-Header UdpLink::make_header(Kind kind) const {
-    Header header{.kind = kind,
-                  .marks = marks_,
-                  .to = peer_id_,
-                  .from = id_,
-                  .ack = static_cast<std::uint32_t>(arrivals_.next())};
-    if (saw_resend_) header.add(Header::saw_resend);
+UdpHeader UdpLink::make_header(UdpKind kind) const {
+    UdpHeader header{.kind = kind,
+                     .marks = marks_,
+                     .to = peer_id_,
+                     .from = id_,
+                     .ack = static_cast<std::uint32_t>(arrivals_.next())};
+    if (saw_resend_) header.add(UdpHeader::saw_resend);
     return header;
 }
 
-void UdpLink::send_control(Header header, Bytes body) {
-    const auto path = static_cast<PathIndex>(answer_path_ % commons_.context.settings.paths);
+void UdpLink::send_control(UdpHeader header, Bytes body) {
+    const auto path = static_cast<PathIndex>(answer_path_ % shared_.context.settings.paths);
     header.set_path(path);
-    std::array<std::byte, sizeof(Header) + ReceiveWindow::max_bitmap_size> datagram;
+    std::array<std::byte, sizeof(UdpHeader) + ReceiveWindow::max_bitmap_size> datagram;
     MutableBytes output = datagram;
     put(output, header);
     copy_bytes(output.data(), body.data(), body.size());
-    commons_.network.send(route_, path, {Bytes(datagram).first(sizeof header + body.size())});
+    shared_.network.send(route_, path, {Bytes(datagram).first(sizeof header + body.size())});
 }
 
 void UdpLink::mark_dirty() {
     if (linked()) return;
-    commons_.dirty.push_back(*this);
-    commons_.busy.store(true, std::memory_order_relaxed);
+    shared_.dirty.push_back(*this);
+    shared_.busy.store(true, std::memory_order_relaxed);
 }
 
 void UdpLink::schedule() {
     if (const Time time = deadline(); time == never)
-        commons_.timers.cancel(*this);
+        shared_.timers.cancel(*this);
     else
-        commons_.timers.ring_by(*this, time);
+        shared_.timers.ring_by(*this, time);
 }
 
 }  // namespace srd::udp

@@ -29,7 +29,7 @@ struct SendState : Hook<> {
 };
 
 // What the links of one queue pair have in common.
-struct UdpCommons {
+struct UdpLinkContext {
     QueuePairContext context;
     Network& network;
     Address address;
@@ -55,7 +55,7 @@ public:
     // does.
     enum class State : std::uint8_t { connecting, accepting, up, closing, ended };
 
-    UdpLink(ConnectionId id, UdpCommons& commons, const Address& peer);
+    UdpLink(ConnectionId id, UdpLinkContext& shared, const Address& peer);
     UdpLink(const UdpLink&) = delete;
     UdpLink& operator=(const UdpLink&) = delete;
     ~UdpLink();
@@ -86,7 +86,7 @@ public:
     // handshake.cpp
     void start_connecting();
     // Welcomes a peer that has proved itself, and receives at `route`.
-    void on_hello(const Place& route, const Header& header, const UdpGreeting& hello);
+    void on_hello(const Place& route, const UdpHeader& header, const UdpGreeting& hello);
     void come_up();
     void on_refusal();
     // Tells the peer, which fails its operations with `status`, and ends when it has heard.
@@ -94,26 +94,26 @@ public:
     void fail(Status status);
 
     // receiving.cpp. False if the datagram is malformed.
-    bool on_datagram(const Header& header, Bytes body, Congestion congestion, Time now);
+    bool on_datagram(const UdpHeader& header, Bytes body, Congestion congestion, Time now);
 
 private:
     // handshake.cpp
     bool on_challenge(Bytes body, Time now);
-    bool on_welcome(const Header& header, Bytes body, Time now);
-    void on_ending(const Header& header, Time now);
+    bool on_welcome(const UdpHeader& header, Bytes body, Time now);
+    void on_ending(const UdpHeader& header, Time now);
     // Closes the link and fails it, so that both the peer and the owner hear.
     void abort(Status status);
     void report_failure(Status status);
-    void learn(const Header& header, const UdpGreeting& greeting);
+    void learn(const UdpHeader& header, const UdpGreeting& greeting);
     void enter(State state);
     void repeat_handshake();
-    void send_greeting(Kind kind);
+    void send_greeting(UdpKind kind);
     void send_close();
 
     // receiving.cpp
-    bool on_data(const Header& header, Bytes frames, Congestion congestion, Time now);
-    bool on_piece(const Header& header, Bytes body, Congestion congestion, Time now);
-    bool on_ack(const Header& header, Bytes bitmap, Time now);
+    bool on_data(const UdpHeader& header, Bytes frames, Congestion congestion, Time now);
+    bool on_piece(const UdpHeader& header, Bytes body, Congestion congestion, Time now);
+    bool on_ack(const UdpHeader& header, Bytes bitmap, Time now);
     void send_ack();
     void note_ack_sent();
 
@@ -130,8 +130,8 @@ private:
     void set_datagram_size(std::size_t size, Time now);
 
     // link.cpp
-    Header make_header(Kind kind) const;
-    void send_control(Header header, Bytes body = {});
+    UdpHeader make_header(UdpKind kind) const;
+    void send_control(UdpHeader header, Bytes body = {});
     void report_advance();
     void on_silence(Time now);
     void expect_answer(Time now);
@@ -140,7 +140,7 @@ private:
     void mark_dirty();
     void schedule();
 
-    UdpCommons& commons_;
+    UdpLinkContext& shared_;
     ConnectionId id_;
     ConnectionId peer_id_ = ConnectionId::none;
     Address peer_;

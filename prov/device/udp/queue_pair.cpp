@@ -16,7 +16,7 @@ constexpr unsigned max_catch_up_reads = 256;
 
 UdpQueuePair::UdpQueuePair(const QueuePairContext& context, std::unique_ptr<Network> network,
                            const Address& name)
-    : network_(std::move(network)), commons_{context, *network_, name} {}
+    : network_(std::move(network)), shared_{context, *network_, name} {}
 
 Link* UdpQueuePair::connect(const Address& peer) {
     if (peer.transport != Transport::udp || is_ipv4(peer.gid) != is_ipv4(address().gid)) return nullptr;
@@ -31,38 +31,38 @@ Link* UdpQueuePair::connect(const Address& peer) {
 }
 
 UdpLink& UdpQueuePair::add_link(const Address& peer) {
-    commons_.timers.reserve(links_.size() + 1);
-    return links_.add(commons_, peer);
+    shared_.timers.reserve(links_.size() + 1);
+    return links_.add(shared_, peer);
 }
 
 bool UdpQueuePair::move_datagrams(Depth depth) {
-    ++commons_.polls;
+    ++shared_.polls;
     now_is_fresh_ = false;
     const Time last_poll = now_;
     const bool received = network_->receive(*this, depth == Depth::thorough);
     if (!now_is_fresh_) now_ = network_->now();
     // After an absence, the answers that the timers wait for may be in the socket already.
-    if (received && now_ - last_poll > absence && commons_.timers.next() <= now_) [[unlikely]] {
+    if (received && now_ - last_poll > absence && shared_.timers.next() <= now_) [[unlikely]] {
         for (unsigned reads = 0; reads < max_catch_up_reads && network_->receive(*this, true);) ++reads;
     }
-    while (UdpLink* link = commons_.timers.pop_due(now_)) link->on_timer(now_);
+    while (UdpLink* link = shared_.timers.pop_due(now_)) link->on_timer(now_);
 
-    const bool worked = received || !commons_.dirty.empty();
-    while (UdpLink* link = commons_.dirty.front()) {
+    const bool worked = received || !shared_.dirty.empty();
+    while (UdpLink* link = shared_.dirty.front()) {
         link->flush(now_);
-        commons_.dirty.remove(*link);
+        shared_.dirty.remove(*link);
         if (link->state() == State::ended) links_.remove(*link);
     }
-    commons_.free_idle_send_states();
-    commons_.context.activity.satisfied();
+    shared_.free_idle_send_states();
+    shared_.context.activity.satisfied();
 
     if (worked) last_work_ = now_;
-    if (depth == Depth::thorough && now_ - last_work_ > busy_time && commons_.timers.empty())
-        commons_.busy.store(false, std::memory_order_relaxed);
+    if (depth == Depth::thorough && now_ - last_work_ > busy_time && shared_.timers.empty())
+        shared_.busy.store(false, std::memory_order_relaxed);
     return worked;
 }
 
-Time UdpQueuePair::arm() { return std::min(commons_.timers.next(), network_->deadline()); }
+Time UdpQueuePair::arm() { return std::min(shared_.timers.next(), network_->deadline()); }
 
 bool UdpQueuePair::drained() const {
     return network_->deadline() == never && links_.all_of([](const UdpLink& link) { return link.drained(); });
@@ -75,7 +75,7 @@ void UdpQueuePair::say_goodbye() {
 
 void UdpQueuePair::on_datagram(const Place& from, Bytes datagram, Congestion congestion) try {
     if (!std::exchange(now_is_fresh_, true)) now_ = network_->now();
-    if (!route_datagram(from, datagram, congestion)) ++commons_.context.stats.udp_bad_datagrams;
+    if (!route_datagram(from, datagram, congestion)) ++shared_.context.stats.udp_bad_datagrams;
 } catch (const std::bad_alloc&) {
     return;  // as if it was lost, so it will come again
 }
@@ -83,30 +83,30 @@ void UdpQueuePair::on_datagram(const Place& from, Bytes datagram, Congestion con
 // False for a datagram that no correct peer of ours sent lately.
 bool UdpQueuePair::route_datagram(const Place& from, Bytes datagram, Congestion congestion) {
     const bool too_long = datagram.size() > max_datagram_size;
-    const auto header = take<Header>(datagram);
+    const auto header = take<UdpHeader>(datagram);
     if (!header || too_long) return false;
-    if (header->version != wire_version && header->kind != Kind::reset) {
+    if (header->version != wire_version && header->kind != UdpKind::reset) {
         // A stranger's noise is not worth the user's attention.
-        const auto hello = header->kind == Kind::hello ? take<Greeting>(datagram) : std::nullopt;
-        if (hello && commons_.greeter.may_connect(*hello))
-            commons_.greeter.report_versions(from, header->version);
+        const auto hello = header->kind == UdpKind::hello ? take<Greeting>(datagram) : std::nullopt;
+        if (hello && shared_.greeter.may_connect(*hello))
+            shared_.greeter.report_versions(from, header->version);
         send_reset(from, *header, Status::feature_mismatch);
         return false;
     }
-    if (header->kind > Kind::close) return false;
-    if (header->kind == Kind::hello) return on_hello(from, *header, datagram);
+    if (header->kind > UdpKind::close) return false;
+    if (header->kind == UdpKind::hello) return on_hello(from, *header, datagram);
 
-    const bool ending = header->kind == Kind::reset || header->kind == Kind::close;
+    const bool ending = header->kind == UdpKind::reset || header->kind == UdpKind::close;
     UdpLink* link = links_.find(header->to);
-    if (link && header->kind == Kind::challenge)
+    if (link && header->kind == UdpKind::challenge)
         return link->on_datagram(*header, datagram, congestion, now_);
     // A reset names no id of the peer's if it answers a hello, which says nothing of a link that has moved
     // on.
     if (link && link->peer_id() != header->from &&
-        (link->peer_id() != ConnectionId::none || header->kind == Kind::reset))
+        (link->peer_id() != ConnectionId::none || header->kind == UdpKind::reset))
         link = nullptr;
     // A reset also confirms a close.
-    if (header->kind == Kind::close || (!link && !ending)) send_reset(from, *header, Status::remote_abort);
+    if (header->kind == UdpKind::close || (!link && !ending)) send_reset(from, *header, Status::remote_abort);
     if (!link) return ending;
     if (link->state() == State::accepting && !ending) admit(*link);
     const bool was_connecting = link->state() == State::connecting;
@@ -115,18 +115,18 @@ bool UdpQueuePair::route_datagram(const Place& from, Bytes datagram, Congestion 
     return sound;
 }
 
-bool UdpQueuePair::on_hello(const Place& from, const Header& header, Bytes body) {
+bool UdpQueuePair::on_hello(const Place& from, const UdpHeader& header, Bytes body) {
     const auto hello = parse_greeting(header, body);
     if (!hello) return false;
     const Address& peer = hello->sender;
     const Place route = header.path == 0 ? from : Place{from.gid, peer.qpn};
 
-    Greeter& greeter = commons_.greeter;
+    Greeter& greeter = shared_.greeter;
     if (leaving_ || !greeter.may_connect(*hello)) {
         send_reset(route, header, Status::no_destination);
         return false;
     }
-    if (!commons_.challenger.is_cookie(hello->parameters.answers, route, header.from, now_)) {
+    if (!shared_.challenger.is_cookie(hello->parameters.answers, route, header.from, now_)) {
         send_challenge(route, header);
         return true;
     }
@@ -146,7 +146,7 @@ bool UdpQueuePair::on_hello(const Place& from, const Header& header, Bytes body)
             return other.state() == State::connecting && other.peer().same_endpoint(peer) &&
                    other.route() == route;
         });
-    if (!link && commons_.half_open < max_half_open) link = &add_link(peer);
+    if (!link && shared_.half_open < max_half_open) link = &add_link(peer);
     if (link) link->on_hello(route, header, *hello);
     return true;
 }
@@ -154,7 +154,7 @@ bool UdpQueuePair::on_hello(const Place& from, const Header& header, Bytes body)
 // The peer has named our id, so it is there and has had our welcome.
 void UdpQueuePair::admit(UdpLink& link) {
     end_predecessors(link);
-    if (link.owner || commons_.context.events.on_accept(link, link.peer()))
+    if (link.owner || shared_.context.events.on_accept(link, link.peer()))
         link.come_up();
     else
         link.close();
@@ -170,30 +170,30 @@ void UdpQueuePair::end_predecessors(const UdpLink& link) {
 }
 
 void UdpQueuePair::on_refusal(Bytes quoted) {
-    const auto header = take<Header>(quoted);
+    const auto header = take<UdpHeader>(quoted);
     UdpLink* link = header ? links_.find(header->from) : nullptr;
     // A hello from before the peer started says nothing of the link that has come up since.
     if (link && link->peer_id() == header->to) link->on_refusal();
 }
 
-void UdpQueuePair::send_challenge(const Place& to, const Header& hello) {
-    Header header{.kind = Kind::challenge, .to = hello.from};
-    const auto path = static_cast<PathIndex>(hello.path % commons_.context.settings.paths);
+void UdpQueuePair::send_challenge(const Place& to, const UdpHeader& hello) {
+    UdpHeader header{.kind = UdpKind::challenge, .to = hello.from};
+    const auto path = static_cast<PathIndex>(hello.path % shared_.context.settings.paths);
     header.set_path(path);
-    std::array<std::byte, sizeof(Header) + sizeof(Challenge)> datagram;
+    std::array<std::byte, sizeof(UdpHeader) + sizeof(Challenge)> datagram;
     static_assert(sizeof(Challenge) <= sizeof(UdpGreeting), "a stranger gets no more than it sent");
     MutableBytes output = datagram;
     put(output, header);
-    put(output, commons_.challenger.cookie(to, hello.from, now_));
+    put(output, shared_.challenger.cookie(to, hello.from, now_));
     network_->send(to, path, {datagram});
 }
 
 // No larger than any datagram that can cause it.
-void UdpQueuePair::send_reset(const Place& to, const Header& cause, Status status) {
-    const Header reset{.to = cause.from,
-                       .from = cause.to,
-                       .sequence = static_cast<std::uint32_t>(status),
-                       .ack = commons_.context.protocol_version};
+void UdpQueuePair::send_reset(const Place& to, const UdpHeader& cause, Status status) {
+    const UdpHeader reset{.to = cause.from,
+                          .from = cause.to,
+                          .sequence = static_cast<std::uint32_t>(status),
+                          .ack = shared_.context.protocol_version};
     network_->send(to, 0, {bytes_of(reset)});
 }
 

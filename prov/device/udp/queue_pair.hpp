@@ -14,14 +14,14 @@ public:
     // `name` is our address. It differs from the network's place when that is every interface.
     UdpQueuePair(const QueuePairContext& context, std::unique_ptr<Network> network, const Address& name);
 
-    const Address& address() const override { return commons_.address; }
+    const Address& address() const override { return shared_.address; }
     Link* connect(const Address& peer) override;
     bool poll(Depth depth) override {
         return (depth == Depth::thorough || polls_descriptor()) && move_datagrams(depth);
     }
     Time arm() override;
     int descriptor() const override { return network_->descriptor(); }
-    bool polls_descriptor() const override { return commons_.busy.load(std::memory_order_relaxed); }
+    bool polls_descriptor() const override { return shared_.busy.load(std::memory_order_relaxed); }
     bool drained() const override;
     void say_goodbye() override;
 
@@ -30,16 +30,16 @@ private:
     void on_datagram(const Place& from, Bytes datagram, Congestion congestion) override;
     void on_refusal(Bytes quoted) override;
     bool route_datagram(const Place& from, Bytes datagram, Congestion congestion);
-    bool on_hello(const Place& from, const Header& header, Bytes body);
-    void send_challenge(const Place& to, const Header& hello);
-    void send_reset(const Place& to, const Header& cause, Status status);
+    bool on_hello(const Place& from, const UdpHeader& header, Bytes body);
+    void send_challenge(const Place& to, const UdpHeader& hello);
+    void send_reset(const Place& to, const UdpHeader& cause, Status status);
 
     UdpLink& add_link(const Address& peer);
     void admit(UdpLink& link);
     void end_predecessors(const UdpLink& link);
 
     std::unique_ptr<Network> network_;
-    UdpCommons commons_;
+    UdpLinkContext shared_;
     LinkTable<UdpLink, ConnectionId> links_;
 
     Time now_{};  // of this poll

@@ -12,7 +12,7 @@ class Reassembly {
 public:
     static bool well_formed(const Piece& piece, Bytes bytes) {
         const std::size_t offset = piece.index * piece_size;
-        return piece.whole_size <= max_datagram_size - sizeof(Header) && offset < piece.whole_size &&
+        return piece.whole_size <= max_datagram_size - sizeof(UdpHeader) && offset < piece.whole_size &&
                bytes.size() == std::min(piece_size, piece.whole_size - offset);
     }
 

@@ -91,7 +91,7 @@ void SendWindow::seal(bool more_follows) {
     store_.keep(std::exchange(open_size_, 0));
 }
 
-SendWindow::Batch SendWindow::next_batch(Header header, std::span<Loan, max_batch_datagrams> loans) {
+SendWindow::Batch SendWindow::next_batch(UdpHeader header, std::span<Loan, max_batch_datagrams> loans) {
     const bool resending = lost_count_ > 0;
     const State wanted = resending ? State::lost : State::unsent;
     std::size_t index = resending ? 0 : first_unsent_;
@@ -101,14 +101,14 @@ SendWindow::Batch SendWindow::next_batch(Header header, std::span<Loan, max_batc
     Batch batch{.first = index, .path = paths_.current(), .earlier_sends = datagrams_[index].sends};
     if (resending) batch.vain_tries = std::max(batch.earlier_sends, unanswered_probes_);
     header.set_path(batch.path);
-    if (resending) header.add(Header::resent | Header::ack_now);
+    if (resending) header.add(UdpHeader::resent | UdpHeader::ack_now);
     std::byte* const start = datagrams_[index].bytes;
     std::size_t size = 0, loan_count = 0;
     for (; index < datagrams_.size() && batch.count < max_batch_datagrams; ++index) {
         const Datagram& datagram = datagrams_[index];
         if (datagram.state != wanted || datagram.bytes != start + size || datagram.size > segment_size) break;
         if (index + 1 == datagrams_.size() && (prompt_ack_wanted_ || 2 * outstanding_ >= congestion_.bytes()))
-            header.add(Header::ack_now);
+            header.add(UdpHeader::ack_now);
         header.sequence = static_cast<std::uint32_t>(history_.acknowledged + index);
         std::memcpy(datagram.bytes, &header, sizeof header);
         if (datagram.loan.size > 0) loans[loan_count++] = datagram.loan;
@@ -145,13 +145,13 @@ void SendWindow::mark_sent(const Batch& batch, Time now) {
     }
 }
 
-SendWindow::AckResult SendWindow::on_ack(const Header& header, Bytes bitmap, Time now) {
+SendWindow::AckResult SendWindow::on_ack(const UdpHeader& header, Bytes bitmap, Time now) {
     Sequence& base = history_.acknowledged;
     const auto advance = static_cast<std::int64_t>(expand(header.ack, base) - base);
     if (advance < 0 || (advance == 0 && bitmap.empty())) return AckResult::nothing_new;
     if (static_cast<std::size_t>(advance) > first_unsent_) return AckResult::impossible;
 
-    Delivery delivery(header.flags & Header::saw_resend);
+    Delivery delivery(header.flags & UdpHeader::saw_resend);
     for (std::int64_t count = 0; count < advance; ++count, datagrams_.pop_front())
         deliver(datagrams_.front(), delivery, now);
     base += advance;

@@ -63,12 +63,12 @@ public:
     }
     Time paced_until() const { return congestion_.paced_until(); }
     // Its train lists its loans in `loans`.
-    Batch next_batch(Header header, std::span<Loan, max_batch_datagrams> loans);
+    Batch next_batch(UdpHeader header, std::span<Loan, max_batch_datagrams> loans);
     void mark_sent(const Batch& batch, Time now);
     bool awaits_ack() const { return first_unsent_ > 0; }
 
     enum class AckResult { nothing_new, progress, impossible };
-    AckResult on_ack(const Header& header, Bytes bitmap, Time now);
+    AckResult on_ack(const UdpHeader& header, Bytes bitmap, Time now);
     void detect_losses(Time now);
     Time loss_deadline() const { return loss_deadline_; }
     void probe();
@@ -94,7 +94,9 @@ private:
     struct Delivery;
 
     static std::size_t footprint(const Datagram& datagram);
-    std::size_t packet_offset() const { return std::max(open_size_, sizeof(Header)) + sizeof(FrameLength); }
+    std::size_t packet_offset() const {
+        return std::max(open_size_, sizeof(UdpHeader)) + sizeof(FrameLength);
+    }
     void seal(bool more_follows);
     void deliver(Datagram& datagram, Delivery& delivery, Time now);
     void learn(const Delivery& delivery, std::uint8_t marks, Time now);

@@ -33,18 +33,18 @@ MutableBytes UdpLink::make_room(std::size_t least, std::size_t most, std::uintpt
     if (state_ != State::up) return {};
     if (!sending_) [[unlikely]] {
         sending_ =
-            std::make_unique<SendState>(sending_, history_, commons_.blocks, commons_.context.settings.paths);
-        commons_.send_states.push_back(*sending_);
-        ++commons_.send_state_count;
+            std::make_unique<SendState>(sending_, history_, shared_.blocks, shared_.context.settings.paths);
+        shared_.send_states.push_back(*sending_);
+        ++shared_.send_state_count;
     }
-    if (sending_->resumes_at_poll > commons_.polls) [[unlikely]] {
+    if (sending_->resumes_at_poll > shared_.polls) [[unlikely]] {
         retry_at_ = Time{};
         mark_dirty();
         return {};
     }
     return sending_->window.reserve(least, most);
 } catch (const std::bad_alloc&) {
-    retry_at_ = commons_.network.now() + no_memory_pause;
+    retry_at_ = shared_.network.now() + no_memory_pause;
     mark_dirty();
     return {};
 }
@@ -57,7 +57,7 @@ Handover UdpLink::commit(std::size_t size) {
 
 bool UdpLink::borrows(const Slice& payload) const {
     const std::size_t least = history_.datagram_size >= jumbo_size ? least_jumbo_loan : least_loan;
-    return payload.size >= least && commons_.network.takes_trains();
+    return payload.size >= least && shared_.network.takes_trains();
 }
 
 void UdpLink::gather(std::size_t headers, const Slice& payload) {
@@ -73,34 +73,34 @@ bool UdpLink::recall(Ticket ticket) {
 
 void UdpLink::on_staged() {
     ++packets_sent_;
-    ++commons_.context.stats.udp_packets_sent;
+    ++shared_.context.stats.udp_packets_sent;
     mark_dirty();
     if (sending_->window.has_full_batch() && retry_at_ == never) send_full_batch();
 }
 
 void UdpLink::send_full_batch() {
     // The time that it takes to fill a batch and send it is no gap in a burst.
-    const Time now = commons_.network.now();
+    const Time now = shared_.network.now();
     send_data(now);
-    if (++sending_->full_batches % batches_per_turn == 0) sending_->resumes_at_poll = commons_.polls + 1;
+    if (++sending_->full_batches % batches_per_turn == 0) sending_->resumes_at_poll = shared_.polls + 1;
     if (now - sending_->last_doorbell < burst_gap + batch_time)
-        sending_->last_doorbell = commons_.network.now();
+        sending_->last_doorbell = shared_.network.now();
 }
 
 void UdpLink::ring_doorbell() {
     if (!linked() || !sending_ || state_ != State::up) return;
     SendState& sending = *sending_;
-    const Time now = commons_.network.now();
-    if (sending.last_doorbell_poll == commons_.polls && now - sending.last_doorbell < burst_gap) {
+    const Time now = shared_.network.now();
+    if (sending.last_doorbell_poll == shared_.polls && now - sending.last_doorbell < burst_gap) {
         sending.last_doorbell = now;
-        return commons_.context.activity.wake_by(now + max_hold);
+        return shared_.context.activity.wake_by(now + max_hold);
     }
     sending.window.seal();
     send_data(now);
     schedule();
-    if (retry_at_ != never) commons_.context.activity.wake_by(std::max(retry_at_, now + max_hold));
-    sending.last_doorbell = commons_.network.now();
-    sending.last_doorbell_poll = commons_.polls;
+    if (retry_at_ != never) shared_.context.activity.wake_by(std::max(retry_at_, now + max_hold));
+    sending.last_doorbell = shared_.network.now();
+    sending.last_doorbell_poll = shared_.polls;
 }
 
 Ticket UdpLink::take_ticket(Urgency urgency) {
@@ -112,20 +112,20 @@ Ticket UdpLink::take_ticket(Urgency urgency) {
 bool UdpLink::send_data(Time now) {
     SendWindow& window = sending_->window;
     SizeSearch& search = sending_->size_search;
-    commons_.send_states.push_back(*sending_);
+    shared_.send_states.push_back(*sending_);
     std::array<Loan, max_batch_datagrams> loans;
     while (window.has_output()) {
         if (now < window.paced_until()) {
             retry_at_ = window.paced_until();
             break;
         }
-        const SendWindow::Batch batch = window.next_batch(make_header(Kind::data), loans);
+        const SendWindow::Batch batch = window.next_batch(make_header(UdpKind::data), loans);
         const std::size_t size = batch.train.segment_size;
         const bool suspect = batch.vain_tries >= sends_before_size_probes && size > min_datagram_size;
         const Network::Sent sent =
             (suspect && batch.vain_tries >= sends_before_pieces) || size > history_.datagram_size
                 ? send_in_pieces(batch.path, batch.train)
-                : commons_.network.send(route_, batch.path, batch.train);
+                : shared_.network.send(route_, batch.path, batch.train);
         if (sent == Network::Sent::not_now || sent == Network::Sent::unreadable) {
             retry_at_ = now + full_socket_pause;
             return sent == Network::Sent::not_now;
@@ -134,7 +134,7 @@ bool UdpLink::send_data(Time now) {
         window.mark_sent(batch, now);
         if (batch.earlier_sends > 0) {
             resends_ += batch.count;
-            commons_.context.stats.udp_resends += batch.count;
+            shared_.context.stats.udp_resends += batch.count;
         }
         if (probe_at_ == never) expect_answer(now);
         if (!arrivals_.has_gaps()) note_ack_sent();
@@ -153,8 +153,8 @@ Network::Sent UdpLink::send_in_pieces(PathIndex path, Train train) {
     while (!train.empty()) {
         std::array<std::byte, max_datagram_size> datagram;
         Bytes whole = train.pop().copy_to(datagram);
-        Header header = take<Header>(whole).value_or(Header{});
-        header.kind = Kind::piece;
+        UdpHeader header = take<UdpHeader>(whole).value_or(UdpHeader{});
+        header.kind = UdpKind::piece;
 
         std::array<std::byte, round_up(max_datagram_size, piece_size) / piece_size * min_datagram_size>
             pieces;
@@ -166,20 +166,20 @@ Network::Sent UdpLink::send_in_pieces(PathIndex path, Train train) {
             put_bytes(output, whole.first(size));
             whole = whole.subspan(size);
         }
-        commons_.network.send(route_, path, {Bytes(pieces.data(), output.data()), min_datagram_size});
+        shared_.network.send(route_, path, {Bytes(pieces.data(), output.data()), min_datagram_size});
     }
     return Network::Sent::yes;
 }
 
 void UdpLink::send_size_probes() {
     std::array<std::byte, max_datagram_size> datagram{};
-    Header header = make_header(Kind::size_probe);
+    UdpHeader header = make_header(UdpKind::size_probe);
     header.set_path(history_.path);
     std::memcpy(datagram.data(), &header, sizeof header);
     std::size_t last = 0;
     for (const std::size_t size : SizeSearch::probe_sizes(size_limit())) {
         if (std::exchange(last, size) != size)
-            commons_.network.send(route_, history_.path, {Bytes(datagram).first(size)});
+            shared_.network.send(route_, history_.path, {Bytes(datagram).first(size)});
     }
 }
 
@@ -194,7 +194,7 @@ bool UdpLink::on_echo(std::size_t size, Time now) {
 }
 
 std::size_t UdpLink::size_limit() const {
-    return std::clamp<std::size_t>(commons_.network.datagram_size(route_), min_datagram_size, agreed_size_);
+    return std::clamp<std::size_t>(shared_.network.datagram_size(route_), min_datagram_size, agreed_size_);
 }
 
 void UdpLink::set_datagram_size(std::size_t size, Time now) {
@@ -204,7 +204,7 @@ void UdpLink::set_datagram_size(std::size_t size, Time now) {
     if (size < before) {
         sending_->size_search.on_narrowed(now);
         sending_->window.on_narrowed(now);
-        ++commons_.context.stats.udp_mtu_reductions;
+        ++shared_.context.stats.udp_mtu_reductions;
     }
     abilities_.packet_size = size - packet_overhead;
 }

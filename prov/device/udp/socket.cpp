@@ -161,7 +161,7 @@ void Socket::bind(const Place& place, PortRange ports) {
 Socket::Offload Socket::working_offload() {
     struct Count final : DatagramEvents {
         void on_datagram(const Place&, Bytes datagram, Congestion) override {
-            whole += datagram.size() == sizeof(Header);
+            whole += datagram.size() == sizeof(UdpHeader);
         }
         void on_refusal(Bytes) override {}
         int whole = 0;
@@ -171,8 +171,8 @@ Socket::Offload Socket::working_offload() {
             return set_option(open_socket(AF_INET), SOL_UDP, UDP_SEGMENT, 0) ? Offload::on : Offload::off;
         }
         Socket socket({ipv4_loopback}, {}, Offload::on);
-        const std::array<std::byte, 2 * sizeof(Header)> two{};
-        if (socket.send_once(0, SocketAddress(socket.place()), {two, sizeof(Header)}) == 0)
+        const std::array<std::byte, 2 * sizeof(UdpHeader)> two{};
+        if (socket.send_once(0, SocketAddress(socket.place()), {two, sizeof(UdpHeader)}) == 0)
             wait_readable(socket.descriptor(), Clock::now() + 50ms);
         Count count;
         while (socket.receive(count, false)) continue;
@@ -184,7 +184,7 @@ Socket::Offload Socket::working_offload() {
 }
 
 std::size_t Socket::datagram_size(const Place& to) const {
-    const std::optional<Route> route = route_to(to);
+    const std::optional<KernelRoute> route = route_to(to);
     return route ? route->datagram_size : min_datagram_size;
 }
 
@@ -284,7 +284,7 @@ bool Socket::receive(DatagramEvents& events, bool thorough) {
 bool Socket::receive_refusals(DatagramEvents& events) {
     errors_queued_ = false;
     for (bool found = false;; found = true) {
-        std::array<std::byte, sizeof(Header)> quoted;
+        std::array<std::byte, sizeof(UdpHeader)> quoted;
         iovec data{quoted.data(), quoted.size()};
         alignas(cmsghdr) char control[CMSG_SPACE(sizeof(sock_extended_err) + SocketAddress::capacity) + 64];
         msghdr message{nullptr, 0, &data, 1, control, sizeof control};

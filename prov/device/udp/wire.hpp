@@ -1,13 +1,13 @@
 // The datagrams of SRD over UDP. Any change here needs a new wire_version.
 //
-//   hello, welcome   Header  Greeting  Terms  Proof
-//   challenge        Header  Challenge
-//   data             Header  { FrameLength  packet }...  [ zero padding ]
-//   piece            Header  Piece  part of what follows the header of a data datagram
-//   ack              Header  [ bitmap: bit i says that datagram ack + 1 + i has arrived ]
-//   size_probe       Header  zero padding
-//   echo             Header, with the size of a size probe in `sequence`
-//   close            Header, with a Status in `sequence`
+//   hello, welcome   UdpHeader  Greeting  Terms  Proof
+//   challenge        UdpHeader  Challenge
+//   data             UdpHeader  { FrameLength  packet }...  [ zero padding ]
+//   piece            UdpHeader  Piece  part of what follows the header of a data datagram
+//   ack              UdpHeader  [ bitmap: bit i says that datagram ack + 1 + i has arrived ]
+//   size_probe       UdpHeader  zero padding
+//   echo             UdpHeader, with the size of a size probe in `sequence`
+//   close            UdpHeader, with a Status in `sequence`
 //   reset            the same, and the protocol's version in `ack`
 #pragma once
 
@@ -35,7 +35,7 @@ constexpr Sequence expand(std::uint32_t low_bits, Sequence near) {
 // No datagram is sent further than this beyond the first unacknowledged one.
 inline constexpr std::size_t max_span = 4096;
 
-enum class Kind : std::uint8_t {
+enum class UdpKind : std::uint8_t {
     reset,
     hello,
     challenge,
@@ -49,13 +49,13 @@ enum class Kind : std::uint8_t {
 };
 
 // Every version keeps this layout and the numbers of `reset` and `hello`, so that a mismatch can be reported.
-struct Header {
+struct UdpHeader {
     static constexpr std::uint8_t ack_now = 1;
     static constexpr std::uint8_t resent = 2;
     static constexpr std::uint8_t saw_resend = 4;  // as the latest data, or since the last ack
 
     std::uint8_t version = wire_version;
-    Kind kind = Kind::reset;
+    UdpKind kind = UdpKind::reset;
     std::uint8_t flags : 4 = 0;
     PathIndex path : 4 = 0;  // an answer takes the same one
     std::uint8_t marks = 0;  // counts the data datagrams that have arrived with a congestion mark
@@ -67,7 +67,7 @@ struct Header {
     void set_path(PathIndex index) { path = index & (max_paths - 1); }
     void add(std::uint8_t flag) { flags = (flags | flag) & 15; }
 };
-static_assert(sizeof(Header) == 20 && WireFormat<Header>);
+static_assert(sizeof(UdpHeader) == 20 && WireFormat<UdpHeader>);
 
 // A number that only someone who receives at a given place can have learnt.
 enum class Challenge : std::uint64_t { none = 0 };
@@ -82,13 +82,13 @@ struct Terms {
 using UdpGreeting = SignedGreeting<Terms>;
 static_assert(sizeof(UdpGreeting) == 80);
 
-inline std::optional<UdpGreeting> parse_greeting(const Header& header, Bytes body) {
+inline std::optional<UdpGreeting> parse_greeting(const UdpHeader& header, Bytes body) {
     return header.from == ConnectionId::none ? std::nullopt : UdpGreeting::parse(body, Transport::udp);
 }
 
 using FrameLength = std::uint16_t;
 
-inline constexpr std::size_t packet_overhead = sizeof(Header) + sizeof(FrameLength);
+inline constexpr std::size_t packet_overhead = sizeof(UdpHeader) + sizeof(FrameLength);
 inline constexpr std::size_t min_datagram_size = guaranteed_packet_size + packet_overhead;
 // A jumbo frame's worth. Segmentation offload makes larger ones pointless.
 inline constexpr std::size_t max_datagram_size = 8952;
@@ -97,7 +97,7 @@ struct Piece {
     std::uint16_t whole_size;
     std::uint16_t index;
 };
-inline constexpr std::size_t piece_size = min_datagram_size - sizeof(Header) - sizeof(Piece);
+inline constexpr std::size_t piece_size = min_datagram_size - sizeof(UdpHeader) - sizeof(Piece);
 
 // What one segmented send may hold.
 inline constexpr std::size_t max_batch_bytes = 65'000;

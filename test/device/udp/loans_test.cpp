@@ -109,7 +109,7 @@ TEST_CASE("a loan is not read once its ticket is delivered, whatever the path", 
     pair.roughen();
     std::size_t pieces = 0;
     pair.network.tap = [&](Datagram& datagram) {
-        pieces += kind_of(datagram) == udp::Kind::piece;
+        pieces += kind_of(datagram) == udp::UdpKind::piece;
         if (datagram.size() > 1472) datagram.clear();
     };
 
@@ -158,7 +158,7 @@ TEST_CASE_METHOD(Lending, "a recall reads nothing that has arrived, nor what was
     run_for(1ms);
     bool first = true;
     network.tap = [&](Datagram& datagram) {
-        if (std::exchange(first, false) || (header_of(datagram).flags & udp::Header::resent))
+        if (std::exchange(first, false) || (header_of(datagram).flags & udp::UdpHeader::resent))
             datagram.clear();
     };
     REQUIRE((lost.lend(link()) && arrived.lend(link())));

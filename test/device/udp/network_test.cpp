@@ -153,7 +153,7 @@ TEST_CASE_METHOD(Pair, "short, corrupt and foreign datagrams are dropped and cou
     end.send_up_to(2);
     a.poll();
     network.conditions.partitioned = false;
-    REQUIRE(bad.size() > sizeof(udp::Header));
+    REQUIRE(bad.size() > sizeof(udp::UdpHeader));
 
     const auto flip = [&](std::size_t offset) { bad[offset] ^= std::byte{0x40}; };
     const auto add = [&](std::size_t offset, std::uint32_t amount) {
@@ -161,24 +161,24 @@ TEST_CASE_METHOD(Pair, "short, corrupt and foreign datagrams are dropped and cou
         MutableBytes output = MutableBytes(bad).subspan(offset);
         put(output, take<std::uint32_t>(field).value_or(0) + amount);
     };
-    SECTION("half a header") { bad.resize(sizeof(udp::Header) / 2); }
+    SECTION("half a header") { bad.resize(sizeof(udp::UdpHeader) / 2); }
     SECTION("a frame cut short") { bad.pop_back(); }
     SECTION("too long") { bad.resize(udp::max_datagram_size + 1); }
-    SECTION("an ack of what was never sent") { add(offsetof(udp::Header, ack), 1); }
+    SECTION("an ack of what was never sent") { add(offsetof(udp::UdpHeader, ack), 1); }
     SECTION("a piece of nothing") {
-        bad[offsetof(udp::Header, kind)] = static_cast<std::byte>(udp::Kind::piece);
+        bad[offsetof(udp::UdpHeader, kind)] = static_cast<std::byte>(udp::UdpKind::piece);
     }
     SECTION("another version") {
-        flip(offsetof(udp::Header, version));
-        flip(offsetof(udp::Header, from));
+        flip(offsetof(udp::UdpHeader, version));
+        flip(offsetof(udp::UdpHeader, from));
     }
-    SECTION("an unknown kind") { flip(offsetof(udp::Header, kind)); }
-    SECTION("to another link") { flip(offsetof(udp::Header, to)); }
-    SECTION("from another link") { flip(offsetof(udp::Header, from)); }
-    SECTION("far ahead") { add(offsetof(udp::Header, sequence), udp::max_span); }
+    SECTION("an unknown kind") { flip(offsetof(udp::UdpHeader, kind)); }
+    SECTION("to another link") { flip(offsetof(udp::UdpHeader, to)); }
+    SECTION("from another link") { flip(offsetof(udp::UdpHeader, from)); }
+    SECTION("far ahead") { add(offsetof(udp::UdpHeader, sequence), udp::max_span); }
     SECTION("a hello cut short") {
-        bad[offsetof(udp::Header, kind)] = static_cast<std::byte>(udp::Kind::hello);
-        bad.resize(sizeof(udp::Header) + 8);
+        bad[offsetof(udp::UdpHeader, kind)] = static_cast<std::byte>(udp::UdpKind::hello);
+        bad.resize(sizeof(udp::UdpHeader) + 8);
     }
     network.inject(a.address().place(), b.address().place(), bad);
     b.poll();
@@ -206,7 +206,7 @@ std::string mismatch_line(int port, int theirs, const char* what, int ours) {
 
 TEST_CASE_METHOD(Pair, "a hello of version 1 gets status 18, and the user hears both versions", "[udp]") {
     struct {
-        udp::Header header{.version = 1, .kind = udp::Kind{1}, .from = udp::ConnectionId{5}};
+        udp::UdpHeader header{.version = 1, .kind = udp::UdpKind{1}, .from = udp::ConnectionId{5}};
         std::array<std::byte, 80> greeting{};
     } hello;
     const bool knows_us = GENERATE(true, false);
@@ -225,9 +225,9 @@ TEST_CASE_METHOD(Pair, "a hello of version 1 gets status 18, and the user hears 
 
     // All that version 1 asks of a reset.
     REQUIRE(answers.size() == 2);
-    const udp::Header reset = header_of(answers[0]);
+    const udp::UdpHeader reset = header_of(answers[0]);
     CHECK(answers[0].size() == 20);
-    CHECK(reset.kind == udp::Kind{0});
+    CHECK(reset.kind == udp::UdpKind{0});
     CHECK((reset.to == hello.header.from && reset.from == udp::ConnectionId::none));
     CHECK(reset.sequence == 18);
 }
@@ -238,7 +238,8 @@ TEST_CASE_METHOD(Pair, "a refusal by version 1 is status 18, and the user hears 
     capture(hello);
     const End& end = a.connect(b.address());
     REQUIRE(header_of(hello).version != 1);
-    const udp::Header reset{.version = 1, .kind = udp::Kind{0}, .to = header_of(hello).from, .sequence = 18};
+    const udp::UdpHeader reset{
+        .version = 1, .kind = udp::UdpKind{0}, .to = header_of(hello).from, .sequence = 18};
     network.inject(b.address().place(), a.address().place(), bytes_of(reset));
     CHECK(told_during([&] { a.poll(); }) == mismatch_line(2, 1, "UDP format", 2));
     CHECK(end.failure == Status::feature_mismatch);
@@ -272,7 +273,7 @@ TEST_CASE_METHOD(Pair, "a link needs the same job key on both sides", "[udp]") {
 
 TEST_CASE_METHOD(Pair, "a welcome that does not prove the job key is refused", "[udp]") {
     network.tap = [](Datagram& datagram) {
-        if (kind_of(datagram) == udp::Kind::welcome) datagram.back() ^= std::byte{1};
+        if (kind_of(datagram) == udp::UdpKind::welcome) datagram.back() ^= std::byte{1};
     };
     const End& end = a.connect(b.address());
     run_for(1ms);
@@ -287,12 +288,12 @@ TEST_CASE_METHOD(Pair, "a hello from elsewhere gets a short answer and no state"
     run_for(1ms);
     // The first answers no challenge, and the second one that was sent to another place.
     const Datagram hello = sent.at(GENERATE(0, 2));
-    REQUIRE(kind_of(hello) == udp::Kind::hello);
+    REQUIRE(kind_of(hello) == udp::UdpKind::hello);
     sent.clear();
     network.inject(loopback_address(3).place(), b.address().place(), hello);
     run_for(1s);
     REQUIRE(sent.size() == 1);
-    CHECK(kind_of(sent[0]) == udp::Kind::challenge);
+    CHECK(kind_of(sent[0]) == udp::UdpKind::challenge);
     CHECK(sent[0].size() < hello.size());
     CHECK(b.queue_pair->arm() == never);
 }
@@ -322,8 +323,8 @@ TEST_CASE_METHOD(Pair, "a peer that claims another's place does not unseat it", 
     const Greeter liar(impostor.context(), loopback_address(a.address().qpn, 99), "UDP", udp::wire_version);
     network.tap = [&](Datagram& datagram) {
         Bytes body = datagram;
-        const auto header = take<udp::Header>(body).value_or(udp::Header{});
-        if (header.kind != udp::Kind::hello) return;
+        const auto header = take<udp::UdpHeader>(body).value_or(udp::UdpHeader{});
+        if (header.kind != udp::UdpKind::hello) return;
         const udp::Terms terms = take<udp::UdpGreeting>(body).value_or(udp::UdpGreeting{}).parameters;
         MutableBytes output = MutableBytes(datagram).subspan(sizeof header);
         put(output, liar.sign(GreetingKind::hello, b.address(), terms, bytes_of(header.from)));

@@ -9,8 +9,10 @@ namespace srd::test {
 
 using Datagram = Simulation::Datagram;
 
-inline udp::Header header_of(Bytes datagram) { return take<udp::Header>(datagram).value_or(udp::Header{}); }
-inline udp::Kind kind_of(Bytes datagram) { return header_of(datagram).kind; }
+inline udp::UdpHeader header_of(Bytes datagram) {
+    return take<udp::UdpHeader>(datagram).value_or(udp::UdpHeader{});
+}
+inline udp::UdpKind kind_of(Bytes datagram) { return header_of(datagram).kind; }
 
 struct Pair {
     explicit Pair(std::uint64_t seed = 1) : network(seed) {

@@ -32,14 +32,14 @@ struct Sending {
             const SendWindow::Batch batch = window.next_batch({}, loans);
             for (Train train = batch.train; !train.empty();) {
                 Bytes datagram = train.pop().bytes;
-                sent.push_back(take<Header>(datagram).value_or(Header{}).sequence - first);
+                sent.push_back(take<UdpHeader>(datagram).value_or(UdpHeader{}).sequence - first);
             }
             window.mark_sent(batch, now);
         }
         return sent;
     }
     Ack ack(std::uint32_t next, std::uint8_t bitmap = 0) {
-        return window.on_ack({.flags = Header::saw_resend, .ack = first + next},
+        return window.on_ack({.flags = UdpHeader::saw_resend, .ack = first + next},
                              bitmap ? bytes_of(bitmap) : Bytes(), now);
     }
 
