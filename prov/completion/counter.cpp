@@ -79,7 +79,7 @@ std::unique_lock<std::mutex> Counter::drain_due() {
     return lock;
 }
 
-std::size_t Counter::disarm_if(const std::function<bool(const Trigger&)>& unwanted, Report report) {
+std::size_t Counter::disarm_if(const std::function<bool(const Trigger&)>& unwanted, OnDisarm report) {
     if (!has_triggers()) return 0;
     const Deferred::Runner runner;
     const std::lock_guard firing(firing_);
@@ -91,7 +91,7 @@ std::size_t Counter::disarm_if(const std::function<bool(const Trigger&)>& unwant
                 disarmed.insert(armed_.extract(position));
         }
     }
-    if (report == Report::cancelled) {
+    if (report == OnDisarm::cancelled) {
         for (const auto& entry : disarmed) entry.second->report_cancelled();
     }
     triggers_ -= disarmed.size();

@@ -66,8 +66,8 @@ public:
     // before.
     void fire_due();
     // The same, and then takes the unwanted ones from those that still wait. Says how many.
-    enum class Report { nothing, cancelled };
-    std::size_t disarm_if(const std::function<bool(const Trigger&)>& unwanted, Report report);
+    enum class OnDisarm { nothing, cancelled };
+    std::size_t disarm_if(const std::function<bool(const Trigger&)>& unwanted, OnDisarm report);
 
 private:
     enum class Move { add, set };

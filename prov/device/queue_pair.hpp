@@ -113,8 +113,8 @@ public:
     // which is part of what it borrows and fits the rest. That stays lent until a later ticket is delivered
     // or recalled, or the link has failed.
     virtual void gather(std::size_t /*headers*/, const Slice& /*payload*/) {}
-    // Whether the link has stopped reading what was lent before the ticket. The packets still arrive. If not,
-    // ask again after a poll.
+    // Has the link stop reading what was lent before the ticket, by copying it if it can, and says whether it
+    // has. The packets still arrive. If not, ask again after a poll.
     virtual bool recall(Ticket /*ticket*/) { return true; }
 
     // Sends what is staged. Without it, that happens by the end of the next poll.

@@ -84,7 +84,7 @@ void ProgressThread::run() {
             visitors_gone_.wait(lock, [this] { return visitors_ == 0; });
             last = stopping_;
             if (!last)
-                take_turn();
+                look_and_sleep();
             else if (last_job_)
                 last_job_();
         } catch (const std::exception& error) {
@@ -96,7 +96,7 @@ void ProgressThread::run() {
     ended_.set_value();
 }
 
-void ProgressThread::take_turn() {
+void ProgressThread::look_and_sleep() {
     fds_ = {{interrupt_.get(), POLLIN, 0}, {alarm_.descriptor(), POLLIN, 0}, stat_server_->interest()};
     Time deadline = stat_server_->deadline();
     for (Schedule& schedule : schedules_) deadline = std::min(deadline, look_after(schedule, fds_));

@@ -60,7 +60,7 @@ private:
     template <class Change>
     void visit(Change change);
     void run();
-    void take_turn();
+    void look_and_sleep();
     Time look_after(Schedule& schedule, std::vector<pollfd>& fds);
     [[nodiscard]] bool serve(Schedule& schedule, bool attended);
     std::string report();

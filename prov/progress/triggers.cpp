@@ -78,33 +78,34 @@ void Triggers::cancel(const rdm::Endpoint& endpoint, const void* context) {
         return &transfer.endpoint == &endpoint && !transfer.work && transfer.request.context == context &&
                !std::exchange(found, true);
     };
-    disarm_if(transfers(first_match), Counter::Report::cancelled);
+    disarm_if(transfers(first_match), Counter::OnDisarm::cancelled);
 }
 
 void Triggers::cancel_users_of(const MemoryOwner& region) {
     const auto uses = [&](const TriggeredTransfer& transfer) { return transfer.request.uses(region); };
-    disarm_if(transfers(uses), Counter::Report::cancelled);
+    disarm_if(transfers(uses), Counter::OnDisarm::cancelled);
 }
 
 void Triggers::drop_transfers_on(const rdm::Endpoint& endpoint) {
     const auto on_it = [&](const TriggeredTransfer& transfer) { return &transfer.endpoint == &endpoint; };
-    disarm_if(transfers(on_it), Counter::Report::nothing);
+    disarm_if(transfers(on_it), Counter::OnDisarm::nothing);
 }
 
 bool Triggers::drop_work(const void* work) {
-    return disarm_if([&](const Trigger& trigger) { return trigger.work == work; }, Counter::Report::nothing) >
-           0;
+    return disarm_if([&](const Trigger& trigger) { return trigger.work == work; },
+                     Counter::OnDisarm::nothing) > 0;
 }
 
 void Triggers::drop_all_work(Counter* counter) {
     const auto is_work = [](const Trigger& trigger) { return trigger.work != nullptr; };
     if (counter)
-        counter->disarm_if(is_work, Counter::Report::nothing);
+        counter->disarm_if(is_work, Counter::OnDisarm::nothing);
     else
-        disarm_if(is_work, Counter::Report::nothing);
+        disarm_if(is_work, Counter::OnDisarm::nothing);
 }
 
-std::size_t Triggers::disarm_if(const std::function<bool(const Trigger&)>& unwanted, Counter::Report report) {
+std::size_t Triggers::disarm_if(const std::function<bool(const Trigger&)>& unwanted,
+                                Counter::OnDisarm report) {
     const Deferred::Runner runner;
     const std::lock_guard lock(mutex_);
     std::size_t disarmed = 0;

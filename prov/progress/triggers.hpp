@@ -36,7 +36,7 @@ public:
 
 private:
     std::size_t disarm_if(const std::function<bool(const rdm::Trigger&)>& unwanted,
-                          rdm::Counter::Report report);
+                          rdm::Counter::OnDisarm report);
 
     std::mutex mutex_;
     List<rdm::Counter> counters_;

@@ -32,8 +32,8 @@ void Census::add_link(const Peer& peer, const LinkHealth& health, const LinkStat
     }
     row.packets_sent += health.packets_sent;
     row.resends += health.resends;
-    if (state.holds_us_back) row.flags |= FI_SRD_PEER_HOLDS_US_BACK;
-    if (state.held_back) row.flags |= FI_SRD_PEER_HELD_BACK;
+    if (state.throttled_by_peer) row.flags |= FI_SRD_PEER_HOLDS_US_BACK;
+    if (state.throttling_peer) row.flags |= FI_SRD_PEER_HELD_BACK;
 }
 
 void Census::add_operation(const Report& report, fi_srd_wait waits_for, Time& seen) {

@@ -36,8 +36,8 @@ public:
         bool carries_requests = false;
         bool reached = false;
         Duration silence{};
-        bool holds_us_back = false;
-        bool held_back = false;
+        bool throttled_by_peer = false;
+        bool throttling_peer = false;
     };
 
     // It keeps no more than the `oldest` of the pending operations, and of the unexpected messages.

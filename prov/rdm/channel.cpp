@@ -34,7 +34,7 @@ void Channel::send(Bytes head, Bytes tail) try {
     return true;
 }
 
-bool Channel::flush_backlog() {
+bool Channel::flush_replies() {
     if (failed()) return false;
     if (stalled_) {
         for (std::list<Packet>& replies = overflow_->replies; !replies.empty(); replies.pop_front()) {
@@ -58,7 +58,7 @@ bool Channel::admit_other(const wire::Header& header, Bytes packet) {
     else if (header.kind != wire::Kind::answer)
         wire::require(packet.size() == sizeof header, "a throttle or credit has a payload");
     if (header.number == expected_number_) [[likely]] {
-        begin_turn(header.kind, packet.size());
+        consume_number(header.kind, packet.size());
         return true;
     }
     wire::require(header.number - expected_number_ < max_early_distance, "a request is far out of order");
@@ -77,11 +77,11 @@ Channel::Packet Channel::next_early() {
     Bytes packet = held.mapped();
     const std::size_t size = packet.size();
     credit_.release(size);
-    begin_turn(wire::expect<wire::Header>(packet).kind, size);
+    consume_number(wire::expect<wire::Header>(packet).kind, size);
     return std::move(held.mapped());
 }
 
-void Channel::begin_turn(wire::Kind kind, std::size_t packet_size) {
+void Channel::consume_number(wire::Kind kind, std::size_t packet_size) {
     ++expected_number_;
     if (kind == wire::Kind::segment) {
         const std::size_t size = packet_size - sizeof(wire::Header);

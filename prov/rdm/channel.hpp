@@ -31,13 +31,13 @@ public:
     void wake() {
         if (!linked()) context_.awake.push_back(*this);
     }
-    // Nothing more is sent or taken, and the session ends in its next turn.
+    // Nothing more is sent or taken, and the session begins to end in its next turn.
     void fail(Status status);
     bool failed() const { return failure_ != Status::ok; }
     Status failure() const { return failure_; }
 
     // Requests are written straight to the link, once it has taken the replies, and then counted here.
-    bool is_clear() const { return !stalled_ && credit_.left(); }
+    bool can_send() const { return !stalled_ && credit_.left(); }
     bool has_credit() const { return credit_.left(); }
     std::uint32_t next_number() const { return next_number_; }
     void count_request(std::size_t packet_size) {
@@ -57,7 +57,7 @@ public:
     void signal(wire::Kind kind, std::uint16_t detail = 0) { send(bytes_of(make_header(kind, detail)), {}); }
     std::size_t unsent_replies() const { return overflow_ ? overflow_->replies.size() : 0; }
     // Sends the replies that wait, and the credit that is due. False if the link is full, or has failed.
-    bool flush() { return (!stalled_ && !credit_.due()) || flush_backlog(); }
+    bool flush() { return (!stalled_ && !credit_.due()) || flush_replies(); }
 
     // For the quick way in: whether a request is the very next, and then taking it.
     bool is_next(const wire::Header& request) const {
@@ -74,7 +74,7 @@ public:
         return true;
     }
     // After a packet: whether to call next_early() and flush().
-    bool needs_care() const { return credit_.reached_step() || overflow_; }
+    bool needs_draining() const { return credit_.reached_step() || overflow_; }
     // Empty if the next has not come.
     Packet next_early();
     // The request that is being handled has this much more payload to come.
@@ -100,9 +100,9 @@ private:
     }
     [[gnu::noinline]] void send(Bytes head, Bytes tail);
     bool try_send(Bytes head, Bytes tail);
-    bool flush_backlog();
+    bool flush_replies();
     bool admit_other(const wire::Header& header, Bytes packet);
-    void begin_turn(wire::Kind kind, std::size_t packet_size);
+    void consume_number(wire::Kind kind, std::size_t packet_size);
     Overflow& overflow();
     void trim_overflow();
 

@@ -11,11 +11,11 @@ namespace srd::rdm {
 
 class Credit {
 public:
-    static constexpr std::uint32_t window = 4 * MiB;
+    static constexpr std::uint32_t limit = 4 * MiB;
     // A request that has begun is sent whole.
-    static constexpr std::uint32_t most_in_use = window + 2 * wire::max_eager_size;
+    static constexpr std::uint32_t most_in_use = limit + 2 * wire::max_eager_size;
     // What one credit packet gives back.
-    static constexpr std::uint32_t step = window / 4;
+    static constexpr std::uint32_t step = limit / 4;
 
     // Besides its bytes, a packet pays for the state that it may leave.
     static constexpr std::uint32_t cost(std::size_t packet_size) {
@@ -23,7 +23,7 @@ public:
     }
 
     // Sending.
-    bool left() const { return spent_ < window; }
+    bool left() const { return spent_ < limit; }
     void spend(std::size_t packet_size) { spent_ += cost(packet_size); }
     void refund() {
         wire::require(spent_ >= step, "credit came back that was not spent");

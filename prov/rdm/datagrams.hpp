@@ -37,8 +37,8 @@ private:
         Stash packet;
         Time seen{};
     };
-    struct Route {
-        Route(Peer& peer, Link& link) : peer(peer), link(link) {}
+    struct Outbox {
+        Outbox(Peer& peer, Link& link) : peer(peer), link(link) {}
 
         Peer& peer;
         Link& link;
@@ -46,13 +46,13 @@ private:
         std::size_t unsent_count = 0;
     };
 
-    static Route& route_of(Link& link) { return *static_cast<Route*>(link.owner); }
-    void remove(Route& route, Unsent& message);
+    static Outbox& outbox_of(Link& link) { return *static_cast<Outbox*>(link.owner); }
+    void remove(Outbox& outbox, Unsent& message);
 
     Context& context_;
     PeerTable& peers_;
     Receiver& receiver_;
-    std::unordered_multimap<const Peer*, Route> routes_;
+    std::unordered_multimap<const Peer*, Outbox> outboxes_;
     Pool<Unsent> unsent_;
 };
 

@@ -53,7 +53,7 @@ bool Endpoint::enqueue(const AnyRequest& request, std::size_t backlog_limit) {
 template bool Endpoint::enqueue(const Request&, std::size_t);
 template bool Endpoint::enqueue(const RemoteRequest&, std::size_t);
 
-void Endpoint::receive_held(const Request& request) {
+void Endpoint::receive_unexpected(const Request& request) {
     if (request.flags & FI_PEEK) {
         poll(QueuePair::Depth::quick);
         activity().wake_soon();
@@ -99,24 +99,22 @@ bool Endpoint::revoke(const MemoryOwner& region) {
 // False if no device can reach the peer.
 bool Endpoint::connect(Peer& peer) {
     Link* const link = queue_pairs_.connect(peer.address);
-    try {
-        if (link) adopt(peer, *link);
-    } catch (const std::bad_alloc&) {
-        link->close();
-        throw;
-    }
+    if (link) adopt_or_close(peer, *link);
     return link;
 }
 
-bool Endpoint::on_accept(Link& link, const Address& address) try {
-    Peer* peer = peers_.meet(address);
-    if (peer)
-        adopt(*peer, link);
-    else
-        log::warn("refused ", address.place(), ": too many peers are not in the address vector");
-    return peer;
-} catch (const std::bad_alloc&) {
-    return false;
+bool Endpoint::on_accept(Link& link, const Address& address) {
+    Peer* peer = nullptr;
+    try {
+        if ((peer = peers_.meet(address)))
+            adopt(*peer, link);
+        else
+            log::warn("refused ", address.place(), ": too many peers are not in the address vector");
+        return peer;
+    } catch (const std::bad_alloc&) {
+        if (peer) peers_.forget_if_unused(*peer);
+        return false;
+    }
 }
 
 void Endpoint::adopt(Peer& peer, Link& link) {
@@ -126,31 +124,34 @@ void Endpoint::adopt(Peer& peer, Link& link) {
     if (!peer.session) peer.session = &session;
 }
 
+void Endpoint::adopt_or_close(Peer& peer, Link& link) try {
+    adopt(peer, link);
+} catch (const std::bad_alloc&) {
+    link.close();
+    throw;
+}
+
 bool Endpoint::give_turns() {
     List<Channel> turn;
     turn.append(context_.awake);
     while (Channel* channel = turn.pop_front()) {
         Session& session = Session::of(*channel);
-        if (session.failed()) stop_posting_to(session);
-        if (!session.take_turn()) destroy(session);
+        session.take_turn();
+        if (session.failed()) retire(session);
     }
     return true;
 }
 
 // Later requests take the peer's other session, or a new one.
-void Endpoint::stop_posting_to(Session& session) {
+void Endpoint::retire(Session& session) {
     Peer& peer = session.peer();
-    if (peer.session != &session) return;
-    peer.session = nullptr;
-    if (peer.links == 1) return;
-    sessions_.for_each([&](Session& other) {
-        if (&other.peer() == &peer && !other.failed()) peer.session = &other;
-    });
-}
-
-void Endpoint::destroy(Session& session) {
-    stop_posting_to(session);
-    Peer& peer = session.peer();
+    if (peer.session == &session) peer.session = nullptr;
+    if (!peer.session && peer.links > 1) {
+        sessions_.for_each([&](Session& other) {
+            if (&other.peer() == &peer && !other.failed()) peer.session = &other;
+        });
+    }
+    if (!session.ended()) return;
     sessions_.destroy(session);
     --peer.links;
     peers_.forget_if_unused(peer);
@@ -183,8 +184,7 @@ void Endpoint::on_failure(Link& link, Status status) {
     if (link.abilities().lossy) return datagrams_.on_failure(link, status);
     Session& session = session_of(link);
     session.on_failure(status);
-    stop_posting_to(session);
-    if (!session.take_turn()) destroy(session);
+    retire(session);
 }
 
 void Endpoint::on_declined(const QueuePair& by, Link& link) try {
@@ -194,8 +194,8 @@ void Endpoint::on_declined(const QueuePair& by, Link& link) try {
         session.sender().idle() || session.failed() ? nullptr : queue_pairs_.connect(peer.address, &by);
     if (other && !other->abilities().lossy) return session.move_to(*other);
     if (other) {
-        datagrams_.add(peer, *other);
-        session.sender().hand_back([&](const Request& request) { datagrams_.send(peer, request); });
+        adopt_or_close(peer, *other);
+        session.sender().reroute([&](const Request& request) { datagrams_.send(peer, request); });
     }
     on_failure(link, Status::unreachable);
 } catch (const std::exception&) {
@@ -248,9 +248,8 @@ bool Endpoint::owes_delivery() {
 void Endpoint::say_goodbye() {
     sessions_.for_each([&](Session& session) {
         session.on_failure(Status::flushed);
-        stop_posting_to(session);
+        retire(session);
     });
-    give_turns();
     datagrams_.end_all(Status::flushed);
     for (const auto& pair : queue_pairs_) pair->say_goodbye();
 }

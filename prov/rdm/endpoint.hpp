@@ -52,7 +52,7 @@ public:
     [[gnu::always_inline]] void receive(const Request& request) {
         check_peer(request);
         if (!shared_.receiver.try_post(request)) [[unlikely]]
-            receive_held(request.copy());
+            receive_unexpected(request.copy());
     }
     void check_peer(const Request& request) {
         if (!(request.kind & FI_RECV) || request.peer != FI_ADDR_UNSPEC) peers_.at(request.peer);
@@ -115,12 +115,12 @@ private:
 
     template <class AnyRequest>
     [[gnu::noinline]] bool enqueue(const AnyRequest& request, std::size_t backlog_limit);
-    [[gnu::noinline]] void receive_held(const Request& request);
+    [[gnu::noinline]] void receive_unexpected(const Request& request);
     bool connect(Peer& peer);
     void adopt(Peer& peer, Link& link);
+    void adopt_or_close(Peer& peer, Link& link);
     bool give_turns();
-    void stop_posting_to(Session& session);
-    void destroy(Session& session);
+    void retire(Session& session);
     bool any_session(const auto& holds);
     bool idled_long();
 

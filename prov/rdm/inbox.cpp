@@ -20,7 +20,7 @@ void Inbox::on_message(const wire::Header& header, Bytes body) {
     Receive* const receive = receiver_.find_receive(head, channel().peer());
     if (!receive) return hold(head, body);
     if (eager && body.size() == head.length)
-        return send_receipt(head.sender,
+        return send_receipt(head.id,
                             receiver_.deliver(receiver_.take(*receive, head), body, channel().peer()));
     reserve();
     begin(head, receiver_.take(*receive, head), body);
@@ -28,9 +28,9 @@ void Inbox::on_message(const wire::Header& header, Bytes body) {
 
 void Inbox::begin(const wire::Message& head, const Receiver::Match& match, Bytes payload) {
     const bool eager = !(head.flags & wire::rendezvous);
-    const Incoming client{*this, match.buffers.size(), match.parent, eager ? head.sender : PoolId::none};
+    const Incoming client{*this, match.buffers.size(), match.parent, eager ? head.id : PoolId::none};
     if (eager) return transfers_.open<Assembly>(match.report, match.buffers, client).begin(payload);
-    transfers_.open<Sink>(match.report, match.buffers, client).begin(head.sender, head.window);
+    transfers_.open<Sink>(match.report, match.buffers, client).begin(head.id, head.window);
 }
 
 void Inbox::Incoming::finish(const Report& report, Status status) const {
@@ -53,13 +53,13 @@ void Inbox::hold(const wire::Message& head, Bytes payload) {
     }
     Unexpected& message = receiver_.hold(head, channel().peer());
     message.inbox = this;
-    held_.push_back(message);
+    unexpected_.push_back(message);
     if (eager) {
         storing_ = &message;
         on_segment(payload);
     }
-    if (receiver_.held_bytes() > channel().context().settings.unexpected_bytes ||
-        receiver_.held_messages() > Receiver::max_held_messages)
+    if (receiver_.unexpected_bytes() > channel().context().settings.unexpected_bytes ||
+        receiver_.unexpected_messages() > Receiver::max_unexpected_messages)
         adjust_throttle();
 }
 
@@ -70,9 +70,9 @@ void Inbox::on_segment(Bytes payload) {
     if (message.stored < message.head.length) return;
     storing_ = nullptr;
     if (message.head.flags & wire::receipt_on_match) return;
-    send_receipt(message.head.sender, Status::ok);
+    send_receipt(message.head.id, Status::ok);
     message.inbox = nullptr;
-    held_.remove(message);
+    unexpected_.remove(message);
 }
 
 void Inbox::on_matched(Unexpected& message, const Receiver::Match& match) {
@@ -90,9 +90,9 @@ void Inbox::adjust_throttle() {
         return used > (throttle_ >= level ? limit / 2 : limit);
     };
     Throttle level = Throttle::none;
-    if (over(receiver_.held_bytes(), context.settings.unexpected_bytes, Throttle::keep_payloads))
+    if (over(receiver_.unexpected_bytes(), context.settings.unexpected_bytes, Throttle::keep_payloads))
         level = Throttle::keep_payloads;
-    if (over(receiver_.held_messages(), Receiver::max_held_messages, Throttle::pause_messages) &&
+    if (over(receiver_.unexpected_messages(), Receiver::max_unexpected_messages, Throttle::pause_messages) &&
         over(peer.unexpected, messages_for_any_peer, Throttle::pause_messages))
         level = Throttle::pause_messages;
     if (level == throttle_ || channel().failed()) return;
@@ -115,7 +115,7 @@ void Inbox::adjust_throttle() {
 
 void Inbox::end_all(Status status) {
     storing_ = nullptr;
-    while (Unexpected* message = held_.pop_front()) {
+    while (Unexpected* message = unexpected_.pop_front()) {
         message->status = message->stored == message->head.length ? Status::ok : status;
         message->inbox = nullptr;
     }

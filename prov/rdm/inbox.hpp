@@ -50,7 +50,7 @@ private:
 
     Receiver& receiver_;
     Transfers& transfers_;
-    List<Unexpected, OfInbox> held_;  // those that still need the session
+    List<Unexpected, OfInbox> unexpected_;  // those that still need the session
     Unexpected* storing_ = nullptr;
     std::uint32_t unheeded_ = 0;  // the cost of messages that came although we had asked for more restraint
     wire::Throttle throttle_ = wire::Throttle::none;

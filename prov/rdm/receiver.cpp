@@ -30,7 +30,7 @@ void Receiver::post(const Request& request) {
         const Match match = take(posted, message->head);
         const bool takes_more = match.parent && match.parent->state == Receive::State::posted;
         matcher.remove(*message);
-        hand_over(*message, match);
+        deliver_unexpected(*message, match);
         if (!takes_more) return;
     }
 }
@@ -38,7 +38,7 @@ void Receiver::post(const Request& request) {
 Receiver::Match Receiver::take(Receive& receive, const wire::Message& head) {
     const Request& request = receive.request;
     Matcher& matcher = matcher_for(request.kind & FI_TAGGED);
-    Match match{describe(request, head), request.buffers};
+    Match match{report_for(request, head), request.buffers};
     if (!(request.flags & FI_MULTI_RECV)) {
         matcher.remove(receive);
         receives_.destroy(receive);
@@ -78,7 +78,7 @@ void Receiver::finish(Report report, std::size_t capacity, Receive* parent, Stat
 }
 
 // The message has left the matcher.
-void Receiver::hand_over(Unexpected& message, const Match& match) {
+void Receiver::deliver_unexpected(Unexpected& message, const Match& match) {
     if (message.inbox)
         message.inbox->on_matched(message, match);
     else if (message.status == Status::ok)
@@ -106,20 +106,20 @@ void Receiver::probe(const Request& request) {
         // A peek is no receive: it is not counted, and its answer always makes an entry.
         receive.flags |= FI_COMPLETION;
         if (!message) return context_.reporter.failed(receive.report(), FI_ENOMSG);
-        context_.reporter.received(describe(receive, message->head), 0, message->peer);
+        context_.reporter.received(report_for(receive, message->head), 0, message->peer);
         receive.flags &= ~FI_COMPLETION;
         if (!discarding && !(request.flags & FI_CLAIM)) return;
         tagged_.remove(*message);
         message->claimant = request.context;
         if (!discarding) return claimed_.push_back(*message);
     }
-    hand_over(*message, {describe(receive, message->head), receive.buffers});
+    deliver_unexpected(*message, {report_for(receive, message->head), receive.buffers});
 }
 
 Unexpected& Receiver::hold(const wire::Message& head, Peer& from) {
     Unexpected& message = unexpected_.create(head, from);
     ++from.unexpected;
-    ++held_;
+    ++unexpected_count_;
     try {
         if (!(head.flags & wire::rendezvous))
             context_.stats.unexpected_bytes += message.payload.allocate(context_.stashes, head.length).size();
@@ -135,7 +135,7 @@ Unexpected& Receiver::hold(const wire::Message& head, Peer& from) {
 void Receiver::discard(Unexpected& message) {
     Peer& peer = message.peer;
     context_.stats.unexpected_bytes -= message.payload.bytes().size();
-    --held_;
+    --unexpected_count_;
     --peer.unexpected;
     unexpected_.destroy(message);
     peers_.forget_if_unused(peer);

@@ -45,7 +45,7 @@ public:
             return false;
         ++context_.stats.messages_received;
         copy_bytes(request.buffers.start(), body.data(), body.size());
-        context_.reporter.received(describe(request, head), from);
+        context_.reporter.received(report_for(request, head), from);
         matcher.remove(*receive);
         receives_.destroy(*receive);
         return true;
@@ -62,9 +62,9 @@ public:
     Unexpected& hold(const wire::Message& head, Peer& from);
 
     // What is held, for those who must keep it within bounds.
-    static constexpr std::size_t max_held_messages = 200'000;
-    std::size_t held_messages() const { return held_; }
-    std::size_t held_bytes() const { return context_.stats.unexpected_bytes; }
+    static constexpr std::size_t max_unexpected_messages = 200'000;
+    std::size_t unexpected_messages() const { return unexpected_count_; }
+    std::size_t unexpected_bytes() const { return context_.stats.unexpected_bytes; }
     // These hear whenever that shrinks.
     List<Inbox>& throttling() { return throttling_; }
 
@@ -75,7 +75,7 @@ public:
     void describe(Census& census);
 
 private:
-    [[gnu::always_inline]] static Report describe(const Request& receive, const wire::Message& head) {
+    [[gnu::always_inline]] static Report report_for(const Request& receive, const wire::Message& head) {
         const bool has_data = head.flags & wire::has_data;
         return {receive.kind,
                 receive.flags | (has_data ? FI_REMOTE_CQ_DATA : 0),
@@ -87,7 +87,7 @@ private:
                 receive.buffers.start()};
     }
     Matcher& matcher_for(bool tagged) { return tagged ? tagged_ : untagged_; }
-    void hand_over(Unexpected& message, const Match& match);
+    void deliver_unexpected(Unexpected& message, const Match& match);
     void probe(const Request& request);
     void withdraw(Receive& receive);
     void discard(Unexpected& message);
@@ -100,7 +100,7 @@ private:
     List<Inbox> throttling_;
     Pool<Receive> receives_;
     Pool<Unexpected> unexpected_;
-    std::size_t held_ = 0;
+    std::size_t unexpected_count_ = 0;
     std::size_t min_multi_receive_ = 64;
 };
 

@@ -1,12 +1,6 @@
 #include "rdm/rendezvous.hpp"
 
 namespace srd::rdm {
-namespace {
-
-// What one source pushes before other sessions, and the program, get a turn.
-constexpr std::size_t bytes_per_turn = 2 * MiB;
-
-}  // namespace
 
 RdmaTransfer::Copy RdmaTransfer::copy(Direction direction, std::uint64_t window_start) {
     Link& link = channel().link();
@@ -16,7 +10,7 @@ RdmaTransfer::Copy RdmaTransfer::copy(Direction direction, std::uint64_t window_
         {.local_write = direction == Direction::read});
     if (local && local->size == 0) return Copy::impossible;
     if (!local || !link.start({direction, *local, remote_, next_ - window_start, id()})) return Copy::later;
-    Hook<InTurn>::unlink();
+    Hook<InQueue>::unlink();
     copying_ = local->size;
     return Copy::started;
 }
@@ -62,17 +56,17 @@ void Source::serve(PoolId sink) {
     transfers_.pushes().push_back(*this);
 }
 
-bool Source::take_turn() {
+bool Source::advance(std::size_t& budget) {
     if (stage_ == Stage::offering) return offer();
     if (next_ < end_ && remote_ && channel().link().abilities().rdma_write) {
         if (const Copy result = copy(Direction::write, window_start_); result != Copy::impossible)
             return result == Copy::started;
     }
-    const bool pushed = push();
+    const bool pushed = push(budget);
     if (packer_.take_loan())
         loan_ = channel().link().take_ticket(awaits_done_ ? Urgency::relaxed : Urgency::prompt);
     if (!pushed) return false;
-    Hook<InTurn>::unlink();
+    Hook<InQueue>::unlink();
     stage_ = awaits_done_ ? Stage::announced : Stage::delivering;
     if (status_ != Status::ok || !awaits_done_) end(status_);
     return true;
@@ -83,7 +77,7 @@ bool Source::offer() {
     if (!memory) return false;
     awaits_done_ = bool(announce(*memory, std::move(lease_)));
     if (awaits_done_) {
-        Hook<InTurn>::unlink();
+        Hook<InQueue>::unlink();
         stage_ = Stage::announced;
         channel().reply(wire::Offer{partner_, id(), exposed_});
     } else {
@@ -94,18 +88,18 @@ bool Source::offer() {
 }
 
 // False if the link is full, or the turn is over.
-bool Source::push() {
+bool Source::push(std::size_t& budget) {
     Link& link = channel().link();
-    for (const std::uint64_t turn_end = next_ + bytes_per_turn; next_ < end_;) {
-        if (next_ >= turn_end) {
+    while (next_ < end_) {
+        if (budget == 0) {
             channel().wake();
             return false;
         }
         const bool small = wire::Data::size() + end_ - next_ <= guaranteed_packet_size;
-        const Packer::Result result = packer_
-                                          .send(link, wire::Data{partner_, next_}, buffers_, next_, end_,
-                                                small ? Packer::Split::never : Packer::Split::allowed)
-                                          .result;
+        const auto [result, size, handover] =
+            packer_.send(link, wire::Data{partner_, next_}, buffers_, next_, end_,
+                         small ? Packer::Split::never : Packer::Split::allowed);
+        budget -= std::min(budget, size);
         if (result == Packer::Result::no_room) return false;
         if (result == Packer::Result::unreadable) {
             status_ = Status::local_access;
@@ -179,7 +173,7 @@ void Sink::begin(PoolId source, const Window& window) {
     transfers_.fetch();
 }
 
-bool Sink::take_turn() {
+bool Sink::advance(std::size_t&) {
     if (!channel().link().abilities().rdma_read || buffers_.accelerator()) remote_ = {};
     if (!plan()) return false;
     if (remote_) {
@@ -187,7 +181,7 @@ bool Sink::take_turn() {
             return result == Copy::started;
         remote_ = {};
     }
-    Hook<InTurn>::unlink();
+    Hook<InQueue>::unlink();
     // A source serves one pull at a time. If it has one, the end of that brings us back here.
     if (missing_ == end_ - next_) pull(next_, {});
     return true;
@@ -225,13 +219,13 @@ void Sink::on_data(std::uint64_t offset, Bytes payload) {
     wire::require(fits_within(offset, payload.size(), wanted()), "data lies outside its buffer");
     // It carries on after a failed copy, so that the transfer still ends on both sides.
     if (!staging_.write(buffers_, offset, payload, wanted())) status_ = Status::local_access;
-    advance(payload.size());
+    count_arrived(payload.size());
 }
 
 void Sink::on_written(std::uint64_t length) {
     check_asked(length);
     wire::require(bool(exposed_), "a write is reported where no window was open");
-    advance(length);
+    count_arrived(length);
 }
 
 void Sink::on_done(Status status) {
@@ -240,13 +234,13 @@ void Sink::on_done(Status status) {
     end(status);
 }
 
-void Sink::on_rdma_done(Status status) { advance(end_copy(status)); }
+void Sink::on_rdma_done(Status status) { count_arrived(end_copy(status)); }
 
 void Sink::check_asked(std::uint64_t count) const {
     wire::require(count <= missing_ - (end_ - next_), "data came that was not asked for");
 }
 
-void Sink::advance(std::uint64_t count) {
+void Sink::count_arrived(std::uint64_t count) {
     missing_ -= count;
     if (missing_ == 0) return end(Status::ok);
     if (next_ == end_ || copying_ > 0) return;

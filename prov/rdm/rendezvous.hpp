@@ -47,9 +47,9 @@ public:
 private:
     enum class Stage : std::uint8_t { offering, announced, pushing, delivering };
 
-    bool take_turn() override;
+    bool advance(std::size_t& budget) override;
     bool offer();
-    bool push();
+    bool push(std::size_t& budget);
     void on_pull(const wire::Pull& pull) override;
     void on_done(Status status) override;
     void on_rdma_done(Status status) override;
@@ -73,7 +73,7 @@ public:
     void begin(PoolId source, const Window& window);
 
 private:
-    bool take_turn() override;
+    bool advance(std::size_t& budget) override;
     bool plan();
     void pull(std::uint64_t begin, const Window& window);
     void on_offer(const wire::Offer& offer) override;
@@ -82,7 +82,7 @@ private:
     void on_done(Status status) override;
     void on_rdma_done(Status status) override;
     void check_asked(std::uint64_t count) const;
-    void advance(std::uint64_t count);
+    void count_arrived(std::uint64_t count);
     bool settle() override;
 
     Staging staging_;

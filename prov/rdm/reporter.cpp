@@ -4,7 +4,7 @@ namespace srd::rdm {
 
 void Reporter::received(const Report& report, std::size_t capacity, const Peer& from) {
     if (report.length > capacity && !(report.flags & (FI_PEEK | FI_DISCARD))) {
-        Completion completion = describe(report, &from);
+        Completion completion = completion_for(report, &from);
         completion.entry.len = capacity;
         return push_failure(report, completion,
                             {.error = FI_ETRUNC, .overflow = report.length - capacity, .peer = from.address});
@@ -14,18 +14,18 @@ void Reporter::received(const Report& report, std::size_t capacity, const Peer& 
 }
 
 void Reporter::failed(const Report& report, Status status, const Peer& peer) {
-    push_failure(report, describe(report, report.kind & FI_RECV ? &peer : nullptr),
+    push_failure(report, completion_for(report, report.kind & FI_RECV ? &peer : nullptr),
                  {.error = srd::describe(status).error, .status = status, .peer = peer.address});
 }
 
 void Reporter::failed(Report report, int error) {
     report.length = 0;
     if (report.flags & FI_MULTI_RECV) report.flags |= releases_buffer;  // this is the end of the whole buffer
-    push_failure(report, describe(report, nullptr), {.error = error});
+    push_failure(report, completion_for(report, nullptr), {.error = error});
 }
 
 // `from` is for what came in.
-Completion Reporter::describe(const Report& report, const Peer* from) const {
+Completion Reporter::completion_for(const Report& report, const Peer* from) const {
     const std::uint64_t flags = report.kind | (from ? report.flags & FI_REMOTE_CQ_DATA : 0) |
                                 (report.flags & releases_buffer ? FI_MULTI_RECV : 0);
     const bool named = from && bound_.report_source && from->inserted();
@@ -36,9 +36,9 @@ Completion Reporter::describe(const Report& report, const Peer* from) const {
 void Reporter::push_from(const Report& report, const Peer& from) {
     if (!bound_.receive_queue) return;
     if (bound_.unknown_source_is_error && !from.inserted())
-        return bound_.receive_queue->push(describe(report, &from),
+        return bound_.receive_queue->push(completion_for(report, &from),
                                           {.error = FI_EADDRNOTAVAIL, .peer = from.address});
-    bound_.receive_queue->push(describe(report, &from));
+    bound_.receive_queue->push(completion_for(report, &from));
 }
 
 void Reporter::push_failure(const Report& report, const Completion& completion, const Failure& failure) {

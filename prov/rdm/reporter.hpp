@@ -75,7 +75,7 @@ private:
     void count(const Report& report) const {
         if (report.counter && !silent_) report.counter->add_successes(1);
     }
-    Completion describe(const Report& report, const Peer* from) const;
+    Completion completion_for(const Report& report, const Peer* from) const;
     void push_from(const Report& report, const Peer& from);
     void push_failure(const Report& report, const Completion& completion, const Failure& failure);
 

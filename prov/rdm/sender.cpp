@@ -61,16 +61,12 @@ void Sender::enqueue(const RemoteRequest& request) {
 void Sender::accept(Queued& request, bool copied) {
     ++unsent_count_;
     if (!copied) return finish(request, Status::local_access);
-    Stats& stats = channel_.context().stats;
     const Report report = request.report;
-    ++(report.kind & FI_SEND     ? stats.messages_sent
-       : report.kind & FI_ATOMIC ? stats.atomics
-       : report.kind & FI_READ   ? stats.rma_reads
-                                 : stats.rma_writes);
+    count(report.kind);
     backlog_.push_back(request);
     update_gate();
     pump();
-    set_going(report.flags);
+    kick(report.flags);
 }
 
 // Copies what the request will send, so that the program's buffers are free. False if it cannot.
@@ -86,7 +82,7 @@ bool Sender::keep_payload(Queued& request, const Buffers& first, const Buffers& 
     return false;
 }
 
-void Sender::set_going(std::uint64_t flags) {
+void Sender::kick(std::uint64_t flags) {
     if (!(flags & FI_MORE) && !channel_.failed()) channel_.link().ring_doorbell();
     channel_.context().activity.wake_soon();
 }
@@ -125,7 +121,7 @@ Sender::Step Sender::start(Queued& request, wire::Message head) {
     if (request.report.flags & receipt_levels) {
         head.flags |=
             wire::extended | (request.report.flags & FI_MATCH_COMPLETE ? wire::receipt_on_match : 0);
-        head.sender = Pool<Queued>::id_of(request);
+        head.id = Pool<Queued>::id_of(request);
     }
     if (head.size() + head.length <= channel_.link().abilities().packet_size)
         return send_eagerly(request, head, Packer::Split::never);
@@ -137,10 +133,11 @@ Sender::Step Sender::start(Queued& request, const wire::Access& head) {
     const bool reading = head.kind == wire::Kind::read;
     const Buffers& local = reading ? request.in_use : request.payload;
     const Abilities& link = channel_.link().abilities();
-    if (std::optional<Rdma> rdma = DirectAccess::plan(link, head, local)) {
+    if (auto rdma = request.unregistrable ? std::nullopt : DirectAccess::plan(link, head, local)) {
         const auto memory = transfers_.registered(request.lease, rdma->local, {.local_write = reading});
         if (!memory) return Step::blocked;
-        if (memory->size > 0) {
+        request.unregistrable = memory->size == 0;
+        if (!request.unregistrable) {
             rdma->local = *memory;
             auto& direct = transfers_.open<DirectAccess>(request.report, local, LongRequest{request});
             if (!direct.start(*rdma, request.lease)) {
@@ -152,7 +149,7 @@ Sender::Step Sender::start(Queued& request, const wire::Access& head) {
             return Step::done;
         }
     }
-    if (local.size() > (reading ? wire::max_atomic_size : wire::max_eager_size))
+    if (local.size() > (reading ? wire::max_short_read_size : wire::max_eager_size))
         return announce(request, head);
     const bool whole = head.size() + request.payload.size() <= link.packet_size;
     return send_eagerly(request, head, whole ? Packer::Split::never : Packer::Split::allowed);
@@ -161,13 +158,13 @@ Sender::Step Sender::start(Queued& request, const wire::Access& head) {
 // Hands the request to a transfer.
 Sender::Step Sender::announce(Queued& request, auto head) {
     const auto memory =
-        request.fetches() ? Slice{} : Source::prepare(transfers_, request.lease, request.payload);
+        request.has_results() ? Slice{} : Source::prepare(transfers_, request.lease, request.payload);
     if (!memory) return Step::blocked;
     head.announce({}, {});  // for its size
     const std::size_t size = head.size();
     MutableBytes packet = channel_.link().reserve(size, size);
     if (packet.empty()) return Step::blocked;
-    if (request.fetches()) {
+    if (request.has_results()) {
         head.announce(transfers_.open<Sink>(request.report, request.in_use, LongRequest{request}).id(), {});
     } else {
         auto& source = transfers_.open<Source>(request.report, request.payload, LongRequest{request});
@@ -255,7 +252,7 @@ void Sender::on_throttle(wire::Throttle level) {
 
 void Sender::await_delivery(const Report& report) {
     await_delivery(pools_.pending.create(report, Buffers()), Handover::staged);
-    set_going(report.flags);
+    kick(report.flags);
 }
 
 void Sender::await_delivery(Pending& message, Handover handover) {
@@ -269,7 +266,7 @@ void Sender::await_delivery(Pending& message, Handover handover) {
 void Sender::on_advance() {
     while (Pending* request = undelivered_.front()) {
         if (!channel_.link().delivered(request->ticket)) return;
-        finish(*request, request->status);
+        finish(*request, request->answer.value_or(Status::ok));
     }
 }
 
@@ -280,14 +277,14 @@ void Sender::on_answer(Status status, Bytes body) {
         wire::require(request && static_cast<std::int32_t>(number - request->number) >= 0,
                       "an answer is to no request");
         last = request->number == number;
-        if (!last && !request->fetches() && request->in_use.size() == 0) [[likely]] {
+        if (!last && !request->has_results() && request->in_use.size() == 0) [[likely]] {
             finish(*request, Status::ok);
             continue;
         }
         Status result = last ? status : Status::ok;
         const Bytes fetched = last ? body : Bytes();
         wire::require(
-            fetched.size() == (result == Status::ok && request->fetches() ? request->report.length : 0),
+            fetched.size() == (result == Status::ok && request->has_results() ? request->report.length : 0),
             "an answer has the wrong size");
         if (!fetched.empty() && !request->in_use.write(0, fetched)) result = Status::local_access;
         conclude(*request, result);
@@ -306,9 +303,9 @@ void Sender::on_receipt(Status status, Bytes body) {
 
 // The peer has had the payload, but the link may not know that yet, and could read it again.
 void Sender::conclude(Pending& request, Status status) {
-    if (request.fetches() || request.in_use.size() == 0 || channel_.link().recall(request.ticket))
+    if (request.has_results() || request.in_use.size() == 0 || channel_.link().recall(request.ticket))
         return finish(request, status);
-    request.status = status;
+    request.answer = status;
     undelivered_.push_back(request);
 }
 
@@ -336,9 +333,9 @@ bool Sender::revoke(const MemoryOwner& region) {
     const auto take_back = [&](Pending& request) {
         if (!request.in_use.belongs_to(region)) return;
         // It keeps its place, for the answer will still come.
-        if (request.fetches() && !std::exchange(request.reported, true))
+        if (request.has_results() && !std::exchange(request.reported, true))
             channel_.context().reporter.failed(request.report, Status::local_access, channel_.peer());
-        if (request.fetches() || channel_.link().recall(request.ticket))
+        if (request.has_results() || channel_.link().recall(request.ticket))
             request.in_use = {};
         else
             free = false;
@@ -370,7 +367,7 @@ void Sender::begin_closing() {
         }
     }
     for (Pending& request : unanswered_) {
-        if (request.fetches()) request.in_use = {};
+        if (request.has_results()) request.in_use = {};
     }
     // The device sees to these, and they must not hold up a fence.
     for (Pending& request : undelivered_) destroy(request);
@@ -384,14 +381,14 @@ bool Sender::owes_delivery() {
 
 void Sender::end_all(Status status) {
     for (List<Pending>* sent : {&unreceipted_, &unanswered_, &undelivered_}) {
-        for (Pending& request : *sent) finish(request, status);
+        for (Pending& request : *sent) finish(request, request.answer.value_or(status));
     }
     for (List<Queued>* unsent : {&paused_, &backlog_}) {
         for (Queued& request : *unsent) finish(request, status);
     }
 }
 
-void Sender::hand_back(const std::function<void(const Request&)>& send) {
+void Sender::reroute(const std::function<void(const Request&)>& send) {
     for (Queued& message : backlog_) {
         const Report& report = message.report;
         send({report.kind, report.flags, channel_.peer().index, report.context, report.tag, 0,

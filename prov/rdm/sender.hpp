@@ -33,7 +33,8 @@ public:
         return unsent_count_ - (kind & FI_SEND ? 0 : paused_count_);
     }
 
-    // Sends what it can, after the channel's replies. False if the link is full.
+    // Sends what it can, after the channel's replies. False if the link is full or has failed, or the next
+    // request waits for a registration.
     bool pump() { return channel_.flush() && (backlog_.empty() || pump_backlog()); }
 
     void on_advance();
@@ -52,7 +53,7 @@ public:
     // For all but its transfers. The link must have let go of what it borrowed.
     void end_all(Status status);
     // Gives up its messages, none of which has been sent, for `send` to send another way.
-    void hand_back(const std::function<void(const Request&)>& send);
+    void reroute(const std::function<void(const Request&)>& send);
     bool idle() const { return unsent_count_ == 0 && !has_started(); }
     void describe(Census& census);
 
@@ -66,11 +67,11 @@ private:
         Ticket ticket{};
         Time seen{};
         std::uint32_t number = 0;
-        Status status = Status::ok;  // of its answer, while the link still has the payload
-        bool reported = false;       // as failed, before its answer came
-        bool queued = false;         // it is a Queued
+        std::optional<Status> answer;  // kept while the link still has the payload
+        bool reported = false;         // as failed, before its answer came
+        bool queued = false;           // it is a Queued
 
-        bool fetches() const { return report.kind & FI_READ; }
+        bool has_results() const { return report.kind & FI_READ; }
     };
 
     // One that could not go at once.
@@ -94,6 +95,7 @@ private:
         LongWait long_wait;
         std::uint64_t next = 0;
         Stage stage = Stage::waiting;
+        bool unregistrable = false;  // for RDMA of our own, so that the lease is free to try for a window
     };
 
     // The client of its transfer.
@@ -107,7 +109,7 @@ private:
     inline MutableBytes reserve_now(const Request& request, std::size_t size);
     [[gnu::noinline]] void await_delivery(const Report& report);
     void await_delivery(Pending& message, Handover handover);
-    void set_going(std::uint64_t flags);
+    void kick(std::uint64_t flags);
 
     void accept(Queued& request, bool copied);
     bool keep_payload(Queued& request, const Buffers& first, const Buffers& second = {});
@@ -123,6 +125,13 @@ private:
     inline void finish(Pending& request, Status status);
     void withdraw(Queued& request);
     inline void destroy(Pending& request);
+    void count(std::uint64_t kind) {
+        Stats& stats = channel_.context().stats;
+        ++(kind & FI_SEND     ? stats.messages_sent
+           : kind & FI_ATOMIC ? stats.atomics
+           : kind & FI_READ   ? stats.rma_reads
+                              : stats.rma_writes);
+    }
     bool has_started() const {
         return long_count_ > 0 || !undelivered_.empty() || !unanswered_.empty() || !unreceipted_.empty();
     }
@@ -136,7 +145,7 @@ private:
     Transfers& transfers_;
     List<Queued> backlog_;
     List<Queued> paused_;
-    List<Pending> undelivered_;  // by ticket
+    List<Pending> undelivered_;  // until their tickets are, and in turn
     List<Pending> unanswered_;   // by number
     List<Pending> unreceipted_;
     std::uint32_t unsent_count_ = 0;  // in the first two
@@ -152,7 +161,7 @@ struct Sender::Pools {
 };
 
 [[gnu::always_inline]] inline MutableBytes Sender::reserve_now(const Request& request, std::size_t size) {
-    if (!open_ || !channel_.is_clear() || (request.flags & FI_FENCE) || !request.buffers.is_plain())
+    if (!open_ || !channel_.can_send() || (request.flags & FI_FENCE) || !request.buffers.is_plain())
         [[unlikely]]
         return {};
     Link& link = channel_.link();
@@ -174,10 +183,9 @@ struct Sender::Pools {
     put_bytes(packet, request.buffers.plain());
     const Handover handover = channel_.link().commit(size);
 
-    Context& context = channel_.context();
-    ++context.stats.messages_sent;
+    count(request.kind);
     if (handover == Handover::done && !(request.flags & FI_TRANSMIT_COMPLETE)) [[likely]]
-        context.reporter.transmitted(request.report());
+        channel_.context().reporter.transmitted(request.report());
     else
         await_delivery(request.report());
     return true;
@@ -186,8 +194,8 @@ struct Sender::Pools {
 [[gnu::always_inline]] inline bool Sender::try_now(const RemoteRequest& request) {
     const bool reading = request.is_read();
     // A device that can reach the region may do the rest by itself.
-    if (request.buffers.size() > (reading ? wire::max_atomic_size : wire::max_ordered_write_size) ||
-        !request.compares.is_plain() || !open_ || !channel_.is_clear() ||
+    if (request.buffers.size() > (reading ? wire::max_short_read_size : wire::max_ordered_write_size) ||
+        !request.compares.is_plain() || !open_ || !channel_.can_send() ||
         (reading && channel_.link().abilities().program_regions))
         return false;
     const wire::Access head = request.head(channel_.next_number());
@@ -204,14 +212,11 @@ struct Sender::Pools {
     Pending& pending = pools_.pending.create(request.report(), request.destination());
     pending.number = head.number;
     unanswered_.push_back(pending);
-    Context& context = channel_.context();
-    ++(request.kind & FI_ATOMIC ? context.stats.atomics
-       : reading                ? context.stats.rma_reads
-                                : context.stats.rma_writes);
+    count(request.kind);
     if (handover == Handover::done) [[likely]]
-        context.activity.wake_soon();
+        channel_.context().activity.wake_soon();
     else
-        set_going(request.flags);
+        kick(request.flags);
     return true;
 }
 

@@ -43,7 +43,7 @@ void Session::take_packet(Bytes packet) {
     if (!failed() && admit(header, packet)) dispatch(header, body);
 }
 
-void Session::catch_up() {
+void Session::drain() {
     if (failed()) return;
     for (Packet packet; !(packet = next_early()).empty();) {
         Bytes body = packet;
@@ -66,10 +66,7 @@ void Session::on_bad_packet() try { throw; } catch (const wire::Violation& viola
 void Session::on_advance() {
     liveness_.on_advance();
     sender_.on_advance();
-    if (!transfers_.empty()) {
-        transfers_.settle();
-        transfers_.fetch();
-    }
+    transfers_.resume();
     pump();
 }
 
@@ -83,19 +80,12 @@ void Session::pump() {
     if (sender_.pump() && !transfers_.empty()) transfers_.push();
 }
 
-bool Session::take_turn() {
-    if (failed()) {
-        end(false);
-        return has_link() || !transfers_.empty();
-    }
+void Session::take_turn() {
+    if (failed()) return end(false);
     target_.send_owed_answer();
-    if (!transfers_.empty()) {
-        transfers_.settle();
-        transfers_.fetch();
-    }
+    transfers_.resume();
     pump();
     link().ring_doorbell();
-    return true;
 }
 
 void Session::on_failure(Status status) {
@@ -103,7 +93,6 @@ void Session::on_failure(Status status) {
     end(true);
 }
 
-// Ends what it can, and is called again until all has. No buffer goes back while the link may still use it.
 void Session::end(bool link_failed) {
     if (has_link() && !link_failed && !recall_all()) return wake();
     if (has_link() && !(sender_.idle() && transfers_.empty()) && !transfers_.is_settling() &&
@@ -157,8 +146,8 @@ void Session::describe(Census& census) {
                     {.carries_requests = peer().session == this,
                      .reached = liveness_.reached(),
                      .silence = liveness_.silence(context().settings),
-                     .holds_us_back = sender_.throttled(),
-                     .held_back = inbox_.throttles()});
+                     .throttled_by_peer = sender_.throttled(),
+                     .throttling_peer = inbox_.throttles()});
     transfers_.describe(census);
     sender_.describe(census);
 }

@@ -1,12 +1,15 @@
 // All that an endpoint keeps for one link to one incarnation of a peer. It hands each packet to the part that
 // it is for, and when it ends, so does everything that depended on it.
+// A peer that comes back has another qkey, by which its device fails the old link (device/greeting.hpp).
 //
 //   Channel     the link, sequence numbers, credit and replies
 //   Liveness    whether the peer is still there
 //   Sender      our requests
 //   Inbox       the peer's messages
 //   Target      the peer's RMA and atomics
-//   Transfers   the long payloads of those three
+//   Transfers   the long payloads of those three, with their windows and registrations
+//
+// What outlives a session is elsewhere: the address and index in Peer, and whole messages in the Receiver.
 #pragma once
 
 #include "rdm/inbox.hpp"
@@ -47,8 +50,8 @@ public:
             take_next(packet.size());
         else
             take_packet(packet);
-        if (needs_care()) [[unlikely]]
-            catch_up();
+        if (needs_draining()) [[unlikely]]
+            drain();
     } catch (...) {
         on_bad_packet();
     }
@@ -58,8 +61,10 @@ public:
     // For a link that never came up. Nothing has been sent, so the requests can simply take another.
     void move_to(Link& link);
 
-    // After Channel::wake(). False once it has ended, and is to be destroyed.
-    [[nodiscard]] bool take_turn();
+    // After Channel::wake().
+    void take_turn();
+    // It has failed, and all that depended on it has ended, so it is to be destroyed.
+    bool ended() const { return !has_link() && transfers_.empty(); }
     void tick();
     bool depends_on_peer() const;
 
@@ -71,10 +76,12 @@ public:
 
 private:
     [[gnu::noinline]] void take_packet(Bytes packet);
-    [[gnu::noinline]] void catch_up();
+    [[gnu::noinline]] void drain();
     [[gnu::noinline]] void on_bad_packet();
     inline void dispatch(const wire::Header& header, Bytes body);
     void pump();
+    // Ends what it can, and is repeated until all has: no buffer goes back while the link may still use it,
+    // and registrations may outlast the link.
     void end(bool link_failed);
 
     Liveness liveness_;

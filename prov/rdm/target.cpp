@@ -18,7 +18,7 @@ bool changes_bytes(const wire::Access& access) {
 
 }  // namespace
 
-[[gnu::always_inline]] inline Report Target::Admitted::report() const {
+[[gnu::always_inline]] inline Report Target::Authorized::report() const {
     const std::uint64_t kind = (access.kind == wire::Kind::atomic ? FI_ATOMIC : FI_RMA) |
                                (gives_bytes(access) ? FI_REMOTE_READ : FI_REMOTE_WRITE);
     return {.kind = kind,
@@ -27,8 +27,8 @@ bool changes_bytes(const wire::Access& access) {
             .data = access.data};
 }
 
-[[gnu::always_inline]] inline Target::Admitted Target::admit(const wire::Header& header, Bytes& body) {
-    Admitted request{wire::Access::read(header, body), Status::ok, Buffers()};
+[[gnu::always_inline]] inline Target::Authorized Target::authorize(const wire::Header& header, Bytes& body) {
+    Authorized request{wire::Access::read(header, body), Status::ok, Buffers()};
     const std::uint64_t rights = (gives_bytes(request.access) ? FI_REMOTE_READ : 0) |
                                  (changes_bytes(request.access) ? FI_REMOTE_WRITE : 0);
     for (std::size_t index = 0; index < request.access.ranges.size(); ++index) {
@@ -74,7 +74,7 @@ void Target::tell_observers(const wire::Ranges& written) {
 }
 
 template <class Kind>
-Kind& Target::open(const Admitted& request, std::optional<std::uint32_t> to_answer) {
+Kind& Target::open(const Authorized& request, std::optional<std::uint32_t> to_answer) {
     const Served client{*this, changes_bytes(request.access) ? request.access.ranges : wire::Ranges(),
                         to_answer};
     Kind& transfer = transfers_.open<Kind>(request.report(), request.buffers, client);
@@ -89,9 +89,9 @@ void Target::Served::finish(const Report& report, Status status) const {
 }
 
 [[gnu::always_inline]] inline void Target::write(const wire::Header& header, Bytes body) {
-    const Admitted request = admit(header, body);
+    const Authorized request = authorize(header, body);
     if ((header.flags & wire::rendezvous) || body.size() != request.access.length) [[unlikely]]
-        return begin_long_write(Admitted(request), body);
+        return begin_long_write(Authorized(request), body);
     if (request.status != Status::ok) [[unlikely]]
         return answer(header.number, request.status);
     // Programs poll the last bytes of a small write to learn that the rest has come.
@@ -113,7 +113,7 @@ void Target::on_write(const wire::Header& header, Bytes body) {
     write({wire::Kind::write, header.flags, header.detail, header.number}, body);
 }
 
-void Target::begin_long_write(const Admitted& write, Bytes payload) {
+void Target::begin_long_write(const Authorized& write, Bytes payload) {
     const wire::Access& access = write.access;
     if (access.flags & wire::rendezvous) {
         if (write.status != Status::ok) return channel().reply(wire::Done{access.initiator}, write.status);
@@ -126,16 +126,16 @@ void Target::begin_long_write(const Admitted& write, Bytes payload) {
 }
 
 void Target::on_read(const wire::Header& header, Bytes body) {
-    const Admitted read = admit({wire::Kind::read, header.flags, header.detail, header.number}, body);
+    const Authorized read = authorize({wire::Kind::read, header.flags, header.detail, header.number}, body);
     const wire::Access& access = read.access;
     const bool is_long = access.flags & wire::rendezvous;
-    wire::require(is_long == (access.length > wire::max_atomic_size), "a read has a wrong length");
+    wire::require(is_long == (access.length > wire::max_short_read_size), "a read has a wrong length");
     if (is_long) {
         if (read.status != Status::ok) return channel().reply(wire::Done{access.initiator}, read.status);
         return open<Source>(read).serve(access.initiator);
     }
     if (read.status != Status::ok) return answer(access.number, read.status);
-    std::array<std::byte, wire::max_atomic_size> storage;
+    std::array<std::byte, wire::max_short_read_size> storage;
     const MutableBytes bytes(storage.data(), access.length);
     if (!read.buffers.read(0, bytes)) return answer(access.number, Status::remote_access);
     report(read.report(), {});
@@ -143,7 +143,8 @@ void Target::on_read(const wire::Header& header, Bytes body) {
 }
 
 void Target::on_atomic(const wire::Header& header, Bytes body) {
-    const Admitted request = admit({wire::Kind::atomic, header.flags, header.detail, header.number}, body);
+    const Authorized request =
+        authorize({wire::Kind::atomic, header.flags, header.detail, header.number}, body);
     const Atomic atomic = request.access.atomic;
     const bool fetching = header.flags & wire::fetching;
     wire::require(atomic.valid(!fetching           ? AtomicForm::base

@@ -44,7 +44,7 @@ public:
 
 private:
     // A request, decoded and judged. One that is refused has no buffers.
-    struct Admitted {
+    struct Authorized {
         wire::Access access;
         Status status;
         Buffers buffers;
@@ -60,11 +60,11 @@ private:
     };
 
     Channel& channel() const { return transfers_.channel(); }
-    inline Admitted admit(const wire::Header& header, Bytes& body);
+    inline Authorized authorize(const wire::Header& header, Bytes& body);
     inline void write(const wire::Header& header, Bytes body);
-    [[gnu::noinline]] void begin_long_write(const Admitted& write, Bytes payload);
+    [[gnu::noinline]] void begin_long_write(const Authorized& write, Bytes payload);
     template <class Kind>
-    Kind& open(const Admitted& request, std::optional<std::uint32_t> to_answer = {});
+    Kind& open(const Authorized& request, std::optional<std::uint32_t> to_answer = {});
     inline void report(const Report& report, const wire::Ranges& written);
     [[gnu::noinline]] void tell_observers(const wire::Ranges& written);
     inline void answer(std::uint32_t request, Status status, Bytes fetched = {});

@@ -5,6 +5,8 @@
 namespace srd::rdm {
 namespace {
 
+// What one session pushes before the others, and the program, get a turn.
+constexpr std::size_t bytes_per_turn = 2 * MiB;
 // Pulls and offers take no credit. This is over twice the messages that an endpoint keeps waiting.
 constexpr std::size_t max_unread_replies = 1 << 19;
 
@@ -18,7 +20,7 @@ Transfer::Transfer(Transfers& transfers, const Report& report, const Buffers& bu
 
 void Transfer::end(Status status) {
     if (!std::exchange(ending_, true) && status_ == Status::ok) status_ = status;
-    Hook<InTurn>::unlink();
+    Hook<InQueue>::unlink();
     if (transfers_.assembly_ == this) transfers_.assembly_ = nullptr;
     if (!transfers_.try_finish(*this)) transfers_.all_.push_front(*this);
 }
@@ -49,8 +51,9 @@ std::optional<Slice> Transfers::registered(Lease& lease, const Slice& memory, Ri
     return result;
 }
 
-void Transfers::take_turns(List<Transfer, InTurn>& queue) {
-    while (!channel_.failed() && !queue.empty() && queue.front()->take_turn()) continue;
+void Transfers::advance_all(List<Transfer, InQueue>& queue) {
+    std::size_t budget = bytes_per_turn;
+    while (!channel_.failed() && !queue.empty() && queue.front()->advance(budget)) continue;
 }
 
 bool Transfers::on_segment(Bytes payload) {

@@ -11,9 +11,9 @@ namespace srd::rdm {
 
 class Census;
 class Transfers;
-struct InTurn;
+struct InQueue;
 
-class Transfer : public Hook<>, public Hook<InTurn> {
+class Transfer : public Hook<>, public Hook<InQueue> {
 public:
     // `report.length` is that of the whole payload, which may be more than the buffers take.
     Transfer(Transfers& transfers, const Report& report, const Buffers& buffers);
@@ -32,11 +32,11 @@ protected:
     virtual bool settle() { return true; }
     // The buffers are to go back to the program.
     virtual void revoke() { end(Status::local_access); }
-    // Whether a closing endpoint still sees it through.
+    // Whether a closing endpoint still sees it through. The program takes an inject for sent.
     virtual bool outlasts_close() const { return (report_.flags & FI_INJECT) != 0; }
     virtual fi_srd_wait waits_for() const { return FI_SRD_WAIT_DATA; }
-    // At the front of a queue. False if it must stay there and wait.
-    virtual bool take_turn() { return false; }
+    // At the front of a queue. False if it must stay there and wait. `budget` is of bytes to push.
+    virtual bool advance(std::size_t& /*budget*/) { return false; }
 
     virtual void on_segment(Bytes /*payload*/) { out_of_place(); }
     virtual void on_offer(const wire::Offer& /*offer*/) { out_of_place(); }
@@ -70,7 +70,7 @@ public:
     template <class Kind, class... Arguments>
     explicit TransferSlot(std::in_place_type_t<Kind>, Arguments&&... arguments)
         : transfer_(new (storage_) Kind(std::forward<Arguments>(arguments)...)) {
-        static_assert(sizeof(Kind) <= sizeof storage_ && alignof(Kind) <= alignof(void*));
+        static_assert(sizeof(Kind) <= sizeof storage_);
     }
     TransferSlot(const TransferSlot&) = delete;
     TransferSlot& operator=(const TransferSlot&) = delete;
@@ -79,7 +79,7 @@ public:
     Transfer& get() const { return *transfer_; }
 
 private:
-    alignas(void*) std::byte storage_[528];
+    alignas(std::max_align_t) std::byte storage_[528];
     Transfer* transfer_;
 };
 
@@ -116,14 +116,18 @@ public:
     std::optional<Slice> registered(Lease& lease, const Slice& memory, Rights rights);
 
     // Sinks that have bytes to ask for, and sources that have been asked.
-    List<Transfer, InTurn>& fetches() { return fetches_; }
-    List<Transfer, InTurn>& pushes() { return pushes_; }
-    void fetch() { take_turns(fetches_); }
-    void push() { take_turns(pushes_); }
+    List<Transfer, InQueue>& fetches() { return fetches_; }
+    List<Transfer, InQueue>& pushes() { return pushes_; }
+    // After a poll: tells the clients of those that were ending and now can, and goes on fetching.
+    void resume() {
+        if (empty()) return;
+        settle();
+        fetch();
+    }
+    void fetch() { advance_all(fetches_); }
+    void push() { advance_all(pushes_); }
     // Gives it the segments that come, until it ends.
     void set_assembly(Transfer& assembly) { assembly_ = &assembly; }
-    // Tells the clients of those that were ending and now can.
-    void settle();
 
     // False if no transfer is taking segments.
     bool on_segment(Bytes payload);
@@ -143,7 +147,8 @@ public:
 private:
     friend Transfer;
 
-    void take_turns(List<Transfer, InTurn>& queue);
+    void advance_all(List<Transfer, InQueue>& queue);
+    void settle();
     bool try_finish(Transfer& transfer);
     Transfer* find(PoolId id);
     void turn_down(PoolId partner);
@@ -151,8 +156,8 @@ private:
     Table& table_;
     Channel& channel_;
     List<Transfer> all_;  // those that are ending first
-    List<Transfer, InTurn> fetches_;
-    List<Transfer, InTurn> pushes_;
+    List<Transfer, InQueue> fetches_;
+    List<Transfer, InQueue> pushes_;
     Transfer* assembly_ = nullptr;
 };
 

@@ -2,7 +2,7 @@
 // `version`.
 //
 // These are numbered, and handled in that order. The first five are requests, and take credit:
-//   message   Header  tag  data  [length  sender  [Window]]  payload
+//   message   Header  tag  data  [length  id  [Window]]  payload
 //   write     Header  [data]  RemoteRange...  [initiator  Window]  payload
 //   read      Header  RemoteRange...  [initiator  Window]
 //   atomic    Header  [data]  RemoteRange...  operands  [compare values]
@@ -30,8 +30,10 @@ inline constexpr std::size_t max_eager_size = 64 * KiB;
 // A write up to this size is one packet, and its bytes land in ascending order.
 inline constexpr std::size_t max_ordered_write_size = 1024;
 inline constexpr std::size_t max_ranges = 4;
-// Of each of an atomic's arrays, and of what an answer carries. A longer read is a transfer.
+// Of each of an atomic's arrays.
 inline constexpr std::size_t max_atomic_size = 512;
+// What an answer carries. A longer read is a transfer.
+inline constexpr std::size_t max_short_read_size = max_atomic_size;
 
 // Thrown for a packet that no correct peer sends. It ends the session.
 struct Violation {
@@ -94,18 +96,17 @@ struct Message {
     std::uint64_t tag = 0;
     std::uint64_t data = 0;
     std::uint64_t length = 0;
-    PoolId sender = PoolId::none;  // its transfer for a rendezvous, or else what a receipt is to name
+    PoolId id = PoolId::none;  // its transfer for a rendezvous, or else what a receipt is to name
     Window window;
 
     void announce(PoolId source, const Window& exposed) {
         flags |= extended | rendezvous;
-        sender = source;
+        id = source;
         window = exposed;
     }
     std::size_t size() const {
         return sizeof(Header) + sizeof tag + sizeof data +
-               (flags & extended ? sizeof length + sizeof sender : 0) +
-               (flags & rendezvous ? sizeof window : 0);
+               (flags & extended ? sizeof length + sizeof id : 0) + (flags & rendezvous ? sizeof window : 0);
     }
     [[gnu::always_inline]] void write(MutableBytes& packet) const {
         put(packet, Header{Kind::message, flags, 0, number});
@@ -113,7 +114,7 @@ struct Message {
         put(packet, data);
         if (!(flags & extended)) return;
         put(packet, length);
-        put(packet, sender);
+        put(packet, id);
         if (flags & rendezvous) put(packet, window);
     }
     // Leaves the payload in `body`.
@@ -123,10 +124,10 @@ struct Message {
         if (!(header.flags & (extended | rendezvous))) [[likely]]
             return message;
         message.length = expect<std::uint64_t>(body);
-        message.sender = expect<PoolId>(body);
+        message.id = expect<PoolId>(body);
         if (header.flags & rendezvous) {
             message.window = expect<Window>(body);
-            require(body.empty() && message.sender != PoolId::none, "an announcement is malformed");
+            require(body.empty() && message.id != PoolId::none, "an announcement is malformed");
         } else {
             require(body.size() <= message.length && message.length <= max_eager_size,
                     "a message has a wrong length");

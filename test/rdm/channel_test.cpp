@@ -21,8 +21,8 @@ TEST_CASE("a message's head is read as it was written", "[rdm]") {
     Bytes body = body_of(bytes);
     const auto read = wire::Message::read(header_of(bytes), body);
     CHECK(encode(read, body) == bytes);
-    CHECK(std::tie(read.number, read.tag, read.data, read.length, read.sender, read.window.key) ==
-          std::tie(head.number, head.tag, head.data, head.length, head.sender, head.window.key));
+    CHECK(std::tie(read.number, read.tag, read.data, read.length, read.id, read.window.key) ==
+          std::tie(head.number, head.tag, head.data, head.length, head.id, head.window.key));
 }
 
 TEST_CASE("an access's head is read as it was written", "[rdm]") {
@@ -55,7 +55,7 @@ TEST_CASE_METHOD(ChannelRig, "a channel gives numbered packets in their order, a
     CHECK(admit(Kind::message, 0));
     CHECK(header_of(channel.next_early()).number == 1);
     CHECK(header_of(channel.next_early()).number == 2);
-    CHECK_FALSE(channel.needs_care());
+    CHECK_FALSE(channel.needs_draining());
     CHECK(admit(Kind::message, 3));
 }
 
@@ -65,11 +65,11 @@ TEST_CASE_METHOD(ChannelRig, "replies wait for room, in order, and requests wait
     link.full = false;
     channel.reply(wire::Done{PoolId{6}}, Status::remote_access);
     CHECK(link.sent.empty());
-    CHECK_FALSE(channel.is_clear());
+    CHECK_FALSE(channel.can_send());
     CHECK(channel.flush());
     CHECK(link.sent == Packets{packet(Header{Kind::answer}, wire::Answer{5}),
                                packet(Header{Kind::done, 0, FI_SRD_STATUS_REMOTE_ACCESS}, PoolId{6})});
-    CHECK(channel.is_clear());
+    CHECK(channel.can_send());
     CHECK(channel.next_number() == 1);
 }
 

@@ -61,7 +61,7 @@ struct Announced {
                                         .context = &link,
                                         .buffers = {payload.data(), payload.size()}}));
             Bytes body = body_of(link.sent.at(0));
-            ids[qpn - 1] = wire::Message::read(header_of(link.sent[0]), body).sender;
+            ids[qpn - 1] = wire::Message::read(header_of(link.sent[0]), body).id;
         }
     }
     void feed(FakeLink& link, std::vector<Packet> packets) {
@@ -190,12 +190,12 @@ TEST_CASE_METHOD(Announced, "a device that acknowledges for a stopped peer does 
 
 TEST_CASE_METHOD(Announced, "a sender stops at its credit, and goes on when some comes back", "[rdm]") {
     const Request message{.kind = FI_MSG | FI_SEND, .peer = 0, .buffers = {payload.data(), KiB}};
-    for (std::size_t posted = 0; posted < 2 * Credit::window; posted += KiB)
+    for (std::size_t posted = 0; posted < 2 * Credit::limit; posted += KiB)
         std::ignore = host.endpoint.send(message);
     const std::size_t cost = Credit::cost(links[0].sent.back().size());
     const std::size_t at_first = links[0].sent.size();
-    CHECK(at_first * cost >= Credit::window);
-    CHECK(at_first * cost <= Credit::window + 2 * cost);
+    CHECK(at_first * cost >= Credit::limit);
+    CHECK(at_first * cost <= Credit::limit + 2 * cost);
     feed(links[0], {packet(Header{Kind::credit})});
     CHECK(links[0].sent.size() - at_first - Credit::step / cost <= 1);
 }

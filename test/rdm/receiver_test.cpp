@@ -44,7 +44,7 @@ TEST_CASE_METHOD(ReceiverRig, "a message in segments meets its receive at any po
     CHECK(outcomes() == Outcomes{{&one}});
     CHECK(one == payload);
     CHECK(link.sent.size() == 1);
-    CHECK(receiver.held_bytes() + receiver.held_messages() == 0);
+    CHECK(receiver.unexpected_bytes() + receiver.unexpected_messages() == 0);
 }
 
 TEST_CASE_METHOD(ReceiverRig, "a held message is matched while another is being assembled", "[rdm]") {

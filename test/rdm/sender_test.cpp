@@ -63,7 +63,7 @@ TEST_CASE_METHOD(SenderRig, "a send that asks for a receipt completes on nothing
     deliver_all();
     CHECK(outcomes().empty());
     Bytes body = body_of(link.sent[0]);
-    const Packet receipt = packet(wire::Message::read(header_of(link.sent[0]), body).sender);
+    const Packet receipt = packet(wire::Message::read(header_of(link.sent[0]), body).id);
     sender.on_receipt(Status::ok, receipt);
     CHECK(outcomes() == Outcomes{{&one}});
     CHECK_THROWS_AS(sender.on_receipt(Status::ok, receipt), wire::Violation);
@@ -148,7 +148,7 @@ TEST_CASE_METHOD(SenderRig, "an answered write stays pending while the link has 
     access(FI_WRITE, eager);
     answer(0, Status::remote_access);
     CHECK(outcomes().empty());
-    deliver_all();
+    GENERATE(false, true) ? deliver_all() : sender.end_all(Status::no_destination);
     CHECK(outcomes() == Outcomes{failure(&eager, Status::remote_access)});
 }
 
@@ -193,6 +193,26 @@ TEST_CASE_METHOD(SenderRig, "RDMA waits for a deferred registration, and packets
     CHECK(registrar.last.expired() == registrar.refuses);
     run_deferred();
     CHECK(registrar.last.expired());
+}
+
+TEST_CASE_METHOD(SenderRig, "a long write that cannot be registered at all is announced with no window",
+                 "[rdm]") {
+    link.can() = {.rdma_read = true,
+                  .rdma_write = true,
+                  .rdma_size = MiB,
+                  .unregistered_rdma_size = KiB,
+                  .program_regions = true};
+    link.pinning = &registrar;
+    registrar.refuses = true;
+    Packet buffer(100'000);
+    access(FI_WRITE, buffer, 0, DeviceKey::wrap(3));
+    for (int round = 0; round < 10; ++round) {
+        run_deferred();
+        sender.pump();
+    }
+    CHECK(deferred.empty());
+    Bytes body = body_of(link.sent.at(0));
+    CHECK_FALSE(wire::Access::read(header_of(link.sent[0]), body).window);
 }
 
 TEST_CASE_METHOD(SenderRig, "a closing sender owes its injects and nothing else", "[rdm]") {

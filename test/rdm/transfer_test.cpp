@@ -62,16 +62,23 @@ TEST_CASE_METHOD(TransferRig, "a source lends no byte beyond a part or a pull, w
     }
 }
 
+TEST_CASE_METHOD(TransferRig, "many sources together push only so much in one turn", "[rdm]") {
+    for (int count = 0; count < 50; ++count) open<Source>().serve(partner);
+    transfers.push();
+    CHECK(link.sent.size() * guaranteed_packet_size < 3 * MiB);
+    CHECK_FALSE(context.awake.empty());
+}
+
 TEST_CASE_METHOD(TransferRig, "a served read that was lent ends when it is delivered, with no recall",
                  "[rdm]") {
     link.least_loan = KiB;
     open<Source>().serve(partner);
     transfers.push();
-    transfers.settle();
+    transfers.resume();
     CHECK_FALSE(ended);
     SECTION("delivered") {
         link.acknowledge_all();
-        transfers.settle();
+        transfers.resume();
         CHECK(link.recalls == 0);
     }
     SECTION("unless its region closes") {
@@ -92,7 +99,7 @@ TEST_CASE_METHOD(TransferRig, "a sink's buffer goes back only when no RDMA can w
     CHECK_FALSE(transfers.revoke(region));
     CHECK_FALSE(ended);
     link.withdrawable = true;
-    transfers.settle();
+    transfers.resume();
     CHECK(ended == Status::local_access);
     CHECK(link.sent.back() == packet(Header{Kind::done, 0, FI_SRD_STATUS_REMOTE_ACCESS}, partner));
 }
@@ -143,13 +150,14 @@ TEST_CASE_METHOD(SessionRig, "a session's end ends all that depended on it, once
     const bool ours = GENERATE(false, true);
     if (ours) {
         session.on_packet(packet(Header{Kind{99}}));
-        CHECK(session.take_turn());
-        CHECK((outcomes().empty() && !link.closed));
+        session.take_turn();
+        CHECK((outcomes().empty() && !link.closed && !session.ended()));
         link.recallable = true;
+        session.take_turn();
     } else {
         session.on_failure(Status::bad_response);
     }
-    CHECK_FALSE(session.take_turn());
+    CHECK(session.ended());
     CHECK(link.closed == ours);
     Outcomes expected;
     for (Packet* buffer : {&announced, &incoming, &lent, &unsent})
