@@ -58,6 +58,7 @@ public:
     Iterator end() { return Iterator(&head_); }
     bool empty() const { return !head_.linked(); }
     T* front() { return empty() ? nullptr : static_cast<T*>(head_.next_); }
+    T* back() { return empty() ? nullptr : static_cast<T*>(head_.previous_); }
 
     // Also takes the element out of the list that it was in.
     void push_back(T& element) { static_cast<Hook<Tag>&>(element).move_before(head_); }

@@ -40,8 +40,13 @@ public:
     T& create(Arguments&&... arguments) {
         reserve();
         Slot& slot = *free_;
-        new (&slot.object) T(std::forward<Arguments>(arguments)...);
         free_ = slot.next_free;
+        try {
+            new (&slot.object) T(std::forward<Arguments>(arguments)...);
+        } catch (...) {
+            slot.next_free = std::exchange(free_, &slot);
+            throw;
+        }
         ++slot.generation;
         return slot.object;
     }
@@ -75,8 +80,8 @@ private:
 
         union {
             T object;  // first, so that its address is the slot's
+            Slot* next_free;
         };
-        Slot* next_free = nullptr;
         std::uint32_t index = 0;
         std::uint32_t generation = 0;
     };

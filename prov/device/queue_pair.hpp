@@ -72,8 +72,8 @@ struct Abilities {
     bool rdma_write = false;
     bool write_with_immediate = false;
     std::size_t rdma_size = 0;
-    // The most that RDMA moves to or from host memory which has no registration.
-    std::size_t unregistered_rdma_size = SIZE_MAX;
+    // With a registrar: the most that RDMA moves to or from host memory which has no registration.
+    std::uint32_t unregistered_rdma_size = 0;
     // The peer's regions can be reached by RDMA, where their keys are the device's.
     bool program_regions = false;
     // For a datagram endpoint: the link may lose packets, and does not fail when its peer has gone.

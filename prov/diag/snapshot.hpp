@@ -9,7 +9,7 @@
 namespace srd::rdm {
 
 struct Snapshot {
-    struct Counter {
+    struct Stat {
         std::string name;
         std::uint64_t value = 0;
     };
@@ -21,7 +21,7 @@ struct Snapshot {
     std::string address;
     std::uint64_t time_ns = 0;  // by the process's steady clock
     std::uint64_t polls = 0;    // by the program
-    std::vector<Counter> counters;
+    std::vector<Stat> counters;
     std::vector<fi_srd_peer> peers;
     std::vector<fi_srd_error_count> errors;
     Oldest pending;

@@ -13,7 +13,7 @@ namespace srd::rdm::snapshot_format {
 inline constexpr std::string_view greeting = "srd-stat";
 inline constexpr unsigned version = 1;
 
-void fields(auto& words, Snapshot::Counter& it) { words(it.name, it.value); }
+void fields(auto& words, Snapshot::Stat& it) { words(it.name, it.value); }
 void fields(auto& words, Snapshot::Oldest& it) { words(it.total, it.entries); }
 void fields(auto& words, fi_srd_error_count& it) { words(it.err, it.status, it.count); }
 void fields(auto& words, fi_srd_peer& it) {

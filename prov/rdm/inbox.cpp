@@ -55,7 +55,7 @@ void Inbox::hold(const wire::Message& head, Bytes payload) {
     message.inbox = this;
     unexpected_.push_back(message);
     if (eager) {
-        storing_ = &message;
+        storing_ = true;
         on_segment(payload);
     }
     if (receiver_.unexpected_bytes() > channel().context().settings.unexpected_bytes ||
@@ -64,11 +64,11 @@ void Inbox::hold(const wire::Message& head, Bytes payload) {
 }
 
 void Inbox::on_segment(Bytes payload) {
-    Unexpected& message = *storing_;
+    Unexpected& message = *unexpected_.back();
     copy_bytes(message.payload.bytes().data() + message.stored, payload.data(), payload.size());
     message.stored += static_cast<std::uint32_t>(payload.size());
     if (message.stored < message.head.length) return;
-    storing_ = nullptr;
+    storing_ = false;
     if (message.head.flags & wire::receipt_on_match) return;
     send_receipt(message.head.id, Status::ok);
     message.inbox = nullptr;
@@ -76,7 +76,7 @@ void Inbox::on_segment(Bytes payload) {
 }
 
 void Inbox::on_matched(Unexpected& message, const Receiver::Match& match) {
-    if (storing_ == &message) storing_ = nullptr;
+    if (unexpected_.back() == &message) storing_ = false;
     begin(message.head, match, message.payload.bytes().first(message.stored));
     channel().link().ring_doorbell();
     channel().context().activity.wake_soon();
@@ -114,7 +114,7 @@ void Inbox::adjust_throttle() {
 }
 
 void Inbox::end_all(Status status) {
-    storing_ = nullptr;
+    storing_ = false;
     while (Unexpected* message = unexpected_.pop_front()) {
         message->status = message->stored == message->head.length ? Status::ok : status;
         message->inbox = nullptr;

@@ -51,9 +51,9 @@ private:
     Receiver& receiver_;
     Transfers& transfers_;
     List<Unexpected, OfInbox> unexpected_;  // those that still need the session
-    Unexpected* storing_ = nullptr;
     std::uint32_t unheeded_ = 0;  // the cost of messages that came although we had asked for more restraint
     wire::Throttle throttle_ = wire::Throttle::none;
+    bool storing_ = false;  // segments go to the last of those
 };
 
 }  // namespace srd::rdm

@@ -214,7 +214,7 @@ private:
                                .rdma_read = reads,
                                .rdma_write = reads && (bits & 4),
                                .rdma_size = 32 * KiB,
-                               .unregistered_rdma_size = 0,
+
                                .lossy = datagrams},
                  .capacity = bits & 32 ? 2U : 64U,
                  .handover = !datagrams && (bits & 16) ? Handover::done : Handover::staged,

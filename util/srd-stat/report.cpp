@@ -24,7 +24,7 @@ void find_rates(EndpointReport& report, const rdm::Snapshot& before) {
     report.seconds = static_cast<double>(now.time_ns - before.time_ns) / 1e9;
     report.polling = now.polls != before.polls;
     for (const auto& [name, value] : now.counters) {
-        const auto old = std::ranges::find(before.counters, name, &rdm::Snapshot::Counter::name);
+        const auto old = std::ranges::find(before.counters, name, &rdm::Snapshot::Stat::name);
         if (old != before.counters.end() && name != "unexpected_bytes")  // which is a level
             report.per_second[name] = rate_of(old->value, value, report.seconds);
     }
@@ -115,7 +115,7 @@ EndpointReport examine(const rdm::Snapshot& before, const rdm::Snapshot& now) {
 }  // namespace
 
 std::uint64_t EndpointReport::counter(std::string_view name) const {
-    const auto found = std::ranges::find(now.counters, name, &rdm::Snapshot::Counter::name);
+    const auto found = std::ranges::find(now.counters, name, &rdm::Snapshot::Stat::name);
     return found == now.counters.end() ? 0 : found->value;
 }
 

@@ -192,7 +192,7 @@ void EfaLink::agree_on_abilities(const EfaParameters& theirs) {
         .write_with_immediate =
             (common & EfaParameters::writes) && (theirs.flags & EfaParameters::takes_immediates),
         .rdma_size = std::min(ours.rdma_size, theirs.rdma_size),
-        .unregistered_rdma_size = shared_.queues.packet_size(),
+        .unregistered_rdma_size = static_cast<std::uint32_t>(shared_.queues.packet_size()),
         .program_regions = (theirs.flags & EfaParameters::serves_regions) != 0,
     };
 }
