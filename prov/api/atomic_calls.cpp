@@ -38,7 +38,7 @@ rdm::RemoteRequest atomic_request(const Call& call, AtomicForm form, const fi_ms
     call.inspect(request.compares);
     call.inspect(request.results);
 
-    const size_t length = (atomic.modifies() ? request.buffers : request.results).size();
+    const size_t length = atomic.modifies() ? request.buffers.size() : request.results.size();
     if ((fetching && request.results.size() != length) ||
         (atomic.compares() && request.compares.size() != length))
         refuse(FI_EINVAL, "the operands, compare values and results differ in count");

@@ -26,7 +26,7 @@ bool Buffers::read(std::size_t offset, MutableBytes into) const {
     });
 }
 
-bool Buffers::write(std::size_t offset, Bytes from) const {
+bool Buffers::scatter(std::size_t offset, Bytes from) const {
     return for_each_run(*this, offset, from.size(), [&](const Slice& run, std::size_t done) {
         if (Accelerator* holder = holder_of(run)) [[unlikely]]
             return holder->copy_in(run.start, from.subspan(done, run.size));

@@ -99,13 +99,19 @@ public:
 
     // These fail only if an accelerator's copy does. Bytes past the end are dropped.
     [[nodiscard]] bool read(std::size_t offset, MutableBytes into) const;
-    [[nodiscard]] bool write(std::size_t offset, Bytes from) const;
+    [[nodiscard]] bool write(std::size_t offset, Bytes from) const {
+        if (!is_plain() || !fits_within(offset, from.size(), size_)) return scatter(offset, from);
+        copy_bytes(start() + offset, from.data(), from.size());
+        return true;
+    }
     // In host memory, as copy_ascending().
     [[nodiscard]] bool write_ascending(Bytes from) const;
 
     Accelerator* holder_of(const Slice& part) const { return accelerator_ ? part.accelerator() : nullptr; }
 
 private:
+    bool scatter(std::size_t offset, Bytes from) const;
+
     std::size_t size_ = 0;
     Accelerator* accelerator_ = nullptr;
     std::uint32_t count_ = 0;

@@ -65,8 +65,11 @@ struct RemoteRequest : Request {
     Buffers results;
 
     bool is_read() const { return kind == (FI_RMA | FI_READ); }
-    // Where the bytes go that it fetches.
-    const Buffers& destination() const { return is_read() ? buffers : results; }
+    // Where the bytes go that it fetches. A choice between references would keep the request in memory.
+    Buffers destination() const {
+        if (is_read()) return buffers;
+        return results;
+    }
     bool uses(const MemoryOwner& region) const {
         return buffers.belongs_to(region) || compares.belongs_to(region) || results.belongs_to(region);
     }
@@ -82,9 +85,12 @@ struct RemoteRequest : Request {
                             : is_read()      ? Kind::read
                                              : Kind::write,
                             static_cast<std::uint8_t>(bits), number);
-        access.atomic = atomic;
+        // Field by field, as in copy().
+        access.atomic.datatype = atomic.datatype;
+        access.atomic.op = atomic.op;
         access.data = data;
-        access.ranges = ranges;
+        for (std::size_t index = 0; index < ranges.size(); ++index)
+            access.ranges.push_back({ranges[index].address, ranges[index].length, ranges[index].key});
         return access;
     }
 };

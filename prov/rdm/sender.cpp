@@ -31,7 +31,8 @@ bool ends_when_copied(const Report& report) {
     if (!request.reported) [[likely]]
         status == Status::ok ? reporter.transmitted(request.report)
                              : reporter.failed(request.report, status, channel_.peer());
-    destroy(request);
+    if (--request.count == 0) return destroy(request);
+    ++request.number;
 }
 
 void Sender::LongRequest::finish(const Report&, Status status) const {
@@ -270,6 +271,14 @@ void Sender::on_advance() {
     }
 }
 
+// The peer has had the payload, but the link may not know that yet, and could read it again.
+[[gnu::always_inline]] inline void Sender::conclude(Pending& request, Status status) {
+    if (request.has_results() || request.in_use.size() == 0 || channel_.link().recall(request.ticket))
+        return finish(request, status);
+    request.answer = status;
+    undelivered_.push_back(request);
+}
+
 void Sender::on_answer(Status status, Bytes body) {
     const std::uint32_t number = wire::expect<wire::Answer>(body).request;
     for (bool last = false; !last;) {
@@ -299,14 +308,6 @@ void Sender::on_receipt(Status status, Bytes body) {
     message->stage = Queued::Stage::sent;
     conclude(*message, status);
     if (!backlog_.empty()) channel_.wake();
-}
-
-// The peer has had the payload, but the link may not know that yet, and could read it again.
-void Sender::conclude(Pending& request, Status status) {
-    if (request.has_results() || request.in_use.size() == 0 || channel_.link().recall(request.ticket))
-        return finish(request, status);
-    request.answer = status;
-    undelivered_.push_back(request);
 }
 
 // Ending early.
@@ -381,7 +382,7 @@ bool Sender::owes_delivery() {
 
 void Sender::end_all(Status status) {
     for (List<Pending>* sent : {&unreceipted_, &unanswered_, &undelivered_}) {
-        for (Pending& request : *sent) finish(request, request.answer.value_or(status));
+        while (Pending* request = sent->front()) finish(*request, request->answer.value_or(status));
     }
     for (List<Queued>* unsent : {&paused_, &backlog_}) {
         for (Queued& request : *unsent) finish(request, status);
@@ -402,7 +403,7 @@ void Sender::describe(Census& census) {
     const auto add = [&](auto& requests, fi_srd_wait wait) {
         for (Pending& request : requests) {
             const bool reading = request.report.kind == (FI_RMA | FI_READ) && wait == FI_SRD_WAIT_ANSWER;
-            if (!request.reported)
+            for (std::uint32_t left = request.reported ? 0 : request.count; left > 0; --left)
                 census.add_operation(request.report, reading ? FI_SRD_WAIT_DATA : wait, request.seen);
         }
     };

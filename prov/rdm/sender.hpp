@@ -64,14 +64,21 @@ private:
 
         Report report;
         Buffers in_use;  // where fetched bytes go, or else the payload if the link has borrowed it
-        Ticket ticket{};
+        Ticket ticket;
         Time seen{};
-        std::uint32_t number = 0;
+        std::uint32_t number;
+        // Injects in a row that would be reported alike share one, since stores are what limits their rate.
+        std::uint32_t count = 1;
         std::optional<Status> answer;  // kept while the link still has the payload
         bool reported = false;         // as failed, before its answer came
         bool queued = false;           // it is a Queued
 
         bool has_results() const { return report.kind & FI_READ; }
+        bool is_repeated_by(const Report& next, std::uint32_t next_number) const {
+            return (next.flags & FI_INJECT) && !(next.kind & FI_READ) && next_number == number + count &&
+                   next.kind == report.kind && next.flags == report.flags && next.context == report.context &&
+                   next.counter == report.counter && next.length == report.length;
+        }
     };
 
     // One that could not go at once.
@@ -121,7 +128,7 @@ private:
     Step send_segments(Queued& request, Handover handover);
     void leave_backlog(Queued& request);
 
-    void conclude(Pending& request, Status status);
+    inline void conclude(Pending& request, Status status);
     inline void finish(Pending& request, Status status);
     void withdraw(Queued& request);
     inline void destroy(Pending& request);
@@ -209,9 +216,13 @@ struct Sender::Pools {
     put_bytes(packet, request.compares.plain());
     const Handover handover = channel_.link().commit(size);
 
-    Pending& pending = pools_.pending.create(request.report(), request.destination());
-    pending.number = head.number;
-    unanswered_.push_back(pending);
+    if (Pending* last = unanswered_.back(); last && last->is_repeated_by(request.report(), head.number)) {
+        ++last->count;
+    } else {
+        Pending& pending = pools_.pending.create(request.report(), request.destination());
+        pending.number = head.number;
+        unanswered_.push_back(pending);
+    }
     count(request.kind);
     if (handover == Handover::done) [[likely]]
         channel_.context().activity.wake_soon();

@@ -47,9 +47,10 @@ bool changes_bytes(const wire::Access& access) {
     return request;
 }
 
-[[gnu::always_inline]] inline void Target::report(const Report& report, const wire::Ranges& written) {
+[[gnu::always_inline]] inline void Target::report(const Report& report, const wire::Ranges& ranges,
+                                                  bool changed) {
     channel().context().reporter.served(report, channel().peer());
-    if (regions_.table().any_observed()) tell_observers(wire::Ranges(written));
+    if (changed && regions_.table().any_observed()) tell_observers(wire::Ranges(ranges));
 }
 
 // An operation counts once, however many of its ranges share a counter.
@@ -83,7 +84,7 @@ Kind& Target::open(const Authorized& request, std::optional<std::uint32_t> to_an
 }
 
 void Target::Served::finish(const Report& report, Status status) const {
-    if (status == Status::ok) target.report(report, written);
+    if (status == Status::ok) target.report(report, written, true);
     if (to_answer) target.answer(*to_answer, wire::for_peer(status));
     target.channel().release_credit();
 }
@@ -101,15 +102,15 @@ void Target::Served::finish(const Report& report, Status status) const {
     else if (const Buffers target = request.buffers;
              !(ordered ? target.write_ascending(body) : target.write(0, body)))
         return answer(header.number, Status::remote_access);
-    report(request.report(), request.access.ranges);
+    report(request.report(), request.access.ranges, true);
     answer(header.number, Status::ok);
 }
 
 // The usual case is spelt out, so that the compiler can cut a copy of write() down to it.
 void Target::on_write(const wire::Header& header, Bytes body) {
-    constexpr std::uint16_t one_range = wire::Access::detail(1);
-    if (header.flags == 0 && header.detail == one_range) [[likely]]
-        return write({wire::Kind::write, 0, one_range, header.number}, body);
+    const wire::Header usual = wire::Access::with_one_range({wire::Kind::write, 0, 0, header.number});
+    if (header.flags == usual.flags && header.detail == usual.detail) [[likely]]
+        return write(usual, body);
     write({wire::Kind::write, header.flags, header.detail, header.number}, body);
 }
 
@@ -138,13 +139,12 @@ void Target::on_read(const wire::Header& header, Bytes body) {
     std::array<std::byte, wire::max_short_read_size> storage;
     const MutableBytes bytes(storage.data(), access.length);
     if (!read.buffers.read(0, bytes)) return answer(access.number, Status::remote_access);
-    report(read.report(), {});
+    report(read.report(), access.ranges, false);
     answer(access.number, Status::ok, bytes);
 }
 
-void Target::on_atomic(const wire::Header& header, Bytes body) {
-    const Authorized request =
-        authorize({wire::Kind::atomic, header.flags, header.detail, header.number}, body);
+[[gnu::always_inline]] inline void Target::update(const wire::Header& header, Bytes body) {
+    const Authorized request = authorize(header, body);
     const Atomic atomic = request.access.atomic;
     const bool fetching = header.flags & wire::fetching;
     wire::require(atomic.valid(!fetching           ? AtomicForm::base
@@ -157,15 +157,25 @@ void Target::on_atomic(const wire::Header& header, Bytes body) {
         "an atomic has a wrong length");
     if (request.status != Status::ok) return answer(header.number, request.status);
 
-    for (const Slice& part : request.buffers.parts()) {
+    const Buffers targets = request.buffers;
+    for (const Slice& part : targets.parts()) {
         wire::require(part.size % atomic.element_size() == 0, "an atomic has part of an element");
         if (reinterpret_cast<std::uintptr_t>(part.start) % atomic.alignment() != 0)
             return answer(header.number, Status::remote_access);
     }
     alignas(std::max_align_t) std::array<std::byte, wire::max_atomic_size> old_values;
-    if (!atomic.apply(request.buffers, body, old_values)) return answer(header.number, Status::remote_access);
+    if (!atomic.apply(targets, body, old_values)) return answer(header.number, Status::remote_access);
     answer(header.number, Status::ok, Bytes(old_values).first(fetching ? length : 0));
-    report(request.report(), atomic.modifies() ? request.access.ranges : wire::Ranges());
+    report(request.report(), request.access.ranges, atomic.modifies());
+}
+
+// As in on_write().
+void Target::on_atomic(const wire::Header& header, Bytes body) {
+    const wire::Header usual = wire::Access::with_one_range(
+        {wire::Kind::atomic, std::uint8_t(header.flags & wire::fetching), header.detail, header.number});
+    if (header.flags == usual.flags && header.detail == usual.detail) [[likely]]
+        return update(usual, body);
+    update({wire::Kind::atomic, header.flags, header.detail, header.number}, body);
 }
 
 }  // namespace srd::rdm

@@ -62,10 +62,11 @@ private:
     Channel& channel() const { return transfers_.channel(); }
     inline Authorized authorize(const wire::Header& header, Bytes& body);
     inline void write(const wire::Header& header, Bytes body);
+    inline void update(const wire::Header& header, Bytes body);
     [[gnu::noinline]] void begin_long_write(const Authorized& write, Bytes payload);
     template <class Kind>
     Kind& open(const Authorized& request, std::optional<std::uint32_t> to_answer = {});
-    inline void report(const Report& report, const wire::Ranges& written);
+    inline void report(const Report& report, const wire::Ranges& ranges, bool changed);
     [[gnu::noinline]] void tell_observers(const wire::Ranges& written);
     inline void answer(std::uint32_t request, Status status, Bytes fetched = {});
 

@@ -155,6 +155,10 @@ struct Access {
     static constexpr std::uint16_t detail(std::size_t ranges, Atomic atomic = {}) {
         return static_cast<std::uint16_t>(ranges | atomic.datatype << 4 | atomic.op << 10);
     }
+    static constexpr Header with_one_range(const Header& header) {
+        return {header.kind, header.flags, static_cast<std::uint16_t>((header.detail & ~15U) | 1),
+                header.number};
+    }
     void announce(PoolId transfer, const Window& exposed) {
         flags |= rendezvous;
         initiator = transfer;

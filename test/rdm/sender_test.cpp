@@ -86,6 +86,17 @@ TEST_CASE_METHOD(SenderRig, "one answer ends a run of accesses, and its status i
     }
 }
 
+TEST_CASE_METHOD(SenderRig, "injects that share a record are each reported", "[rdm]") {
+    for (int count = 0; count < 5; ++count) access(FI_WRITE, one, FI_INJECT);
+    access(FI_WRITE, two, FI_INJECT);
+    answer(2, Status::remote_access);
+    CHECK(outcomes() == Outcomes{{&one}, {&one}, failure(&one, Status::remote_access)});
+    CHECK_THROWS_AS(answer(2), wire::Violation);
+    sender.end_all(Status::flushed);
+    const Outcome flushed = failure(&one, Status::flushed);
+    CHECK(outcomes() == Outcomes{flushed, flushed, failure(&two, Status::flushed)});
+}
+
 TEST_CASE_METHOD(SenderRig, "a small read's bytes come with its answer, unless its region has closed",
                  "[rdm]") {
     const bool revoked = GENERATE(false, true);
