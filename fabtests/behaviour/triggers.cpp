@@ -383,6 +383,26 @@ TEST_CASE("a fenced operation, and those after it, see what came before", "[fenc
     }
 }
 
+TEST_CASE("closing a region cancels all its work, even what the first cancellation makes due", "[triggers]") {
+    if (on_accelerator()) SKIP_BECAUSE("the harness chooses the descriptors");
+    Pair pair(triggering);
+    Node& a = pair.a;
+    fid_cntr *first = a.open_counter(), *second = a.open_counter();
+    uint64_t word = 0;
+    Region region(a, &word, sizeof word);
+    void* descriptor = fi_mr_desc(region.mr);
+    const iovec part{&word, sizeof word};
+    fi_op_msg one{a.ep, {&part, &descriptor, 1, pair.to_b, context(1)}, FI_COMPLETION}, two = one;
+    two.msg.context = context(2);
+    fi_deferred_work head{{}, 1, first, second, FI_OP_SEND, {.msg = &one}};
+    fi_deferred_work tail{{}, 1, second, nullptr, FI_OP_SEND, {.msg = &two}};
+    OK(queue(a, head));
+    OK(queue(a, tail));
+    OK(region.mr.close());
+    for (const int work : {1, 2}) CHECK(a.result(context(work)) == Outcome(FI_ECANCELED, 0));
+    CHECK(a.stat("messages_sent") == 0);
+}
+
 TEST_CASE("a fence holds up only its own peer", "[fence]") {
     Pair pair({.caps = usual_caps | FI_FENCE});
     Node other;

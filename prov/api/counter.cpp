@@ -76,7 +76,7 @@ int CounterHandle::wait(std::uint64_t threshold, int timeout_ms) {
     const std::uint64_t errors_before = seen_errors_;
     int result = -FI_ETIMEDOUT;
     const auto prepare = [this] { return core_->prepare_to_sleep(); };
-    poll_set_.wait(core_->waiter(), prepare, deadline_after(timeout_ms), [&] {
+    const auto ready = [&] {
         const std::uint64_t errors = core_->errors(), successes = core_->successes();
         seen_successes_.store(successes, std::memory_order_relaxed);
         if (successes >= threshold) {
@@ -86,7 +86,9 @@ int CounterHandle::wait(std::uint64_t threshold, int timeout_ms) {
             result = -FI_EAVAIL;
         }
         return result != -FI_ETIMEDOUT;
-    });
+    };
+    // The last poll may have moved it by a job, which ran only afterwards.
+    if (!poll_set_.wait(core_->waiter(), prepare, deadline_after(timeout_ms), ready)) ready();
     core_->fire_due();
     return result;
 }

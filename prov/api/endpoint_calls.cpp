@@ -12,9 +12,12 @@ ssize_t cancel(fid* object, void* context) {
     EndpointHandle& handle = EndpointHandle::from(object);
     rdm::Endpoint& endpoint = handle.setup().core();
     if (!context || !handle.setup().enabled()) return 0;
-    if (const auto worker = handle.lock(); endpoint.cancel(context)) return 0;
-    // Finding nothing is no error: the operation has completed, or will.
-    handle.domain().workers().triggers().cancel(endpoint, context);
+    const auto cancel_posted = [&] {
+        const auto worker = handle.lock();
+        return endpoint.cancel(context);
+    };
+    // A trigger may fire meanwhile. Finding nothing is no error: the operation has completed, or will.
+    if (!cancel_posted() && !handle.domain().workers().triggers().cancel(endpoint, context)) cancel_posted();
     return 0;
 }
 

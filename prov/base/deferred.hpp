@@ -26,7 +26,7 @@ public:
         Runner(const Runner&) = delete;
         ~Runner() {
             if (outermost != this) return;
-            for (; !jobs_.empty(); jobs_.pop_front()) {
+            for (; !jobs_.empty(); jobs_.pop_front(), ++jobs_run_) {
                 try {
                     jobs_.front()();
                 } catch (const std::exception& error) {
@@ -37,10 +37,13 @@ public:
         }
 
         void add(Jobs jobs) { outermost->jobs_.splice(outermost->jobs_.end(), jobs); }
+        // Then no poll is to follow, for its own jobs could keep the thread here for as long as peers send.
+        bool has_run_long() const { return outermost->jobs_run_ >= 64; }
 
     private:
         static inline thread_local Runner* outermost = nullptr;
         Jobs jobs_;
+        std::size_t jobs_run_ = 0;
     };
 
     bool empty() const { return jobs_.empty(); }

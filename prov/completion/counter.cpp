@@ -79,23 +79,17 @@ std::unique_lock<std::mutex> Counter::drain_due() {
     return lock;
 }
 
-std::size_t Counter::disarm_if(const std::function<bool(const Trigger&)>& unwanted, OnDisarm report) {
-    if (!has_triggers()) return 0;
+void Counter::disarm_if(const std::function<bool(const Trigger&)>& unwanted, TriggerQueue& disarmed) {
+    if (!has_triggers()) return;
     const Deferred::Runner runner;
     const std::lock_guard firing(firing_);
-    TriggerQueue disarmed;
-    {
-        const auto lock = drain_due();
-        for (auto next = armed_.begin(); next != armed_.end();) {
-            if (const auto position = next++; unwanted(*position->second))
-                disarmed.insert(armed_.extract(position));
-        }
+    const auto lock = drain_due();
+    for (auto next = armed_.begin(); next != armed_.end();) {
+        const auto position = next++;
+        if (!unwanted(*position->second)) continue;
+        disarmed.insert(armed_.extract(position));
+        --triggers_;
     }
-    if (report == OnDisarm::cancelled) {
-        for (const auto& entry : disarmed) entry.second->report_cancelled();
-    }
-    triggers_ -= disarmed.size();
-    return disarmed.size();
 }
 
 }  // namespace srd::rdm

@@ -33,6 +33,9 @@ private:
     Deferred::Jobs firing_job_;  // made when it is armed, since becoming due must not fail
 };
 
+// By threshold. Equal ones keep the order in which they came.
+using TriggerQueue = std::multimap<std::uint64_t, std::unique_ptr<Trigger>>;
+
 class alignas(cache_line) Counter final : public WriteObserver,
                                           public Hook<>,
                                           public std::enable_shared_from_this<Counter> {
@@ -65,14 +68,11 @@ public:
     // Under no worker's lock. Afterwards every trigger has fired that was due at a value which was read
     // before.
     void fire_due();
-    // The same, and then takes the unwanted ones from those that still wait. Says how many.
-    enum class OnDisarm { nothing, cancelled };
-    std::size_t disarm_if(const std::function<bool(const Trigger&)>& unwanted, OnDisarm report);
+    // The same, and then moves the unwanted ones of those that still wait to `disarmed`.
+    void disarm_if(const std::function<bool(const Trigger&)>& unwanted, TriggerQueue& disarmed);
 
 private:
     enum class Move { add, set };
-    // By threshold. Equal ones keep the order in which they came.
-    using TriggerQueue = std::multimap<std::uint64_t, std::unique_ptr<Trigger>>;
 
     [[gnu::noinline]] void move_at_home(std::atomic<std::uint64_t>& count, std::uint64_t value, Move how);
     void move(std::atomic<std::uint64_t>& count, std::uint64_t value, Move how, Deferred& deferred);

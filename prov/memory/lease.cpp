@@ -25,7 +25,8 @@ std::optional<Slice> Lease::acquire(Deferred& deferred, Registrar& registrar, Mu
     state_.reset(new State{registrar, memory, rights});
     defer_or_run(deferred, [state = state_] {
         try {
-            state->owner.registration = state->registrar.register_memory(state->memory, state->rights);
+            if (state->wanted)
+                state->owner.registration = state->registrar.register_memory(state->memory, state->rights);
         } catch (const std::exception& error) {
             log::warn("sending instead of RDMA, since ", error.what());
         }
@@ -37,7 +38,9 @@ std::optional<Slice> Lease::acquire(Deferred& deferred, Registrar& registrar, Mu
 }
 
 void Lease::release(Deferred& deferred) noexcept {
-    if (state_) defer_or_run(deferred, [state = std::move(state_)] {});
+    if (!state_) return;
+    state_->wanted = false;  // its job may not have run, and the memory is about to go back
+    defer_or_run(deferred, [state = std::move(state_)] {});
 }
 
 bool Lease::retire(Deferred& deferred) noexcept {

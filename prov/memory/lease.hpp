@@ -30,6 +30,7 @@ private:
         Rights rights;
         MemoryOwner owner;
         std::atomic<bool> busy = true;  // a job has it
+        std::atomic<bool> wanted = true;
     };
 
     std::shared_ptr<State> state_;

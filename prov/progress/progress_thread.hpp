@@ -3,7 +3,8 @@
 // While the program polls an endpoint, the thread only looks in now and then, without the lock, and watches
 // the descriptors that quick polls skip. Once the polls stop it runs the whole protocol, and sleeps on the
 // devices' descriptors when there is nothing to do. An idle endpoint costs no CPU. A worker that a thread
-// holds for long is passed over, so that the others are still served.
+// holds for long is passed over, so that the others are still served, though a trigger or srd-stat waits for
+// it.
 //
 // It also answers srd-stat, whatever the program is doing.
 #pragma once

@@ -72,45 +72,46 @@ void Triggers::remove(Counter& counter) {
     counter.unlink();
 }
 
-void Triggers::cancel(const rdm::Endpoint& endpoint, const void* context) {
+bool Triggers::cancel(const rdm::Endpoint& endpoint, const void* context) {
     bool found = false;
     const auto first_match = [&](const TriggeredTransfer& transfer) {
         return &transfer.endpoint == &endpoint && !transfer.work && transfer.request.context == context &&
                !std::exchange(found, true);
     };
-    disarm_if(transfers(first_match), Counter::OnDisarm::cancelled);
+    return disarm_if(transfers(first_match), OnDisarm::cancelled) > 0;
 }
 
 void Triggers::cancel_users_of(const MemoryOwner& region) {
     const auto uses = [&](const TriggeredTransfer& transfer) { return transfer.request.uses(region); };
-    disarm_if(transfers(uses), Counter::OnDisarm::cancelled);
+    disarm_if(transfers(uses), OnDisarm::cancelled);
 }
 
 void Triggers::drop_transfers_on(const rdm::Endpoint& endpoint) {
     const auto on_it = [&](const TriggeredTransfer& transfer) { return &transfer.endpoint == &endpoint; };
-    disarm_if(transfers(on_it), Counter::OnDisarm::nothing);
+    disarm_if(transfers(on_it), OnDisarm::nothing);
 }
 
 bool Triggers::drop_work(const void* work) {
-    return disarm_if([&](const Trigger& trigger) { return trigger.work == work; },
-                     Counter::OnDisarm::nothing) > 0;
+    return disarm_if([&](const Trigger& trigger) { return trigger.work == work; }, OnDisarm::nothing) > 0;
 }
 
 void Triggers::drop_all_work(Counter* counter) {
     const auto is_work = [](const Trigger& trigger) { return trigger.work != nullptr; };
-    if (counter)
-        counter->disarm_if(is_work, Counter::OnDisarm::nothing);
-    else
-        disarm_if(is_work, Counter::OnDisarm::nothing);
+    if (!counter) return void(disarm_if(is_work, OnDisarm::nothing));
+    rdm::TriggerQueue dropped;
+    counter->disarm_if(is_work, dropped);
 }
 
-std::size_t Triggers::disarm_if(const std::function<bool(const Trigger&)>& unwanted,
-                                Counter::OnDisarm report) {
+std::size_t Triggers::disarm_if(const std::function<bool(const Trigger&)>& unwanted, OnDisarm report) {
     const Deferred::Runner runner;
     const std::lock_guard lock(mutex_);
-    std::size_t disarmed = 0;
-    for (Counter& counter : counters_) disarmed += counter.disarm_if(unwanted, report);
-    return disarmed;
+    rdm::TriggerQueue disarmed;
+    for (Counter& counter : counters_) counter.disarm_if(unwanted, disarmed);
+    // Only now, since a cancellation is counted, and could make another of them due.
+    if (report == OnDisarm::cancelled) {
+        for (const auto& entry : disarmed) entry.second->report_cancelled();
+    }
+    return disarmed.size();
 }
 
 }  // namespace srd::progress

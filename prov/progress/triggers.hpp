@@ -23,8 +23,8 @@ public:
     // Throws if triggers wait on it.
     void remove(rdm::Counter& counter);
 
-    // These report what they disarm as cancelled.
-    void cancel(const rdm::Endpoint& endpoint, const void* context);
+    // These report what they disarm as cancelled. The first says whether it found one.
+    bool cancel(const rdm::Endpoint& endpoint, const void* context);
     void cancel_users_of(const MemoryOwner& region);
 
     // These report nothing.
@@ -35,8 +35,9 @@ public:
     void drop_all_work(rdm::Counter* counter);
 
 private:
-    std::size_t disarm_if(const std::function<bool(const rdm::Trigger&)>& unwanted,
-                          rdm::Counter::OnDisarm report);
+    enum class OnDisarm { nothing, cancelled };
+
+    std::size_t disarm_if(const std::function<bool(const rdm::Trigger&)>& unwanted, OnDisarm report);
 
     std::mutex mutex_;
     List<rdm::Counter> counters_;

@@ -82,12 +82,15 @@ void WorkerLock::leave(Worker* worker, BiasedLock::Seat* seat) noexcept {
     if (!worker) return;
     const auto let_go = [&] { seat ? seat->leave() : worker->lock_.unlock(); };
     if (worker->deferred_.empty()) return let_go();
-    try {
-        if (!worker->endpoints_.empty())
-            worker->deferred_.add([ref = WorkerRef(worker->shared_from_this())] { poll_again(ref); });
-    } catch (const std::bad_alloc&) {  // the next poll will do
-    }
     Deferred::Runner runner;
+    if (runner.has_run_long()) {
+        for (rdm::Endpoint* endpoint : worker->endpoints_) endpoint->activity().wake_soon();
+    } else if (!worker->endpoints_.empty()) {
+        try {
+            worker->deferred_.add([ref = WorkerRef(worker->shared_from_this())] { poll_again(ref); });
+        } catch (const std::bad_alloc&) {  // the next poll will do
+        }
+    }
     runner.add(worker->deferred_.take());
     let_go();
 }

@@ -33,14 +33,18 @@ TEST_CASE_METHOD(CounterAtHome, "a trigger fires although its counter is set bac
     CHECK(fired.empty());
     Deferred::Runner().add(home.take());
     CHECK(fired == std::vector{2});
-    CHECK(counter->disarm_if([](const Trigger&) { return true; }, Counter::OnDisarm::nothing) == 1);
+    rdm::TriggerQueue disarmed;
+    counter->disarm_if([](const Trigger&) { return true; }, disarmed);
+    CHECK(disarmed.size() == 1);
 }
 
 TEST_CASE_METHOD(CounterAtHome, "a trigger that is due can no longer be disarmed", "[progress]") {
     arm(1);
     arm(2);
     counter->add_successes(1);
-    CHECK(counter->disarm_if([](const Trigger&) { return true; }, Counter::OnDisarm::nothing) == 1);
+    rdm::TriggerQueue disarmed;
+    counter->disarm_if([](const Trigger&) { return true; }, disarmed);
+    CHECK(disarmed.size() == 1);
     CHECK(fired == std::vector{1});
     CHECK_FALSE(counter->has_triggers());
     Deferred::Runner().add(home.take());

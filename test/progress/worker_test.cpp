@@ -154,5 +154,43 @@ TEST_CASE("deferred jobs run in order, outside the lock and outside each other",
     CHECK(order == "abcd");
 }
 
+// Each poll finds something to defer, as when peers keep reading.
+struct EndlessQueuePair final : QueuePair {
+    const Address& address() const override { return name; }
+    Link* connect(const Address&) override { return nullptr; }
+    bool poll(Depth) override {
+        if (++polls < long_run) deferred->add([] {});
+        return true;
+    }
+    Time arm() override { return never; }
+    int descriptor() const override { return -1; }
+    bool polls_descriptor() const override { return false; }
+    bool drained() const override { return true; }
+    void say_goodbye() override {}
+
+    Address name;
+    Deferred* deferred = nullptr;
+    int polls = 0;
+};
+
+TEST_CASE("a call returns although every poll defers another job", "[progress]") {
+    auto owned = std::make_unique<EndlessQueuePair>();
+    EndlessQueuePair& pair = *owned;
+    const Settings settings;
+    const RegionTable regions;
+    Alarm alarm;
+    rdm::Endpoint endpoint(settings, regions, alarm,
+                           {[&](const auto&) { return QueuePairs(std::move(owned)); }});
+    const WorkerRef ref;
+    {
+        const WorkerLock worker(ref);
+        worker->add(endpoint);
+        pair.deferred = &worker->deferred();
+        worker->progress(endpoint);
+    }
+    CHECK(pair.polls > 1);
+    CHECK(pair.polls < 100);
+}
+
 }  // namespace
 }  // namespace srd::progress

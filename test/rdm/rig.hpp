@@ -51,14 +51,15 @@ struct FakeRegistrar final : Registrar {
     bool pins() const override { return true; }
     SharedRegistration register_memory(MutableBytes memory, Rights) override {
         if (refuses) refuse(FI_ENOMEM, "the test says so");
-        SharedRegistration made = std::make_shared<Registration>(Registration{memory});
-        last = made;
-        return made;
+        SharedRegistration registration = std::make_shared<Registration>(Registration{memory});
+        last = registration;
+        ++made;
+        return registration;
     }
     void retire(const Registration&) override { ++retired; }
 
     std::weak_ptr<const Registration> last;
-    unsigned retired = 0;
+    unsigned made = 0, retired = 0;
     bool refuses = false;
 };
 

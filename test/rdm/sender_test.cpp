@@ -226,6 +226,17 @@ TEST_CASE_METHOD(SenderRig, "a long write that cannot be registered at all is an
     CHECK_FALSE(wire::Access::read(header_of(link.sent[0]), body).window);
 }
 
+TEST_CASE_METHOD(SenderRig, "a send that is cancelled before its job has run is not registered", "[rdm]") {
+    link.can() = {.rdma_read = true};
+    link.pinning = &registrar;
+    Packet buffer(100'000);
+    send(buffer);
+    CHECK(sender.cancel(&buffer));
+    REQUIRE_FALSE(deferred.empty());
+    run_deferred();
+    CHECK(registrar.made == 0);
+}
+
 TEST_CASE_METHOD(SenderRig, "a closing sender owes its injects and nothing else", "[rdm]") {
     link.full = true;
     send(one);
