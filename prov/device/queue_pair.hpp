@@ -138,6 +138,9 @@ public:
     // reserve().
     virtual bool start(const Rdma& /*rdma*/) { return false; }
 
+    // Before giving up on a peer that may yet live: has it take no further packet for delivered. True once
+    // every packet that it does take for delivered has been raised. If not, ask again after a poll.
+    virtual bool seal() { return true; }
     // Gives the link up and tells the peer. No event follows, and the link must not be used again. Unless
     // the queue pair is closing, RDMA must have ended, windows be shut, and loans be delivered or recalled.
     virtual void close() = 0;
@@ -163,13 +166,15 @@ public:
     // A peer has opened a link to us. False turns it away.
     virtual bool on_accept(Link& link, const Address& peer) = 0;
     // The packet is lent for the length of the call, and may lie in memory that the peer can write.
-    virtual void on_packet(Link& link, Bytes packet) = 0;
+    // False says that there is no memory for it, and nothing was done. It then comes again, within a few
+    // milliseconds, and the link does not fail while its peer takes that packet for delivered.
+    virtual bool on_packet(Link& link, Bytes packet) = 0;
     // The link came up, has room again, or has delivered a ticket.
     virtual void on_advance(Link& link) = 0;
     // A failure here is that request's alone. It also says that the link has room for another.
     virtual void on_rdma_done(Link& link, PoolId token, Status status) = 0;
-    // The peer's write with immediate has landed.
-    virtual void on_immediate(Link& link, std::uint32_t immediate, std::size_t length) = 0;
+    // The peer's write with immediate has landed. False is as for a packet.
+    virtual bool on_immediate(Link& link, std::uint32_t immediate, std::size_t length) = 0;
     // No RDMA is under way, nothing is borrowed, and withdraw() and recall() give true at once. The link must
     // not be used after this one.
     virtual void on_failure(Link& link, Status status) = 0;

@@ -43,7 +43,7 @@ struct Tap final : LinkEvents {
 
     explicit Tap(Meddler& meddler) : meddler(meddler) {}
 
-    void on_packet(Link& link, Bytes bytes) override {
+    bool on_packet(Link& link, Bytes bytes) override {
         Packet packet(bytes.begin(), bytes.end());
         if (packet.size() < 2000) meddler.overhear(packet);  // even the bystander's ids
         const Address& peer = link.abilities().lossy ? static_cast<MockLink&>(link).peer
@@ -62,7 +62,7 @@ struct Tap final : LinkEvents {
     void on_rdma_done(Link& link, PoolId token, Status status) override {
         endpoint->on_rdma_done(link, token, status);
     }
-    void on_immediate(Link&, std::uint32_t, std::size_t) override {}
+    bool on_immediate(Link&, std::uint32_t, std::size_t) override { return true; }
     void on_failure(Link& link, Status status) override { endpoint->on_failure(link, status); }
 
     Meddler& meddler;

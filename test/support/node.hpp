@@ -98,16 +98,24 @@ struct Node final : LinkEvents {
         if (accepting) add(link, peer);
         return accepting;
     }
-    void on_packet(Link& link, Bytes packet) override { end_of(link).record(packet); }
+    bool on_packet(Link& link, Bytes packet) override {
+        if (refuses()) return false;
+        end_of(link).record(packet);
+        return true;
+    }
     void on_advance(Link& link) override { ++end_of(link).advances; }
     void on_rdma_done(Link& link, PoolId token, Status status) override {
         end_of(link).rdma_results[token] = status;
     }
-    void on_immediate(Link& link, std::uint32_t immediate, std::size_t) override {
+    bool on_immediate(Link& link, std::uint32_t immediate, std::size_t) override {
+        if (refuses()) return false;
         end_of(link).immediates.push_back(immediate);
+        return true;
     }
     void on_failure(Link& link, Status status) override { end_of(link).failure = status; }
 
+    // Asked for each packet and immediate, as if memory had run out.
+    std::function<bool()> refuses = [] { return false; };
     Settings settings;
     Stats stats;
     Alarm alarm;

@@ -51,13 +51,14 @@ struct StreamSink final : LinkEvents {
     QueuePairContext context(Node& node) { return {*this, node.settings, node.stats, node.activity}; }
 
     bool on_accept(Link& link, const Address&) override { return link.owner = this; }
-    void on_packet(Link&, Bytes packet) override {
+    bool on_packet(Link&, Bytes packet) override {
         std::uint64_t offset = take<std::uint64_t>(packet).value_or(0);
         for (const std::byte byte : packet) ++(byte == byte_at(offset++) ? good_bytes : bad_bytes);
+        return true;
     }
     void on_advance(Link&) override {}
     void on_rdma_done(Link&, PoolId, Status) override {}
-    void on_immediate(Link&, std::uint32_t, std::size_t) override {}
+    bool on_immediate(Link&, std::uint32_t, std::size_t) override { return true; }
     void on_failure(Link&, Status status) override { failure = status; }
 
     std::size_t good_bytes = 0;
