@@ -159,10 +159,12 @@ void Endpoint::retire(Session& session) {
 
 // The devices' events.
 
-void Endpoint::on_packet(Link& link, Bytes packet) {
+bool Endpoint::on_packet(Link& link, Bytes packet) {
     if (link.abilities().lossy) [[unlikely]]
-        return datagrams_.on_packet(link, packet);
-    session_of(link).on_packet(packet);
+        datagrams_.on_packet(link, packet);
+    else
+        session_of(link).on_packet(packet);
+    return true;
 }
 
 void Endpoint::on_advance(Link& link) {
@@ -173,11 +175,12 @@ void Endpoint::on_rdma_done(Link& link, PoolId token, Status status) {
     session_of(link).on_rdma_done(token, status);
 }
 
-void Endpoint::on_immediate(Link& link, std::uint32_t immediate, std::size_t length) {
-    if (link.abilities().lossy) return;
+bool Endpoint::on_immediate(Link& link, std::uint32_t immediate, std::size_t length) {
+    if (link.abilities().lossy) return true;
     context_.reporter.served(
         {.kind = FI_RMA | FI_REMOTE_WRITE, .flags = FI_REMOTE_CQ_DATA, .length = length, .data = immediate},
         session_of(link).peer());
+    return true;
 }
 
 void Endpoint::on_failure(Link& link, Status status) {

@@ -106,10 +106,10 @@ public:
 
 private:
     bool on_accept(Link& link, const Address& address) override;
-    void on_packet(Link& link, Bytes packet) override;
+    bool on_packet(Link& link, Bytes packet) override;
     void on_advance(Link& link) override;
     void on_rdma_done(Link& link, PoolId token, Status status) override;
-    void on_immediate(Link& link, std::uint32_t immediate, std::size_t length) override;
+    bool on_immediate(Link& link, std::uint32_t immediate, std::size_t length) override;
     void on_failure(Link& link, Status status) override;
     void on_declined(const QueuePair& by, Link& link) override;
 

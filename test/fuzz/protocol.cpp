@@ -56,6 +56,7 @@ struct Tap final : LinkEvents {
         // A pull says where to write in its sender's own memory, and here that is the fuzzer's.
         const bool pull = Input(packet).any<rdm::wire::Kind>() == rdm::wire::Kind::pull;
         if (now == Plan::pass || !pull || dynamic_cast<MockLink*>(&link)) endpoint->on_packet(link, packet);
+        return true;
     }
     bool on_accept(Link& link, const Address& peer) override { return endpoint->on_accept(link, peer); }
     void on_advance(Link& link) override { endpoint->on_advance(link); }
