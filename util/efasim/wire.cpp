@@ -102,18 +102,20 @@ bool Wire::on_accept(srd::Link& link, const srd::Address& address) {
     return added;
 }
 
-void Wire::on_packet(srd::Link& link, Bytes bytes) {
+bool Wire::on_packet(srd::Link& link, Bytes bytes) {
     Peer& peer = *static_cast<Peer*>(link.owner);
     const auto packet = srd::take<Packet>(bytes);
-    if (!packet || !srd::fits_within(packet->offset, bytes.size(), packet->remote.length)) return;
+    if (!packet || !srd::fits_within(packet->offset, bytes.size(), packet->remote.length)) return true;
     if (packet->kind == Packet::Kind::request) {
         on_request(peer, *packet, bytes);
-        return transmit(peer);
+        transmit(peer);
+        return true;
     }
     const auto found = requests_.find(packet->id);
-    if (found == requests_.end() || found->second.destination != peer.place) return;
+    if (found == requests_.end() || found->second.destination != peer.place) return true;
     if (packet->kind == Packet::Kind::read_data) on_read_data(found->second, *packet, bytes);
     if (packet->kind == Packet::Kind::verdict) on_verdict(found->second, packet->status);
+    return true;
 }
 
 void Wire::on_failure(srd::Link& link, Status status) {

@@ -85,12 +85,12 @@ private:
     };
 
     bool on_accept(srd::Link& link, const srd::Address& address) override;
-    void on_packet(srd::Link& link, Bytes bytes) override;
+    bool on_packet(srd::Link& link, Bytes bytes) override;
     void on_advance(srd::Link& link) override { transmit(*static_cast<Peer*>(link.owner)); }
     void on_failure(srd::Link& link, Status status) override;
     // The links' own RDMA knows nothing of EFA's rules, and is not used.
     void on_rdma_done(srd::Link&, srd::PoolId, Status) override {}
-    void on_immediate(srd::Link&, std::uint32_t, std::size_t) override {}
+    bool on_immediate(srd::Link&, std::uint32_t, std::size_t) override { return true; }
 
     void transmit(Peer& peer);
     bool send_notice(Peer& peer);
