@@ -13,14 +13,20 @@ efasim_headers = [
 unsanitized = get_option('b_sanitize') == 'none' ? [] : ['-fno-sanitize=all']
 
 # We take only some of the core's files, and have a log.cpp of our own.
-efasim_wire = core_library
-if unsanitized.length() > 0 or not by_file
-  wire_sources = []
-  foreach source : core_sources
-    if import('fs').name(import('fs').parent(source)) in ['base', 'device', 'udp']
-      wire_sources += source
-    endif
-  endforeach
+wire_sources = []
+foreach source : core_sources
+  fs = import('fs')
+  if fs.name(fs.parent(source)) in ['base', 'device', 'udp'] and fs.name(source) != 'log.cpp'
+    wire_sources += source
+  endif
+endforeach
+if unsanitized.length() == 0 and by_file
+  efasim_wire = static_library(
+    'efasim-wire',
+    objects: core_library.extract_objects(wire_sources),
+    dependencies: sodium,
+  )
+else
   efasim_wire = static_library(
     'efasim-wire',
     wire_sources,
