@@ -10,6 +10,7 @@ core_sources = files(
   'base/parse.cpp',
   'base/settings.cpp',
   'completion/counter.cpp',
+  'completion/waiter.cpp',
   'device/address.cpp',
   'device/greeting.cpp',
   'device/interfaces.cpp',

@@ -1,5 +1,6 @@
 #include "api/accelerators.hpp"
 
+#include "base/cancellation.hpp"
 #include "base/log.hpp"
 #include "memory/cuda.hpp"
 
@@ -12,11 +13,13 @@ public:
         : overrides_(overrides), kind_(kind), device_(device) {}
 
     bool copy_out(MutableBytes to, const std::byte* from) override {
+        const Uncancellable uncancellable;
         const iovec memory{const_cast<std::byte*>(from), to.size()};
         return whole(overrides_.copy_from_hmem_iov(to.data(), to.size(), kind_, device_, &memory, 1, 0),
                      to.size());
     }
     bool copy_in(std::byte* to, Bytes from) override {
+        const Uncancellable uncancellable;
         const iovec memory{to, from.size()};
         return whole(overrides_.copy_to_hmem_iov(kind_, device_, &memory, 1, 0, from.data(), from.size()),
                      from.size());

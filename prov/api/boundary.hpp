@@ -1,10 +1,11 @@
-// The border with C. Every call from libfabric enters through guarded<>, so no exception unwinds into it.
+// The border with C. Every call from libfabric enters through a guard, so no exception unwinds into it.
 #pragma once
 
 #include <rdma/fabric.h>
 
 #include <type_traits>
 
+#include "base/cancellation.hpp"
 #include "base/error.hpp"
 
 namespace srd::api {
@@ -17,7 +18,7 @@ struct Guarded;
 
 template <class Result, class... Arguments, Result (*function)(Arguments...)>
 struct Guarded<function> {
-    static Result call(Arguments... arguments) noexcept {
+    static Result call_quickly(Arguments... arguments) noexcept {
         try {
             return function(arguments...);
         } catch (...) {
@@ -28,13 +29,34 @@ struct Guarded<function> {
                 return Result();
         }
     }
-    [[gnu::flatten]] static Result call_flat(Arguments... arguments) noexcept { return call(arguments...); }
+    [[gnu::flatten]] static Result call_flat(Arguments... arguments) noexcept {
+        return call_quickly(arguments...);
+    }
+    static Result call(Arguments... arguments) noexcept {
+        const Uncancellable uncancellable;
+        return call_quickly(arguments...);
+    }
+    // The unwinding of a cancelled thread is no std::exception, and must pass.
+    static Result call_blocking(Arguments... arguments) try {
+        pthread_testcancel();
+        return function(arguments...);
+    } catch (const std::exception&) {
+        return current_exception_to_errno();
+    }
 };
 
 template <auto function>
 inline constexpr auto guarded = &Guarded<function>::call;
 
-// For the calls that small transfers take: all that the compiler can see is inlined.
+// For the calls that wait, which are cancellation points.
+template <auto function>
+inline constexpr auto guarded_blocking = &Guarded<function>::call_blocking;
+
+// For the calls on the way of a message. See base/cancellation.hpp.
+template <auto function>
+inline constexpr auto guarded_quick = &Guarded<function>::call_quickly;
+
+// The same for those that small transfers take: all that the compiler can see is inlined.
 template <auto function>
 inline constexpr auto guarded_flat = &Guarded<function>::call_flat;
 

@@ -58,8 +58,8 @@ constinit fi_ops_cq queue_ops{
     .read = guarded_flat<read<Entry>>,
     .readfrom = guarded_flat<read_from<Entry>>,
     .readerr = guarded<read_error>,
-    .sread = guarded<wait_and_read<Entry>>,
-    .sreadfrom = guarded<wait_and_read_from<Entry>>,
+    .sread = guarded_blocking<wait_and_read<Entry>>,
+    .sreadfrom = guarded_blocking<wait_and_read_from<Entry>>,
     .signal = guarded<signal>,
     .strerror = guarded<explain>,
 };

@@ -20,13 +20,13 @@ int wait(fid_cntr* counter, std::uint64_t threshold, int timeout_ms) {
 
 constinit fi_ops_cntr counter_ops{
     .size = sizeof(fi_ops_cntr),
-    .read = guarded<read<&rdm::Counter::successes>>,
-    .readerr = guarded<read<&rdm::Counter::errors>>,
-    .add = guarded<change<&rdm::Counter::add_successes>>,
-    .set = guarded<change<&rdm::Counter::set_successes>>,
-    .wait = guarded<wait>,
-    .adderr = guarded<change<&rdm::Counter::add_errors>>,
-    .seterr = guarded<change<&rdm::Counter::set_errors>>,
+    .read = guarded_quick<read<&rdm::Counter::successes>>,
+    .readerr = guarded_quick<read<&rdm::Counter::errors>>,
+    .add = guarded_quick<change<&rdm::Counter::add_successes>>,
+    .set = guarded_quick<change<&rdm::Counter::set_successes>>,
+    .wait = guarded_blocking<wait>,
+    .adderr = guarded_quick<change<&rdm::Counter::add_errors>>,
+    .seterr = guarded_quick<change<&rdm::Counter::set_errors>>,
 };
 
 }  // namespace
@@ -87,8 +87,11 @@ int CounterHandle::wait(std::uint64_t threshold, int timeout_ms) {
         }
         return result != -FI_ETIMEDOUT;
     };
-    // The last poll may have moved it by a job, which ran only afterwards.
-    if (!poll_set_.wait(core_->waiter(), prepare, deadline_after(timeout_ms), ready)) ready();
+    // The last poll may have moved it by a job, which ran only afterwards. fi_cntr(3) has no result for a
+    // signal, so the wait goes on after one.
+    const Time deadline = deadline_after(timeout_ms);
+    while (!poll_set_.wait(core_->waiter(), prepare, deadline, ready) && !ready() && Clock::now() < deadline)
+        continue;
     core_->fire_due();
     return result;
 }

@@ -39,7 +39,7 @@ constinit fi_ops_eq event_queue_ops{
     .read = guarded<read_event>,
     .readerr = guarded<read_error_event>,
     .write = guarded<write_event>,
-    .sread = guarded<wait_for_event>,
+    .sread = guarded_blocking<wait_for_event>,
     .strerror = guarded<explain_event>,
 };
 
@@ -68,7 +68,7 @@ ssize_t EventQueue::read(std::uint32_t& kind, MutableBytes entry, std::uint64_t 
         if (Clock::now() >= deadline) return -FI_EAGAIN;
         const rdm::Waiter::Generation generation = waiter_.prepare_to_sleep();
         lock.unlock();
-        waiter_.sleep(generation, deadline);
+        if (waiter_.sleep(generation, deadline) == rdm::Waiter::Woken::by_signal) deadline = Time{};
         lock.lock();
     }
     const Event& event = events_.front();

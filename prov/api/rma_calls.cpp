@@ -69,12 +69,12 @@ ssize_t post_rma(const Call& call, uint64_t direction, const fi_msg_rma& message
 
 constinit fi_ops_rma rma_ops{
     .size = sizeof(fi_ops_rma),
-    .read = guarded<rma_read>,
-    .readv = guarded<rma_vectored<FI_READ>>,
-    .readmsg = guarded<rma_with_flags<FI_READ>>,
+    .read = guarded_quick<rma_read>,
+    .readv = guarded_quick<rma_vectored<FI_READ>>,
+    .readmsg = guarded_quick<rma_with_flags<FI_READ>>,
     .write = guarded_flat<rma_write>,
-    .writev = guarded<rma_vectored<FI_WRITE>>,
-    .writemsg = guarded<rma_with_flags<FI_WRITE>>,
+    .writev = guarded_quick<rma_vectored<FI_WRITE>>,
+    .writemsg = guarded_quick<rma_with_flags<FI_WRITE>>,
     .inject = guarded_flat<rma_inject>,
     .writedata = guarded_flat<rma_writedata>,
     .injectdata = guarded_flat<rma_injectdata>,

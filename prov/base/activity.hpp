@@ -31,7 +31,7 @@ public:
     // The thread calls this before it looks for work, so that a request is either seen or rings.
     void awake(bool rang) {
         std::uint64_t expirations = 0;
-        if (rang) std::ignore = ::read(timer_.get(), &expirations, sizeof expirations);
+        if (rang) std::ignore = uncancelled(::read, timer_.get(), &expirations, sizeof expirations);
         wakes_at_.store(never);
     }
     void sleeping_until(Time time) { bring_forward(time); }

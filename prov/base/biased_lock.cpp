@@ -8,6 +8,8 @@
 #include <thread>
 #include <utility>
 
+#include "base/cancellation.hpp"
+
 namespace srd {
 namespace {
 
@@ -63,7 +65,7 @@ bool BiasedLock::end_bias(Time deadline) {
         membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
     while (last_seated_->inside.load(std::memory_order_acquire)) {
         if (Clock::now() >= deadline) return false;
-        std::this_thread::sleep_for(1us);  // rather than spin: it may be waiting for this very core
+        pause_for(1us);  // rather than spin: it may be waiting for this very core
     }
     last_seated_ = nullptr;
     return true;

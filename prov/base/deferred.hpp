@@ -6,6 +6,7 @@
 #include <list>
 #include <utility>
 
+#include "base/cancellation.hpp"
 #include "base/log.hpp"
 
 namespace srd {
@@ -27,6 +28,7 @@ public:
         ~Runner() {
             if (outermost != this) return;
             for (; !jobs_.empty(); jobs_.pop_front(), ++jobs_run_) {
+                const Uncancellable uncancellable;
                 try {
                     jobs_.front()();
                 } catch (const std::exception& error) {

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/bytes.hpp"
+#include "base/cancellation.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"
 
@@ -26,7 +27,7 @@ public:
         return *this;
     }
     ~Descriptor() {
-        if (fd_ >= 0) ::close(fd_);
+        if (fd_ >= 0) uncancelled(::close, fd_);
     }
 
     int get() const { return fd_; }
@@ -76,10 +77,10 @@ public:
     EventDescriptor() : fd_(checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {}
 
     int get() const { return fd_.get(); }
-    void raise() { ::eventfd_write(fd_.get(), 1); }
+    void raise() { uncancelled(::eventfd_write, fd_.get(), 1); }
     void clear() {
         eventfd_t ignored;
-        ::eventfd_read(fd_.get(), &ignored);
+        uncancelled(::eventfd_read, fd_.get(), &ignored);
     }
 
 private:
@@ -89,7 +90,7 @@ private:
 // Sleeps until one of `fds` is ready, a signal arrives or the deadline passes.
 inline void wait_for(std::span<pollfd> fds, Time deadline) {
     const timespec timeout = to_timespec(std::max(deadline, Time{}) - Clock::now());
-    ::ppoll(fds.data(), fds.size(), deadline == never ? nullptr : &timeout, nullptr);
+    uncancelled(::ppoll, fds.data(), fds.size(), deadline == never ? nullptr : &timeout, nullptr);
 }
 
 inline void wait_readable(int fd, Time deadline) {

@@ -28,12 +28,18 @@ template <class... Parts>
     throw Error(code, concat(reason...));
 }
 
+// Which limit a system call has met, if it has.
+inline const char* limit_behind(int error) {
+    if (error == EMFILE) return "; see ulimit -n";
+    return error == ENOMEM ? "; see ulimit -v and vm.max_map_count" : "";
+}
+
 // Passes on the result of a system call, or throws its errno.
 template <class Result>
 Result checked(Result result, const char* what) {
     if (result < 0) {
         const int code = errno;
-        refuse(code, what, ": ", std::generic_category().message(code));
+        refuse(code, what, ": ", std::generic_category().message(code), limit_behind(code));
     }
     return result;
 }

@@ -22,6 +22,7 @@ public:
     static JobKey random();
 
     explicit operator bool() const { return digest_ != Digest{}; }
+    bool operator==(const JobKey&) const = default;
 
     Proof sign(std::initializer_list<Bytes> statement) const;
     bool verify(const Proof& proof, std::initializer_list<Bytes> statement) const;

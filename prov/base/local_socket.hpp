@@ -45,7 +45,7 @@ inline Descriptor listen_at(const Name& name, int type, int backlog) {
 
 // No socket if there is nobody, or only another user. Throws when descriptors run out.
 inline Descriptor accept_from(const Descriptor& listener) {
-    Descriptor socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    Descriptor socket(uncancelled(::accept4, listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket && errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) checked(-1, "accept");
     if (!socket || !same_user(socket)) return {};
     return socket;

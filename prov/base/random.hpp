@@ -4,6 +4,7 @@
 
 #include <concepts>
 
+#include "base/cancellation.hpp"
 #include "base/error.hpp"
 
 namespace srd {
@@ -13,7 +14,7 @@ template <std::unsigned_integral T>
 T unguessable() {
     T value = 0;
     while (value == 0) {
-        if (::getrandom(&value, sizeof value, 0) < 0 && errno != EINTR) checked(-1, "getrandom");
+        if (uncancelled(::getrandom, &value, sizeof value, 0) < 0 && errno != EINTR) checked(-1, "getrandom");
     }
     return value;
 }

@@ -35,7 +35,7 @@ bool apply_device(Settings& settings, std::string_view text) {
 }
 
 bool apply_interface(Settings& settings, std::string_view text) {
-    settings.interface = text;
+    if (parse::lowercase(text) != "auto") settings.interface = text;
     return true;
 }
 
@@ -53,7 +53,7 @@ bool apply_paths(Settings& settings, std::string_view text) {
 
 bool apply_job_key(Settings& settings, std::string_view text) {
     if (text.size() > JobKey::max_size) refuse_setting("AUTH_KEY", "...", "it is longer than 1024 bytes");
-    settings.job_key = JobKey(std::as_bytes(std::span(text)));
+    if (parse::lowercase(text) != "none") settings.job_key = JobKey(std::as_bytes(std::span(text)));
     return true;
 }
 
@@ -98,13 +98,13 @@ constexpr SettingSpec specs[] = {
     {"SHM", "Reach peers on this host through shared memory", yes_or_no, "1", apply_flag<&Settings::shm>},
     {"SINGLE_COPY", "Let large local transfers use cross-memory attach", yes_or_no, "1",
      apply_flag<&Settings::single_copy>},
-    {"IFACE", "The network interface", "a name, an address or a subnet such as 10.0.0.0/8",
-     "that of the default route", apply_interface},
+    {"IFACE", "The network interface", "auto, a name, an address or a subnet such as 10.0.0.0/8", "auto",
+     apply_interface},
     {"PORTS", "The UDP ports that endpoints may take", "any, a port or a range such as 9000-9100", "any",
      apply_ports},
     {"PATHS", "The UDP source ports over which a stream is spread", "1 to 16", "8", apply_paths},
     {"AUTH_KEY", "The job key, which peers must prove, when the program sets no auth_key",
-     "any text of up to 1024 bytes", "none", apply_job_key},
+     "none, or any other text of up to 1024 bytes", "none", apply_job_key},
     {"STRICT_AH", "Refuse RMA and atomics from peers that are not in the address vector", yes_or_no, "0",
      apply_flag<&Settings::strict_ah>},
     {"TIMEOUT_MS", "Silence after which a peer counts as dead", "milliseconds up to a day, or 0 for never",

@@ -17,6 +17,8 @@ enum class DeviceChoice { automatic, efa, udp };
 struct PortRange {
     std::uint16_t first = 0;  // 0 lets the kernel choose
     std::uint16_t last = 0;
+
+    bool operator==(const PortRange&) const = default;
 };
 
 struct Faults {
@@ -29,6 +31,7 @@ struct Faults {
     std::uint64_t status_operation = 0;  // ...this operation of each endpoint, counted from 1
 
     bool affect_datagrams() const { return loss > 0 || duplication > 0 || reordering > 0 || delay > 0s; }
+    bool operator==(const Faults&) const = default;
 };
 
 struct Settings {
@@ -51,13 +54,14 @@ struct Settings {
 
     // Refuses a bad value with refuse_setting().
     static Settings from_environment();
+    bool operator==(const Settings&) const = default;
 };
 
 struct SettingSpec {
     const char* name;  // without FI_SRD_
     const char* meaning;
     const char* accepts;
-    const char* default_value;
+    const char* default_value;  // which means the same as leaving it unset
     bool (*apply)(Settings& settings, std::string_view text);
 };
 

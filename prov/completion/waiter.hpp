@@ -1,11 +1,11 @@
 // Where threads sleep until a queue or a counter changes. While nobody waits, notify() is one test.
 #pragma once
 
-#include <condition_variable>
 #include <mutex>
 #include <optional>
 
 #include "base/descriptor.hpp"
+#include "base/list.hpp"
 
 namespace srd::rdm {
 
@@ -13,6 +13,7 @@ namespace srd::rdm {
 class Waiter {
 public:
     enum class Generation : std::uint64_t {};
+    enum class Woken { as_planned, by_signal };
 
     explicit Waiter(bool with_descriptor) {
         if (with_descriptor) descriptor_.emplace();
@@ -30,14 +31,8 @@ public:
         return Generation{generation_};
     }
 
-    void sleep(Generation seen, Time deadline) {
-        std::unique_lock lock(mutex_);
-        const auto changed = [&] { return Generation{generation_} != seen; };
-        if (deadline == never)
-            changed_.wait(lock, changed);
-        else
-            changed_.wait_until(lock, deadline, changed);
-    }
+    // A signal that the thread handles ends it too. It is a cancellation point.
+    Woken sleep(Generation seen, Time deadline);
 
     // The descriptor stays quiet until the next notify().
     void rearm_descriptor() {
@@ -49,22 +44,16 @@ public:
     }
 
 private:
-    [[gnu::noinline]] void wake() {
-        armed_ = false;
-        if (descriptor_ && !std::exchange(raised_, true)) descriptor_->raise();
-        {
-            const std::lock_guard lock(mutex_);
-            ++generation_;
-        }
-        changed_.notify_all();
-    }
+    class Sleeper;
+
+    [[gnu::noinline]] void wake();
 
     bool armed_;
     bool raised_ = false;
     std::optional<EventDescriptor> descriptor_;
     std::uint64_t generation_ = 0;
     std::mutex mutex_;
-    std::condition_variable changed_;
+    List<Sleeper> sleepers_;
 };
 
 }  // namespace srd::rdm

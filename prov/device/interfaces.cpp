@@ -38,6 +38,7 @@ bool share_prefix(const Gid& left, const Gid& right, std::size_t bits) {
 
 // The kernel lists routes to one destination by rising metric.
 std::string default_route_interface() {
+    const Uncancellable uncancellable;
     std::ifstream routes("/proc/thread-self/net/route");
     for (std::string line; std::getline(routes, line);) {
         std::string name, destination, ignored, mask;
@@ -51,6 +52,7 @@ std::string default_route_interface() {
 Family family_of(const Gid& gid) { return is_ipv4(gid) ? Family::ipv4 : Family::ipv6; }
 
 std::vector<Interface> list_interfaces() {
+    const Uncancellable uncancellable;
     ifaddrs* first = nullptr;
     checked(::getifaddrs(&first), "listing network interfaces");
     const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
@@ -83,7 +85,7 @@ std::optional<KernelRoute> route_to(const Place& to) {
     SocketAddress address(to);
     const Descriptor socket(::socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
     socklen_t length = address.size();
-    if (::connect(socket.get(), address.get(), length) != 0) return std::nullopt;
+    if (uncancelled(::connect, socket.get(), address.get(), length) != 0) return std::nullopt;
     checked(::getsockname(socket.get(), address.get(), &length), "getsockname");
     const bool ipv4 = is_ipv4(to.gid);
     int mtu = 0;
@@ -94,6 +96,7 @@ std::optional<KernelRoute> route_to(const Place& to) {
 }
 
 Place resolve_host(const char* node, const char* service, Family family, bool numeric_only) {
+    const Uncancellable uncancellable;
     // getaddrinfo would take such a port modulo 65536.
     char* rest = nullptr;
     if (service && std::strtoull(service, &rest, 10) > UINT16_MAX && *rest == '\0')

@@ -2,12 +2,14 @@
 
 #include <fstream>
 
+#include "base/cancellation.hpp"
 #include "base/parse.hpp"
 
 namespace srd {
 namespace {
 
 std::string first_line(const std::filesystem::path& file) {
+    const Uncancellable uncancellable;
     std::string line;
     std::getline(std::ifstream(file), line);
     return line;

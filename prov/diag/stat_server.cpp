@@ -37,7 +37,7 @@ void StatServer::serve(bool ready, const std::function<std::string()>& report) {
     if (!ready) return;
     if (!reader_) accept(report);
     if (!reader_) return;
-    const ssize_t sent = ::send(reader_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
+    const ssize_t sent = uncancelled(::send, reader_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
     if (sent < 0 && errno == EAGAIN) return;
     if (sent < 0 || unsent_.erase(0, sent).empty()) hang_up();
 }

@@ -1,6 +1,7 @@
 // The few calls of CUDA's driver API that we need, declared here so that the build needs no CUDA.
 #include "memory/cuda.hpp"
 
+#include "base/cancellation.hpp"
 #include "base/log.hpp"
 #include "base/shared_library.hpp"
 
@@ -80,6 +81,7 @@ private:
     // Any thread may call us, the progress thread included.
     template <class Call>
     CuResult in_context(Call call) const {
+        const Uncancellable uncancellable;
         if (const CuResult error = driver_.push_context(context_)) return error;
         const CuResult result = call();
         Handle popped = nullptr;

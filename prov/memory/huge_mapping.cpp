@@ -25,6 +25,7 @@ Mapping map_huge_pages(std::size_t size) {
 
 std::size_t huge_page_size() {
     static const std::size_t size = [] {
+        const Uncancellable uncancellable;
         std::size_t reported = 0;
         std::ifstream("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size") >> reported;
         return std::has_single_bit(reported) ? reported : 2 * MiB;

@@ -63,14 +63,14 @@ public:
     // False if the program has closed our descriptor.
     bool await_event() const {
         pollfd request{fd_.get(), POLLIN, 0};
-        ::poll(&request, 1, -1);
+        uncancelled(::poll, &request, 1, -1);
         return (request.revents & POLLNVAL) == 0;
     }
 
     // Lets the thread that made the change go on.
     std::optional<AddressRange> read_event() const {
         uffd_msg event{};
-        if (::read(fd_.get(), &event, sizeof event) != sizeof event) return std::nullopt;
+        if (uncancelled(::read, fd_.get(), &event, sizeof event) != sizeof event) return std::nullopt;
         if (event.event == UFFD_EVENT_REMAP)
             return AddressRange{event.arg.remap.from, event.arg.remap.from + event.arg.remap.len};
         return AddressRange{event.arg.remove.start, event.arg.remove.end};

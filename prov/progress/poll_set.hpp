@@ -41,8 +41,8 @@ public:
         }
     }
 
-    // Runs `ready` under the lock until it holds, which gives true, or the deadline passes.
-    // `prepare_to_sleep` is the waiter's, or that of the counter which has it.
+    // Runs `ready` under the lock until it holds, which gives true, the deadline passes or a signal is
+    // handled. `prepare_to_sleep` is the waiter's, or that of the counter which has it.
     bool wait(rdm::Waiter& waiter, auto prepare_to_sleep, Time deadline, auto ready) {
         for (const Time sleep_at = Clock::now() + spin_time;;) {
             std::optional<rdm::Waiter::Generation> generation;
@@ -58,7 +58,8 @@ public:
                     hand_over(*worker);
                 }
             }
-            if (generation) waiter.sleep(*generation, deadline);
+            if (generation && waiter.sleep(*generation, deadline) == rdm::Waiter::Woken::by_signal)
+                return false;
         }
     }
 

@@ -24,6 +24,13 @@ constexpr Duration lock_patience = 1ms;
 constexpr std::size_t own_descriptors = 3;
 constexpr std::size_t oldest_reported = 16;
 
+// A thread's share of a loaded library's thread-local storage is allocated at its first use, and glibc ends
+// the process if that fails. So the first use must not be the throwing of std::bad_alloc.
+void claim_thread_storage() {
+    [[maybe_unused]] const volatile int exceptions = std::uncaught_exceptions();
+    const Deferred::Runner runner;
+}
+
 }  // namespace
 
 ProgressThread::ProgressThread(bool eager)
@@ -42,14 +49,22 @@ void ProgressThread::visit(Change change) {
     change();
 }
 
+void ProgressThread::start() try {
+    const SignalsBlocked blocked;
+    stat_server_.emplace();
+    thread_ = std::thread([this] { run(); });
+} catch (const std::system_error&) {
+    stat_server_.reset();
+    refuse(FI_ENOMEM,
+           "cannot start the domain's progress thread: there is no room for its stack, or there are too "
+           "many threads; see ulimit -v, ulimit -u and the cgroup's pids.max");
+}
+
 void ProgressThread::add(const WorkerRef& worker, rdm::Endpoint& endpoint) {
+    claim_thread_storage();
     visit([&] {
         if (stopping_) refuse(FI_EOPBADSTATE, "the process is exiting");
-        if (!thread_.joinable()) {
-            const SignalsBlocked blocked;
-            stat_server_.emplace();
-            thread_ = std::thread([this] { run(); });
-        }
+        if (!thread_.joinable()) start();
         schedules_.push_back({.worker = worker, .endpoint = &endpoint, .patience = least_patience_});
     });
 }
@@ -78,6 +93,7 @@ void ProgressThread::stop(std::function<void()> last_job, Time deadline) {
 
 void ProgressThread::run() {
     pthread_setname_np(pthread_self(), "srd-progress");
+    claim_thread_storage();
     for (bool last = false; !last;) {
         try {
             std::unique_lock lock(mutex_);
@@ -89,7 +105,7 @@ void ProgressThread::run() {
                 last_job_();
         } catch (const std::exception& error) {
             log::write(log::Level::warning, error.what());
-            std::this_thread::sleep_for(usual_patience);
+            pause_for(usual_patience);
         }
     }
     stat_server_.reset();

@@ -60,6 +60,7 @@ private:
 
     template <class Change>
     void visit(Change change);
+    void start();
     void run();
     void look_and_sleep();
     Time look_after(Schedule& schedule, std::vector<pollfd>& fds);

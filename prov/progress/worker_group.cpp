@@ -156,7 +156,7 @@ void WorkerGroup::revoke(const MemoryOwner& region) {
                 worked |= endpoint->poll(QueuePair::Depth::thorough);
             }
         }
-        if (!done && !worked) std::this_thread::sleep_for(nap);
+        if (!done && !worked) pause_for(nap);
     }
 }
 
@@ -190,7 +190,7 @@ void WorkerGroup::wind_down(std::span<const Member> members) {
                 owing |= endpoint.owes_delivery();
             });
             if (!owing) return true;
-            if (!worked) std::this_thread::sleep_for(nap);
+            if (!worked) pause_for(nap);
         }
         return false;
     };

@@ -135,10 +135,13 @@ TEST_CASE("a bad value is refused with the setting's name and what it accepts", 
     }
 }
 
-TEST_CASE("the default that a setting lists is accepted", "[base]") {
+TEST_CASE("the default that a setting lists means the same when typed, in any letter case", "[base]") {
     for (const SettingSpec& spec : setting_specs()) {
         INFO(spec.name);
-        CHECK(Outcome(spec.name, spec.default_value).code == 0);
+        std::string shouted = concat(' ', spec.default_value, ' ');
+        for (char& letter : shouted) letter = static_cast<char>(std::toupper(letter));
+        CHECK(with(spec.name, spec.default_value) == with(spec.name, ""));
+        CHECK(with(spec.name, shouted.c_str()) == Settings{});
     }
 }
 

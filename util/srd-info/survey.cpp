@@ -73,7 +73,7 @@ std::vector<SettingReport> list_settings() {
         const std::string name = concat("FI_SRD_", spec.name);
         const char* const given = std::getenv(name.c_str());
         const std::string value(parse::trim(given ? given : ""));
-        const bool secret = name == "FI_SRD_AUTH_KEY";
+        const bool secret = name == "FI_SRD_AUTH_KEY" && parse::lowercase(value) != spec.default_value;
         settings.push_back({name,
                             value.empty() ? spec.default_value
                             : secret      ? "(hidden)"

@@ -49,7 +49,8 @@ SharedRegistration ProtectionDomain::register_dma_buffer(MutableBytes memory, Dm
 }
 
 SharedRegistration ProtectionDomain::register_memory(MutableBytes memory, Rights rights) {
-    Owned<ibv_mr> region(Verbs::get().reg_mr(get(), memory.data(), memory.size(), access_for(rights)));
+    Owned<ibv_mr> region(
+        uncancelled(Verbs::get().reg_mr, get(), memory.data(), memory.size(), access_for(rights)));
     if (const int error = errno; !region) {
         refuse_creation(error, "a registration",
                         concat("the ", memory.size(), " bytes must be mapped, and fit within max_mr (",
@@ -62,7 +63,7 @@ SharedRegistration ProtectionDomain::register_memory(MutableBytes memory, Rights
 AddressHandle::AddressHandle(ProtectionDomain& domain, const Gid& gid) : domain_(domain), gid_(gid) {
     ibv_ah_attr attributes{
         .grh = {.dgid = std::bit_cast<ibv_gid>(gid)}, .is_global = 1, .port_num = port_number};
-    handle_.reset(Verbs::get().create_ah(domain.get(), &attributes));
+    handle_.reset(uncancelled(Verbs::get().create_ah, domain.get(), &attributes));
     if (const int error = errno; !handle_) {
         refuse_creation(error, "an address handle",
                         error == ENOMEM

@@ -10,6 +10,7 @@
 #include <memory>
 #include <string>
 
+#include "base/cancellation.hpp"
 #include "base/shared_library.hpp"
 
 namespace srd::efa {
@@ -64,8 +65,8 @@ struct VerbsDeleter {
     void operator()(ibv_device** list) const { Verbs::get().free_device_list(list); }
     void operator()(ibv_context* context) const { Verbs::get().close_device(context); }
     void operator()(ibv_pd* domain) const { Verbs::get().dealloc_pd(domain); }
-    void operator()(ibv_mr* region) const { Verbs::get().dereg_mr(region); }
-    void operator()(ibv_ah* handle) const { Verbs::get().destroy_ah(handle); }
+    void operator()(ibv_mr* region) const { uncancelled(Verbs::get().dereg_mr, region); }
+    void operator()(ibv_ah* handle) const { uncancelled(Verbs::get().destroy_ah, handle); }
     void operator()(ibv_comp_channel* channel) const { Verbs::get().destroy_comp_channel(channel); }
     void operator()(ibv_cq_ex* queue) const { Verbs::get().destroy_cq(ibv_cq_ex_to_cq(queue)); }
     void operator()(ibv_qp* queue_pair) const { Verbs::get().destroy_qp(queue_pair); }

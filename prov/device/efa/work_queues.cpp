@@ -207,7 +207,7 @@ Time WorkQueues::arm() {
 void WorkQueues::consume_events() {
     ibv_cq* queue = nullptr;
     void* context = nullptr;
-    while (Verbs::get().get_cq_event(channel_.get(), &queue, &context) == 0)
+    while (uncancelled(Verbs::get().get_cq_event, channel_.get(), &queue, &context) == 0)
         Verbs::get().ack_cq_events(queue, 1);
 }
 

@@ -64,7 +64,7 @@ ShmLink& ShmQueuePair::add_link(State state, Descriptor socket, const Address& p
 
 bool ShmQueuePair::handle_descriptors() {
     epoll_event events[32];
-    const int count = ::epoll_wait(shared_.poller.get(), events, std::size(events), 0);
+    const int count = uncancelled(::epoll_wait, shared_.poller.get(), events, std::size(events), 0);
     const std::span ready(events, std::max(count, 0));
     if (!ready.empty()) bell_.sleep.store(0);
     // Hellos before welcomes, so that peers who connect to each other at once can settle on one link.

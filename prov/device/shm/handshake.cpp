@@ -33,7 +33,9 @@ Descriptor listen_at(const Place& place) {
 Descriptor connect_to(const Place& place) {
     Descriptor socket = local_socket::open(SOCK_SEQPACKET);
     const local_socket::Name name = socket_name(place);
-    if (::connect(socket.get(), name.get(), name.length) != 0 || !local_socket::same_user(socket)) return {};
+    if (uncancelled(::connect, socket.get(), name.get(), name.length) != 0 ||
+        !local_socket::same_user(socket))
+        return {};
     return socket;
 }
 
@@ -54,7 +56,7 @@ bool send_greeting(const Descriptor& socket, FirstMessage message, std::span<con
         .cmsg_len = CMSG_LEN(descriptors.size_bytes()), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
     io.header.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
-    const ssize_t sent = ::sendmsg(socket.get(), &io.header, MSG_NOSIGNAL);
+    const ssize_t sent = uncancelled(::sendmsg, socket.get(), &io.header, MSG_NOSIGNAL);
     if (sent < 0 && errno == ETOOMANYREFS) return false;
     checked(sent, "sending the greeting");
     return true;
@@ -66,7 +68,7 @@ std::optional<ReceivedGreeting> receive_greeting(const Descriptor& socket) {
     SocketMessage io(body);
     // Descriptors that come must find an owner before anything can throw.
     received.descriptors.reserve(sizeof io.control / sizeof(int));
-    const ssize_t size = ::recvmsg(socket.get(), &io.header, MSG_CMSG_CLOEXEC);
+    const ssize_t size = uncancelled(::recvmsg, socket.get(), &io.header, MSG_CMSG_CLOEXEC);
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
     const cmsghdr* rights = size < 0 ? nullptr : CMSG_FIRSTHDR(&io.header);
     if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {

@@ -72,7 +72,7 @@ void ShmLink::meet(const ShmGreeting& greeting, const Descriptor& bell, Descript
 void ShmLink::confirm() {
     state_ = State::up;
     signal(Signals::confirmed, true);
-    ::send(socket_.get(), "", 1, MSG_NOSIGNAL);
+    uncancelled(::send, socket_.get(), "", 1, MSG_NOSIGNAL);
 }
 
 bool ShmLink::take_confirmation() {
@@ -221,7 +221,7 @@ ShmLink::Drained ShmLink::drain(LinkEvents& events, unsigned budget) {
 
 bool ShmLink::peer_is_gone() {
     char wake_up = 0;
-    const ssize_t size = ::recv(socket_.get(), &wake_up, sizeof wake_up, 0);
+    const ssize_t size = uncancelled(::recv, socket_.get(), &wake_up, sizeof wake_up, 0);
     if (size > 0) return false;
     peer_gone_ = size == 0 || (errno != EAGAIN && errno != EINTR) || peer_has_died();
     if (peer_gone_) room_ = {};
@@ -233,7 +233,7 @@ void ShmLink::ring_peers_bell() {
     bell.rung.fetch_or(peer_bell_bit_);
     const std::uint32_t sleep = bell.sleep.load();
     if (sleep != 0 && std::exchange(interrupted_sleep_, sleep) != sleep)
-        ::send((loop_back_socket_ ? loop_back_socket_ : socket_).get(), "", 1, MSG_NOSIGNAL);
+        uncancelled(::send, (loop_back_socket_ ? loop_back_socket_ : socket_).get(), "", 1, MSG_NOSIGNAL);
 }
 
 void ShmLink::wait_for_reader() {

@@ -27,6 +27,7 @@ bool refused(ssize_t result) {
 
 // False once every thread has stopped, which none does inside a system call. True if we cannot tell.
 bool may_be_running(pid_t process) try {
+    const Uncancellable uncancellable;
     std::error_code error;
     for (const auto& thread :
          std::filesystem::directory_iterator(concat("/proc/", process, "/task"), error)) {
@@ -67,7 +68,7 @@ void WindowTable::withdraw(const Window& window) {
 
 bool PeerProcess::dead() const {
     pollfd death{pidfd.get(), POLLIN, 0};
-    return ::poll(&death, 1, 0) > 0;
+    return uncancelled(::poll, &death, 1, 0) > 0;
 }
 
 Status PeerProcess::read(const Rdma& rdma) const {
@@ -121,7 +122,7 @@ bool WriteWindows::withdraw(WriteSlots& slots, const Window& window, const PeerP
 
 void WriteWindows::withdraw_all(WriteSlots& slots, const PeerProcess& writer) {
     for (std::uint64_t index = 0; index < slots.size(); ++index) {
-        while (!withdraw(slots, {.key = index}, writer)) std::this_thread::sleep_for(10us);
+        while (!withdraw(slots, {.key = index}, writer)) pause_for(10us);
     }
 }
 

@@ -205,7 +205,7 @@ std::pair<const Descriptor&, const sockaddr*> Socket::choose_socket(PathIndex pa
     if (std::exchange(outlet->last_peer, peer) != peer) outlet->run = 0;
     // Connecting would fix the source address of a socket that has none.
     if (outlet->run < run_to_connect && !is_unspecified(place_.gid) && ++outlet->run == run_to_connect &&
-        ::connect(outlet->socket.get(), to.get(), to.size()) != 0)
+        uncancelled(::connect, outlet->socket.get(), to.get(), to.size()) != 0)
         outlet->run = 0;
     return {outlet->socket, outlet->run == run_to_connect ? nullptr : to.get()};
 }
@@ -288,7 +288,7 @@ bool Socket::receive_refusals(DatagramEvents& events) {
         iovec data{quoted.data(), quoted.size()};
         alignas(cmsghdr) char control[CMSG_SPACE(sizeof(sock_extended_err) + SocketAddress::capacity) + 64];
         msghdr message{nullptr, 0, &data, 1, control, sizeof control};
-        const ssize_t size = ::recvmsg(socket_.get(), &message, MSG_ERRQUEUE);
+        const ssize_t size = uncancelled(::recvmsg, socket_.get(), &message, MSG_ERRQUEUE);
         if (size < 0) return found;
         if (Annotations(message).refusal) events.on_refusal(Bytes(quoted).first(size));
     }
