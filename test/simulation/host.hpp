@@ -1,10 +1,18 @@
 // An endpoint on a simulated network, served as the progress thread would serve it.
 #pragma once
 
+#include <stdexcept>
+
+#include "base/text.hpp"
 #include "rdm/endpoint.hpp"
+#include "support/host_memory.hpp"
 #include "support/simulation.hpp"
 
 namespace srd::test {
+
+struct Objection : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
 
 enum class Family { ipv4, ipv6 };
 
@@ -38,19 +46,44 @@ public:
     // For a caller that has posted something from outside `on_completion`.
     void wake() { simulation_.wake(place()); }
 
+    // Into the provider, for what must work even with no memory to be had.
+    template <class Call>
+    std::invoke_result_t<Call> call(const char* name, Call call) try {
+        wake();
+        const HostMemory::Use use(&memory);
+        return call();
+    } catch (const std::bad_alloc&) {
+        throw Objection(concat("an allocation that failed was thrown out of ", name));
+    }
+
+    // As by SIGSTOP and SIGCONT.
+    void set_stopped(bool stopped) { simulation_.set_stopped(place(), stopped); }
+    bool stopped() const { return simulation_.stopped(place()); }
+    // The program computes, so it reads its queue only when report_completions() is called.
+    void set_busy(bool busy) {
+        report_completions();
+        busy_ = busy;
+    }
+    bool busy() const { return busy_; }
+    // No entry that is being reported is older.
+    Time unread_since() const { return busy_ ? read_at_ : simulation_.now(); }
+
+    // As fi_close does. `then` may destroy the host.
+    void close(std::function<void()> then) {
+        call("begin_closing", [&] { endpoint.begin_closing(); });
+        on_closed_ = std::move(then);
+    }
+
     void report_completions() {
         while (!queue_.empty()) {
-            const rdm::Completion completion = queue_.front();
-            rdm::Failure failure;
-            if (completion.failed)
-                failure = queue_.pop_failure().value_or(std::pair(completion, failure)).second;
-            else
-                queue_.pop();
+            const auto [completion, failure] = pop_entry();
             on_completion(completion, failure);
         }
+        read_at_ = simulation_.now();
     }
 
     std::function<void(const rdm::Completion&, const rdm::Failure&)> on_completion;
+    HostMemory memory;
     Settings settings;
     RegionTable regions;
     rdm::AddressTable addresses;
@@ -63,24 +96,53 @@ private:
         return alarm;
     }
 
+    std::pair<rdm::Completion, rdm::Failure> pop_entry() {
+        const HostMemory::Use use(&memory);
+        const std::pair<rdm::Completion, rdm::Failure> entry(queue_.front(), {});
+        if (entry.first.failed) return queue_.pop_failure().value_or(entry);
+        queue_.pop();
+        return entry;
+    }
+
     Time take_turn() {
+        const Time next = serve();
+        if (said_goodbye_ && !endpoint.owes_delivery()) {
+            std::exchange(on_closed_, {})();
+            return never;
+        }
+        if (busy_ || queue_.empty()) return next;
+        report_completions();
+        return simulation_.now();
+    }
+
+    Time serve() try {
+        const HostMemory::Use use(&memory);
         const Time now = simulation_.now();
         if (tick_at_ <= now) {
             endpoint.tick();
             tick_at_ = now + endpoint.tick_interval();
         }
-        if (endpoint.poll(QueuePair::Depth::thorough) || !queue_.empty()) {
-            report_completions();
+        const bool worked = endpoint.poll(QueuePair::Depth::thorough);
+        if (on_closed_ && !said_goodbye_ && !endpoint.owes_delivery()) {
+            endpoint.say_goodbye();
+            said_goodbye_ = true;
             return now;
         }
+        if (worked) return now;
         const Time wanted = endpoint.arm();
-        return tick_at_ < wanted && endpoint.depends_on_peers() ? tick_at_ : wanted;
+        return tick_at_ < wanted && (on_closed_ || endpoint.depends_on_peers()) ? tick_at_ : wanted;
+    } catch (const std::bad_alloc&) {
+        throw Objection("an allocation that failed was thrown out of a poll");
     }
 
     Simulation& simulation_;
     rdm::Waiter waiter_{false};
     rdm::CompletionQueue queue_{waiter_};
     Time tick_at_{};
+    Time read_at_{};
+    bool busy_ = false;
+    std::function<void()> on_closed_;  // set while it is closing
+    bool said_goodbye_ = false;
 };
 
 }  // namespace srd::test

@@ -51,13 +51,15 @@ bool check(Seeds seeds) {
         const Model::Tally tally = run_trial(seed, false).tally;
         sum.operations += tally.operations;
         sum.failures += tally.failures;
+        sum.failed_allocations += tally.failed_allocations;
         sum.resends += tally.resends;
         sum.duplicates += tally.duplicates;
         ++clean;
     });
     std::cout << clean << " of " << seeds.last - seeds.first + 1 << " seeds passed, with " << sum.operations
-              << " operations, " << sum.failures << " excused errors, " << sum.resends << " resends and "
-              << sum.duplicates << " duplicates\n";
+              << " operations, " << sum.failures << " excused errors, " << sum.failed_allocations
+              << " failed allocations, " << sum.resends << " resends and " << sum.duplicates
+              << " duplicates\n";
     return passed;
 }
 

@@ -1,5 +1,7 @@
 srd_simulate = executable(
   'srd-simulate',
+  'allocation.cpp',
+  'history.cpp',
   'main.cpp',
   'model.cpp',
   'scenarios.cpp',

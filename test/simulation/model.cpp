@@ -4,12 +4,13 @@
 
 #include <iostream>
 
-#include "base/text.hpp"
+#include "simulation/history.hpp"
 
 namespace srd::test {
 namespace {
 
 using Kind = Operation::Kind;
+using Outcome = Record::Outcome;
 
 constexpr std::uint64_t counter_key = 1;
 constexpr std::uint64_t first_key = 2;
@@ -26,30 +27,26 @@ std::vector<std::byte> payload(std::size_t id, std::size_t size) {
     return bytes;
 }
 
-bool same(Bytes left, Bytes right) {
-    return left.size() == right.size() &&
-           (left.empty() || !std::memcmp(left.data(), right.data(), left.size()));
-}
-
-bool blank(Bytes bytes) {
-    return bytes.empty() ||
-           (bytes[0] == std::byte{0} && same(bytes.first(bytes.size() - 1), bytes.subspan(1)));
-}
-
-// A buffer that has been handed back is wiped, so that a late read gives wrong bytes and a late write shows.
-void wipe(std::vector<std::byte>& bytes) { std::fill(bytes.begin(), bytes.end(), std::byte{0}); }
-
-bool accepts(const Operation& receive, const Operation& send) {
-    return receive.kind == Kind::receive && send.kind == Kind::send && send.peer == receive.owner &&
-           (!receive.peer || receive.peer == send.owner) && receive.tagged == send.tagged &&
-           ((receive.tag ^ send.tag) & ~receive.ignore) == 0;
-}
-
 fi_addr_t index_of(const Process* peer, const Process& at) {
     return peer ? at.host->addresses.index_of(peer->address) : FI_ADDR_UNSPEC;
 }
 
+// Whether its target may have refused it for want of an address vector entry.
+bool came_from_stranger(const Record& record) {
+    return record.is_access() && record.peer->absence_of(*record.owner).end > record.id;
+}
+
+// Whether a region was closed under it, at either end.
+bool lost_memory(const Record& record) {
+    const auto lost = [](const Record* side) {
+        return side && side->local.revoked() && !(side->flags & FI_INJECT);
+    };
+    return lost(&record) || lost(record.match) || record.remote.revoked();
+}
+
 }  // namespace
+
+// Processes.
 
 Process& Model::start(const Address& address, std::size_t mtu, const Settings& settings) {
     Process& process = processes_.emplace_back(Process{processes_.size(), address});
@@ -61,40 +58,94 @@ Process& Model::start(const Address& address, std::size_t mtu, const Settings& s
         counter_key);
     for (Process& other : processes_) {
         process.host->addresses.insert(other.address);
-        if (other.host) other.host->addresses.insert(address);
+        if (other.host && &other != &process) other.host->addresses.insert(address);
     }
     return process;
 }
 
 void Model::kill(Process& process) {
     process.host->report_completions();
+    process.killed = true;
+    end(process);
+}
+
+void Model::close(Process& process, std::function<void()> then) {
+    process.host->report_completions();
+    note(concat("process ", process.number, " begins to close"));
+    process.closing = true;
+    process.host->close([this, &process, then = std::move(then)] {
+        on_closed(process);
+        then();
+    });
+}
+
+// Closing stands for the completions of its injects.
+void Model::on_closed(Process& process) {
+    for (Record& record : records_) {
+        if (record.owner != &process || record.outcome != Outcome::pending || !(record.flags & FI_INJECT))
+            continue;
+        const bool excused = excuses_.cover(record) || came_from_stranger(record) || lost_memory(record);
+        record.outcome = excused ? Outcome::abandoned : Outcome::succeeded;
+    }
+    end(process);
+}
+
+void Model::end(Process& process) {
     note(concat("process ", process.number, " ends"));
     const Stats& stats = process.host->endpoint.stats();
     if (stats.protocol_violations > 0)
         throw Objection(concat("process ", process.number, " saw a peer break the protocol"));
+    tally_.failed_allocations += process.host->memory.failures();
     tally_.resends += stats.udp_resends;
     tally_.duplicates += stats.udp_duplicates;
     process.host.reset();
     process.died_at = simulation_.now();
 }
 
-void Model::excuse(const Place& one, const Place& other, Time until) {
-    for (Excuse* excuse : {&excuses_[{one, other}], &excuses_[{other, one}]})
-        *excuse = {std::max(excuse->until, until), true};
+// The program's calls.
+
+// Its index may come to mean another peer, so no receive is left that names it.
+void Model::remove_address(Process& process, const Process& peer) {
+    if (!process.can_call() || !process.knows(peer)) return;
+    cancel_receives(
+        [&](const Record& receive) { return receive.owner == &process && receive.peer == &peer; });
+    process.host->report_completions();
+    note(concat("process ", process.number, " removes ", peer.number));
+    process.host->addresses.remove(index_of(&peer, process));
+    process.absences[&peer] = {records_.size(), Process::Absence::lasting};
+    process.host->wake();
+}
+
+void Model::insert_address(Process& process, const Process& peer) {
+    if (!process.can_call() || process.knows(peer)) return;
+    process.host->report_completions();
+    note(concat("process ", process.number, " inserts ", peer.number));
+    process.host->addresses.insert(peer.address);
+    process.absences[&peer].end = records_.size();
 }
 
 void Model::post(const Operation& operation) {
     Record& record = records_.emplace_back(Record{operation, records_.size(), simulation_.now()});
-    if (verbose_) note(describe(record) + " is posted");
+    if (verbose_)
+        note(concat(record.describe(), " is posted with flags ", record.flags, ", tag ", record.tag));
     const rdm::RemoteRequest request = request_for(record);
-    rdm::Endpoint& endpoint = record.owner->host->endpoint;
-    if (record.kind == Kind::receive)
-        endpoint.receive(request);
-    else
-        require(record.kind == Kind::send ? endpoint.send(request) : endpoint.access(request), record,
-                "was refused");
-    if (record.flags & FI_INJECT) wipe(record.local);
-    record.owner->host->wake();
+    SimulatedHost& host = *record.owner->host;
+    const std::uint64_t failures = host.memory.failures();
+    try {
+        const HostMemory::Use use(&host.memory);
+        if (record.kind == Kind::receive)
+            host.endpoint.receive(request);
+        else if (!(record.kind == Kind::send ? host.endpoint.send(request) : host.endpoint.access(request)))
+            record.outcome = Outcome::refused;
+    } catch (const std::bad_alloc&) {
+        record.outcome = Outcome::refused;
+    }
+    if (record.outcome == Outcome::refused) {
+        if (verbose_) note(record.describe() + " is refused");
+        record.require(host.memory.failures() > failures, "was refused although there was memory");
+    }
+    if (record.outcome == Outcome::refused || (record.flags & FI_INJECT)) record.local.wipe();
+    host.wake();
 }
 
 void Model::receive_everything(Process& process, std::size_t size) {
@@ -106,16 +157,16 @@ void Model::receive_everything(Process& process, std::size_t size) {
 
 // Gives the record its memory.
 rdm::RemoteRequest Model::request_for(Record& record) {
-    const bool is_source = record.kind == Kind::send || record.kind == Kind::write;
-    record.local = is_source ? payload(record.id, record.size) : std::vector<std::byte>(record.size);
+    const bool is_source = record.is_source();
+    record.local.bytes = is_source ? payload(record.id, record.size) : std::vector<std::byte>(record.size);
     rdm::RemoteRequest request{{.flags = record.flags | (is_source ? FI_REMOTE_CQ_DATA : 0),
                                 .peer = index_of(record.peer, *record.owner),
                                 .context = &record,
                                 .tag = record.tag,
                                 .ignore = record.ignore,
-                                .data = is_source ? record.id : 0,
-                                .buffers = {record.local.data(), record.size}}};
-    if (record.kind == Kind::send || record.kind == Kind::receive) {
+                                .data = is_source ? record.id : 0}};
+    request.buffers.add({record.local.bytes.data(), record.size, &record.local.region});
+    if (!record.is_access()) {
         request.kind = (record.tagged ? FI_TAGGED : FI_MSG) | (is_source ? FI_SEND : FI_RECV);
     } else if (record.kind == Kind::fetch_add) {
         request.kind = FI_ATOMIC | FI_READ;
@@ -125,34 +176,79 @@ rdm::RemoteRequest Model::request_for(Record& record) {
         request.ranges.push_back({0, sizeof one, counter_key});
     } else {
         request.kind = FI_RMA | (is_source ? FI_WRITE : FI_READ);
-        record.remote = is_source ? std::vector<std::byte>(record.size) : payload(record.id, record.size);
+        Memory& remote = record.remote;
+        remote.bytes = is_source ? std::vector<std::byte>(record.size) : payload(record.id, record.size);
         const std::uint64_t key = first_key + record.id;
         if (record.peer->host)
-            record.peer->host->regions.add({record.remote, 0, is_source ? FI_REMOTE_WRITE : FI_REMOTE_READ},
-                                           key);
+            record.peer->host->regions.add(
+                {remote.bytes, 0, is_source ? FI_REMOTE_WRITE : FI_REMOTE_READ, &remote.region}, key);
         request.ranges.push_back({0, record.size, key});
     }
     return request;
 }
 
+void Model::cancel(std::size_t id) {
+    Record& record = records_[id];
+    if (!record.owner->can_call() || record.outcome != Outcome::pending) return;
+    SimulatedHost& host = *record.owner->host;
+    if (!host.call("cancel", [&] { return host.endpoint.cancel(&record); })) return;
+    record.cancelling = true;
+    host.report_completions();
+    record.require(record.outcome == Outcome::cancelled, "was cancelled without an entry that says so");
+}
+
+// By id, since a completion may post another.
+void Model::cancel_receives(const std::function<bool(const Record&)>& which) {
+    for (std::size_t id = 0; id < records_.size(); ++id) {
+        if (records_[id].kind == Kind::receive && which(records_[id])) cancel(id);
+    }
+}
+
+bool Model::close_region(std::size_t id, Side side) {
+    Record& record = records_[id];
+    Memory& memory = side == Side::local ? record.local : record.remote;
+    if (memory.bytes.empty() || memory.state == Memory::State::closed) return true;
+    Process& process = side == Side::local ? *record.owner : *record.peer;
+    if (!process.can_call()) return !process.open() || !memory.revoked();
+    SimulatedHost& host = *process.host;
+    host.report_completions();
+    if (verbose_) note(concat(record.describe(), " loses its region at process ", process.number));
+    if (side == Side::remote && !memory.revoked()) host.regions.remove(first_key + id);
+    memory.state = Memory::State::closing;
+    if (!host.call("revoke", [&] { return host.endpoint.revoke(memory.region); })) return false;
+    host.report_completions();
+    memory.state = Memory::State::closed;
+    memory.wipe();
+    return true;
+}
+
+// Completions.
+
 void Model::on_completion(Process& process, const rdm::Completion& completion, const rdm::Failure& failure) {
     if (completion.entry.flags & FI_REMOTE_WRITE) return on_written(process, completion);
+    if (!completion.entry.op_context)
+        throw Objection(concat("process ", process.number, " has error ", failure.error, " of no operation"));
     Record& record = *static_cast<Record*>(completion.entry.op_context);
     if (verbose_)
-        note(concat(describe(record), " ends: error ", failure.error, ", status ", int(failure.status)));
-    require(record.owner == &process, record, "completed at another endpoint");
-    require(record.outcome == Outcome::pending, record, "completed twice");
+        note(concat(record.describe(), " ends: error ", failure.error, ", status ", int(failure.status)));
+    record.require(record.owner == &process, "completed at another endpoint");
+    record.require(record.outcome != Outcome::refused, "completed although it was refused");
+    record.require(record.outcome == Outcome::pending, "completed twice");
     record.outcome = failure.error == FI_ECANCELED  ? Outcome::cancelled
                      : failure.status == Status::ok ? Outcome::succeeded
                                                     : Outcome::failed;
-    if (record.kind == Kind::receive) {
-        if (record.outcome != Outcome::cancelled) on_received(record, completion, failure);
-    } else if (completion.failed) {
+    record.place_in_queue = ++completions_;
+    record.ended_after = process.host->unread_since();
+    record.ended_by = simulation_.now();
+    if (record.outcome == Outcome::cancelled)
+        record.require(record.cancelling || lost_memory(record), "was cancelled unasked");
+    else if (record.kind == Kind::receive)
+        on_received(record, completion, failure);
+    else if (completion.failed)
         on_failure(record, failure.status);
-    } else {
+    else
         on_success(record);
-    }
-    wipe(record.local);
+    record.local.wipe();
     if (record.renewed && record.outcome != Outcome::cancelled) {
         post(record);
         records_.back().renewed = true;
@@ -161,23 +257,25 @@ void Model::on_completion(Process& process, const rdm::Completion& completion, c
 
 void Model::on_received(Record& receive, const rdm::Completion& completion, const rdm::Failure& failure) {
     const fi_cq_tagged_entry& entry = completion.entry;
-    require(entry.data < records_.size() && accepts(receive, records_[entry.data]), receive,
-            "took a message that was not for it");
+    if (receive.peer && receive.outcome == Outcome::failed && !(entry.flags & FI_REMOTE_CQ_DATA))
+        return on_failure(receive, failure.status);  // every message has data, so it met none
+    receive.require(entry.data < records_.size() && receive.accepts(records_[entry.data]),
+                    "took a message that was not for it");
     Record& send = records_[entry.data];
-    require(!send.match, send, "arrived twice");
+    send.require(!send.match, "arrived twice");
     send.match = &receive;
     receive.match = &send;
-    if (receive.outcome == Outcome::failed) return;  // check_ending() looks for its excuse
+    if (receive.outcome == Outcome::failed) return;  // only if its send does, as the history will show
 
     const std::size_t length = std::min(send.size, receive.size);
-    require(entry.len == length && failure.overflow == send.size - length &&
-                failure.error == (length < send.size ? FI_ETRUNC : 0),
-            receive, "reported a wrong length");
-    require(entry.tag == send.tag && completion.source == index_of(send.owner, *receive.owner), receive,
-            "reported a wrong tag or source");
-    const Bytes buffer = receive.local;
-    require(same(buffer.first(length), payload(send.id, length)) && blank(buffer.subspan(length)), receive,
-            "has wrong bytes");
+    receive.require(entry.len == length && failure.overflow == send.size - length &&
+                        failure.error == (length < send.size ? FI_ETRUNC : 0),
+                    "reported a wrong length");
+    receive.require(entry.tag == send.tag && completion.source == index_of(send.owner, *receive.owner),
+                    "reported a wrong tag or source");
+    const Bytes buffer = receive.local.bytes;
+    receive.require(same(buffer.first(length), payload(send.id, length)) && blank(buffer.subspan(length)),
+                    "has wrong bytes");
 }
 
 void Model::on_written(Process& target, const rdm::Completion& completion) {
@@ -185,115 +283,83 @@ void Model::on_written(Process& target, const rdm::Completion& completion) {
     if (id >= records_.size() || records_[id].kind != Kind::write || records_[id].peer != &target)
         throw Objection(concat("process ", target.number, " was told of a write that nobody made"));
     Record& write = records_[id];
-    require(!std::exchange(write.noticed, true), write, "arrived twice");
-    require(same(write.remote, payload(id, write.size)), write, "left wrong bytes");
-    wipe(write.remote);
+    write.require(!std::exchange(write.noticed, true), "arrived twice");
+    write.require(same(write.remote.bytes, payload(id, write.size)), "left wrong bytes");
+    write.remote.wipe();
 }
 
 void Model::on_success(Record& record) {
-    require(record.flags & FI_COMPLETION, record, "made a completion that was not asked for");
-    if (record.kind == Kind::write) require(record.noticed, record, "completed before it had landed");
+    record.require(record.flags & FI_COMPLETION, "made a completion that was not asked for");
+    Process& peer = *record.peer;
+    const bool awaited_peer = record.kind == Kind::write || (record.flags & FI_MATCH_COMPLETE);
+    if (awaited_peer && peer.open()) {
+        if (!record.noticed && !record.match) peer.host->report_completions();  // it may be busy
+        record.require(record.noticed || record.match, "completed before it had landed");
+    }
     if (record.kind == Kind::read)
-        require(same(record.local, payload(record.id, record.size)), record, "has wrong bytes");
-    if (record.flags & FI_MATCH_COMPLETE) require(record.match, record, "completed before it was received");
-    if (!(record.flags & FI_FENCE)) return;
+        record.require(same(record.local.bytes, payload(record.id, record.size)), "has wrong bytes");
+    if (record.is_access() && peer.host && peer.host->settings.strict_ah)
+        record.require(peer.knows(*record.owner) || peer.absence_of(*record.owner).first > record.id,
+                       "was served without an address vector entry");
+    if (record.flags & FI_FENCE) check_fence(record);
+}
+
+void Model::check_fence(const Record& record) const {
     for (const Record& earlier : records_) {
         if (&earlier == &record) break;
         const bool awaited = earlier.kind != Kind::receive && earlier.owner == record.owner &&
                              earlier.peer == record.peer && (earlier.flags & FI_COMPLETION);
-        require(!awaited || earlier.outcome != Outcome::pending, record,
-                "is out of order: it passed its fence");
+        record.require(!awaited || earlier.outcome != Outcome::pending,
+                       "is out of order: it passed its fence");
     }
 }
 
 void Model::on_failure(Record& record, Status status) {
     const Time now = simulation_.now();
     ++tally_.failures;
-    require(status == Status::remote_abort || status == Status::no_destination ||
-                status == Status::unresponsive || status == Status::unreachable,
-            record, "failed with a status that no fault explains");
-    if (!record.peer->host) {
-        const Time since = std::max(record.posted_at, record.peer->died_at);
-        return require(now <= since + record.owner->host->settings.timeout + grace, record,
-                       "waited too long for a dead peer");
+    if (status == Status::unknown_peer)
+        return record.require(came_from_stranger(record), "was refused although its target knew it");
+    if (status == Status::local_access || status == Status::remote_access) {
+        if (record.peer->open()) record.peer->host->report_completions();
+        return record.require(lost_memory(record) || !record.peer->open(),
+                              "failed although no fault excuses it");
     }
-    // One side may have given up unheard. The other finds that out, once, when it next uses the link.
-    Excuse& excuse = excuses_[{record.owner->address.place(), record.peer->address.place()}];
-    if (excuse.link_may_be_stale && now > excuse.until) excuse = {now, false};
-    require(record.posted_at <= excuse.until, record, "failed although no fault excuses it");
+    record.require(status == Status::remote_abort || status == Status::no_destination ||
+                       status == Status::unresponsive || status == Status::unreachable,
+                   "failed with a status that no fault explains");
+    if (record.peer->host)
+        return record.require(
+            excuses_.use_for(record, now) || (record.peer->closing && status != Status::unresponsive),
+            "failed although no fault excuses it");
+    const Time since = std::max({record.posted_at, record.peer->died_at, record.owner->hindered_until});
+    record.require(now <= since + record.owner->host->settings.timeout + grace,
+                   "waited too long for a dead peer");
 }
 
+// The end.
+
 Model::Tally Model::conclude() {
+    cancel_receives([](const Record&) { return true; });
     for (Record& record : records_) {
+        if ((record.flags & FI_INJECT_COMPLETE) && record.outcome == Outcome::succeeded &&
+            (record.owner->killed || excuses_.cover(record)))
+            record.outcome = Outcome::abandoned;
         if (!record.owner->host || record.outcome != Outcome::pending) continue;
         if (!(record.flags & FI_COMPLETION)) record.outcome = Outcome::succeeded;
-        if (record.kind == Kind::receive && record.owner->host->endpoint.cancel(&record))
-            record.owner->host->report_completions();
-        require(record.outcome != Outcome::pending, record, "never completed");
+        record.require(record.outcome != Outcome::pending, "never completed");
     }
-    for (Record& record : records_) check_ending(record);
+    check_history(records_, processes_, excuses_);
     for (Process& process : processes_) {
-        check_counter(process);
-        if (process.host) kill(process);
+        if (!process.host) continue;
+        check_idle(process);
+        kill(process);
     }
     tally_.operations = records_.size();
     return tally_;
 }
 
-void Model::check_ending(Record& record) {
-    if (record.outcome == Outcome::pending) return;  // its process died
-    require(blank(record.local), record, "had its buffer written after it completed");
-    if (record.noticed) require(blank(record.remote), record, "was written again after it had landed");
-    if (record.kind == Kind::receive && record.match) check_matching(record);
-    if (record.outcome != Outcome::succeeded || record.kind == Kind::receive) return;
-    if (record.match)
-        require(record.match->outcome == Outcome::succeeded, record, "succeeded, but its receive failed");
-    if (!record.peer->host) return;
-    if (record.kind == Kind::send) require(record.match, record, "succeeded, but never arrived");
-    if (record.kind == Kind::write) require(record.noticed, record, "succeeded, but never arrived");
-}
-
-// Messages of one sender meet receives in the order in which both were posted. Nothing is promised of a send
-// that did not succeed, and a dead process may have had matches that it never reported.
-void Model::check_matching(const Record& receive) const {
-    const Record& send = *receive.match;
-    for (const Record& other : records_) {
-        if (other.id < send.id && other.owner == send.owner && other.outcome == Outcome::succeeded &&
-            other.match && accepts(receive, other))
-            require(other.match->id < receive.id, send, "is out of order: it overtook an earlier message");
-        if (other.id < receive.id && accepts(other, send))
-            require(other.outcome != Outcome::cancelled, receive,
-                    "is out of order: it overtook an earlier receive");
-    }
-}
-
-// Each fetch-add that succeeded took effect once, in its process's order. Any other did so at most once.
-void Model::check_counter(const Process& target) const {
-    std::set<std::uint64_t> seen;
-    std::map<const Process*, std::uint64_t> latest;
-    std::uint64_t posted = 0;
-    for (const Record& record : records_) {
-        if (record.kind != Kind::fetch_add || record.peer != &target) continue;
-        ++posted;
-        if (record.outcome != Outcome::succeeded) continue;
-        require(record.fetched < target.counter && seen.insert(record.fetched).second, record,
-                "fetched a wrong value");
-        require(std::exchange(latest[record.owner], record.fetched) <= record.fetched, record,
-                "is out of order: it overtook an earlier atomic");
-    }
-    if (target.counter > posted)
-        throw Objection(concat("a fetch-add at process ", target.number, " took effect twice"));
-}
-
-std::string Model::describe(const Record& record) {
-    constexpr std::array names{"send", "receive", "write", "read", "fetch-add"};
-    return concat(names.at(static_cast<std::size_t>(record.kind)), ' ', record.id, " (", record.size,
-                  " bytes, process ", record.owner->number, " with ",
-                  record.peer ? std::to_string(record.peer->number) : "any", ')');
-}
-
-void Model::require(bool condition, const Record& record, const char* otherwise) const {
-    if (!condition) throw Objection(concat(describe(record), ' ', otherwise));
+void Model::check_idle(Process& process) const {
+    if (process.closing) throw Objection(concat("process ", process.number, " never finished closing"));
 }
 
 void Model::note(const std::string& event) const {

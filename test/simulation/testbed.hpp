@@ -1,7 +1,7 @@
 // Senders that stream checked messages to one receiver, over a network of 100 Gb/s.
 #pragma once
 
-#include "simulation/model.hpp"
+#include "simulation/host.hpp"
 
 namespace srd::test {
 

@@ -1,5 +1,7 @@
 #include "support/simulation.hpp"
 
+#include "support/host_memory.hpp"
+
 namespace srd::test {
 namespace {
 
@@ -36,6 +38,7 @@ public:
     }
 
     Sent send(const Place& to, udp::PathIndex path, const udp::Train& train) override {
+        const HostMemory::Use kernel(nullptr);
         const Conditions& conditions = simulation_.conditions;
         const std::int64_t waiting = (station_.sending_until - simulation_.now_) / conditions.time_per_byte;
         if (waiting > static_cast<std::int64_t>(conditions.socket_bytes)) return Sent::not_now;
@@ -52,9 +55,12 @@ public:
     }
 
     bool receive(udp::DatagramEvents& events, bool) override {
+        HostMemory* const memory = HostMemory::current();
+        const HostMemory::Use kernel(nullptr);
         const bool any = !inbox_.empty();
+        unread_bytes_ = 0;
         for (Flight* flight : std::exchange(inbox_, {})) {
-            if (flight->kind == Flight::Kind::refusal)
+            if (const HostMemory::Use host(memory); flight->kind == Flight::Kind::refusal)
                 events.on_refusal(flight->bytes);
             else
                 events.on_datagram(flight->from->place, flight->bytes, flight->congestion);
@@ -63,7 +69,12 @@ public:
         return any;
     }
 
-    void take(Flight& flight) { inbox_.push_back(&flight); }
+    void take(Flight& flight) {
+        if (station_.stopped && unread_bytes_ > simulation_.conditions.socket_bytes)
+            return simulation_.retire(flight);
+        unread_bytes_ += flight.bytes.size();
+        inbox_.push_back(&flight);
+    }
     void learn_mtu(const Place& to, std::size_t mtu) {
         learnt_sizes_[to] = std::min(datagram_size_, mtu - ip_overhead(to));
     }
@@ -74,6 +85,7 @@ private:
     std::size_t datagram_size_;
     std::map<Place, std::size_t> learnt_sizes_;
     std::vector<Flight*> inbox_;
+    std::size_t unread_bytes_ = 0;
 };
 
 std::unique_ptr<QueuePair> Simulation::open(const QueuePairContext& context, const Address& address,
@@ -83,8 +95,13 @@ std::unique_ptr<QueuePair> Simulation::open(const QueuePairContext& context, con
 }
 
 void Simulation::drive(const Place& place, Turn turn) {
+    station_at(place).turn = std::move(turn);
+    set_stopped(place, false);
+}
+
+void Simulation::set_stopped(const Place& place, bool stopped) {
     Station& station = station_at(place);
-    station.turn = std::move(turn);
+    station.stopped = stopped;
     station.turn_at = never;
     wake(station, now());
 }
@@ -145,7 +162,7 @@ void Simulation::schedule(Picoseconds time, Event::Kind kind, Flight& flight) {
 }
 
 void Simulation::wake(Station& station, Time time) {
-    if (!station.turn || time >= station.turn_at) return;
+    if (!station.turn || station.stopped || time >= station.turn_at) return;
     station.turn_at = time;
     events_.push({time - start, ++scheduled_, Event::Kind::turn, nullptr, &station});
 }
@@ -153,7 +170,7 @@ void Simulation::wake(Station& station, Time time) {
 void Simulation::take_turn(Station& station) {
     if (station.turn_at > now()) return;  // an earlier turn has overtaken this one
     station.turn_at = never;
-    const Time next = station.turn();
+    const Time next = Turn(station.turn)();  // a copy, since the host may end in it
     wake(station, std::max(next, now() + 100ns));
 }
 

@@ -66,6 +66,9 @@ public:
     // From now on the simulation calls `turn`, unless that is empty, whenever the host has work.
     void drive(const Place& place, Turn turn);
     void wake(const Place& place) { wake(station_at(place), now()); }
+    // A stopped host gets no turns, and its socket keeps what it has room for.
+    void set_stopped(const Place& place, bool stopped);
+    bool stopped(const Place& place) { return station_at(place).stopped; }
 
     Time now() const { return start + std::chrono::ceil<Duration>(now_); }
     // Moves to `wanted`, or only until a datagram has arrived or a host has had its turn.
@@ -114,6 +117,7 @@ private:
         Picoseconds receiving_until{};
         Turn turn;
         Time turn_at = never;
+        bool stopped = false;
     };
 
     struct Event {
