@@ -50,6 +50,7 @@ unit = executable(
   'device/shm/ring_test.cpp',
   'device/udp/loans_test.cpp',
   'device/udp/network_test.cpp',
+  'device/udp/shortage_test.cpp',
   'device/udp/windows_test.cpp',
   'fuzz/input_test.cpp',
   'memory/huge_mapping_test.cpp',

@@ -171,6 +171,8 @@ public:
     virtual bool on_packet(Link& link, Bytes packet) = 0;
     // The link came up, has room again, or has delivered a ticket.
     virtual void on_advance(Link& link) = 0;
+    // The peer's process has said that it lives, but lacks the memory to take our packets or to send its own.
+    virtual void on_alive(Link& /*link*/) {}
     // A failure here is that request's alone. It also says that the link has room for another.
     virtual void on_rdma_done(Link& link, PoolId token, Status status) = 0;
     // The peer's write with immediate has landed. False is as for a packet.

@@ -171,6 +171,10 @@ void Endpoint::on_advance(Link& link) {
     link.abilities().lossy ? datagrams_.on_advance(link) : session_of(link).on_advance();
 }
 
+void Endpoint::on_alive(Link& link) {
+    if (!link.abilities().lossy) session_of(link).on_alive();
+}
+
 void Endpoint::on_rdma_done(Link& link, PoolId token, Status status) {
     session_of(link).on_rdma_done(token, status);
 }

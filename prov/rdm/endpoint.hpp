@@ -108,6 +108,7 @@ private:
     bool on_accept(Link& link, const Address& address) override;
     bool on_packet(Link& link, Bytes packet) override;
     void on_advance(Link& link) override;
+    void on_alive(Link& link) override;
     void on_rdma_done(Link& link, PoolId token, Status status) override;
     bool on_immediate(Link& link, std::uint32_t immediate, std::size_t length) override;
     void on_failure(Link& link, Status status) override;

@@ -56,6 +56,7 @@ public:
         on_bad_packet();
     }
     void on_advance();
+    void on_alive() { liveness_.on_heard(); }
     void on_rdma_done(PoolId token, Status status);
     void on_failure(Status status);
     // For a link that never came up. Nothing has been sent, so the requests can simply take another.

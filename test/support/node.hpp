@@ -66,6 +66,7 @@ struct End {
     std::uint32_t sent = 0;
     Numbers received;
     unsigned advances = 0;
+    unsigned signs_of_life = 0;
     std::optional<Status> failure;
     std::map<PoolId, Status> rdma_results;
     Numbers immediates;
@@ -105,6 +106,7 @@ struct Node final : LinkEvents {
         return true;
     }
     void on_advance(Link& link) override { ++end_of(link).advances; }
+    void on_alive(Link& link) override { ++end_of(link).signs_of_life; }
     void on_rdma_done(Link& link, PoolId token, Status status) override {
         end_of(link).rdma_results[token] = status;
     }

@@ -31,7 +31,7 @@ bool FaultyNetwork::strikes(double probability) {
     return true;
 }
 
-bool FaultyNetwork::forward(const Place& to, PathIndex path, const Train& datagram) {
+bool FaultyNetwork::forward(const Place& to, PathIndex path, const Train& datagram) try {
     Duration lag = faults_.delay;
     if (strikes(faults_.reordering)) lag += Duration(1 + random_() % max_lag.count());
     if (lag == 0s) return inner_->send(to, path, datagram) != Sent::unreadable;
@@ -39,6 +39,8 @@ bool FaultyNetwork::forward(const Place& to, PathIndex path, const Train& datagr
         held_.emplace(now() + lag, Held{to, path, std::vector<std::byte>(datagram.bytes.size())});
     datagram.copy_to(held->second.datagram);
     return true;
+} catch (const std::bad_alloc&) {
+    return true;  // one more loss
 }
 
 }  // namespace srd::udp

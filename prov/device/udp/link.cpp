@@ -113,6 +113,7 @@ UdpHeader UdpLink::make_header(UdpKind kind) const {
                      .from = id_,
                      .ack = static_cast<std::uint32_t>(arrivals_.next())};
     if (saw_resend_) header.add(UdpHeader::saw_resend);
+    if (lacked_memory_) header.add(UdpHeader::no_memory);
     return header;
 }
 

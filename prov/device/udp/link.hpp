@@ -4,7 +4,6 @@
 #include "base/list.hpp"
 #include "base/timer_heap.hpp"
 #include "device/udp/challenger.hpp"
-#include "device/udp/reassembly.hpp"
 #include "device/udp/receive_window.hpp"
 #include "device/udp/send_window.hpp"
 #include "device/udp/size_search.hpp"
@@ -67,6 +66,7 @@ public:
     void ring_doorbell() override;
     Ticket take_ticket(Urgency urgency) override;
     bool delivered(Ticket ticket) override { return history_.acknowledged >= static_cast<Sequence>(ticket); }
+    bool seal() override;
     void close() override { close(Status::remote_abort); }
     LinkHealth health() const override;
 
@@ -95,6 +95,8 @@ public:
 
     // receiving.cpp. False if the datagram is malformed.
     bool on_datagram(const UdpHeader& header, Bytes body, Congestion congestion, Time now);
+    // Tells the peer to wait, and to repeat what we have not acknowledged.
+    void hold_peer(Time by);
 
 private:
     // handshake.cpp
@@ -113,7 +115,10 @@ private:
     // receiving.cpp
     bool on_data(const UdpHeader& header, Bytes frames, Congestion congestion, Time now);
     bool on_piece(const UdpHeader& header, Bytes body, Congestion congestion, Time now);
+    // False if some packet of the datagram has not been taken.
+    bool raise_packets(std::uint32_t sequence, Bytes frames);
     bool on_ack(const UdpHeader& header, Bytes bitmap, Time now);
+    void on_held(Time now);
     void send_ack();
     void note_ack_sent();
 
@@ -161,9 +166,9 @@ private:
     std::uint8_t marks_ = 0;
     std::uint8_t unacknowledged_ = 0;
     bool saw_resend_ = false;
+    bool lacked_memory_ = false;
     std::uint8_t tries_ = 0;  // of a handshake
     ReceiveWindow arrivals_;
-    std::unique_ptr<Reassembly> pieces_;
     Time ack_at_ = never;
 
     // Silence is summed from the intervals that we meant to wait, so that our own suspension does not count.

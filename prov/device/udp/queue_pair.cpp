@@ -12,6 +12,11 @@ constexpr std::size_t max_half_open = 16 * 1024;
 constexpr Duration absence = 1ms;
 constexpr unsigned max_catch_up_reads = 256;
 
+// Where the sender of a hello receives.
+Place route_of(const Place& from, const UdpHeader& header, const UdpGreeting& hello) {
+    return header.path == 0 ? from : Place{from.gid, hello.sender.qpn};
+}
+
 }  // namespace
 
 UdpQueuePair::UdpQueuePair(const QueuePairContext& context, std::unique_ptr<Network> network,
@@ -77,7 +82,17 @@ void UdpQueuePair::on_datagram(const Place& from, Bytes datagram, Congestion con
     if (!std::exchange(now_is_fresh_, true)) now_ = network_->now();
     if (!route_datagram(from, datagram, congestion)) ++shared_.context.stats.udp_bad_datagrams;
 } catch (const std::bad_alloc&) {
-    return;  // as if it was lost, so it will come again
+    hold_sender(from, datagram);
+}
+
+// The datagram has not been acknowledged, so it will come again.
+void UdpQueuePair::hold_sender(const Place& from, Bytes datagram) {
+    const UdpHeader header = take<UdpHeader>(datagram).value_or(UdpHeader{});
+    if (header.kind != UdpKind::hello) {
+        if (UdpLink* link = links_.find(header.to)) link->hold_peer(now_);
+    } else if (const auto hello = parse_greeting(header, datagram)) {
+        send_challenge(route_of(from, header, *hello), header, UdpHeader::no_memory);
+    }
 }
 
 // False for a datagram that no correct peer of ours sent lately.
@@ -119,7 +134,7 @@ bool UdpQueuePair::on_hello(const Place& from, const UdpHeader& header, Bytes bo
     const auto hello = parse_greeting(header, body);
     if (!hello) return false;
     const Address& peer = hello->sender;
-    const Place route = header.path == 0 ? from : Place{from.gid, peer.qpn};
+    const Place route = route_of(from, header, *hello);
 
     Greeter& greeter = shared_.greeter;
     if (leaving_ || !greeter.may_connect(*hello)) {
@@ -176,8 +191,9 @@ void UdpQueuePair::on_refusal(Bytes quoted) {
     if (link && link->peer_id() == header->to) link->on_refusal();
 }
 
-void UdpQueuePair::send_challenge(const Place& to, const UdpHeader& hello) {
+void UdpQueuePair::send_challenge(const Place& to, const UdpHeader& hello, std::uint8_t flags) {
     UdpHeader header{.kind = UdpKind::challenge, .to = hello.from};
+    header.add(flags);
     const auto path = static_cast<PathIndex>(hello.path % shared_.context.settings.paths);
     header.set_path(path);
     std::array<std::byte, sizeof(UdpHeader) + sizeof(Challenge)> datagram;

@@ -29,9 +29,10 @@ private:
     [[gnu::noinline]] bool move_datagrams(Depth depth);
     void on_datagram(const Place& from, Bytes datagram, Congestion congestion) override;
     void on_refusal(Bytes quoted) override;
+    void hold_sender(const Place& from, Bytes datagram);
     bool route_datagram(const Place& from, Bytes datagram, Congestion congestion);
     bool on_hello(const Place& from, const UdpHeader& header, Bytes body);
-    void send_challenge(const Place& to, const UdpHeader& hello);
+    void send_challenge(const Place& to, const UdpHeader& hello, std::uint8_t flags = 0);
     void send_reset(const Place& to, const UdpHeader& cause, Status status);
 
     UdpLink& add_link(const Address& peer);

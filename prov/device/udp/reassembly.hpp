@@ -16,8 +16,7 @@ public:
                bytes.size() == std::min(piece_size, piece.whole_size - offset);
     }
 
-    bool empty() const { return partial_.empty(); }
-    void forget_before(Sequence next) { partial_.erase(partial_.begin(), partial_.lower_bound(next)); }
+    void forget(Sequence sequence) { partial_.erase(sequence); }
 
     // Takes a well-formed piece, and gives the whole once it is complete.
     std::vector<std::byte> add(Sequence sequence, const Piece& piece, Bytes bytes) {

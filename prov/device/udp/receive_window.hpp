@@ -1,10 +1,12 @@
-// Which of a link's datagrams have arrived. Payloads go up at once, in any order, so none is kept.
+// Which of a link's datagrams have arrived. Their packets go up at once, in any order, so none is kept: a
+// datagram counts only when all of its packets have been taken, and until then its sender repeats it.
 #pragma once
 
 #include <bitset>
 #include <memory>
+#include <utility>
 
-#include "device/udp/wire.hpp"
+#include "device/udp/reassembly.hpp"
 
 namespace srd::udp {
 
@@ -15,6 +17,9 @@ public:
 
     Sequence next() const { return next_; }
     bool has_gaps() const { return gaps_ != nullptr; }
+    // Nothing more is to be recorded.
+    void seal() { sealed_ = true; }
+    bool sealed() const { return sealed_; }
 
     Arrival judge(std::uint32_t low_bits) const {
         const auto distance = static_cast<std::int64_t>(expand(low_bits, next_) - next_);
@@ -25,16 +30,31 @@ public:
         return seen ? Arrival::duplicate : Arrival::out_of_order;
     }
 
+    // Counts how many packets of a new datagram have been taken, over all its tries. Null while another has
+    // the only count. But the first that is missing has its own, since the rest may be of no use without it.
+    std::uint16_t* packets_taken(std::uint32_t low_bits) {
+        const Sequence sequence = expand(low_bits, next_);
+        if (sequence == next_) [[likely]]
+            return &taken_;
+        Gaps& gaps = widen_gaps(sequence);
+        if (gaps.taken == 0) gaps.begun = sequence;
+        return gaps.begun == sequence ? &gaps.taken : nullptr;
+    }
+
+    // As in Reassembly, for a new datagram.
+    std::vector<std::byte> add_piece(std::uint32_t low_bits, const Piece& piece, Bytes bytes) {
+        const Sequence sequence = expand(low_bits, next_);
+        return widen_gaps(sequence).pieces.add(sequence, piece, bytes);
+    }
+
+    // After packets_taken(), it needs no memory.
     Arrival record(std::uint32_t low_bits) {
         const Arrival arrival = judge(low_bits);
-        if (arrival == Arrival::in_order) ++next_;
-        if (arrival != Arrival::out_of_order) return arrival;
-        if (!gaps_) gaps_ = std::make_unique<Gaps>();
-        const Sequence sequence = expand(low_bits, next_);
-        gaps_->arrived[sequence % max_span] = true;
-        gaps_->end = std::max(gaps_->end, sequence + 1);
-        while (gaps_->arrived[next_ % max_span]) gaps_->arrived[next_++ % max_span] = false;
-        if (next_ == gaps_->end) gaps_.reset();
+        if (arrival == Arrival::in_order) {
+            ++next_;
+            taken_ = 0;
+        }
+        if (arrival == Arrival::out_of_order) fill_gap(expand(low_bits, next_));
         return arrival;
     }
 
@@ -49,11 +69,33 @@ public:
 private:
     struct Gaps {
         std::bitset<max_span> arrived;
-        Sequence end = 0;  // one past the highest seen
+        Sequence end = 0;    // one past the highest seen
+        Sequence begun = 0;  // the datagram that `taken` counts for, if that is not 0
+        std::uint16_t taken = 0;
+        Reassembly pieces;
     };
+
+    Gaps& widen_gaps(Sequence seen) {
+        if (!gaps_) gaps_ = std::make_unique<Gaps>();
+        gaps_->end = std::max(gaps_->end, seen + 1);
+        return *gaps_;
+    }
+
+    void fill_gap(Sequence sequence) {
+        Gaps& gaps = widen_gaps(sequence);
+        gaps.arrived[sequence % max_span] = true;
+        gaps.pieces.forget(sequence);
+        if (sequence == gaps.begun) gaps.taken = 0;
+        if (sequence != next_) return;
+        while (gaps.arrived[next_ % max_span]) gaps.arrived[next_++ % max_span] = false;
+        taken_ = next_ == gaps.begun ? std::exchange(gaps.taken, 0) : 0;
+        if (next_ == gaps.end) gaps_.reset();
+    }
 
     Sequence next_ = first_sequence;  // the first that is missing
     std::unique_ptr<Gaps> gaps_;
+    std::uint16_t taken_ = 0;  // of its packets
+    bool sealed_ = false;
 };
 
 }  // namespace srd::udp

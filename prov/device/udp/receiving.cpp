@@ -9,6 +9,8 @@ namespace {
 using Arrival = ReceiveWindow::Arrival;
 
 constexpr unsigned datagrams_per_ack = 32;
+// Between tries of what a peer had no memory for.
+constexpr Duration held_pause = 2ms;
 
 bool well_framed(Bytes frames) {
     while (const std::size_t length = take<FrameLength>(frames).value_or(0)) {
@@ -24,6 +26,8 @@ bool UdpLink::on_datagram(const UdpHeader& header, Bytes body, Congestion conges
     mark_dirty();
     const bool up = state_ == State::up;
     if (up) answer_path_ = header.path;
+    if (header.flags & UdpHeader::no_memory) [[unlikely]]
+        on_held(now);
     switch (header.kind) {
     case UdpKind::data: return !up || on_data(header, body, congestion, now);
     case UdpKind::piece: return !up || on_piece(header, body, congestion, now);
@@ -47,33 +51,73 @@ bool UdpLink::on_datagram(const UdpHeader& header, Bytes body, Congestion conges
 }
 
 bool UdpLink::on_data(const UdpHeader& header, Bytes frames, Congestion congestion, Time now) {
-    // Checked whole first: once recorded, a datagram counts as delivered.
-    if (!well_framed(frames) || arrivals_.judge(header.sequence) == Arrival::impossible ||
-        !on_ack(header, {}, now))
-        return false;
-    const Arrival arrival = arrivals_.record(header.sequence);
+    // Checked whole first, so that none of a malformed datagram goes up.
+    const Arrival arrival = arrivals_.judge(header.sequence);
+    if (!well_framed(frames) || arrival == Arrival::impossible || !on_ack(header, {}, now)) return false;
+
+    Stats& stats = shared_.context.stats;
+    if (arrival == Arrival::duplicate) {
+        ++stats.udp_duplicates;
+    } else if (arrivals_.sealed()) [[unlikely]] {
+        return true;
+    } else if (!raise_packets(header.sequence, frames)) [[unlikely]] {
+        hold_peer(now);
+        return true;
+    } else if (congestion == Congestion::marked) {
+        ++marks_;
+        ++stats.udp_congestion_marks;
+    }
+    arrivals_.record(header.sequence);
+
     const bool prompt = arrival != Arrival::in_order || (header.flags & UdpHeader::ack_now) ||
                         ++unacknowledged_ >= datagrams_per_ack;
     // It outlasts the next ack, which may be lost.
     saw_resend_ = (header.flags & UdpHeader::resent) || (saw_resend_ && ack_at_ != never);
     ack_at_ = std::min(ack_at_, prompt ? now : now + ack_delay);
+    return true;
+}
 
-    Stats& stats = shared_.context.stats;
-    if (arrival == Arrival::duplicate) {
-        ++stats.udp_duplicates;
-        return true;
-    }
-    if (congestion == Congestion::marked) {
-        ++marks_;
-        ++stats.udp_congestion_marks;
-    }
-    while (const std::size_t length = take<FrameLength>(frames).value_or(0)) {
-        if (state_ != State::up) break;
-        ++stats.udp_packets_received;
-        shared_.context.events.on_packet(*this, frames.first(length));
+bool UdpLink::raise_packets(std::uint32_t sequence, Bytes frames) {
+    std::uint16_t* const taken = arrivals_.packets_taken(sequence);
+    if (!taken) return false;
+    for (unsigned index = 0; const std::size_t length = take<FrameLength>(frames).value_or(0); ++index) {
+        if (index == *taken) {
+            if (state_ != State::up || !shared_.context.events.on_packet(*this, frames.first(length)))
+                return false;
+            ++*taken;
+            ++shared_.context.stats.udp_packets_received;
+        }
         frames = frames.subspan(length);
     }
     return true;
+}
+
+// Whatever has been acknowledged has been raised already.
+bool UdpLink::seal() {
+    arrivals_.seal();
+    return true;
+}
+
+void UdpLink::hold_peer(Time by) {
+    lacked_memory_ = true;
+    ack_at_ = std::min(ack_at_, by);
+    mark_dirty();
+    // It is the owner that found no memory for the link, which has no acks yet.
+    if (state_ != State::accepting) return;
+    silence_ = {};
+    send_ack();
+}
+
+void UdpLink::on_held(Time now) {
+    if (state_ != State::up && state_ != State::connecting) return;
+    if (sending_) sending_->window.excuse_losses();
+    silence_ = {};
+    if (probe_at_ != never) {
+        probe_interval_ =
+            std::min(std::max(history_.round_trip.probe_interval(), held_pause), longest_probe_interval());
+        probe_at_ = std::min(probe_at_, now + probe_interval_);
+    }
+    if (owner) shared_.context.events.on_alive(*this);
 }
 
 bool UdpLink::on_piece(const UdpHeader& header, Bytes body, Congestion congestion, Time now) {
@@ -83,11 +127,7 @@ bool UdpLink::on_piece(const UdpHeader& header, Bytes body, Congestion congestio
     if (arrival == Arrival::duplicate || arrival == Arrival::impossible)
         return on_data(header, {}, congestion, now);
 
-    if (!pieces_) pieces_ = std::make_unique<Reassembly>();
-    pieces_->forget_before(arrivals_.next());
-    const std::vector<std::byte> frames =
-        pieces_->add(expand(header.sequence, arrivals_.next()), *piece, body);
-    if (pieces_->empty()) pieces_.reset();
+    const std::vector<std::byte> frames = arrivals_.add_piece(header.sequence, *piece, body);
     return frames.empty() || on_data(header, frames, congestion, now);
 }
 
@@ -112,6 +152,7 @@ void UdpLink::send_ack() {
 void UdpLink::note_ack_sent() {
     ack_at_ = never;
     unacknowledged_ = 0;
+    lacked_memory_ = false;
 }
 
 }  // namespace srd::udp

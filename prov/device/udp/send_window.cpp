@@ -99,7 +99,8 @@ SendWindow::Batch SendWindow::next_batch(UdpHeader header, std::span<Loan, max_b
 
     const std::size_t segment_size = datagrams_[index].size;
     Batch batch{.first = index, .path = paths_.current(), .earlier_sends = datagrams_[index].sends};
-    if (resending) batch.vain_tries = std::max(batch.earlier_sends, unanswered_probes_);
+    if (resending && datagrams_[index].transmission > excused_)
+        batch.vain_tries = std::max(batch.earlier_sends, unanswered_probes_);
     header.set_path(batch.path);
     if (resending) header.add(UdpHeader::resent | UdpHeader::ack_now);
     std::byte* const start = datagrams_[index].bytes;
@@ -247,6 +248,10 @@ void SendWindow::detect_losses(Time now) {
 void SendWindow::probe() {
     paths_.on_silence();
     ++unanswered_probes_;
+    // A peer that lacks memory can best do without it for the oldest.
+    if (Datagram* oldest = awaits_ack() ? &datagrams_.front() : nullptr;
+        oldest && oldest->state == State::sent && oldest->transmission <= excused_)
+        declare_lost(*oldest);
     for (std::size_t index = first_unsent_; lost_count_ == 0 && index-- > 0;) {
         if (datagrams_[index].state == State::sent) declare_lost(datagrams_[index]);
     }

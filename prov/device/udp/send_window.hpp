@@ -72,6 +72,11 @@ public:
     void detect_losses(Time now);
     Time loss_deadline() const { return loss_deadline_; }
     void probe();
+    // The peer has lacked memory, so what it has not taken says nothing of the path's MTU.
+    void excuse_losses() {
+        excused_ = transmissions_;
+        unanswered_probes_ = 0;
+    }
     // The path takes smaller datagrams than it did, which explains the losses so far.
     void on_narrowed(Time now);
 
@@ -118,6 +123,7 @@ private:
     unsigned unanswered_probes_ = 0;
 
     std::uint64_t transmissions_ = 0;
+    std::uint64_t excused_ = 0;  // the transmissions up to this one
     Newest newest_;
     Duration reordering_{};
     Time loss_deadline_ = never;

@@ -44,8 +44,9 @@ MutableBytes UdpLink::make_room(std::size_t least, std::size_t most, std::uintpt
     }
     return sending_->window.reserve(least, most);
 } catch (const std::bad_alloc&) {
-    retry_at_ = shared_.network.now() + no_memory_pause;
-    mark_dirty();
+    const Time now = shared_.network.now();
+    retry_at_ = now + no_memory_pause;
+    hold_peer(now + longest_probe_interval());  // which may be waiting for an answer
     return {};
 }
 

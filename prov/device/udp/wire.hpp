@@ -53,6 +53,7 @@ struct UdpHeader {
     static constexpr std::uint8_t ack_now = 1;
     static constexpr std::uint8_t resent = 2;
     static constexpr std::uint8_t saw_resend = 4;  // as the latest data, or since the last ack
+    static constexpr std::uint8_t no_memory = 8;   // to take a datagram or to send one, since the last ack
 
     std::uint8_t version = wire_version;
     UdpKind kind = UdpKind::reset;

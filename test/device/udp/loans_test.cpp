@@ -50,7 +50,7 @@ private:
 struct StreamSink final : LinkEvents {
     QueuePairContext context(Node& node) { return {*this, node.settings, node.stats, node.activity}; }
 
-    bool on_accept(Link& link, const Address&) override { return link.owner = this; }
+    bool on_accept(Link& link, const Address&) override { return (link.owner = this) != nullptr; }
     bool on_packet(Link&, Bytes packet) override {
         std::uint64_t offset = take<std::uint64_t>(packet).value_or(0);
         for (const std::byte byte : packet) ++(byte == byte_at(offset++) ? good_bytes : bad_bytes);
