@@ -19,6 +19,7 @@ core_sources = files(
   'device/shm/connections.cpp',
   'device/shm/handshake.cpp',
   'device/shm/link.cpp',
+  'device/shm/presence.cpp',
   'device/shm/queue_pair.cpp',
   'device/shm/single_copy.cpp',
   'device/status.cpp',

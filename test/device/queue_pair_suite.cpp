@@ -1,52 +1,10 @@
-// The queue-pair contract, over every device. A new device needs only a row in devices().
+// The queue-pair contract, over every device. A new device needs only a row in devices.hpp.
 // With FI_SRD_DEVICE=efa it runs on that device alone.
-#include <sys/socket.h>
-
-#include "device/cluster.hpp"
-#include "device/efa/discovery.hpp"
-#include "device/shm/queue_pair.hpp"
-#include "device/udp/open.hpp"
+#include "device/devices.hpp"
+#include "device/shm/forged_connector.hpp"
 
 namespace srd::test {
 namespace {
-
-// Over shared memory an address is only a name, which must not be another process's.
-Address unique_address() {
-    static std::uint16_t made = 0;
-    static const Gid gid = [] {
-        Gid random{0xfd};
-        checked(::getentropy(&random[1], random.size() - 1), "getentropy");
-        return random;
-    }();
-    return {.qpn = ++made, .qkey = 7, .gid = gid};
-}
-
-std::unique_ptr<QueuePair> open_shm(Node& node) {
-    return std::make_unique<shm::ShmQueuePair>(node.context(), unique_address());
-}
-
-std::unique_ptr<QueuePair> open_udp(Node& node) {
-    return udp::open_queue_pair(node.context(), {ipv4_loopback}, ipv4_loopback);
-}
-
-std::unique_ptr<QueuePair> open_faulty_udp(Node& node) {
-    node.settings.faults = {.loss = 0.05, .duplication = 0.05, .reordering = 0.1};
-    return open_udp(node);
-}
-
-// Shared memory leaves a refusal to the network device.
-const DeviceRow shm_device{"shm", open_shm, Status::unsupported, Status::unsupported, true, true, false};
-
-std::vector<DeviceRow> devices() {
-    if (on_efa()) return {efa_device};
-    return {shm_device, {"udp", open_udp}, {"udp with faults", open_faulty_udp}};
-}
-
-// Runs the test once for each device.
-#define TWO_NODES_ON_EACH_DEVICE                      \
-    Cluster cluster(GENERATE(from_range(devices()))); \
-    INFO(cluster.device.name);                        \
-    Node &a = cluster.add(), &b = cluster.add()
 
 TEST_CASE("packets arrive once and whole, both ways", "[contract]") {
     TWO_NODES_ON_EACH_DEVICE;
@@ -150,29 +108,6 @@ TEST_CASE("a peer of another protocol version is refused, and both sides name bo
                             : version_line(a.address(), 7, "protocol", 9) +
                                   version_line(b.address(), 9, "protocol", 7)));
 }
-
-// A shared-memory connector that claims an address, and holds its socket as a forked child would.
-class ForgedConnector {
-public:
-    ForgedConnector(const Address& own, Node& to) : socket_(shm::connect_to(to.address().place())) {
-        const Descriptor bell = shm::create_shared_memory(sizeof(shm::Bell));
-        const Descriptor segment = shm::create_shared_memory(sizeof(shm::SharedSegment));
-        segment_ = shm::map_shared_memory(segment, sizeof(shm::SharedSegment));
-        const auto hello = Greeter(to.context(), own, "", shm::layout_version)
-                               .sign(GreetingKind::hello, to.address(), shm::ShmParameters{},
-                                     bytes_of(address_at(to.address().place())));
-        REQUIRE(shm::send_greeting(socket_, {.greeting = hello}, std::array{bell.get(), segment.get()}));
-    }
-
-    void confirm() {
-        segment_.as<shm::SharedSegment>()->signals[shm::connector].flags = shm::Signals::confirmed;
-        REQUIRE(::send(socket_.get(), "", 1, 0) == 1);
-    }
-
-private:
-    Descriptor socket_;
-    Mapping segment_;
-};
 
 // EFA's is in efa/link_test.cpp, since it needs forged packets.
 TEST_CASE("a successor ends the links to its predecessor, whichever side connects", "[contract]") {

@@ -65,6 +65,7 @@ struct End {
     Address peer;
     std::uint32_t sent = 0;
     Numbers received;
+    bool refusing = false;  // its packets, as Node::refuses does those of all links
     unsigned advances = 0;
     unsigned signs_of_life = 0;
     std::optional<Status> failure;
@@ -101,7 +102,7 @@ struct Node final : LinkEvents {
         return accepting;
     }
     bool on_packet(Link& link, Bytes packet) override {
-        if (refuses()) return false;
+        if (refuses() || end_of(link).refusing) return false;
         end_of(link).record(packet);
         return true;
     }

@@ -46,7 +46,7 @@ Link* ShmQueuePair::connect(const Address& peer) {
 
 void ShmQueuePair::say_goodbye() {
     stop_listening();
-    for (const auto& link : links_) link->close();
+    for (const auto& [place, link] : links_) link->close();
 }
 
 void ShmQueuePair::stop_listening() {
@@ -57,16 +57,26 @@ void ShmQueuePair::stop_listening() {
 
 ShmLink& ShmQueuePair::add_link(State state, Descriptor socket, const Address& peer) {
     const std::size_t group = links_made_++ % bell_groups_.size();
-    links_.push_back(std::make_unique<ShmLink>(shared_, state, std::move(socket), peer, 1ULL << group));
-    bell_groups_[group].push_back(*links_.back());
-    return *links_.back();
+    const auto entry = links_.emplace(
+        peer.place(), std::make_unique<ShmLink>(shared_, state, std::move(socket), peer, 1ULL << group));
+    ShmLink& link = *entry->second;
+    link.entry = entry;
+    bell_groups_[group].push_back(link);
+    return link;
+}
+
+// After a greeting has said who that is.
+void ShmQueuePair::file_under_peer(ShmLink& link) {
+    auto node = links_.extract(link.entry);
+    node.key() = link.peer().place();
+    link.entry = links_.insert(std::move(node));
 }
 
 bool ShmQueuePair::handle_descriptors() {
     epoll_event events[32];
     const int count = uncancelled(::epoll_wait, shared_.poller.get(), events, std::size(events), 0);
     const std::span ready(events, std::max(count, 0));
-    if (!ready.empty()) bell_.sleep.store(0);
+    if (!ready.empty()) bell_.wake_up();
     // Hellos before welcomes, so that peers who connect to each other at once can settle on one link.
     for (const epoll_event& event : ready) {
         if (!event.data.ptr) accept_link();
@@ -97,7 +107,7 @@ void ShmQueuePair::turn_away_callers() try {
 }
 
 void ShmQueuePair::handle_event(ShmLink& link) {
-    if (link.state() == State::closed) return;
+    if (link.state() == State::closed || link.failure()) return;
     if (link.state() == State::awaiting_confirmation) return handle_confirmation(link);
     if (link.state() == State::up) {
         if (link.peer_is_gone()) drain_and_fail(link, Status::no_destination);
@@ -131,14 +141,16 @@ void ShmQueuePair::handle_hello(ShmLink& accepted, ReceivedGreeting& hello) {
 
     // When both sides connect at once, the one with the higher address gives way.
     ShmLink* link = &accepted;
-    for (const auto& own : links_) {
-        if (own->state() != State::awaiting_welcome || !own->peer().same_endpoint(peer)) continue;
-        if (peer.place() < address_.place()) link = own.get();
+    for (auto [at, end] = links_.equal_range(peer.place()); at != end; ++at) {
+        ShmLink& own = *at->second;
+        if (own.state() != State::awaiting_welcome || !own.peer().same_endpoint(peer)) continue;
+        if (peer.place() < address_.place()) link = &own;
     }
     try {
         if (link != &accepted) link->take_socket_of(accepted);
         link->map_segment(hello.descriptors[1], acceptor);
         link->meet(hello.greeting, hello.descriptors[0], std::move(pidfd), context_.settings.single_copy);
+        file_under_peer(*link);
         if (!link->owner && !context_.events.on_accept(*link, peer)) return link->close();
         greet(*link);
     } catch (...) {
@@ -150,6 +162,7 @@ void ShmQueuePair::handle_hello(ShmLink& accepted, ReceivedGreeting& hello) {
 void ShmQueuePair::handle_welcome(ShmLink& link, ReceivedGreeting& welcome) {
     Descriptor pidfd = take_pidfd(welcome, 1);
     link.meet(welcome.greeting, welcome.descriptors[0], std::move(pidfd), context_.settings.single_copy);
+    file_under_peer(link);
     link.confirm();
     end_predecessors(link.peer());
     context_.events.on_advance(link);
@@ -180,6 +193,7 @@ void ShmQueuePair::greet(ShmLink& link) {
         const Duration timeout = context_.settings.timeout;
         link.greet_by = Clock::now() + (timeout > 0s ? timeout / 2 : 5s);
         ungreeted_.push_back(link);
+        shared_.has_chores = true;
     } else if (Clock::now() > link.greet_by) {
         refuse(FI_EMFILE, "too many descriptors are in flight; raise ulimit -n");
     }
@@ -200,20 +214,32 @@ void ShmQueuePair::greet_again() {
 
 // A predecessor's socket can outlive it in a forked child.
 void ShmQueuePair::end_predecessors(const Address& proved) {
-    // By index, since an event may add a link.
-    for (std::size_t index = 0; index < links_.size(); ++index) {
-        ShmLink& link = *links_[index];
+    // An event may add a link, and so change what follows the last of these.
+    for (auto at = links_.lower_bound(proved.place()); at != links_.end() && at->first == proved.place();
+         ++at) {
+        ShmLink& link = *at->second;
         if (link.state() == State::up && is_predecessor(link.peer(), proved))
             drain_and_fail(link, predecessor_status);
     }
 }
 
-// What the peer wrote before it went still counts, and so does what it read.
 void ShmQueuePair::drain_and_fail(ShmLink& link, Status status) {
-    if (link.drain(context_.events, ring_capacity / cache_line) != ShmLink::Drained::corrupt &&
-        link.state() == State::up)
-        context_.events.on_advance(link);
-    fail(link, status);
+    stop_polling(link);
+    link.Hook<InBellGroup>::unlink();
+    link.begin_failing(status);
+    try_to_fail(link);
+}
+
+// What the peer wrote before it went still counts, and so does what it read. False if it must be tried again.
+bool ShmQueuePair::try_to_fail(ShmLink& link) {
+    const ShmLink::Drained result = link.drain(context_.events, ring_capacity / cache_line);
+    if (result == ShmLink::Drained::refused || !link.shut_windows()) {
+        link.revisit();
+        return result == ShmLink::Drained::everything;
+    }
+    if (result != ShmLink::Drained::corrupt && link.state() == State::up) context_.events.on_advance(link);
+    fail(link, *link.failure());
+    return true;
 }
 
 void ShmQueuePair::fail(ShmLink& link, Status status) {

@@ -6,26 +6,18 @@
 #include <cstdint>
 
 #include "device/greeting.hpp"
+#include "device/shm/bell.hpp"
 #include "device/shm/ring.hpp"
 
 namespace srd::shm {
 
 inline constexpr std::uint32_t layout_version = 2;
 
-// One for each queue pair, mapped by all its peers. It lets a reader ignore its idle links.
-struct Bell {
-    // A bit for each group of links that has news.
-    alignas(2 * cache_line) std::atomic<std::uint64_t> rung;
-    // Counts the owner's sleeps, and is 0 while it is awake. For each, a link that rings owes one byte on its
-    // socket.
-    alignas(2 * cache_line) std::atomic<std::uint32_t> sleep;
-};
-
 // What one side of a link tells the other. It seldom changes, so both sides keep it cached.
 struct Signals {
     static constexpr std::uint32_t ring_for_packets = 1;
     static constexpr std::uint32_t ring_for_room = 2;
-    static constexpr std::uint32_t closed = 4;
+    static constexpr std::uint32_t closed = 4;     // or sealed: what is written from now on may never be read
     static constexpr std::uint32_t confirmed = 8;  // the connector has taken the welcome
 
     alignas(2 * cache_line) std::atomic<std::uint32_t> flags;
@@ -33,11 +25,17 @@ struct Signals {
 
 // Memory of one side that the other may write. single_copy.hpp has the rules.
 struct WriteSlot {
-    // An iovec, which the writer hands to the kernel in place.
-    alignas(cache_line) std::atomic<std::uint64_t> address;  // set by the writer
-    std::atomic<std::uint64_t> length;                       // set by the owner
+    struct Range {
+        std::atomic<std::uint64_t> address;
+        std::atomic<std::uint64_t> length;
+    };
+
+    // Two iovecs, which the writer hands to the kernel in place.
+    alignas(cache_line) Range payload;  // set by the writer
+    Range writing_itself;               // as the owner maps it
     std::atomic<std::uint64_t> key;
-    std::atomic<std::uint32_t> writing;
+    std::atomic<std::uint64_t> size;
+    std::atomic<std::uint8_t> writing;
 };
 using WriteSlots = std::array<WriteSlot, 8>;
 

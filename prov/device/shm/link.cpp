@@ -3,6 +3,8 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include <thread>
+
 namespace srd::shm {
 namespace {
 
@@ -10,6 +12,8 @@ namespace {
 constexpr unsigned max_wide_rings = 16;
 // What one poll copies for a link.
 constexpr std::size_t rdma_size = 2 * MiB;
+// A seal is rare and must not be wrong, so it has a wider margin still.
+constexpr Duration sealing_time = 10 * settling_time;
 
 }  // namespace
 
@@ -30,7 +34,11 @@ ShmLink::ShmLink(ShmLinkContext& shared, State state, Descriptor socket, const A
     shared_.watch(socket_, this);
 }
 
-ShmLink::~ShmLink() { ShmLink::close(); }
+// Only a queue pair that is destroyed before it has drained can have to wait here.
+ShmLink::~ShmLink() {
+    ShmLink::close();
+    while (!shut_windows()) std::this_thread::sleep_for(100us);
+}
 
 void ShmLink::watch_listener() {
     const pid_t process = process_at(socket_);
@@ -53,6 +61,7 @@ void ShmLink::map_segment(const Descriptor& memory, LinkEnd side) {
     peer_slots_ = &segment.write_slots[other];
     own_flags_ = 0;
     signal(Signals::ring_for_packets, true);
+    signal(Signals::closed, seal_.has_value());
 }
 
 void ShmLink::meet(const ShmGreeting& greeting, const Descriptor& bell, Descriptor pidfd, bool single_copy) {
@@ -62,7 +71,7 @@ void ShmLink::meet(const ShmGreeting& greeting, const Descriptor& bell, Descript
     process_.id = process_at(socket_);
     process_.window_table = greeting.parameters.window_table;
     abilities_.rdma_read = single_copy && process_.id != 0 && process_.window_table != 0;
-    abilities_.rdma_write = abilities_.rdma_read && pidfd;
+    abilities_.rdma_write = abilities_.rdma_read && pidfd && shared_.allows_writes;
     shared_.unwatch(process_.pidfd);
     process_.pidfd = std::move(pidfd);
     shared_.watch(process_.pidfd, this);
@@ -111,9 +120,13 @@ MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::uintpt
         like && most > RingWriter::largest_narrow_packet ? RingWriter::skew_to_match(like) : 0;
     room_ = {};
     if (!writable()) return {};
-    if (most > RingWriter::largest_narrow_packet && !writer_.wide() && shared_.wide_rings < max_wide_rings) {
-        writer_.widen();
-        ++shared_.wide_rings;
+    if (most > RingWriter::largest_narrow_packet) {
+        carried_bulk_ = true;
+        if (!writer_.wide() && shared_.wide_rings < max_wide_rings) {
+            writer_.widen();
+            shared_.wide.push_back(*this);
+            ++shared_.wide_rings;
+        }
     }
     const MutableBytes room = writer_.reserve(least, most, skew);
     if (room.empty()) [[unlikely]] {
@@ -124,6 +137,18 @@ MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::uintpt
     return room;
 }
 
+void ShmLink::narrow_if_idle() {
+    if (std::exchange(carried_bulk_, false) || !writer_.consumed(writer_.position())) return;
+    room_ = {};
+    const MutableBytes spare = writer_.narrow();
+    const auto start = reinterpret_cast<std::uintptr_t>(spare.data());
+    const MutableBytes pages = spare.subspan(round_up(start, page_size()) - start);
+    ::madvise(pages.data(), pages.size() / page_size() * page_size(), MADV_REMOVE);
+    Hook<Wide>::unlink();
+    --shared_.wide_rings;
+}
+
+// The signals are read after the record is published, which seal() relies on.
 Handover ShmLink::commit(std::size_t size) {
     writer_.commit(size);
     room_ = writer_.clear_room();
@@ -156,7 +181,8 @@ bool ShmLink::delivered(Ticket ticket) {
 Window ShmLink::expose(const Slice& memory, Direction direction) {
     if (direction == Direction::read)
         return abilities_.rdma_read ? shared_.read_windows.expose(memory.bytes()) : Window{};
-    return abilities_.rdma_write ? write_windows_.expose(*own_slots_, memory.bytes()) : Window{};
+    return abilities_.rdma_write && writable() ? write_windows_.expose(*own_slots_, memory.bytes())
+                                               : Window{};
 }
 
 bool ShmLink::withdraw(const Window& window, Direction direction) {
@@ -180,19 +206,54 @@ void ShmLink::copy(LinkEvents& events) {
     events.on_rdma_done(*this, rdma_.token, status);
 }
 
+// A commit that gives Handover::done has not seen the signal, however long it was stopped before it looked.
+// So its record was on its way when the signal went up, and is in the ring once that has settled.
+bool ShmLink::seal() {
+    if (!seal_) {
+        signal(Signals::closed, true);
+        seal_ = Seal{Clock::now() + sealing_time, reader_.position() + ring_capacity};
+    }
+    if (Clock::now() >= seal_->settles_at) {
+        const bool readable = state_ == State::up ||
+                              (state_ == State::awaiting_confirmation && peer_signals(Signals::confirmed));
+        if (!readable || !reader_.ready() || reader_.position() >= seal_->end) return true;
+    }
+    if (!Hook<Later>::linked()) revisit();  // the writer may have been stopped before it rang
+    return false;
+}
+
+void ShmLink::revisit() {
+    if (state_ == State::closed) return;
+    revisit_at_ = Clock::now() + settling_time;
+    shared_.to_revisit.push_back(*this);
+    shared_.has_chores = true;
+}
+
+void ShmLink::begin_failing(Status status) {
+    if (!failure_) failure_ = status;
+    peer_gone_ = true;
+    stop_watching_peer();
+}
+
 void ShmLink::close() {
     if (state_ == State::closed) return;
     state_ = State::closed;
-    room_ = {};
-    if (own_slots_) write_windows_.withdraw_all(*own_slots_, process_);
-    shared_.any_closed = true;
+    shut_windows();
+    shared_.closed.push_back(*this);
+    shared_.has_chores = true;
     Hook<Copying>::unlink();
     Hook<Ungreeted>::unlink();
+    Hook<Wide>::unlink();
     if (writer_.wide()) --shared_.wide_rings;
+    stop_watching_peer();
+    ::shutdown(socket_.get(), SHUT_RDWR);  // reaches the peer although a forked child holds the socket
+}
+
+void ShmLink::stop_watching_peer() {
+    room_ = {};
     if (own_signals_) signal(Signals::closed, true);
     shared_.unwatch(socket_);
     shared_.unwatch(process_.pidfd);
-    ::shutdown(socket_.get(), SHUT_RDWR);  // reaches the peer although a forked child holds the socket
 }
 
 ShmLink::Drained ShmLink::drain(LinkEvents& events, unsigned budget) {
@@ -205,8 +266,9 @@ ShmLink::Drained ShmLink::drain(LinkEvents& events, unsigned budget) {
         if (result != Drained::nothing) reader_.prefetch_ahead();
         result = Drained::everything;
         if (found == RingReader::Found::packet) {
+            if (!events.on_packet(*this, packet)) [[unlikely]]
+                return offer_again_later();
             ++shared_.stats.shm_packets_received;
-            events.on_packet(*this, packet);
         }
         reader_.release();
         if (--budget == 0) {
@@ -219,6 +281,15 @@ ShmLink::Drained ShmLink::drain(LinkEvents& events, unsigned budget) {
     return result;
 }
 
+ShmLink::Drained ShmLink::offer_again_later() {
+    reader_.put_back();
+    revisit();
+    // Only if the reader has moved, or the two sides would keep waking each other.
+    const bool moved = std::exchange(refused_at_, reader_.position()) != reader_.position();
+    if (moved && peer_signals(Signals::ring_for_room)) ring_peers_bell();
+    return Drained::refused;
+}
+
 bool ShmLink::peer_is_gone() {
     char wake_up = 0;
     const ssize_t size = uncancelled(::recv, socket_.get(), &wake_up, sizeof wake_up, 0);
@@ -229,15 +300,15 @@ bool ShmLink::peer_is_gone() {
 }
 
 void ShmLink::ring_peers_bell() {
-    Bell& bell = *peer_bell_.as<Bell>();
-    bell.rung.fetch_or(peer_bell_bit_);
-    const std::uint32_t sleep = bell.sleep.load();
+    const std::uint32_t sleep = peer_bell_.as<Bell>()->ring(peer_bell_bit_);
     if (sleep != 0 && std::exchange(interrupted_sleep_, sleep) != sleep)
         uncancelled(::send, (loop_back_socket_ ? loop_back_socket_ : socket_).get(), "", 1, MSG_NOSIGNAL);
 }
 
 void ShmLink::wait_for_reader() {
-    if (!Hook<Waiting>::linked()) shared_.waiting.push_back(*this);
+    if (Hook<Waiting>::linked()) return;
+    vain_looks = 0;
+    shared_.waiting.push_back(*this);
 }
 
 }  // namespace srd::shm

@@ -1,6 +1,8 @@
 // One side of a pair of rings.
 #pragma once
 
+#include <map>
+
 #include "base/descriptor.hpp"
 #include "base/list.hpp"
 #include "device/queue_pair.hpp"
@@ -17,6 +19,16 @@ struct Polled;
 struct Waiting;
 struct Copying;
 struct Ungreeted;
+struct Wide;
+struct Later;
+
+// A writer runs no fence between publishing a record and looking at our signals, nor a reader after it has
+// moved. So what the peer does as a signal goes up may be seen only later, but well within this time: it is
+// far longer than a store takes to leave its core, and a thread that is interrupted has no store under way.
+inline constexpr Duration settling_time = 1ms;
+
+// By their peers' places.
+using ShmLinks = std::multimap<Place, std::unique_ptr<ShmLink>>;
 
 // What the links of one queue pair have in common.
 struct ShmLinkContext {
@@ -24,10 +36,14 @@ struct ShmLinkContext {
     Descriptor poller;               // epoll, over the listener and each link's socket and pidfd
     List<ShmLink, Waiting> waiting;  // for their readers to move
     List<ShmLink, Copying> copying;  // have RDMA for the next poll to do
+    List<ShmLink, Wide> wide;
+    List<ShmLink, Later> to_revisit;  // the earliest first
+    List<ShmLink, Later> closed;
     WindowTable read_windows;
     unsigned polls = 0;
     unsigned wide_rings = 0;
-    bool any_closed = false;
+    bool has_chores = false;  // some link may be ungreeted, to be revisited, or closed
+    bool allows_writes = !under_memcheck();
 
     void watch(const Descriptor& descriptor, ShmLink* link) const;
     void unwatch(const Descriptor& descriptor) const;
@@ -38,10 +54,12 @@ class ShmLink final : public Link,
                       public Hook<Polled>,
                       public Hook<Waiting>,
                       public Hook<Copying>,
-                      public Hook<Ungreeted> {
+                      public Hook<Ungreeted>,
+                      public Hook<Wide>,
+                      public Hook<Later> {
 public:
     enum class State { awaiting_hello, awaiting_welcome, awaiting_confirmation, up, closed };
-    enum class Drained { nothing, everything, budget_spent, corrupt };
+    enum class Drained { nothing, everything, budget_spent, refused, corrupt };
 
     ShmLink(ShmLinkContext& shared, State state, Descriptor socket, const Address& peer,
             std::uint64_t bell_bit);
@@ -62,6 +80,7 @@ public:
         fetch_policy_.end(method, size, Clock::now());
     }
     bool start(const Rdma& rdma) override;
+    bool seal() override;
     void close() override;
     LinkHealth health() const override { return {.device = "shm"}; }
 
@@ -86,7 +105,27 @@ public:
     bool has_packets() const { return reader_.ready(); }
     Drained drain(LinkEvents& events, unsigned budget);
     void copy(LinkEvents& events);
-    bool reader_moved() { return writer_.refresh(); }
+    // Says whether the reader has moved since this last said so.
+    bool take_readers_move() {
+        if (!writer_.reader_moved()) return false;
+        writer_.note_move();
+        return true;
+    }
+    // For a link that has left the waiting, and had its reader ring instead.
+    void wait_again_if_reader_moved() {
+        if ((own_flags_ & Signals::ring_for_room) && writer_.reader_moved()) wait_for_reader();
+    }
+    // Gives back a wide ring's memory if it has carried no bulk data since the last call.
+    void narrow_if_idle();
+    // Has the queue pair look at the link after the settling time, even in its sleep.
+    void revisit();
+    Time revisit_at() const { return revisit_at_; }
+
+    // Sends no more, and heeds the peer's descriptors no more. The link fails once nothing can be lost.
+    void begin_failing(Status status);
+    std::optional<Status> failure() const { return failure_; }
+    // False while the peer may be writing our memory.
+    bool shut_windows() { return !own_slots_ || write_windows_.withdraw_all(*own_slots_, process_); }
 
     // Sets or clears one of our Signals, and says whether that changed it.
     bool signal(std::uint32_t flag, bool on) {
@@ -102,6 +141,9 @@ public:
 
     // For the queue pair: whether a packet has come since it last looked.
     bool recently_active = false;
+    // For the queue pair: how often it has found that the reader has not moved.
+    unsigned vain_looks = 0;
+    ShmLinks::iterator entry;
     // Until our greeting has gone: the memory that a hello carries, and when to stop trying.
     Descriptor unsent_segment;
     Time greet_by{};
@@ -116,6 +158,8 @@ private:
     [[gnu::noinline]] Handover heed_signals();
     void ring_peers_bell();
     void wait_for_reader();
+    void stop_watching_peer();
+    [[gnu::noinline]] Drained offer_again_later();
 
     ShmLinkContext& shared_;
     State state_;
@@ -127,6 +171,16 @@ private:
     std::uint32_t interrupted_sleep_ = 0;
     unsigned last_commit_poll_ = 0;
     bool peer_gone_ = false;
+    bool carried_bulk_ = false;
+
+    struct Seal {
+        Time settles_at;
+        std::uint64_t end;  // of all that the peer can have written before it
+    };
+    std::optional<Seal> seal_;
+    std::optional<Status> failure_;
+    Time revisit_at_{};
+    std::uint64_t refused_at_ = 0;
 
     Address peer_;
     std::uint64_t bell_bit_;

@@ -10,8 +10,9 @@ namespace {
 constexpr unsigned max_polled_links = 8;
 constexpr unsigned polls_per_idle_check = 16 * 1024;
 constexpr unsigned packets_per_drain = 64;
-// Far longer than a store takes to leave its core.
-constexpr Duration settling_time = 1ms;
+constexpr unsigned looks_before_asking_for_bell = 64;
+// Far longer than it takes to get a ring's pages again.
+constexpr Duration narrowing_interval = 500ms;
 
 }  // namespace
 
@@ -33,16 +34,17 @@ bool ShmQueuePair::poll(Depth depth) {
     for (ShmLink& link : polled_) {
         if (link.has_packets()) worked |= drain(link);
     }
-    if (bell_.rung.load(std::memory_order_relaxed) != 0) worked |= answer_bell();
+    if (bell_.has_rung()) worked |= answer_bell();
     if (!shared_.waiting.empty()) worked |= wake_writers();
     if (!shared_.copying.empty()) worked |= run_copies();
     if (++shared_.polls % polls_per_idle_check == 0) [[unlikely]]
         stop_polling_idle_links();
-    if (depth == Depth::thorough) worked |= handle_descriptors();
-    if (!ungreeted_.empty()) [[unlikely]]
-        greet_again();
-    if (shared_.any_closed) [[unlikely]]
-        remove_closed_links();
+    if (depth == Depth::thorough) {
+        worked |= handle_descriptors();
+        if (!shared_.wide.empty()) narrow_idle_rings();
+    }
+    if (shared_.has_chores) [[unlikely]]
+        worked |= do_chores();
     return worked;
 }
 
@@ -50,24 +52,29 @@ Time ShmQueuePair::arm() {
     bool asked = false;
     for (ShmLink& link : polled_) asked |= link.signal(Signals::ring_for_packets, true);
     for (ShmLink& link : shared_.waiting) asked |= link.signal(Signals::ring_for_room, true);
-    bell_.sleep.store(++sleeps_ | 1U << 31);
+    const bool quiet = bell_.fall_asleep(++sleeps_);
     const Time now = Clock::now();
     if (asked) settled_at_ = now + settling_time;
-    return std::min(now < settled_at_ ? settled_at_ : never, ungreeted_.empty() ? never : greet_again_at_);
+    const ShmLink* const next = shared_.to_revisit.front();
+    return std::min({quiet ? never : Time{}, now < settled_at_ ? settled_at_ : never,
+                     next ? next->revisit_at() : never, ungreeted_.empty() ? never : greet_again_at_,
+                     shared_.closed.empty() ? never : now + settling_time,
+                     shared_.wide.empty() ? never : narrow_at_});
 }
 
 bool ShmQueuePair::drain(ShmLink& link) {
     const ShmLink::Drained result = link.drain(context_.events, packets_per_drain);
     if (result == ShmLink::Drained::nothing) return false;
-    if (result == ShmLink::Drained::corrupt) [[unlikely]] {
+    if (result >= ShmLink::Drained::refused) [[unlikely]] {
+        if (result == ShmLink::Drained::refused) return false;
         ++context_.stats.protocol_violations;
-        fail(link, Status::bad_response);
+        drain_and_fail(link, Status::bad_response);
         return true;
     }
     link.recently_active = true;
     if (!link.Hook<Polled>::linked()) {
         if (polled_count_ == max_polled_links) {
-            if (result == ShmLink::Drained::budget_spent) bell_.rung.fetch_or(link.bell_bit());
+            if (result == ShmLink::Drained::budget_spent) bell_.ring(link.bell_bit());
             return true;
         }
         polled_.push_back(link);
@@ -78,16 +85,26 @@ bool ShmQueuePair::drain(ShmLink& link) {
 }
 
 bool ShmQueuePair::answer_bell() {
-    for (std::uint64_t rung = bell_.rung.exchange(0); rung != 0; rung &= rung - 1) {
-        for (ShmLink& link : bell_groups_[std::countr_zero(rung)]) drain(link);
+    for (std::uint64_t rung = bell_.answer(); rung != 0; rung &= rung - 1) {
+        for (ShmLink& link : bell_groups_[std::countr_zero(rung)]) {
+            link.wait_again_if_reader_moved();
+            drain(link);
+        }
     }
     return true;
 }
 
 bool ShmQueuePair::wake_writers() {
     List<ShmLink, Waiting> moved;
+    unsigned unmoved = 0;
     for (ShmLink& link : shared_.waiting) {
-        if (link.reader_moved()) moved.push_back(link);
+        if (link.take_readers_move()) {
+            moved.push_back(link);
+        } else if (++unmoved > max_polled_links && ++link.vain_looks >= looks_before_asking_for_bell) {
+            shared_.waiting.remove(link);
+            link.signal(Signals::ring_for_room, true);
+            link.revisit();
+        }
     }
     const bool worked = !moved.empty();
     while (ShmLink* link = moved.pop_front()) {
@@ -105,24 +122,52 @@ bool ShmQueuePair::run_copies() {
     return true;
 }
 
-// An idle link first asks for the bell, and is dropped only at the next check.
 void ShmQueuePair::stop_polling_idle_links() {
     for (ShmLink& link : polled_) {
         if (std::exchange(link.recently_active, false) || polled_count_ == 1) continue;
-        if (link.signal(Signals::ring_for_packets, true) || Clock::now() < settled_at_ || link.has_packets())
-            continue;
-        polled_.remove(link);
-        --polled_count_;
+        stop_polling(link);
+        link.signal(Signals::ring_for_packets, true);
+        link.revisit();
     }
 }
 
+void ShmQueuePair::stop_polling(ShmLink& link) {
+    if (!link.Hook<Polled>::linked()) return;
+    polled_.remove(link);
+    --polled_count_;
+}
+
+void ShmQueuePair::narrow_idle_rings() {
+    const Time now = Clock::now();
+    if (now < narrow_at_) return;
+    for (ShmLink& link : shared_.wide) link.narrow_if_idle();
+    narrow_at_ = now + narrowing_interval;
+}
+
+bool ShmQueuePair::do_chores() {
+    const Time now = Clock::now();
+    bool worked = false;
+    if (!ungreeted_.empty()) greet_again();
+    while (!shared_.to_revisit.empty() && shared_.to_revisit.front()->revisit_at() <= now)
+        worked |= revisit(*shared_.to_revisit.pop_front());
+    remove_closed_links();
+    shared_.has_chores = !ungreeted_.empty() || !shared_.to_revisit.empty() || !shared_.closed.empty();
+    return worked;
+}
+
+bool ShmQueuePair::revisit(ShmLink& link) {
+    if (link.failure()) return try_to_fail(link);
+    if (link.state() == ShmLink::State::awaiting_confirmation) handle_confirmation(link);
+    link.wait_again_if_reader_moved();
+    const bool drained = drain(link);
+    return wake_writers() || drained;
+}
+
 void ShmQueuePair::remove_closed_links() {
-    std::erase_if(links_, [this](const auto& link) {
-        if (link->state() != ShmLink::State::closed) return false;
-        if (link->Hook<Polled>::linked()) --polled_count_;
-        return true;
-    });
-    shared_.any_closed = false;
+    for (ShmLink& link : shared_.closed) {
+        stop_polling(link);
+        if (link.shut_windows()) links_.erase(link.entry);
+    }
 }
 
 }  // namespace srd::shm

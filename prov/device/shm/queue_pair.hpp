@@ -1,14 +1,12 @@
 // Queue pairs between the processes of one host.
 //
 // A few busy links are polled directly. The others ask their writers to ring the bell, so a poll costs the
-// same however many there are. A writer runs no fence between publishing a record and looking for that
-// request, so a request can miss a record that is about to appear. Hence a link is still looked at for a
-// while after it asks.
+// same however many there are. So do the links that have long waited for their readers. Such a request can be
+// missed while it settles, and hence a link is looked at once more afterwards.
 #pragma once
 
 #include <array>
 #include <memory>
-#include <vector>
 
 #include "device/queue_pair.hpp"
 #include "device/shm/link.hpp"
@@ -27,12 +25,13 @@ public:
     Time arm() override;
     int descriptor() const override { return shared_.poller.get(); }
     bool polls_descriptor() const override { return false; }
-    bool drained() const override { return true; }
+    bool drained() const override { return shared_.closed.empty(); }
     void say_goodbye() override;
 
 private:
     // Setting links up and taking them down: connections.cpp
     ShmLink& add_link(ShmLink::State state, Descriptor socket, const Address& peer);
+    void file_under_peer(ShmLink& link);
     bool handle_descriptors();
     void accept_link();
     void turn_away_callers();
@@ -45,6 +44,7 @@ private:
     void greet_again();
     void end_predecessors(const Address& proved);
     void drain_and_fail(ShmLink& link, Status status);
+    bool try_to_fail(ShmLink& link);
     void fail(ShmLink& link, Status status);
     std::uint64_t window_table() const;
 
@@ -54,6 +54,10 @@ private:
     bool wake_writers();
     bool run_copies();
     void stop_polling_idle_links();
+    void stop_polling(ShmLink& link);
+    void narrow_idle_rings();
+    [[gnu::noinline]] bool do_chores();
+    bool revisit(ShmLink& link);
     void remove_closed_links();
 
     QueuePairContext context_;
@@ -66,6 +70,7 @@ private:
     std::uint32_t sleeps_ = 0;
 
     Time settled_at_{};  // until then, a request for the bell may have been missed
+    Time narrow_at_{};
 
     Address address_;
     Greeter greeter_{context_, address_, "shared-memory", layout_version};
@@ -77,7 +82,7 @@ private:
 
     std::array<List<ShmLink, InBellGroup>, 64> bell_groups_;
     std::size_t links_made_ = 0;
-    std::vector<std::unique_ptr<ShmLink>> links_;
+    ShmLinks links_;
 };
 
 }  // namespace srd::shm

@@ -57,6 +57,11 @@ public:
 
     bool wide() const { return limit_ == ring_capacity; }
     void widen() { limit_ = ring_capacity; }
+    // Once all is consumed. Gives the memory that is no longer needed, which may be zeroed.
+    MutableBytes narrow() {
+        limit_ = narrow_ring_capacity;
+        return {ring_ + limit_, ring_capacity - limit_};
+    }
 
     // The skew that starts a packet where `address` lies in its cache line.
     static std::size_t skew_to_match(std::uintptr_t address) {
@@ -101,11 +106,12 @@ public:
         if (consumed_ < position) read_consumed();
         return consumed_ >= position;
     }
-    // Says whether the reader has moved since this was last asked.
-    bool refresh() {
+    // Whether the reader has moved since its last move was noted.
+    bool reader_moved() {
         read_consumed();
-        return std::exchange(reported_, consumed_) != consumed_;
+        return reported_ != consumed_;
     }
+    void note_move() { reported_ = consumed_; }
 
 private:
     std::byte* next_packet() const { return ring_ + position_ % ring_capacity + record::header_size; }
@@ -183,6 +189,13 @@ public:
     void prefetch_ahead() const { __builtin_prefetch(ring_ + (position_ + 2 * cache_line) % ring_capacity); }
 
     void release() { control_->consumed.store(position_, std::memory_order_release); }
+    // In place of release(), to have the record come again. A writer that forges the place harms only itself.
+    void put_back() {
+        const std::uint64_t released = control_->consumed.load(std::memory_order_relaxed);
+        position_ -= std::min(position_ - released, ring_capacity) / cache_line * cache_line;
+    }
+
+    std::uint64_t position() const { return position_; }
 
 private:
     std::byte* ring_ = nullptr;

@@ -6,7 +6,8 @@
 //
 // Writes: the kernel takes the length of the write from a slot in shared memory. The owner withdraws the
 // window by zeroing that, and then waits only for a writer that may be inside the system call: not for one
-// that is stopped.
+// that is stopped. The call itself ends by saying that it is over, since a signal or a freezer catches the
+// writer just as it returns. And it does not wait for a page on either side (presence.hpp).
 #pragma once
 
 #include <sys/types.h>
@@ -26,7 +27,7 @@ public:
 
     std::uint64_t address() const { return reinterpret_cast<std::uint64_t>(keys_.as<void>()); }
     // No window if the table is full.
-    Window expose(Bytes memory);
+    Window expose(MutableBytes memory);
     void withdraw(const Window& window);
 
 private:
@@ -55,12 +56,17 @@ public:
     Window expose(WriteSlots& slots, MutableBytes memory);
     // False while the writer may be inside the system call.
     bool withdraw(WriteSlots& slots, const Window& window, const PeerProcess& writer);
-    // This one waits, which it need do only for a link that is cut off from a writer that lives.
-    void withdraw_all(WriteSlots& slots, const PeerProcess& writer);
+    bool withdraw_all(WriteSlots& slots, const PeerProcess& writer);
 
 private:
+    bool may_be_inside(const PeerProcess& writer);
+
     std::bitset<std::tuple_size_v<WriteSlots>> taken_;
     std::uint64_t serial_ = 0;
+    Time found_running_at_{};
 };
+
+// Whether valgrind's memcheck runs this process. It would take what a peer writes for uninitialised.
+bool under_memcheck();
 
 }  // namespace srd::shm
