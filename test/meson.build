@@ -42,6 +42,7 @@ simulation = declare_dependency(
 
 unit = executable(
   'srd-unit',
+  'base/biased_lock_test.cpp',
   'base/settings_test.cpp',
   'base/structures_test.cpp',
   'device/naming_test.cpp',

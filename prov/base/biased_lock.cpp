@@ -18,6 +18,14 @@ constexpr unsigned run_that_earns_bias = 512;
 
 bool membarrier(int command) { return ::syscall(SYS_membarrier, command, 0, 0) == 0; }
 
+// The call can fail long after it first worked: for lack of memory, or under a later seccomp filter. Waiting
+// then does the same, since no store takes nearly this long to leave its core. False says that it had to.
+bool flush_other_threads() {
+    if (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) return true;
+    std::this_thread::sleep_for(10ms);
+    return false;
+}
+
 }  // namespace
 
 constinit BiasedLock::Seat BiasedLock::nobody(nullptr);
@@ -61,8 +69,9 @@ void BiasedLock::forbid_bias() {
 // False if the thread that had it is still inside at the deadline.
 bool BiasedLock::end_bias(Time deadline) {
     if (!last_seated_) return true;
-    if (bias_.exchange(&nobody) != &nobody && last_seated_->thread != __builtin_thread_pointer())
-        membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+    if (bias_.exchange(&nobody) != &nobody && last_seated_->thread != __builtin_thread_pointer() &&
+        !flush_other_threads())
+        may_bias_ = false;
     while (last_seated_->inside.load(std::memory_order_acquire)) {
         if (Clock::now() >= deadline) return false;
         pause_for(1us);  // rather than spin: it may be waiting for this very core
@@ -87,8 +96,11 @@ void BiasedLock::Unbias::add(BiasedLock& lock) {
 }
 
 void BiasedLock::Unbias::flush() {
-    if (!held_.empty()) membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-    for (BiasedLock* lock : held_) lock->unlock();
+    const bool has_barrier = held_.empty() || flush_other_threads();
+    for (BiasedLock* lock : held_) {
+        if (!has_barrier) lock->may_bias_ = false;
+        lock->unlock();
+    }
     held_.clear();
 }
 

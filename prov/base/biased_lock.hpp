@@ -85,7 +85,7 @@ private:
     Seat* last_seated_ = nullptr;  // until it is known to have left
     const void* last_holder_ = nullptr;
     unsigned run_length_ = 0;
-    bool may_bias_;  // not if the kernel lacks the barrier
+    std::atomic<bool> may_bias_;  // not if the kernel lacks the barrier
     std::forward_list<Seat> seats_;
 };
 
