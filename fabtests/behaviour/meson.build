@@ -30,6 +30,7 @@ behaviour = executable(
   'faults.cpp',
   'floods.cpp',
   'handing_back.cpp',
+  'hanging.cpp',
   'hardships.cpp',
   'hosts.cpp',
   'info.cpp',

@@ -22,7 +22,7 @@ bool membarrier(int command) { return ::syscall(SYS_membarrier, command, 0, 0) =
 // then does the same, since no store takes nearly this long to leave its core. False says that it had to.
 bool flush_other_threads() {
     if (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) return true;
-    std::this_thread::sleep_for(10ms);
+    pause_for(10ms);
     return false;
 }
 

@@ -60,13 +60,9 @@ bool try_to_seal(Node& node, End& end, Duration limit) {
     return false;
 }
 
-#define TWO_NODES_THAT_LOSE_NOTHING                                          \
-    if (on_efa()) SKIP_BECAUSE("EFA does not offer a refused packet again"); \
-    Cluster cluster(shm_device);                                             \
-    Node &a = cluster.add(), &b = cluster.add()
-
 TEST_CASE("packets that are refused now and then all arrive, once", "[contract][no loss]") {
-    TWO_NODES_THAT_LOSE_NOTHING;
+    if (on_efa()) SKIP_BECAUSE("EFA does not yet keep this part of the contract");
+    TWO_NODES_ON_EACH_DEVICE;
     const auto [near, far] = cluster.link(a, b);
     std::mt19937 random(1);
     b.refuses = [&] { return random() % 16 == 0; };
@@ -79,7 +75,8 @@ TEST_CASE("packets that are refused now and then all arrive, once", "[contract][
 
 TEST_CASE("a sleeping queue pair offers a refused packet again, calmly, and serves its other links",
           "[contract][no loss]") {
-    TWO_NODES_THAT_LOSE_NOTHING;
+    if (on_efa()) SKIP_BECAUSE("EFA does not yet keep this part of the contract");
+    TWO_NODES_ON_EACH_DEVICE;
     End& far = *cluster.link(a, b).second;
     const auto [other, others_far] = cluster.link(cluster.add(), b);
     unsigned offers = 0, turns = 0;
@@ -100,7 +97,8 @@ TEST_CASE("a sleeping queue pair offers a refused packet again, calmly, and serv
 
 TEST_CASE("a link does not fail while it has refused packets that its peer took for delivered",
           "[contract][no loss]") {
-    TWO_NODES_THAT_LOSE_NOTHING;
+    if (on_efa()) SKIP_BECAUSE("EFA does not yet keep this part of the contract");
+    TWO_NODES_ON_EACH_DEVICE;
     End& far = *cluster.link(a, b).second;
     Bookkeeper sender(a.ends[0]);
     far.refusing = true;
@@ -122,7 +120,8 @@ TEST_CASE("a link does not fail while it has refused packets that its peer took 
 
 TEST_CASE("a sender that was stopped takes nothing for delivered that a sealed link did not raise",
           "[contract][no loss]") {
-    TWO_NODES_THAT_LOSE_NOTHING;
+    if (on_efa()) SKIP_BECAUSE("EFA does not yet keep this part of the contract");
+    TWO_NODES_ON_EACH_DEVICE;
     const bool stops_inside_a_packet = GENERATE(false, true), closes_at_once = GENERATE(false, true);
     CAPTURE(stops_inside_a_packet, closes_at_once);
     End &far = *cluster.link(a, b).second, &near = a.ends[0];
@@ -150,7 +149,8 @@ TEST_CASE("a sender that was stopped takes nothing for delivered that a sealed l
 }
 
 TEST_CASE("a seal waits for refused packets that the peer takes for delivered", "[contract][no loss]") {
-    TWO_NODES_THAT_LOSE_NOTHING;
+    if (on_efa()) SKIP_BECAUSE("EFA does not yet keep this part of the contract");
+    TWO_NODES_ON_EACH_DEVICE;
     End& far = *cluster.link(a, b).second;
     Bookkeeper sender(a.ends[0]);
     far.refusing = true;

@@ -3,8 +3,6 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include <thread>
-
 namespace srd::shm {
 namespace {
 
@@ -37,7 +35,7 @@ ShmLink::ShmLink(ShmLinkContext& shared, State state, Descriptor socket, const A
 // Only a queue pair that is destroyed before it has drained can have to wait here.
 ShmLink::~ShmLink() {
     ShmLink::close();
-    while (!shut_windows()) std::this_thread::sleep_for(100us);
+    while (!shut_windows()) pause_for(100us);
 }
 
 void ShmLink::watch_listener() {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdio>
 
+#include "base/cancellation.hpp"
 #include "base/descriptor.hpp"
 
 namespace srd::shm {
@@ -53,6 +54,7 @@ std::uint64_t vouch_for(MutableBytes memory, Direction direction) {
 
 bool is_present(pid_t owner, const Rdma& rdma) {
     if (is_vouched_for(rdma)) return true;
+    const Uncancellable uncancellable;
     char path[32];
     std::snprintf(path, sizeof path, "/proc/%d/pagemap", owner);
     const Descriptor page_map(::open(path, O_RDONLY | O_CLOEXEC));
