@@ -1,5 +1,5 @@
 // An MPI program that checks every byte it moves: messages, probes, collectives and windows.
-// With the argument --no-windows it leaves the last out.
+// With the argument --no-windows it leaves the last out, and with --only-windows the others.
 #include <mpi.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -271,10 +271,13 @@ int main(int argc, char** argv) {
     left = (rank + ranks - 1) % ranks;
     right = (rank + 1) % ranks;
 
-    run("point-to-point, from 0 bytes to 4 MiB", point_to_point);
-    run("probes", probes);
-    run("collectives", collectives);
-    if (argc < 2 || strcmp(argv[1], "--no-windows") != 0) {
+    const char* const choice = argc > 1 ? argv[1] : "";
+    if (strcmp(choice, "--only-windows") != 0) {
+        run("point-to-point, from 0 bytes to 4 MiB", point_to_point);
+        run("probes", probes);
+        run("collectives", collectives);
+    }
+    if (strcmp(choice, "--no-windows") != 0) {
         run("put, get and atomics between fences", one_sided);
         use_locks = true;
         run("put, get and atomics under locks", one_sided);

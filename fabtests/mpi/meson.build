@@ -9,6 +9,7 @@ mpi_run = find_program('./run')
 mpi_tests = {
   'hpcc': [find_program('./hpcc'), []],
   'system Open MPI': [mpi_run, ['mtl']],
+  'system Open MPI on one host': [find_program('./one-host'), []],
   'Open MPI 5 mtl': [with_prefix, ['SRD_OPENMPI5', files('run'), 'mtl']],
   'Open MPI 5 btl': [with_prefix, ['SRD_OPENMPI5', files('run'), 'btl']],
   'MPICH 5': [with_prefix, ['SRD_MPICH5', files('run'), 'mpich']],

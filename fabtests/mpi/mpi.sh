@@ -58,7 +58,7 @@ mpi_check() {
         mpi_run "$1" 120 "$TMPDIR/check"
         expect_traffic messages_sent messages_received rma_writes rma_reads atomics
     else
-        # Open MPI 4.1's OFI btl crashes on a compare-and-swap between ranks of one host.
+        # Windows of one host need another component in Open MPI 4.1; see ./one-host.
         skip_part 'MPI windows' 'separate host names need namespaces, which are refused here'
         mpi_run "$1" 120 "$TMPDIR/check" --no-windows
         expect_traffic messages_sent messages_received
