@@ -27,6 +27,9 @@ std::optional<Slice> Lease::acquire(Deferred& deferred, Registrar& registrar, Mu
         try {
             if (state->wanted)
                 state->owner.registration = state->registrar.register_memory(state->memory, state->rights);
+            // The program has the memory back, and may have moved its pages under the registration.
+            if (!state->wanted && state->owner.registration)
+                state->registrar.retire(*state->owner.registration);
         } catch (const std::exception& error) {
             log::warn("sending instead of RDMA, since ", error.what());
         }

@@ -44,6 +44,7 @@ IoUringRegistrar::IoUringRegistrar(std::uint32_t capacity)
 }
 
 srd::SharedRegistration IoUringRegistrar::register_memory(srd::MutableBytes memory, srd::Rights /*rights*/) {
+    const std::lock_guard lock(mutex_);
     if (free_slots_.empty()) srd::refuse(FI_ENOMEM, "all ", capacity_, " of io_uring's buffers are in use");
     const std::uint32_t slot = free_slots_.back();
     if (fill_slot(slot, memory) < 0)
@@ -51,6 +52,7 @@ srd::SharedRegistration IoUringRegistrar::register_memory(srd::MutableBytes memo
     free_slots_.pop_back();
     ++made_;
     return {new srd::Registration{memory, slot, slot}, [this](const srd::Registration* ended) {
+                const std::lock_guard ending(mutex_);
                 fill_slot(ended->local_key, {});
                 free_slots_.push_back(ended->local_key);
                 delete ended;

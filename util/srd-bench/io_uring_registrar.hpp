@@ -4,6 +4,8 @@
 
 #include <linux/io_uring.h>
 
+#include <atomic>
+#include <mutex>
 #include <vector>
 
 #include "base/descriptor.hpp"
@@ -11,7 +13,7 @@
 
 namespace bench {
 
-// It must outlive its registrations.
+// It must outlive its registrations, which any thread may make or end.
 class IoUringRegistrar final : public srd::Registrar {
 public:
     // Throws srd::Error where the kernel refuses io_uring.
@@ -25,7 +27,10 @@ public:
     std::byte read_pinned(const srd::Registration& registration, const std::byte* address);
 
     std::size_t registrations_made() const { return made_; }
-    std::size_t registrations_held() const { return capacity_ - free_slots_.size(); }
+    std::size_t registrations_held() const {
+        const std::lock_guard lock(mutex_);
+        return capacity_ - free_slots_.size();
+    }
 
 private:
     long fill_slot(std::uint32_t slot, srd::MutableBytes memory);
@@ -33,8 +38,9 @@ private:
     io_uring_params layout_{};
     srd::Descriptor ring_;
     std::uint32_t capacity_;
+    mutable std::mutex mutex_;
     std::vector<std::uint32_t> free_slots_;
-    std::size_t made_ = 0;
+    std::atomic<std::size_t> made_ = 0;
 };
 
 }  // namespace bench

@@ -81,23 +81,27 @@ private:
     void measure_cached(srd::MutableBytes memory, RegistrationRow& row) {
         const auto cache = srd::with_cache(device_, {.count = 1, .bytes = max_size});
         if (!cache) {
-            row.note = "no cache: the kernel refuses userfaultfd";
+            row.note = "no cache: it needs CAP_SYS_ADMIN";
             return;
         }
         const auto pin = [&] { return cache->register_memory(memory, rights); };
-        pin();
-        if (device_.registrations_held() == 0) {
-            row.note = "not cached: the kernel cannot report every change to such memory";
+        // A page fault meanwhile keeps a registration out of the cache.
+        const auto keep = [&] {
+            for (int tries = 0; tries < 10 && device_.registrations_held() == 0; ++tries) pin();
+            return device_.registrations_held() != 0;
+        };
+        if (!keep()) {
+            row.note = "not cached: other processes may map these pages";
             return;
         }
 
-        // A hit is too short to time alone.
-        constexpr int batch = 1000;
+        // A hit on a few pages is too short to time alone.
+        const std::size_t batch = std::max<std::size_t>(1, 4 * srd::MiB / std::max(memory.size(), 4 * KiB));
         row.hit_us = median_of(seconds_, [&] {
             return microseconds_for([&] {
-                       for (int i = 0; i < batch; ++i) pin();
+                       for (std::size_t i = 0; i < batch; ++i) pin();
                    }) /
-                   batch;
+                   static_cast<double>(batch);
         });
         row.miss_us = median_of(seconds_, [&] {
             cache->retire(*pin());

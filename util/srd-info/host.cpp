@@ -14,7 +14,7 @@
 #include "base/descriptor.hpp"
 #include "common/text.hpp"
 #include "device/udp/open.hpp"
-#include "memory/unmap_monitor.hpp"
+#include "memory/page_map.hpp"
 #include "survey.hpp"
 
 namespace srd::info {
@@ -62,12 +62,12 @@ HostCheck check_ptrace() {
                                           : "sysctl -w kernel.yama.ptrace_scope=0"};
 }
 
-HostCheck check_unmap_reports() try {
-    UnmapMonitor::of_this_process();
-    return {"userfaultfd", "works, so registrations can be cached"};
+HostCheck check_page_map() try {
+    PageMap::with_frames();
+    return {"pagemap", "names physical pages, so registrations can be cached"};
 } catch (const Error& error) {
-    return {"userfaultfd", concat("refused, so registrations are not cached (", error.what(), ')'),
-            "allow userfaultfd in the container's seccomp profile"};
+    return {"pagemap", concat("registrations are not cached (", error.what(), ')'),
+            "have the program register its large buffers once, and pass their descriptors"};
 }
 
 HostCheck check_huge_pages() {
@@ -132,7 +132,7 @@ std::vector<HostCheck> check_host(const Settings& settings, const std::string& i
     std::vector<HostCheck> checks{check_memlock(settings, interface.empty()), check_ptrace(),
                                   check_huge_pages()};
     if (interface.empty()) {
-        checks.push_back(check_unmap_reports());
+        checks.push_back(check_page_map());
         return checks;
     }
     InterfaceChecks network(interface);

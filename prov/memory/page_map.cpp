@@ -1,0 +1,77 @@
+#include "memory/page_map.hpp"
+
+#include <fcntl.h>
+
+#include <array>
+
+namespace srd {
+namespace {
+
+// An entry's bits, from the kernel's admin-guide/mm/pagemap.
+constexpr std::uint64_t page_present = 1ULL << 63;
+constexpr std::uint64_t page_shared_or_file = 1ULL << 61;
+constexpr std::uint64_t page_mapped_once = 1ULL << 56;
+constexpr std::uint64_t page_frame = (1ULL << 55) - 1;
+
+// 0 for a page that is not ours alone: with the same frame, a store could then go to a copy.
+PageMap::Frame own_frame(std::uint64_t entry) {
+    constexpr std::uint64_t wanted = page_present | page_mapped_once;
+    return (entry & (wanted | page_shared_or_file)) == wanted ? entry & page_frame : 0;
+}
+
+}  // namespace
+
+// Not /proc/self, which is empty once the main thread has ended.
+PageMap::PageMap() {
+    const char* const path = "/proc/thread-self/pagemap";
+    const Uncancellable uncancellable;
+    file_ = Descriptor(checked(::open(path, O_RDONLY | O_CLOEXEC), path));
+}
+
+PageMap PageMap::with_frames() {
+    PageMap map;
+    const Mapping probe(page_size());
+    // A fork by another thread would share the page.
+    checked(::madvise(probe.as<void>(), page_size(), MADV_DONTFORK), "MADV_DONTFORK");
+    *probe.as<volatile char>() = 1;
+    if (map.frames_of(probe.bytes()).empty())
+        refuse(FI_EACCES, "the kernel names physical pages only to a process with CAP_SYS_ADMIN");
+    return map;
+}
+
+bool PageMap::read(std::uintptr_t first_page, std::span<Frame> entries) const {
+    const auto offset = static_cast<off_t>(first_page * sizeof(Frame));
+    return uncancelled(::pread, file_.get(), entries.data(), entries.size_bytes(), offset) ==
+           static_cast<ssize_t>(entries.size_bytes());
+}
+
+std::vector<PageMap::Frame> PageMap::frames_of(Bytes memory) const {
+    std::vector<Frame> frames(page_count(memory));
+    if (!read(page_of(memory.data()), frames)) return {};
+    for (Frame& frame : frames) {
+        frame = own_frame(frame);
+        if (frame == 0) return {};
+    }
+    return frames;
+}
+
+bool PageMap::has_frames(Bytes memory, std::span<const Frame> frames) const {
+    std::array<Frame, 512> storage;
+    const std::size_t count = page_count(memory);
+    for (std::size_t done = 0; done < count; done += storage.size()) {
+        const std::span entries(storage.data(), std::min(storage.size(), count - done));
+        if (!read(page_of(memory.data()) + done, entries)) return false;
+        for (std::size_t index = 0; index < entries.size(); ++index) {
+            if (own_frame(entries[index]) != frames[done + index]) return false;
+        }
+    }
+    return true;
+}
+
+bool PageMap::is_private(const std::byte* address) const {
+    Frame entry = 0;
+    return read(page_of(address), {&entry, 1}) &&
+           (entry & (page_present | page_shared_or_file)) == page_present;
+}
+
+}  // namespace srd
