@@ -38,6 +38,7 @@ core_sources = files(
   'diag/stat_server.cpp',
   'memory/buffers.cpp',
   'memory/cuda.cpp',
+  'memory/host_lock.cpp',
   'memory/huge_mapping.cpp',
   'memory/lease.cpp',
   'memory/page_map.cpp',

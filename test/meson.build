@@ -63,6 +63,7 @@ unit = executable(
   'memory/registration_cache_test.cpp',
   'progress/counter_test.cpp',
   'progress/worker_test.cpp',
+  'rdm/atomics_test.cpp',
   'rdm/channel_test.cpp',
   'rdm/endpoint_test.cpp',
   'rdm/receiver_test.cpp',

@@ -48,6 +48,7 @@ CUresult cuMemFree_v2(CUdeviceptr address);
 CUresult cuMemGetAddressRange_v2(CUdeviceptr* base, std::size_t* size, CUdeviceptr address);
 CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr address, std::size_t size, int type,
                                        unsigned long long flags);
+CUresult cuPointerGetAttribute(void* value, int attribute, CUdeviceptr address);
 CUresult cuPointerGetAttributes(unsigned count, const int* attributes, void** values, CUdeviceptr address);
 CUresult cuMemHostRegister_v2(void* address, std::size_t size, unsigned flags);
 CUresult cuMemHostUnregister(void* address);

@@ -160,6 +160,15 @@ CUresult cuMemGetHandleForAddressRange(void*, CUdeviceptr, std::size_t, int, uns
     return in_context([] { return CUDA_ERROR_NOT_SUPPORTED; });
 }
 
+CUresult cuPointerGetAttribute(void* value, int attribute, CUdeviceptr address) {
+    constexpr int host_pointer = 4;
+    std::lock_guard lock(state.mutex);
+    if (attribute != host_pointer) return CUDA_ERROR_NOT_SUPPORTED;
+    if (!overlap(state.pinned, address)) return CUDA_ERROR_INVALID_VALUE;
+    *static_cast<CUdeviceptr*>(value) = address;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuPointerGetAttributes(unsigned count, const int* attributes, void** values, CUdeviceptr address) {
     constexpr int memory_type = 2, device_ordinal = 9;
     constexpr int unknown = 0, host = 1, device = 2;

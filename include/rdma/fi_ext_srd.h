@@ -27,7 +27,8 @@ enum fi_srd_status {
     FI_SRD_STATUS_UNKNOWN_PEER = 14,
     FI_SRD_STATUS_UNREACHABLE = 15,
     FI_SRD_STATUS_FEATURE_MISMATCH = 18,
-    FI_SRD_STATUS_WRONG_JOB_KEY = 256
+    FI_SRD_STATUS_WRONG_JOB_KEY = 256,
+    FI_SRD_STATUS_ATOMIC_BLOCKED = 257
 };
 
 /* One of an endpoint's counters. The name lives as long as the process. */

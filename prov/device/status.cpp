@@ -44,6 +44,9 @@ constexpr StatusInfo table[] = {
     {Status::wrong_job_key, FI_EACCES, "WRONG_JOB_KEY",
      "the peer's job key differs from ours, or one of us has none",
      "give every process of the job the same FI_SRD_AUTH_KEY or auth_key"},
+    {Status::atomic_blocked, FI_EBUSY, "ATOMIC_BLOCKED",
+     "the target could not keep other atomics off a wide or accelerator element",
+     "resume or end a stopped process on its host; FI_LOG_LEVEL=warn there says which, or what else"},
 };
 
 constexpr StatusInfo unknown{Status::ok, FI_EOTHER, "UNKNOWN",

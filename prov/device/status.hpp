@@ -27,6 +27,7 @@ enum class Status : std::uint16_t {
     unreachable = FI_SRD_STATUS_UNREACHABLE,
     feature_mismatch = FI_SRD_STATUS_FEATURE_MISMATCH,
     wrong_job_key = FI_SRD_STATUS_WRONG_JOB_KEY,
+    atomic_blocked = FI_SRD_STATUS_ATOMIC_BLOCKED,
 };
 
 // What to report when a peer ends a link for this reason.

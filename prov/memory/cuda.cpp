@@ -13,6 +13,7 @@ using Handle = void*;
 
 constexpr unsigned stream_non_blocking = 1;
 constexpr unsigned host_register_portable = 1;
+constexpr int attribute_host_pointer = 4;
 constexpr int range_handle_dma_buffer = 1;
 
 struct Driver {
@@ -34,6 +35,7 @@ struct Driver {
     CuResult (*copy)(void*, const void*, std::size_t, Handle) = library.find("cuMemcpyAsync");
     CuResult (*pin)(void*, std::size_t, unsigned) = library.find("cuMemHostRegister_v2");
     CuResult (*unpin)(void*) = library.find("cuMemHostUnregister");
+    CuResult (*get_attribute)(void*, int, const void*) = library.find_if_there("cuPointerGetAttribute");
     CuResult (*export_range)(void*, std::uintptr_t, std::size_t, int,
                              std::uint64_t) = library.find_if_there("cuMemGetHandleForAddressRange");
 };
@@ -64,6 +66,13 @@ public:
         return copy(to.data(), from, to.size());
     }
     bool copy_in(std::byte* to, Bytes from) override { return copy(to, from.data(), from.size()); }
+
+    // As pinned and managed memory is.
+    bool is_host_memory(const std::byte* address) override {
+        const void* on_host = nullptr;
+        const auto ask = [&] { return driver_.get_attribute(&on_host, attribute_host_pointer, address); };
+        return driver_.get_attribute && in_context(ask) == 0 && on_host == address;
+    }
 
     Descriptor export_dma_buffer(Bytes memory) override {
         if (!driver_.export_range) return {};

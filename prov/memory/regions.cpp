@@ -4,19 +4,35 @@
 
 #include "base/error.hpp"
 #include "base/random.hpp"
+#include "memory/per_process.hpp"
 
 namespace srd {
 namespace {
 
 constexpr std::size_t least_cells = 64;
 
+struct RegionTables {
+    std::mutex mutex;  // taken before a table's own
+    std::vector<RegionTable*> all;
+};
+
 }  // namespace
 
 RegionTable::Keyed RegionTable::vacated{};
 
-RegionTable::RegionTable() { cells_ = &tables_.emplace_front(least_cells); }
+RegionTable::RegionTable() : process_(::getpid()) {
+    cells_ = &tables_.emplace_front(least_cells);
+    auto& tables = per_process<RegionTables>();
+    const std::lock_guard lock(tables.mutex);
+    tables.all.push_back(this);
+}
 
 RegionTable::~RegionTable() {
+    if (process_ == ::getpid()) {
+        auto& tables = per_process<RegionTables>();
+        const std::lock_guard lock(tables.mutex);
+        std::erase(tables.all, this);
+    }
     for (Keyed* keyed : tables_.front()) {
         if (keyed != &vacated) delete keyed;
     }
@@ -77,6 +93,25 @@ void RegionTable::observe(std::uint64_t key, WriteObserver& observer) {
     const std::lock_guard lock(mutex_);
     search(tables_.front(), key).second->region.observer = &observer;
     any_observed_ = true;
+}
+
+bool RegionTable::any_has_host_memory(Bytes memory) {
+    auto& tables = per_process<RegionTables>();
+    const std::lock_guard lock(tables.mutex);
+    return std::any_of(tables.all.begin(), tables.all.end(),
+                       [&](RegionTable* table) { return table->has_host_memory(memory); });
+}
+
+bool RegionTable::has_host_memory(Bytes memory) {
+    const std::lock_guard lock(mutex_);
+    const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+    return std::any_of(tables_.front().begin(), tables_.front().end(), [&](const Keyed* keyed) {
+        if (!keyed || keyed == &vacated || (keyed->region.owner && keyed->region.owner->accelerator))
+            return false;
+        const MutableBytes held = keyed->region.memory;
+        return fits_within(address - reinterpret_cast<std::uintptr_t>(held.data()), memory.size(),
+                           held.size());
+    });
 }
 
 }  // namespace srd

@@ -86,7 +86,11 @@ public:
     const Region* find(std::uint64_t key) const;
     std::uint64_t removals() const { return removals_.load(std::memory_order_acquire); }
 
+    // Whether any domain of this process has all of `memory` in a region of host memory. It walks them all.
+    static bool any_has_host_memory(Bytes memory);
+
 private:
+    bool has_host_memory(Bytes memory);
     static std::pair<std::size_t, Keyed*> search(const Cells& cells, std::uint64_t key);
     void rebuild();
 
@@ -99,6 +103,7 @@ private:
     alignas(cache_line) std::mutex mutex_;  // of writers
     std::forward_list<Cells> tables_;       // the current one, and then those that it replaced
     std::size_t regions_ = 0;
+    pid_t process_;
     std::size_t used_cells_ = 0;  // vacated ones too
 };
 

@@ -1,18 +1,20 @@
 #include "rdm/atomics.hpp"
 
-#include <atomic>
+#include <cfloat>
 #include <complex>
 #include <mutex>
 #include <optional>
-#include <tuple>
 
+#include "base/log.hpp"
+#include "memory/host_lock.hpp"
+#include "memory/page_map.hpp"
+#include "memory/per_process.hpp"
+#include "memory/regions.hpp"
+#include "memory/words.hpp"
 #include "rdm/wire.hpp"
 
 namespace srd::rdm {
 namespace {
-
-__extension__ using Int128 = __int128;
-__extension__ using Uint128 = unsigned __int128;
 
 template <class T>
 constexpr bool is_integer = std::is_integral_v<T> || std::is_same_v<T, Int128> || std::is_same_v<T, Uint128>;
@@ -109,32 +111,192 @@ T element_at(Bytes array, std::size_t offset) {
     return value;
 }
 
-// One for the process: the same memory may be registered in several domains.
-std::mutex wide_elements_lock;
-std::mutex accelerator_lock;
-
-// Gives the old value. The CPU's own atomics are used where it has them, so that the target's agree with
-// ours.
+// Leaves out the padding of a long double, which would carry our stack to the target or the peer.
 template <class T>
-T update(std::byte* element, unsigned op, T operand, T compare) {
-    if constexpr (sizeof(T) <= sizeof(std::uint64_t)) {
-        using Word =
-            std::tuple_element_t<std::countr_zero(sizeof(T)),
-                                 std::tuple<std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t>>;
-        if (reinterpret_cast<std::uintptr_t>(element) % sizeof(T) == 0) {
-            const std::atomic_ref word(*reinterpret_cast<Word*>(element));
-            for (Word seen = word.load();;) {
-                const std::optional<T> next = compute(op, std::bit_cast<T>(seen), operand, compare);
-                if (!next || word.compare_exchange_weak(seen, std::bit_cast<Word>(*next)))
-                    return std::bit_cast<T>(seen);
-            }
+void store_value(void* to, T value) {
+    if constexpr (is_ordered<T>) {
+        std::memcpy(to, &value, std::is_same_v<T, long double> && LDBL_MANT_DIG == 64 ? 10 : sizeof value);
+    } else {
+        store_value(to, value.real());
+        store_value(static_cast<std::byte*>(to) + sizeof value / 2, value.imag());
+    }
+}
+
+// What is to be done to one element.
+template <class T>
+struct Change {
+    // `words` hold the element from byte `offset`. Gives them as they should become, if it is to be stored.
+    template <class Words>
+    std::optional<Words> of(Words words, std::size_t offset) {
+        std::byte* const element = reinterpret_cast<std::byte*>(&words) + offset;
+        std::memcpy(static_cast<void*>(&old), element, sizeof old);
+        const std::optional<T> next = compute(atomic.op, old, operand, compare);
+        if (!next) return std::nullopt;
+        store_value(element, *next);
+        return words;
+    }
+
+    Atomic atomic;
+    T operand;
+    T compare;
+    T old{};
+};
+
+// For an element within one aligned word. The CPU does it, so it agrees with every other atomic.
+template <class Word, class T>
+void update_in_word(std::byte* element, std::size_t offset, Change<T>& change) {
+    Word& word = *reinterpret_cast<Word*>(element - offset);
+    if constexpr (is_integer<T> && sizeof(T) < sizeof(Uint128)) {
+        if (change.atomic.op == FI_SUM) {
+            change.old = static_cast<T>(std::atomic_ref(word).fetch_add(static_cast<Word>(change.operand)));
+            return;
         }
     }
-    const std::lock_guard lock(wide_elements_lock);
-    T& value = *reinterpret_cast<T*>(element);
-    const T old = value;
-    if (const std::optional<T> next = compute(op, old, operand, compare)) value = *next;
-    return old;
+    for (Word seen = load_word(word, change.atomic.modifies());;) {
+        const std::optional<Word> next = change.of(seen, offset);
+        if (!next || swap_word(word, seen, *next)) return;
+    }
+}
+
+// For a complex number that no word holds, under a lock. Atomics on one of its parts take none, so each part
+// is swapped in, and the change is worked out again if they have come between.
+template <class T>
+void update_in_parts(std::byte* element, Change<T>& change) {
+    using Word = WordOf<sizeof(T) / 2>;
+    Word* const parts = reinterpret_cast<Word*>(element);
+    const auto load = [&](int part) { return load_word(parts[part], change.atomic.modifies()); };
+    for (;;) {
+        std::array seen{load(0), load(1)};
+        auto next = change.of(seen, 0);
+        if (!next && load(0) == seen[0]) return;
+        if (!next || !swap_word(parts[0], seen[0], (*next)[0])) continue;
+
+        Word stored = (*next)[0];
+        while ((*next)[0] == stored) {
+            if (swap_word(parts[1], seen[1], (*next)[1])) return;
+            next = change.of(seen, 0).value_or(seen);
+        }
+        if (!swap_word(parts[0], stored, seen[0]))
+            refuse(FI_EIO, "narrower atomics changed both parts of a complex number; align it to 16 bytes");
+    }
+}
+
+constexpr std::size_t widest_word = sizeof(Uint128);
+
+std::size_t place_in_word(const std::byte* element) {
+    return reinterpret_cast<std::uintptr_t>(element) % widest_word;
+}
+
+template <class T>
+void update_element(std::byte* element, Change<T>& change) {
+    if constexpr (sizeof(T) == alignof(T)) {
+        update_in_word<WordOf<sizeof(T)>>(element, 0, change);
+    } else if constexpr (sizeof(T) > widest_word) {
+        update_in_parts(element, change);
+    } else {
+        const std::size_t place = place_in_word(element);
+        if (place % sizeof(T) == 0) return update_in_word<WordOf<sizeof(T)>>(element, 0, change);
+        if (place + sizeof(T) <= widest_word) return update_in_word<Uint128>(element, place, change);
+        update_in_parts(element, change);
+    }
+}
+
+// Goes through a request's elements, one run of them after another.
+class Updater {
+public:
+    Updater(Atomic atomic, std::size_t size, Bytes inputs, MutableBytes old_values)
+        : atomic_(atomic),
+          operands_(atomic.modifies() ? inputs.first(size) : Bytes()),
+          compare_values_(atomic.compares() ? inputs.subspan(size) : Bytes()),
+          old_values_(old_values.data()) {}
+
+    template <class T>
+    void update(MutableBytes elements) {
+        for (std::size_t at = 0; at < elements.size(); at += sizeof(T), offset_ += sizeof(T)) {
+            Change<T> change{atomic_, element_at<T>(operands_, offset_),
+                             element_at<T>(compare_values_, offset_)};
+            update_element(elements.data() + at, change);
+            store_value(std::memset(old_values_ + offset_, 0, sizeof(T)), change.old);
+        }
+    }
+
+    void update_on_host(MutableBytes elements) {
+        if (!any_in_parts(elements)) return update_any(elements);
+        const std::lock_guard lock(per_process<ProcessLocks>().host);
+        std::optional<HostLock> other_processes;
+        if (may_be_shared(elements)) other_processes.emplace(elements);
+        update_any(elements);
+    }
+
+    // Atomic among peers, though not with the accelerator's own kernels. Any process may share such memory.
+    bool update_by_copies(Accelerator& holder, MutableBytes elements) {
+        const std::lock_guard lock(per_process<ProcessLocks>().accelerators);
+        const HostLock other_processes(elements);
+        alignas(widest_word) std::array<std::byte, wire::max_atomic_size> storage;
+        const MutableBytes copy(storage.data(), elements.size());
+        if (!holder.copy_out(copy, elements.data())) return false;
+        update_any(copy);
+        return !atomic_.modifies() || holder.copy_in(elements.data(), copy);
+    }
+
+private:
+    // The same memory may be registered in several domains.
+    struct ProcessLocks {
+        std::mutex host;
+        std::mutex accelerators;
+    };
+
+    void update_any(MutableBytes elements) {
+        with_type(atomic_.datatype, [&]<class T>(T) { update<T>(elements); });
+    }
+
+    bool any_in_parts(Bytes elements) const {
+        const std::size_t size = atomic_.element_size();
+        for (std::size_t at = 0; at < elements.size(); at += size) {
+            if (place_in_word(&elements[at]) + size > widest_word) return true;
+        }
+        return false;
+    }
+
+    // Private memory then waits for no other process.
+    static bool may_be_shared(MutableBytes elements) try {
+        const PageMap map;
+        const auto is_private = [&](std::byte& byte) {
+            std::ignore = std::atomic_ref(byte).load();  // so that the page is present
+            return map.is_private(&byte);
+        };
+        return !is_private(elements.front()) || !is_private(elements.back());
+    } catch (const Error&) {
+        return true;
+    }
+
+    Atomic atomic_;
+    Bytes operands_;
+    Bytes compare_values_;
+    std::byte* old_values_;
+    std::size_t offset_ = 0;
+};
+
+// Atomics that come by a host region take no lock, so those on such memory must be the CPU's too.
+bool is_also_host_memory(Accelerator& holder, MutableBytes elements) {
+    return holder.is_host_memory(elements.data()) ||
+           (cpu_may_store(elements.data()).value_or(true) && RegionTable::any_has_host_memory(elements));
+}
+
+[[gnu::noinline]] Status apply_in_general(Atomic atomic, const Buffers& targets, Bytes inputs,
+                                          MutableBytes old_values) try {
+    Updater updater(atomic, targets.size(), inputs, old_values);
+    for (const Slice& part : targets.parts()) {
+        Accelerator* const holder = targets.holder_of(part);
+        if (!holder || part.size == 0 || is_also_host_memory(*holder, part.bytes()))
+            updater.update_on_host(part.bytes());
+        else if (!updater.update_by_copies(*holder, part.bytes()))
+            return Status::remote_access;
+    }
+    return Status::ok;
+} catch (const std::exception& error) {
+    log::warn("a peer's atomic is refused, since ", error.what());
+    return Status::atomic_blocked;
 }
 
 }  // namespace
@@ -151,35 +313,14 @@ constinit const AtomicTypes atomic_types = [] {
     return types;
 }();
 
-bool Atomic::apply(const Buffers& targets, Bytes inputs, MutableBytes old_values) const {
-    const Bytes operands = modifies() ? inputs.first(targets.size()) : Bytes();
-    const Bytes compare_values = compares() ? inputs.subspan(targets.size()) : Bytes();
-    std::size_t offset = 0;
-    const auto update_all = [&](MutableBytes elements) {
-        with_type(datatype, [&]<class T>(T) {
-            for (std::size_t at = 0; at < elements.size(); at += sizeof(T), offset += sizeof(T)) {
-                // Zeroed first: a long double has padding, and these bytes go to the peer.
-                T* const old = static_cast<T*>(std::memset(old_values.data() + offset, 0, sizeof(T)));
-                *old = update(elements.data() + at, op, element_at<T>(operands, offset),
-                              element_at<T>(compare_values, offset));
-            }
-        });
-    };
-    for (const Slice& part : targets.parts()) {
-        Accelerator* const holder = targets.holder_of(part);
-        if (!holder || part.size == 0) {
-            update_all({part.start, part.size});
-            continue;
-        }
-        // Atomic among peers, though not with the accelerator's own kernels.
-        const std::lock_guard lock(accelerator_lock);
-        alignas(std::max_align_t) std::array<std::byte, wire::max_atomic_size> storage;
-        const MutableBytes copy(storage.data(), part.size);
-        if (!holder->copy_out(copy, part.start)) return false;
-        update_all(copy);
-        if (modifies() && !holder->copy_in(part.start, copy)) return false;
-    }
-    return true;
+Status Atomic::apply(const Buffers& targets, Bytes inputs, MutableBytes old_values) const {
+    if (!targets.is_plain() || datatype > FI_DOUBLE) [[unlikely]]
+        return apply_in_general(*this, targets, inputs, old_values);
+    Updater updater(*this, targets.size(), inputs, old_values);
+    with_type(datatype, [&]<class T>(T) {
+        if constexpr (is_ordered<T> && sizeof(T) < widest_word) updater.update<T>(targets.plain());
+    });
+    return Status::ok;
 }
 
 }  // namespace srd::rdm

@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "device/status.hpp"
 #include "memory/buffers.hpp"
 
 namespace srd::rdm {
@@ -37,8 +38,8 @@ struct Atomic {
     std::size_t alignment() const { return atomic_types[datatype].alignment; }
 
     // Updates each element of `targets` atomically. `inputs` holds the operands and then the compare values,
-    // as far as the operation uses them. `old_values` is aligned. False if an accelerator's copy fails.
-    [[nodiscard]] bool apply(const Buffers& targets, Bytes inputs, MutableBytes old_values) const;
+    // as far as the operation uses them. The log says why it fails.
+    [[nodiscard]] Status apply(const Buffers& targets, Bytes inputs, MutableBytes old_values) const;
 };
 
 }  // namespace srd::rdm

@@ -164,7 +164,8 @@ void Target::on_read(const wire::Header& header, Bytes body) {
             return answer(header.number, Status::remote_access);
     }
     alignas(std::max_align_t) std::array<std::byte, wire::max_atomic_size> old_values;
-    if (!atomic.apply(targets, body, old_values)) return answer(header.number, Status::remote_access);
+    if (const Status status = atomic.apply(targets, body, old_values); status != Status::ok)
+        return answer(header.number, status);
     answer(header.number, Status::ok, Bytes(old_values).first(fetching ? length : 0));
     report(request.report(), request.access.ranges, atomic.modifies());
 }
