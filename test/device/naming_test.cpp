@@ -28,7 +28,8 @@ TEST_CASE("each of EFA's statuses has its error, and any other is FI_EOTHER", "[
                                     {14, FI_ENOTCONN},
                                     {15, FI_EHOSTUNREACH},
                                     {18, FI_EINVAL},
-                                    {256, FI_EACCES}};
+                                    {256, FI_EACCES},
+                                    {257, FI_EBUSY}};
     CHECK(status_table().size() == errors.size());
     for (int number = 0; number < 32; ++number) {
         INFO("status " << number);
