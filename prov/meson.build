@@ -57,6 +57,7 @@ core_sources = files(
   'rdm/endpoint.cpp',
   'rdm/inbox.cpp',
   'rdm/peers.cpp',
+  'rdm/posted_receives.cpp',
   'rdm/receiver.cpp',
   'rdm/rendezvous.cpp',
   'rdm/reporter.cpp',
@@ -64,6 +65,7 @@ core_sources = files(
   'rdm/session.cpp',
   'rdm/target.cpp',
   'rdm/transfer.cpp',
+  'rdm/unexpected_messages.cpp',
 )
 api_sources = files(
   'api/accelerators.cpp',

@@ -201,8 +201,10 @@ TEST_CASE("when a peer has gone, only its operations fail", "[errors]") {
     Node node(options);
     const Remote gone = doomed.memory(doomed.connect(node));
     const Remote alive = healthy.memory(healthy.connect(node));
-    Buffer posted(small);
+    Buffer posted(small), from_healthy(small), from_anybody(small);
     node.receive(posted, 9, gone.peer);
+    node.receive(from_healthy, 9, alive.peer);
+    node.receive(from_anybody, 9);
 
     SECTION("it closed its endpoint") {
         doomed.run([](Child& child) { OK(child.node.ep.close()); });
@@ -216,9 +218,12 @@ TEST_CASE("when a peer has gone, only its operations fail", "[errors]") {
     for (const Completion& entry : Outstanding(node, gone).results()) CHECK(says_gone(entry));
     CHECK(try_write(node, alive, large) == succeeded);
     CHECK(says_gone(try_write(node, gone, small)));
-    CHECK_FALSE(node.finished(&posted));
-    OK(fi_cancel(node.ep.id(), &posted));
-    CHECK(node.result(&posted).err == FI_ECANCELED);
+    CHECK(says_gone(node.result(&posted)));
+    for (Buffer* waiting : {&from_healthy, &from_anybody}) {
+        CHECK_FALSE(node.finished(waiting));
+        OK(fi_cancel(node.ep.id(), waiting));
+        CHECK(node.result(waiting).err == FI_ECANCELED);
+    }
 }
 
 TEST_CASE("a peer that was gone before first contact is reported as gone", "[errors]") {

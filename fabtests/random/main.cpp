@@ -287,11 +287,11 @@ private:
     long accepted_ = 0;
 };
 
-// With no memory at all, a queue still holds the entries of its stated size, and then says that it was
-// overrun.
-void check_overrun() {
+// With no memory at all, a queue still holds an entry for each operation that was accepted, far past its
+// size.
+void check_room_is_reserved() {
     const Party party;
-    std::vector<char> contexts(Party::queue_size + 1);
+    std::vector<char> contexts(3000);
     for (char& context : contexts) fi_recv(party.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, &context);
     fail_allocations(0, 1, 1);
     for (char& context : contexts) TRY(fi_cancel(&party.ep->fid, &context));
@@ -299,8 +299,7 @@ void check_overrun() {
         fi_cq_err_entry entry{};
         const bool read = TRY(fi_cq_read(party.cq, &entry, 1)) == -FI_EAVAIL &&
                           TRY(fi_cq_readerr(party.cq, &entry, 0)) == 1;
-        if (!read || (&context == &contexts.back() ? entry.err != FI_EOVERRUN : entry.op_context != &context))
-            fail("a queue lost an entry without saying so");
+        if (!read || entry.op_context != &context) fail("a queue lost an entry");
     }
     fail_allocations(0, 0, 1);
 }
@@ -321,7 +320,7 @@ int main(int argc, char** argv) {
     const uint64_t count = argc > 1 ? std::strtoull(argv[1], nullptr, 10) : 30;
     const uint64_t first = argc > 2 ? std::strtoull(argv[2], nullptr, 10) : 1;
     spare_this_thread();
-    check_overrun();
+    check_room_is_reserved();
     Run(0).run();  // has the provider make what it keeps for good
     fail_allocations(0, 0, 1);
     const long failed_before = failed_allocations();

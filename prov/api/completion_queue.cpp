@@ -5,9 +5,6 @@
 namespace srd::api {
 namespace {
 
-// Entries that a queue holds even when no more memory can be had. Only those that it uses are touched.
-constexpr std::size_t usual_reserve = 8192, largest_reserve = 65536;
-
 template <class Entry>
 ssize_t read(fid_cq* queue, void* entries, std::size_t count) {
     return QueueHandle::from(queue).read<Entry>(entries, count, nullptr);
@@ -85,7 +82,7 @@ QueueHandle::QueueHandle(Domain& domain, fi_cq_attr& attributes, void* context)
       poll_set_(domain.workers()) {
     allow_only(attributes.flags, FI_AFFINITY);
     ops = &queue_ops_for(attributes.format);
-    core_.reserve(attributes.size == 0 ? usual_reserve : std::min(attributes.size, largest_reserve));
+    core_.expect(attributes.size);
     if (attributes.format == FI_CQ_FORMAT_UNSPEC) attributes.format = FI_CQ_FORMAT_CONTEXT;
 }
 

@@ -47,6 +47,22 @@ public:
         allocated_ = count;
     }
 
+    std::size_t allocated() const { return allocated_; }
+    // Keeps memory for `count` elements, or for those that it has, and gives the bytes that it freed. It may
+    // have no memory to move to, and then does nothing.
+    std::size_t trim(std::size_t count) try {
+        count = std::bit_ceil(std::max(count, size()));
+        if (count >= allocated_) return 0;
+        Fifo smaller;
+        smaller.reserve(count);
+        for (std::size_t index = 0; index < size(); ++index) smaller.push_back((*this)[index]);
+        const std::size_t freed = (allocated_ - smaller.allocated_) * sizeof(T);
+        *this = std::move(smaller);
+        return freed;
+    } catch (const std::bad_alloc&) {
+        return 0;
+    }
+
 private:
     struct Free {
         void operator()(T* slots) const { ::operator delete (slots, std::align_val_t{alignment}); }

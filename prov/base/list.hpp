@@ -59,6 +59,15 @@ public:
     bool empty() const { return !head_.linked(); }
     T* front() { return empty() ? nullptr : static_cast<T*>(head_.next_); }
     T* back() { return empty() ? nullptr : static_cast<T*>(head_.previous_); }
+    // Null at the end.
+    T* after(T& element) { return element_at(static_cast<Hook<Tag>&>(element).next_); }
+    T* before(T& element) { return element_at(static_cast<Hook<Tag>&>(element).previous_); }
+    // By walking.
+    std::size_t count() const {
+        std::size_t count = 0;
+        for (const Hook<Tag>* at = head_.next_; at != &head_; at = at->next_) ++count;
+        return count;
+    }
 
     // Also takes the element out of the list that it was in.
     void push_back(T& element) { static_cast<Hook<Tag>&>(element).move_before(head_); }
@@ -89,6 +98,8 @@ public:
     static void remove(T& element) { static_cast<Hook<Tag>&>(element).unlink(); }
 
 private:
+    T* element_at(Hook<Tag>* at) { return at == &head_ ? nullptr : static_cast<T*>(at); }
+
     Hook<Tag> head_;
 };
 

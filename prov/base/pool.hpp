@@ -1,9 +1,11 @@
-// Objects with stable addresses, which allocate only while the pool grows.
+// Objects with stable addresses, which allocate only while the pool grows. trim() gives that memory back.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -25,10 +27,14 @@ public:
     // `visit` may create and destroy objects.
     template <class Visit>
     void for_each(Visit visit) {
-        for (std::size_t index = 0; index < capacity(); ++index) {
-            if (slot_at(index).live()) visit(slot_at(index).object);
+        for (std::size_t slab = 0; slab < slabs_.size();
+             ++slab) {  // NOLINT(modernize-loop-convert): it may grow
+            for (Slot& slot : slots_of(slabs_[slab])) {
+                if (slot.live()) visit(slot.object);
+            }
         }
     }
+    std::size_t size() const { return size_; }
 
     // The next create() then needs no allocation.
     void reserve() {
@@ -48,6 +54,7 @@ public:
             throw;
         }
         ++slot.generation;
+        ++size_;
         return slot.object;
     }
 
@@ -55,6 +62,7 @@ public:
         Slot& slot = slot_of(object);
         object.~T();
         ++slot.generation;
+        --size_;
         slot.next_free = std::exchange(free_, &slot);
     }
 
@@ -65,9 +73,30 @@ public:
 
     T* find(PoolId id) {
         const auto index = static_cast<std::uint32_t>(id);
-        if (index >= capacity()) return nullptr;
-        Slot& slot = slot_at(index);
+        if (index / slab_size >= slabs_.size() || !slabs_[index / slab_size]) return nullptr;
+        Slot& slot = slabs_[index / slab_size][index % slab_size];
         return slot.live() && id_of(slot.object) == id ? &slot.object : nullptr;
+    }
+
+    // Frees the slabs that are empty, but for a few, and gives their bytes.
+    std::size_t trim() {
+        constexpr std::size_t slab_bytes = slab_size * sizeof(Slot), kept_bytes = 256 * 1024;
+        const std::size_t before = slab_count_;
+        if ((before * slab_size - size_) * sizeof(Slot) <= kept_bytes + before * slab_bytes / 4) return 0;
+        free_ = nullptr;
+        for (std::size_t slab = slabs_.size(); slab-- > 0;) {
+            const std::span<Slot> slots = slots_of(slabs_[slab]);
+            if (slots.empty() || slab_count_ * slab_bytes <= kept_bytes ||
+                std::ranges::any_of(slots, &Slot::live)) {
+                offer(slots);
+                continue;
+            }
+            for (const Slot& slot : slots) fresh_generation_ = std::max(fresh_generation_, slot.generation);
+            slabs_[slab].reset();
+            --slab_count_;
+        }
+        first_gap_ = 0;
+        return (before - slab_count_) * slab_bytes;
     }
 
 private:
@@ -86,21 +115,36 @@ private:
         std::uint32_t generation = 0;
     };
 
-    static Slot& slot_of(T& object) { return reinterpret_cast<Slot&>(object); }
-    Slot& slot_at(std::size_t index) { return slabs_[index / slab_size][index % slab_size]; }
-    std::size_t capacity() const { return slabs_.size() * slab_size; }
+    using Slab = std::unique_ptr<Slot[]>;
 
-    [[gnu::noinline]] void grow() {
-        slabs_.push_back(std::make_unique<Slot[]>(slab_size));
-        for (std::size_t index = capacity(); index-- > capacity() - slab_size;) {
-            Slot& slot = slot_at(index);
-            slot.index = static_cast<std::uint32_t>(index);
-            slot.next_free = std::exchange(free_, &slot);
+    static Slot& slot_of(T& object) { return reinterpret_cast<Slot&>(object); }
+    static std::span<Slot> slots_of(const Slab& slab) { return {slab.get(), slab ? slab_size : 0}; }
+
+    // The first is the first to be taken.
+    void offer(std::span<Slot> slots) {
+        for (std::size_t index = slots.size(); index-- > 0;) {
+            if (!slots[index].live()) slots[index].next_free = std::exchange(free_, &slots[index]);
         }
     }
 
-    std::vector<std::unique_ptr<Slot[]>> slabs_;
+    [[gnu::noinline]] void grow() {
+        while (first_gap_ < slabs_.size() && slabs_[first_gap_]) ++first_gap_;
+        if (first_gap_ == slabs_.size()) slabs_.emplace_back();
+        const std::span<Slot> slots = slots_of(slabs_[first_gap_] = std::make_unique<Slot[]>(slab_size));
+        ++slab_count_;
+        for (std::size_t index = 0; index < slab_size; ++index) {
+            slots[index].index = static_cast<std::uint32_t>(first_gap_ * slab_size + index);
+            slots[index].generation = fresh_generation_;
+        }
+        offer(slots);
+    }
+
     Slot* free_ = nullptr;
+    std::size_t size_ = 0;
+    std::vector<Slab> slabs_;  // null where one was freed
+    std::size_t slab_count_ = 0;
+    std::size_t first_gap_ = 0;           // none lies before it
+    std::uint32_t fresh_generation_ = 0;  // past the ids of the slabs that were freed
 };
 
 }  // namespace srd

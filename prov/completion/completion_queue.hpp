@@ -1,5 +1,5 @@
-// Completions and errors, in the order in which they happened. It grows rather than loses one, and is
-// overrun only if it is past what was reserved when memory runs out.
+// Completions and errors, in the order in which they happened. Room for each is set aside before its
+// operation is accepted, so none is ever lost.
 #pragma once
 
 #include <rdma/fi_eq.h>
@@ -32,33 +32,48 @@ class CompletionQueue {
 public:
     explicit CompletionQueue(Waiter& waiter) : waiter_(waiter) {}
 
-    void reserve(std::size_t count) {
-        completions_.reserve(count);
-        failures_.reserve(count);
+    // For a program that expects to leave this many unread, or 0 if it has not said.
+    void expect(std::size_t count) {
+        least_room_ = count == 0 ? usual_room : std::min(count, largest_least_room);
+        allocate(least_room_);
+        crowd_ = std::max(crowd_, count);
     }
+    // Peers are stopped from adding entries while it is crowded, and until it has thinned.
+    bool is_crowded() const { return size() > crowd_; }
+    bool has_thinned() const { return size() <= crowd_ / 2; }
 
-    [[gnu::always_inline]] void push(const Completion& completion) noexcept try {
+    // An endpoint that had room for `old_count` more entries is to have it for `count`. That is refused
+    // unless there is room for `slack` besides.
+    void set_aside(std::size_t old_count, std::size_t count, std::size_t slack) {
+        allocate(size() + set_aside_ - old_count + count + slack);
+        set_aside_ += count - old_count;
+    }
+    void release(std::size_t count) { set_aside_ -= count; }
+    // Gives the bytes that it freed.
+    std::size_t trim() {
+        const std::size_t room = std::max({smallest, least_room_, 2 * (size() + set_aside_)});
+        return completions_.trim(room) + failures_.trim(room);
+    }
+    // Whether trim() will free more once the program has read what is here.
+    bool is_swollen() const { return size() > std::max<std::size_t>(least_room_, 4096) / 4; }
+
+    [[gnu::always_inline]] void push(const Completion& completion) noexcept {
         // Field by field, as in Request::copy().
         const auto& [context, flags, length, buffer, data, tag] = completion.entry;
         completions_.grow_back() = {
             {context, flags, length, buffer, data, tag}, completion.source, completion.failed};
         waiter_.notify();
-    } catch (const std::bad_alloc&) {
-        note_overrun();
     }
-    void push(Completion completion, const Failure& failure) noexcept try {
+    void push(Completion completion, const Failure& failure) noexcept {
         completion.failed = true;
-        completions_.reserve(completions_.size() + 1);  // so that both are added, or neither
         failures_.push_back(failure);
         push(completion);
-    } catch (const std::bad_alloc&) {
-        note_overrun();
     }
 
     bool empty() const { return completions_.empty(); }
     std::size_t size() const { return completions_.size(); }
     bool has_room() const { return !completions_.full(); }  // without growing
-    bool has_failures() const { return !failures_.empty() || overrun_; }
+    bool has_failures() const { return !failures_.empty(); }
     const Completion& front() { return completions_.front(); }
     void pop() { completions_.pop_front(); }
 
@@ -76,7 +91,6 @@ public:
 
     // The oldest error, even from behind completions that have not been read.
     std::optional<std::pair<Completion, Failure>> pop_failure() {
-        if (overrun_ && empty()) return std::pair(Completion{}, Failure{.error = FI_EOVERRUN});
         if (failures_.empty()) return std::nullopt;
         std::size_t index = 0;
         while (!completions_[index].failed) ++index;
@@ -88,15 +102,20 @@ public:
     }
 
 private:
-    void note_overrun() {
-        overrun_ = true;
-        waiter_.notify();
+    // Only the entries that it uses are touched.
+    static constexpr std::size_t smallest = 512, usual_room = 8192, largest_least_room = 65536;
+
+    void allocate(std::size_t count) {
+        completions_.reserve(std::max(count, smallest));
+        failures_.reserve(std::max(count, smallest));
     }
 
     Fifo<Completion, cache_line> completions_;
     Fifo<Failure> failures_;
     Waiter& waiter_;
-    bool overrun_ = false;
+    std::size_t least_room_ = 0;  // which it keeps even when idle
+    std::size_t crowd_ = 200'000;
+    std::size_t set_aside_ = 0;
 };
 
 }  // namespace srd::rdm

@@ -78,6 +78,8 @@ struct Abilities {
     bool program_regions = false;
     // For a datagram endpoint: the link may lose packets, and does not fail when its peer has gone.
     bool lossy = false;
+    // The link fails when the peer's process ends, even if nothing is sent.
+    bool sees_death = false;
 };
 
 // For whoever watches a job. What a device does not know is 0.

@@ -36,7 +36,8 @@ constexpr StatusInfo table[] = {
     {Status::unresponsive, FI_ECONNABORTED, "UNRESPONSIVE", "the peer stopped answering",
      "check the peer and the network, or raise FI_SRD_TIMEOUT_MS"},
     {Status::unknown_peer, FI_ENOTCONN, "UNKNOWN_PEER", "the target has no address handle for this endpoint",
-     "have the target fi_av_insert our address first, or unset FI_SRD_STRICT_AH there"},
+     "have the target fi_av_insert our address first; or unset FI_SRD_STRICT_AH there, and if it has a named "
+     "service or a socket address, set FI_SRD_AUTH_KEY on both sides"},
     {Status::unreachable, FI_EHOSTUNREACH, "UNREACHABLE", "the peer never answered",
      "check that it is running, and the address, FI_SRD_IFACE and firewalls"},
     {Status::feature_mismatch, FI_EINVAL, "FEATURE_MISMATCH",

@@ -78,6 +78,16 @@ public:
         return std::any_of(parts_, parts_ + count_,
                            [&](const Slice& part) { return part.owner == &owner && part.size > 0; });
     }
+    // The address of their one owner, or one of these.
+    static constexpr std::uint64_t no_region = 0, several_regions = 1;
+    std::uint64_t region_key() const {
+        const MemoryOwner* owner = parts_[0].owner;
+        for (std::size_t index = 1; index < count_; ++index) {
+            if (!owner) owner = parts_[index].owner;
+            if (parts_[index].owner && parts_[index].owner != owner) return several_regions;
+        }
+        return reinterpret_cast<std::uintptr_t>(owner);
+    }
 
     // Of buffers in one part.
     Buffers part(std::size_t offset, std::size_t size) const {

@@ -16,30 +16,50 @@ public:
     StashPool() = default;
     StashPool(const StashPool&) = delete;
     StashPool& operator=(const StashPool&) = delete;
-    ~StashPool() {
-        for (Spare* spare : spares_) {
-            while (spare) ::operator delete(std::exchange(spare, spare->next));
-        }
-    }
+    ~StashPool() { free_down_to(0); }
 
-    // `size` is at least that of a pointer.
+    // `size` is over 32 bytes, and under 64 MiB.
     std::byte* allocate(std::size_t size) {
         Spare*& spare = spares_[class_of(size)];
-        return static_cast<std::byte*>(spare ? std::exchange(spare, spare->next)
-                                             : ::operator new(std::bit_ceil(size)));
+        if (!spare) return static_cast<std::byte*>(::operator new(block_size(size)));
+        spare_bytes_ -= spare->size;
+        return reinterpret_cast<std::byte*>(std::exchange(spare, spare->next));
     }
     void deallocate(std::byte* block, std::size_t size) {
         Spare*& spare = spares_[class_of(size)];
-        spare = new (block) Spare{spare};
+        spare = new (block) Spare{spare, block_size(size)};
+        spare_bytes_ += spare->size;
     }
+    // Frees all but a few, and gives their bytes.
+    std::size_t trim() { return free_down_to(MiB); }
 
 private:
     struct Spare {
         Spare* next;
+        std::size_t size;
     };
-    static std::size_t class_of(std::size_t size) { return std::bit_width(size - 1); }
 
-    std::array<Spare*, 64> spares_{};
+    // There are four sizes of block from one power of two to the next.
+    static std::size_t step_of(std::size_t size) { return std::bit_floor(size - 1) / 4; }
+    static std::size_t block_size(std::size_t size) { return ((size - 1) | (step_of(size) - 1)) + 1; }
+    static std::size_t class_of(std::size_t size) {
+        const auto step_bits = static_cast<std::size_t>(std::countr_zero(step_of(size)));
+        return 4 * step_bits + ((size - 1) >> step_bits) % 4;
+    }
+
+    std::size_t free_down_to(std::size_t kept) {
+        const std::size_t before = spare_bytes_;
+        for (Spare*& spare : spares_) {
+            while (spare && spare_bytes_ > kept) {
+                spare_bytes_ -= spare->size;
+                ::operator delete(std::exchange(spare, spare->next));
+            }
+        }
+        return before - spare_bytes_;
+    }
+
+    std::array<Spare*, 4 * 24> spares_{};
+    std::size_t spare_bytes_ = 0;
 };
 
 class Stash {

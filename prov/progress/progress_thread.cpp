@@ -21,6 +21,8 @@ constexpr Duration most_usual_patience = 8ms;
 // How long it waits for a worker, and then how long it leaves that one alone.
 constexpr Duration lock_patience = 1ms;
 
+constexpr Duration exit_patience = 2s;
+
 constexpr std::size_t own_descriptors = 3;
 constexpr std::size_t oldest_reported = 16;
 
@@ -37,7 +39,7 @@ ProgressThread::ProgressThread(bool eager)
     : least_patience_(eager ? eager_patience : usual_patience),
       most_patience_(eager ? most_eager_patience : most_usual_patience) {}
 
-ProgressThread::~ProgressThread() { stop({}, never); }
+ProgressThread::~ProgressThread() { stop({}); }
 
 template <class Change>
 void ProgressThread::visit(Change change) {
@@ -80,15 +82,17 @@ void ProgressThread::hand_over(rdm::Endpoint& endpoint) {
     if (!endpoint.activity().parked()) interrupt_.raise();
 }
 
-void ProgressThread::stop(std::function<void()> last_job, Time deadline) {
+void ProgressThread::stop(std::function<void()> last_job) {
     if (!thread_.joinable()) return;
+    const bool may_be_stuck = bool(last_job);
     last_job_ = std::move(last_job);
     stopping_ = true;
     interrupt_.raise();
-    if (deadline == never || ended_.get_future().wait_until(deadline) == std::future_status::ready)
-        thread_.join();
-    else
-        thread_.detach();
+    const std::future<void> ended = ended_.get_future();
+    while (may_be_stuck && ended.wait_for(exit_patience) != std::future_status::ready) {
+        if (!made_headway_.exchange(false)) return thread_.detach();
+    }
+    thread_.join();
 }
 
 void ProgressThread::run() {
@@ -177,18 +181,29 @@ bool ProgressThread::serve(Schedule& schedule, bool attended) {
     if (!worker) return false;
     const Time now = Clock::now();
     endpoint.note_time(now);
+    const bool stirred = !endpoint.activity().parked();
+    if (schedule.sweep_at <= now) {
+        schedule.sweep_at = endpoint.sweep(now);
+        schedule.ticking = true;
+    }
     if (schedule.tick_at <= now) {
         endpoint.tick();
         schedule.tick_at = now + endpoint.tick_interval();
+        schedule.ticking = attended || endpoint.depends_on_peers();
     }
     bool worked = endpoint.poll(QueuePair::Depth::thorough);
-    schedule.wake_at = now;
+    Time wanted = now;
     if (!worked && !attended) {
-        const Time wanted = endpoint.arm();
+        wanted = endpoint.arm();
         worked = endpoint.poll(QueuePair::Depth::quick);
-        if (!worked)
-            schedule.wake_at = std::min(wanted, endpoint.depends_on_peers() ? schedule.tick_at : never);
     }
+    // Only a tick looks at every peer, to see whether more are needed.
+    if (stirred || worked) {
+        schedule.ticking = true;
+        schedule.sweep_at = std::min(schedule.sweep_at, now + rdm::Housekeeping::interval);
+    }
+    schedule.wake_at =
+        worked ? now : std::min({wanted, schedule.sweep_at, schedule.ticking ? schedule.tick_at : never});
     if (!worker->deferred().empty()) {  // the poll that follows them may change what was armed
         worked = true;
         schedule.wake_at = now;

@@ -41,9 +41,10 @@ public:
     // The program is going to sleep until this endpoint has done something.
     void hand_over(rdm::Endpoint& endpoint);
 
-    // Has the thread run `last_job` and end. It stops waiting at the deadline, since a program may exit from
-    // a signal handler that interrupted the lock's holder.
-    void stop(std::function<void()> last_job, Time deadline);
+    // Has the thread run `last_job` and end. It waits only while that makes headway, since a program may exit
+    // from a signal handler that interrupted the lock's holder.
+    void stop(std::function<void()> last_job);
+    void note_headway() { made_headway_ = true; }
 
 private:
     struct Schedule {
@@ -53,6 +54,8 @@ private:
         Time attended_until{};
         Duration patience{};
         Time tick_at{};
+        bool ticking = true;
+        Time sweep_at = never;
         Time wake_at{};   // while it is parked
         Time retry_at{};  // after its worker could not be had
         bool readable = false;
@@ -81,6 +84,7 @@ private:
     std::vector<pollfd> fds_;
 
     std::atomic<bool> stopping_ = false;
+    std::atomic<bool> made_headway_ = false;
     std::function<void()> last_job_;
     std::promise<void> ended_;
     std::thread thread_;

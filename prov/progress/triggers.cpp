@@ -22,6 +22,11 @@ struct TriggeredTransfer final : Trigger {
     WorkerRef worker;
     rdm::Endpoint& endpoint;
     rdm::RemoteRequest request;
+    // So that its completion has room, whenever it fires.
+    rdm::Endpoint::Admission admission = [this] {
+        const WorkerLock lock(worker);
+        return endpoint.admit_unattended();
+    }();
 };
 
 struct TriggeredChange final : Trigger {

@@ -10,24 +10,24 @@
 namespace srd::progress {
 namespace {
 
-constexpr Duration delivery_bound = 2s;
 constexpr Duration goodbye_bound = 200ms;
-constexpr Duration nap = 20us;
+constexpr Duration nap = 20us, longest_nap = 1ms;
 
 struct OpenGroups {
     std::mutex mutex;
     List<WorkerGroup> list;
+    pid_t process = ::getpid();
 };
 
 // Never destroyed: libfabric's destructor calls us after static objects have gone. A forked child starts
-// afresh, since the mutex may have been held.
+// afresh, since the mutex may have been held, and the program's own fork handler may call before ours does.
 OpenGroups& open_groups() {
     alignas(OpenGroups) static std::byte storage[sizeof(OpenGroups)];
     static OpenGroups* const groups = [] {
-        pthread_atfork(nullptr, nullptr, [] { new (storage) OpenGroups; });
+        pthread_atfork(nullptr, nullptr, [] { open_groups(); });
         return new (storage) OpenGroups;
     }();
-    return *groups;
+    return groups->process == ::getpid() ? *groups : *new (storage) OpenGroups;
 }
 
 void print_stats(const Stats& stats) try {
@@ -182,25 +182,33 @@ void WorkerGroup::wind_down(std::span<const Member> members) {
                 action(*worker, *member.endpoint);
         }
     };
-    const auto poll_until_settled = [&](Duration bound) {
-        for (const Time deadline = Clock::now() + bound; Clock::now() < deadline;) {
+    Duration tick_interval{};
+    const auto poll_until_settled = [&](Time deadline) {
+        Duration pause = nap;
+        for (Time ticked_at = Clock::now(), now = ticked_at; now < deadline; now = Clock::now()) {
+            const bool ticks = now - ticked_at >= tick_interval;
+            if (ticks) ticked_at = now;
             bool worked = false, owing = false;
             for_each_locked([&](Worker&, rdm::Endpoint& endpoint) {
+                if (ticks) endpoint.tick();
                 worked |= endpoint.poll(QueuePair::Depth::thorough);
                 owing |= endpoint.owes_delivery();
             });
-            if (!owing) return true;
-            if (!worked) pause_for(nap);
+            if (!owing) return;
+            thread_.note_headway();
+            pause = worked ? nap : std::min(pause + nap, longest_nap);
+            if (!worked) std::this_thread::sleep_for(pause);
         }
-        return false;
     };
 
     for (const Member& member : members) triggers_.drop_transfers_on(*member.endpoint);
-    for_each_locked([](Worker&, rdm::Endpoint& endpoint) { endpoint.begin_closing(); });
-    if (!poll_until_settled(delivery_bound))
-        log::warn("an endpoint closed before a peer had taken all that it sent");
+    for_each_locked([&](Worker&, rdm::Endpoint& endpoint) {
+        tick_interval = endpoint.tick_interval();
+        endpoint.begin_closing();
+    });
+    poll_until_settled(never);
     for_each_locked([](Worker&, rdm::Endpoint& endpoint) { endpoint.say_goodbye(); });
-    poll_until_settled(goodbye_bound);
+    poll_until_settled(Clock::now() + goodbye_bound);
     for_each_locked([&](Worker& worker, rdm::Endpoint& endpoint) {
         if (print_stats_) print_stats(endpoint.stats());
         worker.remove(endpoint);
@@ -216,7 +224,7 @@ void WorkerGroup::shut_down_all() {
             members_lock.unlock();
             group.wind_down(members);
         };
-        group.thread_.stop(wind_down_all, Clock::now() + delivery_bound + 2 * goodbye_bound);
+        group.thread_.stop(wind_down_all);
     }
 }
 

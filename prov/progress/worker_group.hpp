@@ -22,8 +22,8 @@ public:
     void join(const WorkerRef& one, const WorkerRef& other);
     // The worker has joined those of the queues and counters in `bindings`.
     void start(const WorkerRef& worker, rdm::Endpoint& endpoint, const rdm::Bindings& bindings);
-    // For an endpoint that was started. Delivers, within a bound, what it has reported as sent, and then
-    // destroys it.
+    // For an endpoint that was started. Delivers what it has reported as sent to the peers that live, and
+    // then destroys it.
     void close(std::unique_ptr<rdm::Endpoint>& endpoint);
 
     // Runs `change` while it holds every worker that reads the table, or with null every worker.

@@ -11,17 +11,24 @@ constexpr std::uint32_t max_early_distance = 4 * Credit::most_in_use / Credit::c
 void Channel::fail(Status status) {
     if (!failed()) failure_ = status;
     stalled_ = true;
+    update_quick();
     wake();
 }
 
 void Channel::send(Bytes head, Bytes tail) try {
     if (failed() || (!stalled_ && try_send(head, tail))) return;
-    Packet packet(head.begin(), head.end());
-    packet.insert(packet.end(), tail.begin(), tail.end());
-    overflow().replies.push_back(std::move(packet));
+    overflow().replies.push(head, tail);
     stalled_ = true;
 } catch (const std::bad_alloc&) {
     fail(Status::internal_error);  // or the peer would wait for ever
+}
+
+void Channel::try_signal(wire::Kind kind) {
+    if (!stalled_) try_send(bytes_of(wire::Header{kind}), {});
+}
+
+void Channel::reserve_replies() {
+    wire::or_come_again([this] { Overflow::prepare(overflow_ ? overflow_ : context_.spare_overflow); });
 }
 
 [[gnu::always_inline]] inline bool Channel::try_send(Bytes head, Bytes tail) {
@@ -37,49 +44,78 @@ void Channel::send(Bytes head, Bytes tail) try {
 bool Channel::flush_replies() {
     if (failed()) return false;
     if (stalled_) {
-        for (std::list<Packet>& replies = overflow_->replies; !replies.empty(); replies.pop_front()) {
+        for (PacketQueue& replies = overflow_->replies; !replies.empty(); replies.pop()) {
             if (!try_send(replies.front(), {})) return false;
         }
         stalled_ = false;
         trim_overflow();
     }
     // Credit is never queued, so a peer that does not read gets none.
-    for (; credit_.due(); credit_.give_back(), ++next_number_) {
+    for (; credit_.due() && !withholding_; credit_.give_back(), ++next_number_) {
         if (!try_send(bytes_of(wire::Header{.kind = wire::Kind::credit, .number = next_number_}), {}))
             return false;
     }
     return true;
 }
 
-bool Channel::admit_other(const wire::Header& header, Bytes packet) {
-    if (!wire::is_numbered(header.kind)) return true;
-    if (wire::takes_credit(header.kind))
-        credit_.use(packet.size());
-    else if (header.kind != wire::Kind::answer)
-        wire::require(packet.size() == sizeof header, "a throttle or credit has a payload");
-    if (header.number == expected_number_) [[likely]] {
-        consume_number(header.kind, packet.size());
-        return true;
-    }
-    wire::require(header.number - expected_number_ < max_early_distance, "a request is far out of order");
-    wire::require(overflow().early.try_emplace(header.number, packet.begin(), packet.end()).second,
-                  "a request came twice");
-    credit_.hold(packet.size());
-    return false;
+void Channel::withhold_credit(bool withhold) {
+    if (withhold == std::exchange(withholding_, withhold)) return;
+    // It counts as a long wait, so that idle polls look whether it can end.
+    for (std::size_t* count : {&context_.withholding, &context_.long_waits}) withhold ? ++*count : --*count;
+    if (!withhold) wake();
 }
 
-Channel::Packet Channel::next_early() {
-    credit_.check();
-    if (!overflow_ || failed()) return {};
-    auto held = overflow_->early.extract(expected_number_);
-    if (!held) return {};
-    trim_overflow();
-    Bytes packet = held.mapped();
-    const std::size_t size = packet.size();
-    credit_.release(size);
-    consume_number(wire::expect<wire::Header>(packet).kind, size);
-    return std::move(held.mapped());
+bool Channel::admit_other(const wire::Header& header, Bytes packet) {
+    if (!taking_) return false;
+    if (overflow_) reserve_replies();
+    if (!wire::is_numbered(header.kind)) return true;
+    if (overflow_ && overflow_->to_be_repeated == header.number) {
+        overflow_->to_be_repeated.reset();
+        return false;
+    }
+    wire::require(wire::takes_credit(header.kind) || header.kind == wire::Kind::answer ||
+                      packet.size() == sizeof header,
+                  "a signal has a payload");
+    const bool in_turn = header.number == expected_number_;
+    if (in_turn) [[likely]] {
+        wire::require(!overflow_ || !overflow_->early.contains(header.number), "a request came twice");
+        consume_number(header.kind, packet.size());
+    } else {
+        wire::require(header.number - expected_number_ < max_early_distance, "a request is far out of order");
+        const auto keep = [&] {
+            return overflow().early.try_emplace(header.number, packet.begin(), packet.end()).second;
+        };
+        wire::require(wire::or_come_again(keep), "a request came twice");
+        credit_.hold(packet.size());
+    }
+    if (wire::takes_credit(header.kind)) credit_.use(packet.size());
+    return in_turn;
 }
+
+// Only a request that is no segment needs memory, and so none were due.
+void Channel::put_back(const wire::Header& header, std::size_t packet_size) {
+    --expected_number_;
+    expect_segments(0);
+    if (!overflow_ || !overflow_->early.contains(header.number)) credit_.take_back_use(packet_size);
+}
+
+Bytes Channel::next_early() {
+    credit_.check();
+    if (!overflow_ || !taking_ || overflow_->to_be_repeated) return {};
+    if (const auto handled = overflow_->early.extract(expected_number_ - 1))
+        credit_.release(handled.mapped().size());
+    const auto next = overflow_->early.find(expected_number_);
+    if (next == overflow_->early.end()) {
+        trim_overflow();
+        return {};
+    }
+    reserve_replies();
+    Bytes body = next->second;
+    consume_number(wire::expect<wire::Header>(body).kind, next->second.size());
+    return next->second;
+}
+
+void Channel::await_repeat(const wire::Header& header) { overflow_->to_be_repeated = header.number; }
 
 void Channel::consume_number(wire::Kind kind, std::size_t packet_size) {
     ++expected_number_;
@@ -93,13 +129,19 @@ void Channel::consume_number(wire::Kind kind, std::size_t packet_size) {
     }
 }
 
-Channel::Overflow& Channel::overflow() {
-    if (!overflow_) overflow_ = std::make_unique<Overflow>();
+Overflow& Channel::overflow() {
+    if (overflow_) return *overflow_;
+    overflow_ = context_.spare_overflow ? std::move(context_.spare_overflow) : std::make_unique<Overflow>();
+    update_quick();
     return *overflow_;
 }
 
 void Channel::trim_overflow() {
-    if (overflow_->replies.empty() && overflow_->early.empty()) overflow_.reset();
+    if (!overflow_->replies.empty() || !overflow_->early.empty()) return;
+    if (!context_.spare_overflow && overflow_->replies.capacity() <= 16 * KiB)
+        context_.spare_overflow.swap(overflow_);
+    overflow_.reset();
+    update_quick();
 }
 
 }  // namespace srd::rdm

@@ -2,10 +2,6 @@
 // wait for room, and the packets that came early. The other parts of a session send through it.
 #pragma once
 
-#include <list>
-#include <unordered_map>
-#include <vector>
-
 #include "rdm/context.hpp"
 #include "rdm/credit.hpp"
 
@@ -13,8 +9,6 @@ namespace srd::rdm {
 
 class Channel : public Hook<> {
 public:
-    using Packet = std::vector<std::byte>;
-
     Channel(Context& context, Peer& peer, Link& link) : context_(context), peer_(peer), link_(&link) {}
 
     Context& context() const { return context_; }
@@ -31,8 +25,11 @@ public:
     void wake() {
         if (!linked()) context_.awake.push_back(*this);
     }
-    // Nothing more is sent or taken, and the session begins to end in its next turn.
+    // Nothing more is sent, and the session begins to end in its next turn. Packets are still taken, since
+    // the peer may count them as delivered, until stop_taking().
     void fail(Status status);
+    void stop_taking() { taking_ = false; }
+    bool is_taking() const { return taking_; }
     bool failed() const { return failure_ != Status::ok; }
     Status failure() const { return failure_; }
 
@@ -55,14 +52,16 @@ public:
         send(bytes_of(head), tail);
     }
     void signal(wire::Kind kind, std::uint16_t detail = 0) { send(bytes_of(make_header(kind, detail)), {}); }
+    // For a signal that can be done without, when the link has no room.
+    void try_signal(wire::Kind kind);
     std::size_t unsent_replies() const { return overflow_ ? overflow_->replies.size() : 0; }
+    // Afterwards the replies that one packet causes need no allocation. Throws wire::NoMemory.
+    void reserve_replies();
     // Sends the replies that wait, and the credit that is due. False if the link is full, or has failed.
     bool flush() { return (!stalled_ && !credit_.due()) || flush_replies(); }
 
     // For the quick way in: whether a request is the very next, and then taking it.
-    bool is_next(const wire::Header& request) const {
-        return request.number == expected_number_ && segments_due_ == 0 && !failed();
-    }
+    bool is_next(const wire::Header& request) const { return request.number == expected_number_ && quick_; }
     void take_next(std::size_t packet_size) {
         ++expected_number_;
         credit_.use(packet_size);
@@ -73,12 +72,20 @@ public:
         take_next(packet.size());
         return true;
     }
+    // Undoes admit() or next_early(), for a packet that is to come again.
+    void put_back(const wire::Header& header, std::size_t packet_size);
     // After a packet: whether to call next_early() and flush().
     bool needs_draining() const { return credit_.reached_step() || overflow_; }
-    // Empty if the next has not come.
-    Packet next_early();
+    // Empty if the next has not come. It lasts until the next call.
+    Bytes next_early();
+    // The early packets behind this one could not all be handled. When it comes again it is not handled
+    // twice, and until then they wait.
+    void await_repeat(const wire::Header& header);
     // The request that is being handled has this much more payload to come.
-    void expect_segments(std::size_t size) { segments_due_ = static_cast<std::uint32_t>(size); }
+    void expect_segments(std::size_t size) {
+        segments_due_ = static_cast<std::uint32_t>(size);
+        update_quick();
+    }
     void on_credit() { credit_.refund(); }
 
     // A request that is still being served keeps some of its credit.
@@ -87,14 +94,11 @@ public:
         credit_.release(0);
         if (credit_.due()) wake();
     }
+    // Gives none back meanwhile, and so stops the peer's requests.
+    void withhold_credit(bool withhold);
+    bool withholds_credit() const { return withholding_; }
 
 private:
-    // An idle peer may cost 1 KiB in all, so what few channels need is there only while they do.
-    struct Overflow {
-        std::list<Packet> replies;
-        std::unordered_map<std::uint32_t, Packet> early;
-    };
-
     wire::Header make_header(wire::Kind kind, std::uint16_t detail) {
         return {kind, 0, detail, wire::is_numbered(kind) ? next_number_++ : 0};
     }
@@ -105,6 +109,7 @@ private:
     void consume_number(wire::Kind kind, std::size_t packet_size);
     Overflow& overflow();
     void trim_overflow();
+    void update_quick() { quick_ = segments_due_ == 0 && !failed() && !overflow_; }
 
     Context& context_;
     Peer& peer_;
@@ -116,6 +121,9 @@ private:
     std::uint32_t segments_due_ = 0;  // in bytes
     Status failure_ = Status::ok;
     bool stalled_ = false;  // by a failure, or by replies
+    bool quick_ = true;
+    bool taking_ = true;
+    bool withholding_ = false;
 };
 
 }  // namespace srd::rdm

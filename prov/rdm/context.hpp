@@ -4,6 +4,7 @@
 #include "base/activity.hpp"
 #include "base/deferred.hpp"
 #include "memory/stash.hpp"
+#include "rdm/overflow.hpp"
 #include "rdm/reporter.hpp"
 
 namespace srd::rdm {
@@ -19,8 +20,10 @@ struct Context {
     Reporter reporter{stats};
     Deferred* deferred = nullptr;
     StashPool stashes;
-    List<Channel> awake;         // their sessions have work that no event will prompt
-    std::size_t long_waits = 0;  // see LongWait
+    std::unique_ptr<Overflow> spare_overflow;  // so that a channel has one even when memory has run out
+    std::size_t withholding = 0;               // channels that keep their peer's credit
+    List<Channel> awake;                       // their sessions have work that no event will prompt
+    std::size_t long_waits = 0;                // see LongWait
     bool closing = false;
 };
 

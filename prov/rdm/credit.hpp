@@ -32,6 +32,7 @@ public:
 
     // Receiving. What is held is not given back until it is released.
     void use(std::size_t packet_size) { used_ += cost(packet_size); }
+    void take_back_use(std::size_t packet_size) { used_ -= cost(packet_size); }
     void hold(std::size_t packet_size) { held_ += cost(packet_size); }
     void release(std::size_t packet_size) { held_ -= cost(packet_size); }
     // Until then there is nothing to check or to give back.

@@ -18,7 +18,8 @@ std::optional<std::size_t> Datagrams::backlog(const Peer& peer) const {
 
 void Datagrams::send(const Peer& peer, const Request& request) {
     Outbox& outbox = outboxes_.find(&peer)->second;
-    Unsent& message = unsent_.create(request.report());
+    Unsent& message = unsent_.create(request.report(), outbox);
+    by_context_.add(message);
     outbox.unsent.push_back(message);
     ++outbox.unsent_count;
     MutableBytes packet;
@@ -58,9 +59,11 @@ void Datagrams::on_packet(Link& link, Bytes packet) try {
     wire::require(header.kind == wire::Kind::message && !(header.flags & ~wire::has_data),
                   "a datagram is not a plain message");
     const auto head = wire::Message::read(header, packet);
-    if (Receive* receive = receiver_.find_receive(head, from))
-        return void(receiver_.deliver(receiver_.take(*receive, head), packet, from));
     // Its sender cannot be asked to hold back.
+    if (Receive* receive = receiver_.find_receive(head, from)) {
+        receiver_.prepare_to_take(*receive);
+        return void(receiver_.deliver(receiver_.take(*receive, head), packet, from));
+    }
     if (receiver_.unexpected_bytes() + packet.size() > context_.settings.unexpected_bytes ||
         receiver_.unexpected_messages() >= Receiver::max_unexpected_messages)
         return;
@@ -93,19 +96,17 @@ void Datagrams::remove(Outbox& outbox, Unsent& message) {
 }
 
 bool Datagrams::cancel(const void* context) {
-    for (auto& [peer, outbox] : outboxes_) {
-        Unsent* message =
-            outbox.unsent.find([&](const Unsent& other) { return other.report.context == context; });
-        if (!message) continue;
-        context_.reporter.failed(message->report, FI_ECANCELED);
-        remove(outbox, *message);
-        return true;
-    }
-    return false;
+    Unsent* const message = by_context_.find(
+        as_key(context), [&](const Unsent& other) { return other.report.context == context; });
+    if (!message) return false;
+    context_.reporter.failed(message->report, FI_ECANCELED);
+    remove(message->outbox, *message);
+    return true;
 }
 
-bool Datagrams::owes_delivery() const {
-    return std::ranges::any_of(outboxes_, [](const auto& entry) { return entry.second.unsent_count > 0; });
+std::size_t Datagrams::trim() {
+    by_context_.trim();
+    return unsent_.trim();
 }
 
 void Datagrams::end_all(Status status) {

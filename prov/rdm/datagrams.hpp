@@ -25,14 +25,18 @@ public:
 
     // For a message that waits for room.
     bool cancel(const void* context);
-    bool owes_delivery() const;
+    std::size_t unsent() const { return unsent_.size(); }
+    // Gives the bytes that it freed.
+    std::size_t trim();
     void end_all(Status status);
     void describe(Census& census);
 
 private:
-    struct Unsent : Hook<> {
-        explicit Unsent(const Report& report) : report(report) {}
+    struct Outbox;
+    struct Unsent : Hook<>, Hook<ByContext> {
+        Unsent(const Report& report, Outbox& outbox) : outbox(outbox), report(report) {}
 
+        Outbox& outbox;
         Report report;
         Stash packet;
         Time seen{};
@@ -45,6 +49,9 @@ private:
         List<Unsent> unsent;
         std::size_t unsent_count = 0;
     };
+    struct ContextKey {
+        std::uint64_t operator()(const Unsent& message) const { return as_key(message.report.context); }
+    };
 
     static Outbox& outbox_of(Link& link) { return *static_cast<Outbox*>(link.owner); }
     void remove(Outbox& outbox, Unsent& message);
@@ -54,6 +61,7 @@ private:
     Receiver& receiver_;
     std::unordered_multimap<const Peer*, Outbox> outboxes_;
     Pool<Unsent> unsent_;
+    Index<Unsent, ByContext, ContextKey> by_context_;
 };
 
 }  // namespace srd::rdm

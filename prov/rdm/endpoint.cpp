@@ -15,12 +15,26 @@ Endpoint::Endpoint(const Settings& settings, const RegionTable& regions, Alarm& 
       queue_pairs_(options.open_queue_pairs({*this, settings, context_.stats, context_.activity,
                                              options.open_to_strangers, options.datagrams, options.job_key,
                                              wire::version})),
-      shared_(context_, peers_, regions),
+      shared_(context_, peers_, RegionLookup(regions, options.open_to_strangers && !options.job_key)),
       backlog_limit_(options.backlog_limit) {}
 
 void Endpoint::start(const Bindings& bindings) {
-    context_.reporter.bind(bindings);
+    Overflow::prepare(context_.spare_overflow);
+    context_.reporter.bind(bindings, [this] { return open_operations(); });
     peers_.attach(*bindings.addresses);
+    bindings.addresses->observe(*this);
+}
+
+// Some count twice.
+std::size_t Endpoint::open_operations() const {
+    return shared_.receiver.open_receives() + shared_.requests.size() + shared_.transfers.size() +
+           datagrams_.unsent() + unattended_.use_count();
+}
+
+std::uint64_t Endpoint::operations_so_far() const {
+    const Stats& stats = context_.stats;
+    return stats.messages_sent + stats.rma_reads + stats.rma_writes + stats.atomics +
+           shared_.receiver.posts() + stats.messages_received;
 }
 
 bool Endpoint::any_session(const auto& holds) {
@@ -79,19 +93,22 @@ void Endpoint::post_unattended(const RemoteRequest& request) {
 
 bool Endpoint::cancel(const void* context) {
     activity().wake_soon();
-    return shared_.receiver.cancel(context) || datagrams_.cancel(context) ||
-           any_session([&](Session& session) { return session.sender().cancel(context); });
+    return shared_.receiver.cancel(context) || datagrams_.cancel(context) || shared_.requests.cancel(context);
 }
 
 bool Endpoint::revoke(const MemoryOwner& region) {
     shared_.receiver.revoke(region);
-    bool free = true, busy = false;
-    sessions_.for_each([&](Session& session) {
-        busy |= session.depends_on_peer();
-        free &= session.revoke(region);
-    });
-    if (busy) activity().wake_soon();
+    bool free = shared_.requests.revoke(region);
+    free &= shared_.transfers.revoke(region);
+    // Closing has forgotten whose memory the links still have.
+    if (context_.closing) sessions_.for_each([&](Session& session) { free &= session.recall(); });
     return free;
+}
+
+void Endpoint::on_insert(fi_addr_t index, const Address&) { shared_.receiver.watch_again(index); }
+
+void Endpoint::on_remove(fi_addr_t, const Address&) {
+    if (peers_.has_implicit()) activity().wake_soon();
 }
 
 // Sessions.
@@ -119,9 +136,10 @@ bool Endpoint::on_accept(Link& link, const Address& address) {
 
 void Endpoint::adopt(Peer& peer, Link& link) {
     if (link.abilities().lossy) return datagrams_.add(peer, link);
-    Session& session = sessions_.create(shared_, peer, link);
+    sessions_.reserve();
+    Session*& place = peer.session ? standby_.emplace(&peer, nullptr)->second : peer.session;
+    place = &sessions_.create(shared_, peer, link);
     ++peer.links;
-    if (!peer.session) peer.session = &session;
 }
 
 void Endpoint::adopt_or_close(Peer& peer, Link& link) try {
@@ -146,28 +164,41 @@ bool Endpoint::give_turns() {
 void Endpoint::retire(Session& session) {
     Peer& peer = session.peer();
     if (peer.session == &session) peer.session = nullptr;
-    if (!peer.session && peer.links > 1) {
-        sessions_.for_each([&](Session& other) {
-            if (&other.peer() == &peer && !other.failed()) peer.session = &other;
-        });
+    for (auto [other, end] = standby_.equal_range(&peer); other != end;) {
+        if (!peer.session && !other->second->failed()) peer.session = other->second;
+        other = other->second == &session || other->second == peer.session ? standby_.erase(other)
+                                                                           : std::next(other);
     }
     if (!session.ended()) return;
+    const Status status = session.failure();
+    const bool may_live = session.peer_may_live();
     sessions_.destroy(session);
-    --peer.links;
+    if (--peer.links == 0 && !context_.closing && shared_.receiver.awaits(peer))
+        may_live ? shared_.receiver.watch_again(peer.index) : shared_.receiver.fail_directed(peer, status);
     peers_.forget_if_unused(peer);
+}
+
+// Only a link can tell whether the peer of a directed receive lives. False if there is no memory for one.
+bool Endpoint::watch(fi_addr_t index) try {
+    Peer* const peer = peers_.find(index);
+    if (peer && peer->links == 0 && !connect(*peer))
+        shared_.receiver.fail_directed(*peer, Status::unreachable);
+    return true;
+} catch (const std::exception&) {
+    return false;
 }
 
 // The devices' events.
 
 bool Endpoint::on_packet(Link& link, Bytes packet) {
-    if (link.abilities().lossy) [[unlikely]]
-        datagrams_.on_packet(link, packet);
-    else
-        session_of(link).on_packet(packet);
+    if (!link.abilities().lossy) [[likely]]
+        return session_of(link).on_packet(packet);
+    datagrams_.on_packet(link, packet);
     return true;
 }
 
 void Endpoint::on_advance(Link& link) {
+    closing_.on_advance();
     link.abilities().lossy ? datagrams_.on_advance(link) : session_of(link).on_advance();
 }
 
@@ -180,11 +211,7 @@ void Endpoint::on_rdma_done(Link& link, PoolId token, Status status) {
 }
 
 bool Endpoint::on_immediate(Link& link, std::uint32_t immediate, std::size_t length) {
-    if (link.abilities().lossy) return true;
-    context_.reporter.served(
-        {.kind = FI_RMA | FI_REMOTE_WRITE, .flags = FI_REMOTE_CQ_DATA, .length = length, .data = immediate},
-        session_of(link).peer());
-    return true;
+    return link.abilities().lossy || session_of(link).on_immediate(immediate, length);
 }
 
 void Endpoint::on_failure(Link& link, Status status) {
@@ -198,7 +225,7 @@ void Endpoint::on_declined(const QueuePair& by, Link& link) try {
     Session& session = session_of(link);
     Peer& peer = session.peer();
     Link* const other =
-        session.sender().idle() || session.failed() ? nullptr : queue_pairs_.connect(peer.address, &by);
+        session.depends_on_peer() && !session.failed() ? queue_pairs_.connect(peer.address, &by) : nullptr;
     if (other && !other->abilities().lossy) return session.move_to(*other);
     if (other) {
         adopt_or_close(peer, *other);
@@ -215,6 +242,7 @@ void Endpoint::on_declined(const QueuePair& by, Link& link) try {
 // µs of polls that find nothing give it up. One that reads the network takes far longer than one that does
 // not.
 bool Endpoint::idled_long() {
+    resume_peers();
     const bool slow =
         std::ranges::any_of(queue_pairs_, [](const auto& pair) { return pair->polls_descriptor(); });
     idleness_ += slow ? 16 : 1;
@@ -229,13 +257,46 @@ Time Endpoint::arm() {
     return time;
 }
 
+// Those that were stopped because the program left its queue unread.
+void Endpoint::resume_peers() {
+    const CompletionQueue* const queue = context_.reporter.receive_queue();
+    if (context_.withholding == 0 || (queue && !queue->has_thinned())) return;
+    for (Inbox& inbox : shared_.receiver.throttling()) inbox.adjust_throttle();
+}
+
 void Endpoint::tick() {
+    resume_peers();
+    if (context_.closing)
+        tick_closing();
+    else
+        shared_.receiver.tick([this](fi_addr_t index) { return watch(index); });
     sessions_.for_each([](Session& session) { session.tick(); });
 }
 
 bool Endpoint::depends_on_peers() {
-    return context_.settings.timeout > 0s &&
-           any_session([](const Session& session) { return session.depends_on_peer(); });
+    return (shared_.receiver.wants_tick() && !context_.closing) ||
+           any_session([](Session& session) { return session.depends_on_peer(); });
+}
+
+Time Endpoint::sweep(Time now) {
+    const bool trims = housekeeping_.is_time_to_trim(operations_so_far());
+    if (trims) Housekeeping::return_to_kernel(trim(), *context_.deferred);
+    if (peers_.has_implicit() && context_.settings.timeout > 0s) {
+        housekeeping_.check_strangers(now, context_.settings.timeout, [this] {
+            bool any = false;
+            sessions_.for_each([&](Session& session) { any |= session.check_on_stranger(); });
+            return any;
+        });
+    } else {
+        housekeeping_.forget_strangers();
+    }
+    return std::min(housekeeping_.next_check(),
+                    trims && !context_.reporter.is_swollen() ? never : now + Housekeeping::interval);
+}
+
+std::size_t Endpoint::trim() {
+    return shared_.receiver.trim() + shared_.requests.trim() + shared_.transfers.trim() + datagrams_.trim() +
+           sessions_.trim() + context_.stashes.trim() + context_.reporter.trim();
 }
 
 // Closing.
@@ -246,9 +307,25 @@ void Endpoint::begin_closing() {
     sessions_.for_each([](Session& session) { session.begin_closing(); });
 }
 
+void Endpoint::tick_closing() {
+    // Or peers that go on asking could keep the links from ever being drained.
+    if (!any_session([](Session& session) { return session.sender().owes_delivery(); }))
+        sessions_.for_each([](Session& session) { session.stop_taking(); });
+    const Closing::Step step =
+        closing_.tick(context_.settings, shared_.requests.size() + datagrams_.unsent());
+    if (step == Closing::Step::wait) return;
+    if (step == Closing::Step::give_up)
+        return log::warn("an endpoint closed before a peer had taken all that it sent");
+    try {
+        shared_.requests.copy_kept_injects();
+    } catch (const std::bad_alloc&) {  // the rest still go, if they are received in time
+    }
+    sessions_.for_each([](Session& session) { session.sender().say_farewell(); });
+}
+
 bool Endpoint::owes_delivery() {
-    return any_session([](Session& session) { return session.owes_delivery(); }) ||
-           datagrams_.owes_delivery() ||
+    if (closing_.has_given_up()) return false;
+    return any_session([](Session& session) { return session.owes_delivery(); }) || datagrams_.unsent() > 0 ||
            !std::ranges::all_of(queue_pairs_, [](const auto& pair) { return pair->drained(); });
 }
 
@@ -264,13 +341,9 @@ void Endpoint::say_goodbye() {
 // Being watched.
 
 void Endpoint::note_time(Time now) {
-    const Stats& stats = context_.stats;
-    const std::uint64_t receives = shared_.receiver.posts();
-    ages_.operations.note(stats.messages_sent + stats.rma_reads + stats.rma_writes + stats.atomics +
-                              receives + stats.messages_received,
-                          now);
-    ages_.receives.note(receives, now);
-    ages_.messages.note(stats.unexpected_messages, now);
+    ages_.operations.note(operations_so_far(), now);
+    ages_.receives.note(shared_.receiver.posts(), now);
+    ages_.messages.note(context_.stats.unexpected_messages, now);
 }
 
 Snapshot Endpoint::snapshot(std::size_t oldest) {

@@ -6,14 +6,17 @@
 #include <functional>
 #include <memory>
 #include <set>
+#include <unordered_map>
 
 #include "rdm/census.hpp"
+#include "rdm/closing.hpp"
 #include "rdm/datagrams.hpp"
+#include "rdm/housekeeping.hpp"
 #include "rdm/session.hpp"
 
 namespace srd::rdm {
 
-class Endpoint final : private LinkEvents {
+class Endpoint final : private LinkEvents, private AddressTable::Observer {
 public:
     static constexpr std::size_t default_backlog_limit = 4096;
 
@@ -42,10 +45,12 @@ public:
     // copy, so that the request can stay in registers.
     [[nodiscard, gnu::always_inline]] bool send(const Request& request) {
         Session* const session = peers_.at(request.peer).session;
+        context_.reporter.admit();
         return (session && session->sender().try_now(request)) || enqueue(request.copy(), backlog_limit_);
     }
     [[nodiscard, gnu::always_inline]] bool access(const RemoteRequest& request) {
         Session* const session = peers_.at(request.peer).session;
+        context_.reporter.admit();
         return (session && session->sender().try_now(request)) ||
                enqueue(RemoteRequest(request), backlog_limit_);
     }
@@ -57,8 +62,14 @@ public:
     void check_peer(const Request& request) {
         if (!(request.kind & FI_RECV) || request.peer != FI_ADDR_UNSPEC) peers_.at(request.peer);
     }
-    // Posts whatever the backlog, and reports a refusal as an error entry. For triggers, which have no
-    // caller.
+    // For triggers, which have no caller. While an admission lasts, the queues keep room for an entry. It may
+    // end under any lock, or none.
+    using Admission = std::shared_ptr<const void>;
+    Admission admit_unattended() {
+        context_.reporter.admit();
+        return unattended_;
+    }
+    // Posts whatever the backlog, and reports a refusal as an error entry.
     void post_unattended(const RemoteRequest& request);
     void report_cancelled(const Request& request) {
         context_.reporter.failed(request.report(), FI_ECANCELED);
@@ -86,6 +97,9 @@ public:
     Duration tick_interval() const { return Liveness::tick_interval(context_.settings); }
     void tick();
     bool depends_on_peers();
+    // Gives back memory, and checks on strangers. It is due Housekeeping::interval after any activity, and at
+    // the time that it gives.
+    Time sweep(Time now);
 
     // Cancels a receive that nothing has matched, or a request of which nothing has been sent.
     bool cancel(const void* context);
@@ -94,7 +108,7 @@ public:
     [[nodiscard]] bool revoke(const MemoryOwner& region);
 
     // Closing: no more completions, then deliver what was reported as sent, then tell the peers. Until then
-    // their requests are served, since they may be closing too and waiting for us.
+    // their requests are served, since they may be closing too and waiting for us. Ticks bound the wait.
     void begin_closing();
     bool owes_delivery();
     void say_goodbye();
@@ -113,6 +127,8 @@ private:
     bool on_immediate(Link& link, std::uint32_t immediate, std::size_t length) override;
     void on_failure(Link& link, Status status) override;
     void on_declined(const QueuePair& by, Link& link) override;
+    void on_insert(fi_addr_t index, const Address& address) override;
+    void on_remove(fi_addr_t index, const Address& address) override;
 
     template <class AnyRequest>
     [[gnu::noinline]] bool enqueue(const AnyRequest& request, std::size_t backlog_limit);
@@ -124,6 +140,12 @@ private:
     void retire(Session& session);
     bool any_session(const auto& holds);
     bool idled_long();
+    bool watch(fi_addr_t index);
+    void resume_peers();
+    void tick_closing();
+    std::size_t trim();
+    std::size_t open_operations() const;
+    std::uint64_t operations_so_far() const;
 
     Context context_;
     PeerTable peers_;
@@ -131,9 +153,13 @@ private:
     Session::Shared shared_;
     Datagrams datagrams_{context_, peers_, shared_.receiver};
     Pool<Session> sessions_;
+    std::unordered_multimap<const Peer*, Session*> standby_;  // those that do not carry their peer's requests
     std::size_t backlog_limit_;
     std::uint64_t enqueued_ = 0;  // which is every request, when one is to be made to fail
+    Admission unattended_ = std::make_shared<char>();
     unsigned idleness_ = 0;
+    Housekeeping housekeeping_;
+    Closing closing_;
     std::set<std::shared_ptr<Counter>> retained_;
     Census::AllAges ages_;
 };

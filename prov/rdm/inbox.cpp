@@ -9,7 +9,8 @@ namespace {
 
 using wire::Throttle;
 
-constexpr std::size_t messages_for_any_peer = 1024;
+// More than all the injects that we can have asked a peer to keep.
+constexpr std::uint32_t most_after_farewell = 1024 * MiB;
 
 }  // namespace
 
@@ -17,13 +18,20 @@ void Inbox::on_message(const wire::Header& header, Bytes body) {
     const auto head = wire::Message::read(header, body);
     const bool eager = !(head.flags & wire::rendezvous);
     if (eager) channel().expect_segments(head.length - body.size());
+    if (head.id != PoolId::none) channel().reserve_replies();
+    if (head.flags & wire::belated) return on_belated(head, body);
     Receive* const receive = receiver_.find_receive(head, channel().peer());
     if (!receive) return hold(head, body);
-    if (eager && body.size() == head.length)
-        return send_receipt(head.id,
-                            receiver_.deliver(receiver_.take(*receive, head), body, channel().peer()));
-    reserve();
-    begin(head, receiver_.take(*receive, head), body);
+
+    const bool whole = eager && body.size() == head.length;
+    wire::or_come_again([&] {
+        if (!whole) reserve();
+        receiver_.prepare_to_take(*receive);
+    });
+    if (receive->request.flags & FI_MULTI_RECV) mind_queue();
+    const Receiver::Match match = receiver_.take(*receive, head);
+    whole ? send_receipt(head.id, receiver_.deliver(match, body, channel().peer()))
+          : begin(head, match, body);
 }
 
 void Inbox::begin(const wire::Message& head, const Receiver::Match& match, Bytes payload) {
@@ -45,32 +53,83 @@ void Inbox::send_receipt(PoolId message, Status status) {
 void Inbox::hold(const wire::Message& head, Bytes payload) {
     const bool eager = !(head.flags & wire::rendezvous);
     const std::size_t size = eager ? head.length : 0;
-    // Credit that is given after a throttle is heard after it, so a peer can overrun one by its window at
-    // most.
-    if (throttle_ == Throttle::pause_messages || (throttles() && size > Stash::inline_size)) {
-        unheeded_ += Credit::cost(size);
-        wire::require(unheeded_ <= Credit::most_in_use, "the peer ignores a throttle");
-    }
-    Unexpected& message = receiver_.hold(head, channel().peer());
+    if (!eager && channel().context().closing)
+        return channel().reply(wire::Done{head.id}, Status::no_destination);
+    Unexpected& message =
+        wire::or_come_again([&]() -> Unexpected& { return receiver_.hold(head, channel().peer()); });
     message.inbox = this;
     unexpected_.push_back(message);
     if (eager) {
         storing_ = true;
         on_segment(payload);
     }
+    if (lifted_ || throttle_ == Throttle::pause_messages || (throttles() && size > Stash::inline_size))
+        count_unheeded(size);
     if (receiver_.unexpected_bytes() > channel().context().settings.unexpected_bytes ||
         receiver_.unexpected_messages() > Receiver::max_unexpected_messages)
         adjust_throttle();
 }
 
+// Credit that is given after a throttle is heard after it, so a peer can overrun one by its window at most.
+void Inbox::count_unheeded(std::size_t size) {
+    unheeded_ += Credit::cost(size);
+    wire::require(unheeded_ <= (lifted_ ? most_after_farewell : Credit::most_in_use),
+                  "the peer ignores a throttle");
+}
+
+void Inbox::on_farewell() {
+    if (std::exchange(lifted_, true)) return;
+    unheeded_ = 0;
+    for (Unexpected& message : unexpected_) {
+        if (message.head.flags & wire::rendezvous)
+            receiver_.expect_payload(message);
+        else if (message.stored == message.head.length)
+            release(message, Status::ok);
+    }
+    adjust_throttle();
+}
+
+// A receive may have taken the message meanwhile, and then fetches the payload in the usual way.
+void Inbox::on_belated(const wire::Message& head, Bytes payload) {
+    wire::require(lifted_ && !(head.flags & wire::rendezvous), "a payload came that was not announced");
+    Unexpected* const message = receiver_.find_announced(*this, head.id);
+    if (!message) return;
+    wire::require(message->head.length == head.length, "a payload is not as long as was announced");
+    wire::or_come_again([&] { receiver_.make_eager(*message); });
+    channel().reply(wire::Done{std::exchange(message->head.id, PoolId::none)});
+    unexpected_.push_back(*message);
+    storing_ = true;
+    on_segment(payload);
+    count_unheeded(head.length);
+}
+
+void Inbox::mind_queue() {
+    const CompletionQueue* const queue = channel().context().reporter.receive_queue();
+    if (!queue || !queue->is_crowded() || channel().withholds_credit() || channel().failed()) return;
+    if (lifted_) return count_unheeded(0);
+    ++channel().context().stats.peers_paused;
+    log::warn(channel().peer().address.place(), " must wait until the completion queue is read");
+    channel().withhold_credit(true);
+    adjust_throttle();
+}
+
 void Inbox::on_segment(Bytes payload) {
+    if (!storing_) return;  // it is of a belated payload that nobody needs
     Unexpected& message = *unexpected_.back();
     copy_bytes(message.payload.bytes().data() + message.stored, payload.data(), payload.size());
     message.stored += static_cast<std::uint32_t>(payload.size());
     if (message.stored < message.head.length) return;
     storing_ = false;
-    if (message.head.flags & wire::receipt_on_match) return;
-    send_receipt(message.head.id, Status::ok);
+    if (!(message.head.flags & wire::receipt_on_match) || lifted_) release(message, Status::ok);
+}
+
+// Tells the peer, if it waits to hear of the message, which then no longer needs the session.
+void Inbox::release(Unexpected& message, Status status) {
+    if (message.head.flags & wire::rendezvous) {
+        channel().reply(wire::Done{message.head.id}, message.status = status);
+    } else {
+        send_receipt(message.head.id, status);
+    }
     message.inbox = nullptr;
     unexpected_.remove(message);
 }
@@ -93,8 +152,13 @@ void Inbox::adjust_throttle() {
     if (over(receiver_.unexpected_bytes(), context.settings.unexpected_bytes, Throttle::keep_payloads))
         level = Throttle::keep_payloads;
     if (over(receiver_.unexpected_messages(), Receiver::max_unexpected_messages, Throttle::pause_messages) &&
-        over(peer.unexpected, messages_for_any_peer, Throttle::pause_messages))
+        over(peer.unexpected, Receiver::messages_for_any_peer, Throttle::pause_messages))
         level = Throttle::pause_messages;
+    const CompletionQueue* const queue = context.reporter.receive_queue();
+    if (lifted_ || !queue || queue->has_thinned()) channel().withhold_credit(false);
+    // A device's writes with data take no credit, but a peer that is throttled makes none.
+    if (channel().withholds_credit()) level = std::max(level, Throttle::keep_payloads);
+    if (lifted_) level = Throttle::none;
     if (level == throttle_ || channel().failed()) return;
 
     if (!throttles()) {
@@ -113,7 +177,18 @@ void Inbox::adjust_throttle() {
     context.activity.wake_soon();
 }
 
+void Inbox::begin_closing() {
+    for (Unexpected& message : unexpected_) {
+        const bool kept =
+            (message.head.flags & wire::rendezvous) && message.head.length <= wire::max_eager_size;
+        if (kept || (message.head.flags & wire::receipt_on_match && message.stored == message.head.length))
+            release(message, Status::no_destination);
+    }
+    adjust_throttle();
+}
+
 void Inbox::end_all(Status status) {
+    channel().withhold_credit(false);
     storing_ = false;
     while (Unexpected* message = unexpected_.pop_front()) {
         message->status = message->stored == message->head.length ? Status::ok : status;

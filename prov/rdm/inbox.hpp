@@ -2,7 +2,7 @@
 //
 // Past the budget for payloads, senders are asked to keep theirs and send only envelopes. Past a far larger
 // number of envelopes, the peers that have many held are asked to pause. RMA, replies and other peers still
-// pass.
+// pass. A peer that fills the completion queue instead gets no more credit until that has been read.
 #pragma once
 
 #include "rdm/receiver.hpp"
@@ -21,7 +21,12 @@ public:
     void on_message(const wire::Header& header, Bytes body);
     // For the message that is being held.
     void on_segment(Bytes payload);
+    // Lifts all limits, since the peer's injects would otherwise be lost.
+    void on_farewell();
+    // For a request of the peer's that makes an entry which no receive stands for.
+    void mind_queue();
     bool is_storing() const { return storing_; }
+    bool is_awaited() { return receiver_.awaits(channel().peer()); }
 
     // For the receiver, about held messages that still need the session. After reserve(), one match cannot
     // fail.
@@ -30,6 +35,8 @@ public:
     void adjust_throttle();
     bool throttles() const { return throttle_ != wire::Throttle::none; }
 
+    // Tells the peer that it need not keep payloads for us.
+    void begin_closing();
     // The messages stay, so that a receive for one that the program has already probed gets its error.
     void end_all(Status status);
 
@@ -46,6 +53,9 @@ private:
     Channel& channel() const { return transfers_.channel(); }
     void begin(const wire::Message& head, const Receiver::Match& match, Bytes payload);
     void hold(const wire::Message& head, Bytes payload);
+    void on_belated(const wire::Message& head, Bytes payload);
+    void count_unheeded(std::size_t size);
+    void release(Unexpected& message, Status status);
     void send_receipt(PoolId message, Status status);
 
     Receiver& receiver_;
@@ -54,6 +64,7 @@ private:
     std::uint32_t unheeded_ = 0;  // the cost of messages that came although we had asked for more restraint
     wire::Throttle throttle_ = wire::Throttle::none;
     bool storing_ = false;  // segments go to the last of those
+    bool lifted_ = false;
 };
 
 }  // namespace srd::rdm

@@ -17,15 +17,26 @@ public:
 
     void on_heard() { heard_ = true; }
     void on_advance() { advanced_ = reached_ = true; }
+    // A peer whose packets we have no memory for cannot ping us, so it is answered unasked.
+    void on_refused() { refused_ = true; }
+    // Pings the peer now, and waits to hear from it although nothing depends on that.
+    void doubt(Channel& channel) {
+        doubted_ = true;
+        channel.try_signal(wire::Kind::ping);
+    }
+    bool in_doubt() const { return doubted_; }
     bool reached() const { return heard_ || reached_; }
     Duration silence(const Settings& settings) const { return silent_ticks_ * tick_interval(settings); }
 
     // Pings a peer that has been silent while we `depend` on it, and in the end fails the channel.
     void tick(Channel& channel, bool depend) {
         const Settings& settings = channel.context().settings;
-        const bool advanced = std::exchange(advanced_, false);
+        const bool advanced = advanced_;
+        if (refused_) channel.try_signal(wire::Kind::pong);
+        advanced_ = refused_ = false;
         reached_ |= heard_;
-        if (std::exchange(heard_, false) || !depend || settings.timeout == 0s) {
+        if (std::exchange(heard_, false) || !(depend || doubted_) || settings.timeout == 0s) {
+            doubted_ = false;
             silent_ticks_ = 0;
             ping_ = Ping::none;
             return;
@@ -52,9 +63,11 @@ private:
     Ticket ticket_{};
     std::uint32_t silent_ticks_ = 0;
     Ping ping_ = Ping::none;
-    bool heard_ = false;  // these two since the last tick
-    bool advanced_ = false;
-    bool reached_ = false;
+    bool heard_ = false;  // these three since the last tick
+    bool advanced_ : 1 = false;
+    bool refused_ : 1 = false;
+    bool reached_ : 1 = false;
+    bool doubted_ : 1 = false;
 };
 
 }  // namespace srd::rdm

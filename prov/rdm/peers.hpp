@@ -37,6 +37,10 @@ public:
         return first_use(index);
     }
 
+    // Null where at() throws.
+    Peer* find(fi_addr_t index) { return addresses_->find(index) ? &at(index) : nullptr; }
+    bool has_implicit() const { return implicit_ > 0; }
+
     // The peer that has just contacted us, or null if there are too many implicit ones.
     Peer* meet(const Address& address);
 

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "rdm/context.hpp"
-#include "rdm/matcher.hpp"
+#include "rdm/posted_receives.hpp"
+#include "rdm/unexpected_messages.hpp"
 
 namespace srd::rdm {
 
@@ -20,11 +21,12 @@ public:
 
     Receiver(Context& context, PeerTable& peers) : context_(context), peers_(peers) {}
 
-    // If no message waits for it. Otherwise it has changed nothing, and post() takes it.
+    // If no message waits at all. Otherwise it has changed nothing, and post() takes it.
     [[gnu::always_inline]] bool try_post(const Request& request) {
-        Matcher& matcher = matcher_for(request.kind & FI_TAGGED);
-        if ((request.flags & (FI_PEEK | FI_CLAIM)) || matcher.find_message(request)) return false;
-        matcher.add(receives_.create(request));
+        Queues& queues = queues_for(request.kind & FI_TAGGED);
+        if ((request.flags & (FI_PEEK | FI_CLAIM)) || !queues.messages.empty()) return false;
+        context_.reporter.admit();
+        add(queues, request);
         return true;
     }
     void post(const Request& request);
@@ -36,8 +38,7 @@ public:
     [[gnu::always_inline]] bool try_deliver(const wire::Header& header, Bytes body, const Peer& from) {
         if (header.flags & (wire::extended | wire::rendezvous)) return false;
         const auto head = wire::Message::read(header, body);
-        Matcher& matcher = matcher_for(head.flags & wire::tagged);
-        Receive* const receive = matcher.find_receive(head.tag, from);
+        Receive* const receive = find_receive(head, from);
         if (!receive) return false;
         const Request& request = receive->request;
         if ((request.flags & FI_MULTI_RECV) || !request.buffers.is_plain() ||
@@ -46,35 +47,75 @@ public:
         ++context_.stats.messages_received;
         copy_bytes(request.buffers.start(), body.data(), body.size());
         context_.reporter.received(report_for(request, head), from);
-        matcher.remove(*receive);
+        PostedReceives::remove(*receive);
         receives_.destroy(*receive);
         return true;
     }
     Receive* find_receive(const wire::Message& head, const Peer& from) {
-        ++context_.stats.messages_received;
-        return matcher_for(head.flags & wire::tagged).find_receive(head.tag, from);
+        return queues_for(head.flags & wire::tagged).receives.find(head.tag, from);
     }
-    Match take(Receive& receive, const wire::Message& head);
+    // Afterwards take() cannot fail.
+    void prepare_to_take(const Receive& receive) {
+        if (receive.request.flags & FI_MULTI_RECV) context_.reporter.admit();
+    }
+    // For a message that has just come.
+    Match take(Receive& receive, const wire::Message& head) {
+        ++context_.stats.messages_received;
+        return match(receive, head);
+    }
     // Finishes it with the whole payload, and says how that went.
     Status deliver(const Match& match, Bytes payload, const Peer& from);
     void finish(Report report, std::size_t capacity, Receive* parent, Status status, const Peer& from);
     // With room for its payload, unless that stays with the sender.
     Unexpected& hold(const wire::Message& head, Peer& from);
+    // Those whose payloads a closing peer is about to send after all, by the id that they announced.
+    void expect_payload(Unexpected& message) { by_id_.add(message); }
+    Unexpected* find_announced(const Inbox& inbox, PoolId id);
+    // Gives a held message that was only announced room for its payload.
+    void make_eager(Unexpected& message);
 
     // What is held, for those who must keep it within bounds.
     static constexpr std::size_t max_unexpected_messages = 200'000;
-    std::size_t unexpected_messages() const { return unexpected_count_; }
+    // A peer with no more than this is never paused.
+    static constexpr std::size_t messages_for_any_peer = 1024;
+    std::size_t unexpected_messages() const { return unexpected_.size(); }
     std::size_t unexpected_bytes() const { return context_.stats.unexpected_bytes; }
-    // These hear whenever that shrinks.
+    // These hear when that has halved.
     List<Inbox>& throttling() { return throttling_; }
 
     // For a receive that nothing has matched.
     bool cancel(const void* context);
     void revoke(const MemoryOwner& region);
-    std::uint64_t posts() const { return tagged_.posts() + untagged_.posts(); }
+
+    // Directed receives, as in PostedReceives.
+    bool awaits(const Peer& peer);
+    void fail_directed(const Peer& peer, Status status);
+    void tick(auto watch) {
+        for (Queues& queues : queues_) queues.receives.tick(watch);
+    }
+    bool wants_tick() const { return queues_[0].receives.wants_tick() || queues_[1].receives.wants_tick(); }
+    void watch_again(fi_addr_t peer);
+
+    std::size_t open_receives() const { return receives_.size(); }
+    std::uint64_t posts() const { return posts_; }
+    // Gives the bytes that it freed.
+    std::size_t trim();
     void describe(Census& census);
 
 private:
+    struct Queues {
+        PostedReceives receives;
+        UnexpectedMessages messages;
+    };
+    struct IdKey {
+        std::uint64_t operator()(const Unexpected& message) const {
+            return static_cast<std::uint64_t>(message.head.id);
+        }
+    };
+    struct ClaimantKey {
+        std::uint64_t operator()(const Unexpected& message) const { return as_key(message.claimant); }
+    };
+
     [[gnu::always_inline]] static Report report_for(const Request& receive, const wire::Message& head) {
         const bool has_data = head.flags & wire::has_data;
         return {receive.kind,
@@ -86,21 +127,34 @@ private:
                 has_data ? head.data : 0,
                 receive.buffers.start()};
     }
-    Matcher& matcher_for(bool tagged) { return tagged ? tagged_ : untagged_; }
+    Queues& queues_for(bool tagged) { return queues_[tagged]; }
+    [[gnu::always_inline]] Receive& add(Queues& queues, const Request& request) {
+        Receive& receive = receives_.create(request);
+        queues.receives.add(receive);
+        ++posts_;
+        if (request.peer != FI_ADDR_UNSPEC) context_.activity.wake_soon();  // somebody must watch that peer
+        return receive;
+    }
+    Unexpected* find_message(Queues& queues, const Request& request);
+    void post_multi_receive(Queues& queues, const Request& request);
+    void prepare_to_deliver(const Unexpected& message);
+    Match match(Receive& receive, const wire::Message& head);
     void deliver_unexpected(Unexpected& message, const Match& match);
     void probe(const Request& request);
     void withdraw(Receive& receive);
+    void retire_withdrawn(Receive& receive);
     void discard(Unexpected& message);
 
     Context& context_;
     PeerTable& peers_;
-    Matcher tagged_;
-    Matcher untagged_;
+    std::array<Queues, 2> queues_;
     List<Unexpected, ByArrival> claimed_;
+    Index<Unexpected, InView<0>, ClaimantKey> by_claimant_;
+    Index<Unexpected, ById, IdKey> by_id_;
     List<Inbox> throttling_;
     Pool<Receive> receives_;
     Pool<Unexpected> unexpected_;
-    std::size_t unexpected_count_ = 0;
+    std::uint64_t posts_ = 0;
     std::size_t min_multi_receive_ = 64;
 };
 

@@ -1,6 +1,68 @@
 #include "rdm/reporter.hpp"
 
 namespace srd::rdm {
+namespace {
+
+constexpr std::size_t admissions_at_once = 256;
+// What admit() leaves for admit_relief().
+constexpr std::size_t room_for_relief = 64;
+
+Report never_begun(Report report) {
+    report.length = 0;
+    if (report.flags & FI_MULTI_RECV) report.flags |= releases_buffer;  // this is the end of the whole buffer
+    return report;
+}
+
+}  // namespace
+
+void Reporter::bind(const Bindings& bindings, std::function<std::size_t()> count_open) {
+    for (const Room& room : rooms_) room.queue->release(room.entries);
+    rooms_.clear();
+    admissions_ = 0;
+    bound_ = bindings;
+    count_open_ = std::move(count_open);
+    plain_queue_ = bound_.report_source || bound_.unknown_source_is_error ? nullptr : bound_.receive_queue;
+    if (bound_.transmit_queue) rooms_.push_back({bound_.transmit_queue});
+    if (bound_.receive_queue && bound_.receive_queue != bound_.transmit_queue)
+        rooms_.push_back({bound_.receive_queue});
+}
+
+void Reporter::fall_silent() {
+    bind({.addresses = bound_.addresses}, {});
+    silent_ = true;
+}
+
+void Reporter::set_aside(std::size_t admissions, std::size_t slack) {
+    for (Room& room : rooms_) {
+        const std::size_t entries = count_open_() + admissions;
+        room.queue->set_aside(room.entries, entries, slack);
+        room.entries = entries;
+    }
+}
+
+void Reporter::admit_more() {
+    admissions_ = 0;
+    set_aside(admissions_at_once, room_for_relief);
+    admissions_ = admissions_at_once - 1;
+}
+
+void Reporter::admit_relief() try { admit(); } catch (const std::bad_alloc&) {
+    set_aside(1, 0);
+}
+
+std::size_t Reporter::trim() {
+    std::size_t freed = 0;
+    for (Room& room : rooms_) {
+        const std::size_t needed = std::min(room.entries, count_open_() + admissions_);
+        room.queue->release(std::exchange(room.entries, needed) - needed);
+        freed += room.queue->trim();
+    }
+    return freed;
+}
+
+bool Reporter::is_swollen() const {
+    return std::ranges::any_of(rooms_, [](const Room& room) { return room.queue->is_swollen(); });
+}
 
 void Reporter::received(const Report& report, std::size_t capacity, const Peer& from) {
     if (report.length > capacity && !(report.flags & (FI_PEEK | FI_DISCARD))) {
@@ -18,9 +80,12 @@ void Reporter::failed(const Report& report, Status status, const Peer& peer) {
                  {.error = srd::describe(status).error, .status = status, .peer = peer.address});
 }
 
+void Reporter::unmatched(Report report, Status status, const Peer& peer) {
+    failed(never_begun(report), status, peer);
+}
+
 void Reporter::failed(Report report, int error) {
-    report.length = 0;
-    if (report.flags & FI_MULTI_RECV) report.flags |= releases_buffer;  // this is the end of the whole buffer
+    report = never_begun(report);
     push_failure(report, completion_for(report, nullptr), {.error = error});
 }
 

@@ -1,7 +1,9 @@
 // Tells the program how its requests ended, through the queues and counters bound to the endpoint.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <vector>
 
 #include "base/stats.hpp"
 #include "completion/completion_queue.hpp"
@@ -28,16 +30,24 @@ class Reporter {
 public:
     explicit Reporter(Stats& stats) : stats_(stats) {}
 
-    void bind(const Bindings& bindings) {
-        bound_ = bindings;
-        plain_queue_ =
-            bound_.report_source || bound_.unknown_source_is_error ? nullptr : bound_.receive_queue;
-    }
+    // `count_open` gives no less than the operations that have been admitted and have not ended.
+    void bind(const Bindings& bindings, std::function<std::size_t()> count_open);
     // For an endpoint that is closing.
-    void fall_silent() {
-        bind({.addresses = bound_.addresses});
-        silent_ = true;
+    void fall_silent();
+
+    // Before anything is accepted that will make an entry. Throws std::bad_alloc if the queues cannot have
+    // room for it. They set that aside for many at a time.
+    [[gnu::always_inline]] void admit() {
+        if (--admissions_ < 0) [[unlikely]]
+            admit_more();
     }
+    // For a receive that takes a held message, and so frees memory. It may use the last of the room.
+    void admit_relief();
+    // The one that peers can add to, if there is one.
+    const CompletionQueue* receive_queue() const { return bound_.receive_queue; }
+    // As in CompletionQueue.
+    std::size_t trim();
+    bool is_swollen() const;
 
     [[gnu::always_inline]] void transmitted(const Report& report) {
         if ((report.flags & FI_COMPLETION) && bound_.transmit_queue)
@@ -64,6 +74,8 @@ public:
     }
 
     void failed(const Report& report, Status status, const Peer& peer);
+    // For a receive that no message has matched, and whose peer has ended.
+    void unmatched(Report report, Status status, const Peer& peer);
     // For a reason that is not the device's.
     void failed(Report report, int error);
 
@@ -72,6 +84,8 @@ public:
     const ErrorCounts& error_counts() const { return error_counts_; }
 
 private:
+    [[gnu::noinline]] void admit_more();
+    void set_aside(std::size_t admissions, std::size_t slack);
     void count(const Report& report) const {
         if (report.counter && !silent_) report.counter->add_successes(1);
     }
@@ -79,11 +93,19 @@ private:
     void push_from(const Report& report, const Peer& from);
     void push_failure(const Report& report, const Completion& completion, const Failure& failure);
 
+    struct Room {
+        CompletionQueue* queue = nullptr;
+        std::size_t entries = 0;
+    };
+
+    std::ptrdiff_t admissions_ = 0;           // that the room still allows
     CompletionQueue* plain_queue_ = nullptr;  // for receives, if their entries say nothing of the source
     Bindings bound_;
     bool silent_ = false;
     Stats& stats_;
     ErrorCounts error_counts_;
+    std::vector<Room> rooms_;
+    std::function<std::size_t()> count_open_;
 };
 
 }  // namespace srd::rdm

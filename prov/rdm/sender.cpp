@@ -19,11 +19,11 @@ bool ends_when_copied(const Report& report) {
 
 [[gnu::always_inline]] inline void Sender::destroy(Pending& request) {
     if (!request.queued) [[likely]]
-        return pools_.pending.destroy(request);
+        return pools_.pending_.destroy(request);
     auto& queued = static_cast<Queued&>(request);
     leave_backlog(queued);
     if (queued.lease) queued.lease.release(*channel_.context().deferred);
-    pools_.queued.destroy(queued);
+    pools_.queued_.destroy(queued);
 }
 
 [[gnu::always_inline]] inline void Sender::finish(Pending& request, Status status) {
@@ -33,10 +33,11 @@ bool ends_when_copied(const Report& report) {
                              : reporter.failed(request.report, status, channel_.peer());
     if (--request.count == 0) return destroy(request);
     ++request.number;
+    --pools_.repeats_;
 }
 
 void Sender::LongRequest::finish(const Report&, Status status) const {
-    Sender& sender = request.sender;
+    Sender& sender = *request.sender;
     --sender.long_count_;
     sender.finish(request, status);
     if (!sender.backlog_.empty()) sender.channel_.wake();  // a fence may have lifted
@@ -45,42 +46,48 @@ void Sender::LongRequest::finish(const Report&, Status status) const {
 // Posting.
 
 void Sender::enqueue(const Request& request) {
-    Queued& message = pools_.queued.create(*this, request, Buffers());
+    Queued& message = pools_.queued_.create(*this, request, Buffers());
     message.payload = request.buffers;
     if (ends_when_copied(message.report)) message.packer.never_lend();
-    accept(message, !(request.flags & FI_INJECT) || keep_payload(message, request.buffers));
+    accept(message, request.flags & FI_INJECT ? &request.buffers : nullptr);
 }
 
 void Sender::enqueue(const RemoteRequest& request) {
-    Queued& access = pools_.queued.create(*this, request, request.destination());
-    if (request.is_read()) return accept(access, true);
+    Queued& access = pools_.queued_.create(*this, request, request.destination());
+    if (request.is_read()) return accept(access, nullptr);
     access.payload = request.buffers;
     const bool keep = (request.kind & FI_ATOMIC) || (request.flags & FI_INJECT);
-    accept(access, !keep || keep_payload(access, request.buffers, request.compares));
+    accept(access, keep ? &request.buffers : nullptr, request.compares);
 }
 
-void Sender::accept(Queued& request, bool copied) {
+void Sender::accept(Queued& request, const Buffers* first_to_keep, const Buffers& second) {
+    bool copied = true;
+    try {
+        if (first_to_keep) copied = keep_payload(request, *first_to_keep, second);
+    } catch (const std::bad_alloc&) {
+        pools_.queued_.destroy(request);
+        throw;
+    }
     ++unsent_count_;
     if (!copied) return finish(request, Status::local_access);
     const Report report = request.report;
     count(report.kind);
     backlog_.push_back(request);
+    pools_.unsent_.add(request);
+    pools_.by_region_.add(request);
     update_gate();
     pump();
     kick(report.flags);
 }
 
-// Copies what the request will send, so that the program's buffers are free. False if it cannot.
-bool Sender::keep_payload(Queued& request, const Buffers& first, const Buffers& second) try {
+// Copies what the request will send, so that the program's buffers are free. False if it cannot read them.
+bool Sender::keep_payload(Queued& request, const Buffers& first, const Buffers& second) {
     const MutableBytes copy =
         request.stash.allocate(channel_.context().stashes, first.size() + second.size());
     const bool copied = first.read(0, copy.first(first.size())) && second.read(0, copy.subspan(first.size()));
     request.payload = Buffers(copy.data(), copy.size());
     request.packer.never_lend();
     return copied;
-} catch (const std::bad_alloc&) {
-    request.payload = {};
-    return false;
 }
 
 void Sender::kick(std::uint64_t flags) {
@@ -110,7 +117,7 @@ bool Sender::pump_backlog() {
                 Step::blocked)
                 return false;
         } catch (const std::bad_alloc&) {  // for a transfer, of which nothing has been sent
-            finish(*request, Status::internal_error);
+            return false;                  // until the next tick
         }
     }
     return true;
@@ -134,7 +141,8 @@ Sender::Step Sender::start(Queued& request, const wire::Access& head) {
     const bool reading = head.kind == wire::Kind::read;
     const Buffers& local = reading ? request.in_use : request.payload;
     const Abilities& link = channel_.link().abilities();
-    if (auto rdma = request.unregistrable ? std::nullopt : DirectAccess::plan(link, head, local)) {
+    const bool takes_credit = request.unregistrable || (throttled() && (head.flags & wire::has_data));
+    if (auto rdma = takes_credit ? std::nullopt : DirectAccess::plan(link, head, local)) {
         const auto memory = transfers_.registered(request.lease, rdma->local, {.local_write = reading});
         if (!memory) return Step::blocked;
         request.unregistrable = memory->size == 0;
@@ -174,6 +182,7 @@ Sender::Step Sender::announce(Queued& request, auto head) {
     }
     head.number = channel_.next_number();
     head.write(packet);
+    request.head = head;
     channel_.link().commit(size);
     channel_.count_request(size);
     leave_backlog(request);
@@ -192,6 +201,7 @@ Sender::Step Sender::send_eagerly(Queued& request, auto head, Packer::Split spli
     }
     channel_.count_request(size);
     request.stage = Queued::Stage::half_sent;
+    request.Hook<Unsent>::unlink();
     return send_segments(request, handover);
 }
 
@@ -230,12 +240,14 @@ void Sender::leave_backlog(Queued& request) {
     if (request.stage >= Queued::Stage::sent) return;
     paused_count_ -= std::exchange(request.stage, Queued::Stage::sent) == Queued::Stage::paused;
     --unsent_count_;
-    request.unlink();
+    request.Hook<>::unlink();
+    request.Hook<Unsent>::unlink();
     update_gate();
 }
 
 void Sender::on_throttle(wire::Throttle level) {
     wire::require(level <= wire::Throttle::pause_messages, "a throttle is of no known level");
+    if (said_farewell_) level = wire::Throttle::none;
     throttle_ = level;
     update_gate();
     if (level == wire::Throttle::pause_messages) return;
@@ -252,7 +264,7 @@ void Sender::on_throttle(wire::Throttle level) {
 // Completing.
 
 void Sender::await_delivery(const Report& report) {
-    await_delivery(pools_.pending.create(report, Buffers()), Handover::staged);
+    await_delivery(pools_.pending_.create(report, Buffers()), Handover::staged);
     kick(report.flags);
 }
 
@@ -302,8 +314,8 @@ void Sender::on_answer(Status status, Bytes body) {
 }
 
 void Sender::on_receipt(Status status, Bytes body) {
-    Queued* const message = pools_.queued.find(wire::expect<wire::Receipt>(body).message);
-    wire::require(message && &message->sender == this && message->stage == Queued::Stage::awaiting_receipt,
+    Queued* const message = pools_.queued_.find(wire::expect<wire::Receipt>(body).message);
+    wire::require(message && message->sender == this && message->stage == Queued::Stage::awaiting_receipt,
                   "a receipt is for no message");
     message->stage = Queued::Stage::sent;
     conclude(*message, status);
@@ -318,46 +330,81 @@ void Sender::withdraw(Queued& request) {
     destroy(request);
 }
 
-bool Sender::cancel(const void* context) {
-    for (List<Queued>* unsent : {&paused_, &backlog_}) {
-        for (Queued& request : *unsent) {
-            if (request.report.context != context || request.stage == Queued::Stage::half_sent) continue;
-            withdraw(request);
-            return true;
-        }
-    }
-    return false;
+bool Sender::Pools::cancel(const void* context) {
+    Queued* const request =
+        unsent_.find(as_key(context), [&](const Queued& other) { return other.report.context == context; });
+    if (request) request->sender->withdraw(*request);
+    return request;
 }
 
-bool Sender::revoke(const MemoryOwner& region) {
+bool Sender::Pools::revoke(const MemoryOwner& region) {
     bool free = true;
-    const auto take_back = [&](Pending& request) {
-        if (!request.in_use.belongs_to(region)) return;
-        // It keeps its place, for the answer will still come.
-        if (request.has_results() && !std::exchange(request.reported, true))
-            channel_.context().reporter.failed(request.report, Status::local_access, channel_.peer());
-        if (request.has_results() || channel_.link().recall(request.ticket))
-            request.in_use = {};
-        else
-            free = false;
-    };
-    for (List<Queued>* unsent : {&paused_, &backlog_}) {
-        for (Queued& request : *unsent) {
-            if (request.stage != Queued::Stage::half_sent) {
-                if (request.payload.belongs_to(region) || request.in_use.belongs_to(region))
-                    withdraw(request);
-                continue;
-            }
-            // Its peer expects the rest, which is little enough to keep.
-            if (request.payload.belongs_to(region) && !keep_payload(request, request.payload))
-                channel_.fail(Status::local_access);
-            take_back(request);
-        }
-    }
-    for (List<Pending>* sent : {&undelivered_, &unanswered_, &unreceipted_}) {
-        for (Pending& request : *sent) take_back(request);
-    }
+    by_region_.for_candidates(region,
+                              [&](Pending& request) { free &= request.sender->revoke(request, region); });
     return free;
+}
+
+bool Sender::revoke(Pending& request, const MemoryOwner& region) {
+    if (!request.Hook<>::linked()) return true;  // its transfer has the buffers
+    channel_.context().activity.wake_soon();
+    if (Queued* const queued = request.queued ? static_cast<Queued*>(&request) : nullptr) {
+        if (queued->stage < Queued::Stage::half_sent) {
+            if (queued->payload.belongs_to(region) || queued->in_use.belongs_to(region)) withdraw(*queued);
+            return true;
+        }
+        if (queued->stage == Queued::Stage::half_sent && queued->payload.belongs_to(region))
+            keep_rest(*queued);
+    }
+    if (!request.in_use.belongs_to(region)) return true;
+    // It keeps its place, for the answer will still come.
+    if (request.has_results() && !std::exchange(request.reported, true))
+        channel_.context().reporter.failed(request.report, Status::local_access, channel_.peer());
+    if (!request.has_results() && !channel_.link().recall(request.ticket)) return false;
+    request.in_use = {};
+    return true;
+}
+
+// Its peer expects the rest, which is little enough to keep.
+void Sender::keep_rest(Queued& request) try {
+    if (!keep_payload(request, request.payload)) channel_.fail(Status::local_access);
+} catch (const std::bad_alloc&) {
+    request.payload = {};
+    channel_.fail(Status::local_access);
+}
+
+std::size_t Sender::Pools::trim() {
+    by_region_.trim();
+    unsent_.trim();
+    return pending_.trim() + queued_.trim();
+}
+
+// Closing.
+
+void Sender::Pools::copy_kept_injects() {
+    queued_.for_each([&](Queued& kept) {
+        const auto* announced = std::get_if<wire::Message>(&kept.head);
+        if (!announced || !(announced->flags & wire::rendezvous) || !(kept.report.flags & FI_INJECT)) return;
+        Sender& sender = *kept.sender;
+        Queued& copy = queued_.create(sender, Request{.kind = FI_SEND, .buffers = kept.payload}, Buffers());
+        copy.head = wire::Message{
+            .flags = wire::extended | wire::belated, .length = announced->length, .id = announced->id};
+        try {
+            std::ignore = sender.keep_payload(copy, kept.payload);  // which is in host memory
+        } catch (const std::bad_alloc&) {
+            queued_.destroy(copy);
+            throw;
+        }
+        sender.paused_.push_front(copy);
+        ++sender.unsent_count_;
+    });
+}
+
+void Sender::say_farewell() {
+    if (!owes_delivery()) return;
+    channel_.signal(wire::Kind::farewell);
+    said_farewell_ = true;
+    on_throttle(wire::Throttle::none);
+    channel_.wake();
 }
 
 void Sender::begin_closing() {

@@ -12,10 +12,11 @@ namespace srd::rdm {
 class Sender {
     struct Pending;
     struct Queued;
+    struct Unsent;
 
 public:
     // Shared by an endpoint's senders.
-    struct Pools;
+    class Pools;
 
     Sender(Pools& pools, Transfers& transfers)
         : pools_(pools), channel_(transfers.channel()), transfers_(transfers) {
@@ -43,13 +44,11 @@ public:
     void on_throttle(wire::Throttle level);
     bool throttled() const { return throttle_ != wire::Throttle::none; }
 
-    // For a request of which nothing has been sent.
-    bool cancel(const void* context);
-    // False until the link has let go of the region's memory.
-    [[nodiscard]] bool revoke(const MemoryOwner& region);
     // Gives up all but the injects, and a request that is half sent.
     void begin_closing();
     bool owes_delivery();
+    // Has a peer that holds our injects back take them, after Pools::copy_kept_injects().
+    void say_farewell();
     // For all but its transfers. The link must have let go of what it borrowed.
     void end_all(Status status);
     // Gives up its messages, none of which has been sent, for `send` to send another way.
@@ -59,11 +58,12 @@ public:
 
 private:
     // A request that has been sent, and waits to hear of it.
-    struct Pending : Hook<> {
+    struct Pending : Hook<>, Hook<ByRegion> {
         Pending(const Report& report, const Buffers& in_use) : report(report), in_use(in_use) {}
 
         Report report;
         Buffers in_use;  // where fetched bytes go, or else the payload if the link has borrowed it
+        Sender* sender;  // set where it is a Queued, or uses a region
         Ticket ticket;
         Time seen{};
         std::uint32_t number;
@@ -73,6 +73,7 @@ private:
         bool reported = false;         // as failed, before its answer came
         bool queued = false;           // it is a Queued
 
+        inline std::uint64_t region_key() const;
         bool has_results() const { return report.kind & FI_READ; }
         bool is_repeated_by(const Report& next, std::uint32_t next_number) const {
             return (next.flags & FI_INJECT) && !(next.kind & FI_READ) && next_number == number + count &&
@@ -82,18 +83,17 @@ private:
     };
 
     // One that could not go at once.
-    struct Queued : Pending {
+    struct Queued : Pending, Hook<Unsent> {
         enum class Stage : std::uint8_t { waiting, paused, half_sent, sent, awaiting_receipt };
 
-        Queued(Sender& sender, const auto& request, const Buffers& results)
+        Queued(Sender& owner, const auto& request, const Buffers& results)
             : Pending(request.report(), results),
-              sender(sender),
               head(request.head()),
-              long_wait(sender.channel_.context(), report.length) {
+              long_wait(owner.channel_.context(), report.length) {
+            sender = &owner;
             queued = true;
         }
 
-        Sender& sender;
         std::variant<wire::Message, wire::Access> head;
         Buffers payload;
         Stash stash;  // an inject's payload, or an atomic's operands
@@ -118,7 +118,7 @@ private:
     void await_delivery(Pending& message, Handover handover);
     void kick(std::uint64_t flags);
 
-    void accept(Queued& request, bool copied);
+    void accept(Queued& request, const Buffers* first_to_keep, const Buffers& second = {});
     bool keep_payload(Queued& request, const Buffers& first, const Buffers& second = {});
     bool pump_backlog();
     Step start(Queued& request, wire::Message head);
@@ -131,6 +131,8 @@ private:
     inline void conclude(Pending& request, Status status);
     inline void finish(Pending& request, Status status);
     void withdraw(Queued& request);
+    void keep_rest(Queued& request);
+    [[nodiscard]] bool revoke(Pending& request, const MemoryOwner& region);
     inline void destroy(Pending& request);
     void count(std::uint64_t kind) {
         Stats& stats = channel_.context().stats;
@@ -160,11 +162,38 @@ private:
     std::uint32_t long_count_ = 0;  // in transfers
     wire::Throttle throttle_ = wire::Throttle::none;
     bool open_ = false;  // to try_now()
+    bool said_farewell_ = false;
 };
 
-struct Sender::Pools {
-    Pool<Pending> pending;
-    Pool<Queued> queued;
+inline std::uint64_t Sender::Pending::region_key() const {
+    return queued && in_use.size() == 0 ? static_cast<const Queued*>(this)->payload.region_key()
+                                        : in_use.region_key();
+}
+
+class Sender::Pools {
+public:
+    // For a request of which nothing has been sent.
+    bool cancel(const void* context);
+    // For all but transfers. False until the links have let go of the region's memory.
+    [[nodiscard]] bool revoke(const MemoryOwner& region);
+    // Queues the payloads that peers have had us keep, to go once their senders have said farewell.
+    void copy_kept_injects();
+    // Of requests that have not ended.
+    std::size_t size() const { return pending_.size() + repeats_ + queued_.size(); }
+    // Gives the bytes that it freed.
+    std::size_t trim();
+
+private:
+    friend Sender;
+    struct ContextKey {
+        std::uint64_t operator()(const Queued& request) const { return as_key(request.report.context); }
+    };
+
+    Pool<Pending> pending_;
+    std::size_t repeats_ = 0;  // requests that share a Pending with an earlier one
+    Pool<Queued> queued_;
+    RegionUsers<Pending> by_region_;
+    Index<Queued, Unsent, ContextKey> unsent_;
 };
 
 [[gnu::always_inline]] inline MutableBytes Sender::reserve_now(const Request& request, std::size_t size) {
@@ -176,7 +205,7 @@ struct Sender::Pools {
         (size > link.abilities().packet_size ||
          (!(request.flags & FI_INJECT) && link.borrows(request.buffers.plain_slice()))))
         return {};
-    pools_.pending.reserve();
+    pools_.pending_.reserve();
     return link.reserve(size, size);
 }
 
@@ -218,10 +247,15 @@ struct Sender::Pools {
 
     if (Pending* last = unanswered_.back(); last && last->is_repeated_by(request.report(), head.number)) {
         ++last->count;
+        ++pools_.repeats_;
     } else {
-        Pending& pending = pools_.pending.create(request.report(), request.destination());
+        Pending& pending = pools_.pending_.create(request.report(), request.destination());
         pending.number = head.number;
         unanswered_.push_back(pending);
+        if (request.destination().region_key() != Buffers::no_region) {
+            pending.sender = this;
+            pools_.by_region_.add(pending);
+        }
     }
     count(request.kind);
     if (handover == Handover::done) [[likely]]

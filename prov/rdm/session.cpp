@@ -18,13 +18,17 @@ Session::Session(Shared& shared, Peer& peer, Link& link)
     using wire::Kind;
     switch (header.kind) {
     case Kind::message: return inbox_.on_message(header, body);
-    case Kind::write: return target_.on_write(header, body);
-    case Kind::atomic: return target_.on_atomic(header, body);
+    case Kind::write:
+    case Kind::atomic:
+        if (header.flags & wire::has_data) [[unlikely]]
+            inbox_.mind_queue();
+        return header.kind == Kind::write ? target_.on_write(header, body) : target_.on_atomic(header, body);
     case Kind::read: target_.on_read(header, body); return pump();
     case Kind::segment: return transfers_.on_segment(body) ? void() : inbox_.on_segment(body);
     case Kind::answer: return sender_.on_answer(Status{header.detail}, body);
     case Kind::receipt: return sender_.on_receipt(Status{header.detail}, body);
     case Kind::throttle: sender_.on_throttle(wire::Throttle{header.detail}); return pump();
+    case Kind::farewell: return inbox_.on_farewell();
     case Kind::credit: on_credit(); return pump();
     case Kind::pull: transfers_.on_packet(header, body); return pump();
     case Kind::offer:
@@ -37,30 +41,57 @@ Session::Session(Shared& shared, Peer& peer, Link& link)
     throw wire::Violation{"a packet is of no known kind"};
 }
 
+[[gnu::always_inline]] inline void Session::handle(const wire::Header& header, Bytes packet) try {
+    dispatch(header, packet.subspan(sizeof header));
+} catch (const wire::NoMemory&) {
+    put_back(header, packet.size());
+    throw;
+}
+
 void Session::take_packet(Bytes packet) {
     Bytes body = packet;
     const auto header = wire::expect<wire::Header>(body);
-    if (!failed() && admit(header, packet)) dispatch(header, body);
+    if (admit(header, packet)) handle(header, packet);
 }
 
-void Session::drain() {
-    if (failed()) return;
-    for (Packet packet; !(packet = next_early()).empty();) {
+// If an early packet finds no memory, the one that filled the gap before it is refused in its place. The peer
+// then takes neither for delivered.
+void Session::drain(Bytes cause) try {
+    if (!is_taking()) return;
+    for (Bytes packet; !(packet = next_early()).empty();) {
         Bytes body = packet;
-        const auto header = wire::expect<wire::Header>(body);
-        dispatch(header, body);
+        handle(wire::expect<wire::Header>(body), packet);
     }
     flush();
+} catch (const wire::NoMemory&) {
+    await_repeat(wire::expect<wire::Header>(cause));
+    throw;
 }
 
-void Session::on_bad_packet() try { throw; } catch (const wire::Violation& violation) {
-    if (failed()) return;
+bool Session::on_exception() try { throw; } catch (const wire::NoMemory&) {
+    liveness_.on_refused();
+    return false;
+} catch (const wire::Violation& violation) {
+    if (!is_taking()) return true;
     log::warn(peer().address.place(), " broke the protocol: ", violation.what);
     ++context().stats.protocol_violations;
     fail(Status::bad_response);
+    stop_taking();
+    return true;
 } catch (const std::bad_alloc&) {
-    fail(Status::internal_error);  // the packet cannot be had again, and both sides must learn that it was
-                                   // lost
+    fail(Status::internal_error);
+    return true;
+}
+
+bool Session::on_immediate(std::uint32_t immediate, std::size_t length) try {
+    wire::or_come_again([this] { context().reporter.admit(); });
+    context().reporter.served(
+        {.kind = FI_RMA | FI_REMOTE_WRITE, .flags = FI_REMOTE_CQ_DATA, .length = length, .data = immediate},
+        peer());
+    inbox_.mind_queue();
+    return true;
+} catch (...) {
+    return on_exception();
 }
 
 void Session::on_advance() {
@@ -94,6 +125,8 @@ void Session::on_failure(Status status) {
 }
 
 void Session::end(bool link_failed) {
+    if (has_link() && !link_failed && is_taking() && !link().seal()) return wake();
+    stop_taking();
     if (has_link() && !link_failed && !recall_all()) return wake();
     if (has_link() && !(sender_.idle() && transfers_.empty()) && !transfers_.is_settling() &&
         !context().closing)
@@ -114,25 +147,37 @@ void Session::move_to(Link& link) {
     wake();  // it may be up already
 }
 
-bool Session::depends_on_peer() const {
-    return !sender_.idle() || !transfers_.empty() || inbox_.is_storing() || unsent_replies() > 0;
+bool Session::peer_may_live() const {
+    return failure() == Status::internal_error || failure() == Status::local_access ||
+           (failure() == Status::remote_abort && liveness_.reached());
+}
+
+bool Session::depends_on_peer() {
+    if (!sender_.idle() || !transfers_.empty() || inbox_.is_storing() || unsent_replies() > 0 ||
+        withholds_credit() || liveness_.in_doubt())
+        return true;
+    // A closing endpoint has forgotten the sends that only the link still has.
+    if (context().closing) return has_link() && !link().delivered(link().take_ticket(Urgency::relaxed));
+    return inbox_.is_awaited();
 }
 
 void Session::tick() {
-    if (!failed()) liveness_.tick(*this, depends_on_peer());
+    if (failed()) return;
+    liveness_.tick(*this, depends_on_peer());
+    if (sender_.backlog(FI_SEND) > 0) wake();  // it may have been short of memory
 }
 
-bool Session::revoke(const MemoryOwner& region) {
-    bool free = sender_.revoke(region);
-    free &= transfers_.revoke(region);
-    // Closing has forgotten whose memory the link still has.
-    if (context().closing && has_link()) free &= recall_all();
-    return free;
+bool Session::check_on_stranger() {
+    if (failed() || peer().inserted() || link().abilities().sees_death) return false;
+    liveness_.doubt(*this);
+    wake();
+    return true;
 }
 
 void Session::begin_closing() {
     sender_.begin_closing();
     transfers_.begin_closing();
+    inbox_.begin_closing();
     wake();
 }
 

@@ -23,7 +23,7 @@ class Session final : private Channel {
 public:
     // What its parts share with those of the endpoint's other sessions.
     struct Shared {
-        Shared(Context& context, PeerTable& peers, const RegionTable& regions)
+        Shared(Context& context, PeerTable& peers, const RegionLookup& regions)
             : context(context), receiver(context, peers), regions(regions) {}
 
         Context& context;
@@ -37,11 +37,13 @@ public:
     static Session& of(Channel& channel) { return static_cast<Session&>(channel); }
 
     using Channel::failed;
+    using Channel::failure;
     using Channel::peer;
+    using Channel::stop_taking;
     Sender& sender() { return sender_; }
 
     // The link's events.
-    [[gnu::always_inline]] void on_packet(Bytes packet) try {
+    [[gnu::always_inline]] bool on_packet(Bytes packet) try {
         liveness_.on_heard();
         Bytes body = packet;
         const auto header = wire::expect<wire::Header>(body);
@@ -51,10 +53,12 @@ public:
         else
             take_packet(packet);
         if (needs_draining()) [[unlikely]]
-            drain();
+            drain(packet);
+        return true;
     } catch (...) {
-        on_bad_packet();
+        return on_exception();
     }
+    bool on_immediate(std::uint32_t immediate, std::size_t length);
     void on_advance();
     void on_alive() { liveness_.on_heard(); }
     void on_rdma_done(PoolId token, Status status);
@@ -66,20 +70,26 @@ public:
     void take_turn();
     // It has failed, and all that depended on it has ended, so it is to be destroyed.
     bool ended() const { return !has_link() && transfers_.empty(); }
+    // Of one that has failed: whether that says nothing of the peer's life.
+    bool peer_may_live() const;
     void tick();
-    bool depends_on_peer() const;
+    bool depends_on_peer();
+    // Finds out whether a peer that the program does not know is still there. False if there is no need.
+    bool check_on_stranger();
 
+    // Whether the link has let go of all that was lent.
+    [[nodiscard]] bool recall() { return !has_link() || recall_all(); }
     // As in Endpoint.
-    [[nodiscard]] bool revoke(const MemoryOwner& region);
     void begin_closing();
     bool owes_delivery();
     void describe(Census& census);
 
 private:
     [[gnu::noinline]] void take_packet(Bytes packet);
-    [[gnu::noinline]] void drain();
-    [[gnu::noinline]] void on_bad_packet();
+    [[gnu::noinline]] void drain(Bytes cause);
+    [[gnu::noinline]] bool on_exception();
     inline void dispatch(const wire::Header& header, Bytes body);
+    inline void handle(const wire::Header& header, Bytes packet);
     void pump();
     // Ends what it can, and is repeated until all has: no buffer goes back while the link may still use it,
     // and registrations may outlast the link.

@@ -18,6 +18,21 @@ bool changes_bytes(const wire::Access& access) {
 
 }  // namespace
 
+bool RegionLookup::bars_strangers(const wire::Ranges& ranges) {
+    return open_ && std::ranges::any_of(ranges, [this](const RemoteRange& range) {
+               const Region* const region = find(range.key);
+               return region && region->has_chosen_key;
+           });
+}
+
+bool Target::refuses_stranger(const wire::Ranges& ranges) {
+    return channel().context().settings.strict_ah || regions_.bars_strangers(ranges);
+}
+
+void Target::admit_entry() {
+    wire::or_come_again([this] { channel().context().reporter.admit(); });
+}
+
 [[gnu::always_inline]] inline Report Target::Authorized::report() const {
     const std::uint64_t kind = (access.kind == wire::Kind::atomic ? FI_ATOMIC : FI_RMA) |
                                (gives_bytes(access) ? FI_REMOTE_READ : FI_REMOTE_WRITE);
@@ -39,11 +54,12 @@ bool changes_bytes(const wire::Access& access) {
         else
             request.status = Status::remote_access;
     }
-    if (!channel().peer().inserted() && channel().context().settings.strict_ah) [[unlikely]]
+    if (!channel().peer().inserted() && refuses_stranger(wire::Ranges(request.access.ranges))) [[unlikely]]
         request.status = Status::unknown_peer;
     if (request.status != Status::ok) [[unlikely]]
         request.buffers = {};
     request.buffers.find_accelerator();
+    if (header.flags & wire::has_data) admit_entry();
     return request;
 }
 
@@ -78,6 +94,8 @@ template <class Kind>
 Kind& Target::open(const Authorized& request, std::optional<std::uint32_t> to_answer) {
     const Served client{*this, changes_bytes(request.access) ? request.access.ranges : wire::Ranges(),
                         to_answer};
+    channel().reserve_replies();
+    wire::or_come_again([this] { transfers_.reserve(); });
     Kind& transfer = transfers_.open<Kind>(request.report(), request.buffers, client);
     channel().hold_credit();
     return transfer;

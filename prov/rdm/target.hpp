@@ -10,7 +10,11 @@ namespace srd::rdm {
 // workers.
 class RegionLookup {
 public:
-    explicit RegionLookup(const RegionTable& table) : table_(table) {}
+    // An endpoint is `open` if anybody who knows its host and port can reach it.
+    explicit RegionLookup(const RegionTable& table, bool open = false) : table_(table), open_(open) {}
+
+    // Whether one of these may not be reached by a peer that the program has not inserted.
+    bool bars_strangers(const wire::Ranges& ranges);
 
     const RegionTable& table() const { return table_; }
     const Region* find(std::uint64_t key) {
@@ -24,6 +28,7 @@ public:
 
 private:
     const RegionTable& table_;
+    bool open_;
     const Region* last_ = nullptr;
     std::uint64_t key_ = 0;
     std::uint64_t removals_ = 0;
@@ -61,6 +66,8 @@ private:
 
     Channel& channel() const { return transfers_.channel(); }
     inline Authorized authorize(const wire::Header& header, Bytes& body);
+    [[gnu::noinline]] bool refuses_stranger(const wire::Ranges& ranges);
+    [[gnu::noinline]] void admit_entry();
     inline void write(const wire::Header& header, Bytes body);
     inline void update(const wire::Header& header, Bytes body);
     [[gnu::noinline]] void begin_long_write(const Authorized& write, Bytes payload);

@@ -84,7 +84,7 @@ void Transfers::on_packet(const wire::Header& header, Bytes body) {
 
 // Null for one that has ended: packets for it may still be on their way.
 Transfer* Transfers::find(PoolId id) {
-    const TransferSlot* slot = table_.find(id);
+    const TransferSlot* slot = table_.slots_.find(id);
     if (!slot) return nullptr;
     wire::require(&slot->get().transfers_ == this, "a packet names another peer's transfer");
     return slot->get().ending_ ? nullptr : &slot->get();
@@ -98,19 +98,28 @@ void Transfers::turn_down(PoolId partner) {
 }
 
 void Transfers::on_rdma_done(PoolId token, Status status) {
-    Transfer& transfer = table_.find(token)->get();
+    Transfer& transfer = table_.slots_.find(token)->get();
     channel_.wake();  // the link has room for another
     if (!transfer.ending_) return transfer.on_rdma_done(status);
     transfer.copying_ = 0;
     try_finish(transfer);
 }
 
-bool Transfers::revoke(const MemoryOwner& region) {
-    const auto uses = [&](const Transfer& transfer) { return transfer.buffers_.belongs_to(region); };
-    for (Transfer& transfer : all_) {
-        if (uses(transfer)) transfer.revoke();
-    }
-    return !is_settling() || !all_.find(uses);
+bool Transfers::Table::revoke(const MemoryOwner& region) {
+    by_region_.for_candidates(region, [&](Transfer& transfer) {
+        if (!transfer.buffers_.belongs_to(region)) return;
+        transfer.channel().context().activity.wake_soon();
+        transfer.revoke();
+    });
+    bool free = true;
+    by_region_.for_candidates(region,
+                              [&](Transfer& transfer) { free &= !transfer.buffers_.belongs_to(region); });
+    return free;
+}
+
+std::size_t Transfers::Table::trim() {
+    by_region_.trim();
+    return slots_.trim();
 }
 
 void Transfers::begin_closing() {

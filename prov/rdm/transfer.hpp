@@ -5,6 +5,7 @@
 #pragma once
 
 #include "memory/lease.hpp"
+#include "memory/region_users.hpp"
 #include "rdm/channel.hpp"
 
 namespace srd::rdm {
@@ -13,13 +14,14 @@ class Census;
 class Transfers;
 struct InQueue;
 
-class Transfer : public Hook<>, public Hook<InQueue> {
+class Transfer : public Hook<>, public Hook<InQueue>, public Hook<ByRegion> {
 public:
     // `report.length` is that of the whole payload, which may be more than the buffers take.
     Transfer(Transfers& transfers, const Report& report, const Buffers& buffers);
     virtual ~Transfer() = default;
 
     PoolId id() const { return id_; }
+    std::uint64_t region_key() const { return buffers_.region_key(); }
 
 protected:
     friend Transfers;
@@ -79,20 +81,34 @@ public:
     Transfer& get() const { return *transfer_; }
 
 private:
-    alignas(std::max_align_t) std::byte storage_[528];
+    alignas(std::max_align_t) std::byte storage_[544];
     Transfer* transfer_;
 };
 
 class Transfers {
 public:
-    using Table = Pool<TransferSlot>;
+    // Those of all of an endpoint's sessions.
+    class Table {
+    public:
+        // False until nothing touches the region's memory.
+        [[nodiscard]] bool revoke(const MemoryOwner& region);
+        std::size_t size() const { return slots_.size(); }
+        // Gives the bytes that it freed.
+        std::size_t trim();
+
+    private:
+        friend Transfers;
+
+        Pool<TransferSlot> slots_;
+        RegionUsers<Transfer> by_region_;
+    };
 
     Transfers(Table& table, Channel& channel) : table_(table), channel_(channel) {}
 
     Channel& channel() const { return channel_; }
 
     // Afterwards the next open() cannot fail.
-    void reserve() { table_.reserve(); }
+    void reserve() { table_.slots_.reserve(); }
     // `client` has finish(report, status).
     template <class Kind, class Client>
     Kind& open(const Report& report, const Buffers& buffers, const Client& client) {
@@ -103,13 +119,15 @@ public:
             void finish(const Report& report, Status status) override { client.finish(report, status); }
             Client client;
         };
-        TransferSlot& slot = table_.create(std::in_place_type<WithClient>, *this, report, buffers, client);
-        slot.get().id_ = Table::id_of(slot);
+        TransferSlot& slot =
+            table_.slots_.create(std::in_place_type<WithClient>, *this, report, buffers, client);
+        slot.get().id_ = Pool<TransferSlot>::id_of(slot);
+        table_.by_region_.add(slot.get());
         all_.push_back(slot.get());
         return static_cast<Kind&>(slot.get());
     }
     // For one that never began. Its client is not told.
-    void discard(Transfer& transfer) { table_.destroy(*table_.find(transfer.id_)); }
+    void discard(Transfer& transfer) { table_.slots_.destroy(*table_.slots_.find(transfer.id_)); }
 
     // `memory` as the link needs it for RDMA, or empty if it cannot be had. Nothing while it is being
     // registered.
@@ -135,8 +153,6 @@ public:
     void on_packet(const wire::Header& header, Bytes body);
     void on_rdma_done(PoolId token, Status status);
 
-    // False until nothing touches the region's memory.
-    [[nodiscard]] bool revoke(const MemoryOwner& region);
     void begin_closing();
     // With `link_failed`, no RDMA is under way any more.
     void end_all(Status status, bool link_failed);

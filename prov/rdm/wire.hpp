@@ -9,6 +9,7 @@
 //   segment   Header  more of the last request's payload
 //   answer    Header  Answer  [fetched bytes]
 //   throttle  Header
+//   farewell  Header              I am closing, and can wait no longer: take what you have held back
 //   credit    Header              you may send Credit::step more
 // The rest are handled as they come, and all but `ping` and `pong` name a message or a transfer by its id.
 #pragma once
@@ -40,6 +41,14 @@ struct Violation {
     const char* what;
 };
 
+// Thrown for a packet that there is no memory for, before it has changed anything. It will come again.
+struct NoMemory {};
+
+// Runs the allocations that a packet needs.
+decltype(auto) or_come_again(auto allocate) try { return allocate(); } catch (const std::bad_alloc&) {
+    throw NoMemory{};
+}
+
 inline void require(bool condition, const char* otherwise) {
     if (!condition) [[unlikely]]
         throw Violation{otherwise};
@@ -59,6 +68,7 @@ enum class Kind : std::uint8_t {
     segment,
     answer,
     throttle,
+    farewell,
     credit,
     receipt,
     offer,
@@ -80,6 +90,7 @@ inline constexpr std::uint8_t extended = 4;           // without it, the packet 
 inline constexpr std::uint8_t rendezvous = 8;         // a transfer moves the payload
 inline constexpr std::uint8_t receipt_on_match = 16;  // rather than once the message is held
 inline constexpr std::uint8_t fetching = 32;          // an atomic that wants the old values
+inline constexpr std::uint8_t belated = 64;           // after a farewell: the payload of an announced message
 
 struct Header {
     Kind kind;

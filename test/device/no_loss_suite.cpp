@@ -7,9 +7,9 @@ namespace srd::test {
 namespace {
 
 // Sends an End's numbered packets, and keeps track of those that its link has said are delivered.
-class Bookkeeper {
+class Ledger {
 public:
-    explicit Bookkeeper(End& end) : end_(end) {}
+    explicit Ledger(End& end) : end_(end) {}
 
     // False if the link has no room.
     bool begin_packet() {
@@ -100,7 +100,7 @@ TEST_CASE("a link does not fail while it has refused packets that its peer took 
     if (on_efa()) SKIP_BECAUSE("EFA does not yet keep this part of the contract");
     TWO_NODES_ON_EACH_DEVICE;
     End& far = *cluster.link(a, b).second;
-    Bookkeeper sender(a.ends[0]);
+    Ledger sender(a.ends[0]);
     far.refusing = true;
     sender.send(10);
     cluster.run_until([&] { return sender.delivered().size() == 10; }, 20ms);
@@ -125,7 +125,7 @@ TEST_CASE("a sender that was stopped takes nothing for delivered that a sealed l
     const bool stops_inside_a_packet = GENERATE(false, true), closes_at_once = GENERATE(false, true);
     CAPTURE(stops_inside_a_packet, closes_at_once);
     End &far = *cluster.link(a, b).second, &near = a.ends[0];
-    Bookkeeper sender(near);
+    Ledger sender(near);
     sender.send(5);
     REQUIRE(cluster.run_until([&] { return sender.delivered().size() == 5; }));
     sender.send(5);
@@ -152,7 +152,7 @@ TEST_CASE("a seal waits for refused packets that the peer takes for delivered", 
     if (on_efa()) SKIP_BECAUSE("EFA does not yet keep this part of the contract");
     TWO_NODES_ON_EACH_DEVICE;
     End& far = *cluster.link(a, b).second;
-    Bookkeeper sender(a.ends[0]);
+    Ledger sender(a.ends[0]);
     far.refusing = true;
     sender.send(10);
     cluster.run_until([&] { return sender.delivered().size() == 10; }, 20ms);

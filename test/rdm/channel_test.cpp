@@ -55,6 +55,7 @@ TEST_CASE_METHOD(ChannelRig, "a channel gives numbered packets in their order, a
     CHECK(admit(Kind::message, 0));
     CHECK(header_of(channel.next_early()).number == 1);
     CHECK(header_of(channel.next_early()).number == 2);
+    CHECK(channel.next_early().empty());
     CHECK_FALSE(channel.needs_draining());
     CHECK(admit(Kind::message, 3));
 }

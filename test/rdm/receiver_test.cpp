@@ -113,7 +113,7 @@ TEST_CASE_METHOD(DatagramRig, "a datagram waits only for room", "[rdm]") {
     fails ? datagrams.on_failure(link, Status::invalid_ah) : datagrams.on_advance(link);
     CHECK(outcomes() ==
           Outcomes{{&three}, cancellation(&two), fails ? failure(&one, Status::invalid_ah) : Outcome{&one}});
-    CHECK_FALSE(datagrams.owes_delivery());
+    CHECK(datagrams.unsent() == 0);
 }
 
 TEST_CASE_METHOD(DatagramRig, "datagrams are held up to the budget, and a bad one harms no other", "[rdm]") {

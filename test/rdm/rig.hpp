@@ -127,7 +127,8 @@ struct Rig {
     Rig() {
         peers.attach(addresses);
         context.deferred = &deferred;
-        context.reporter.bind({.addresses = &addresses, .transmit_queue = &queue, .receive_queue = &queue});
+        context.reporter.bind({.addresses = &addresses, .transmit_queue = &queue, .receive_queue = &queue},
+                              [] { return 0; });
     }
 
     // Those since the last call.

@@ -102,7 +102,7 @@ TEST_CASE_METHOD(SenderRig, "a small read's bytes come with its answer, unless i
     const bool revoked = GENERATE(false, true);
     const Packet fetched(8, std::byte{0xee});
     access(FI_READ, one);
-    if (revoked) CHECK(sender.revoke(region));
+    if (revoked) CHECK(pools.revoke(region));
     answer(0, Status::ok, fetched);
     CHECK(outcomes() == Outcomes{revoked ? failure(&one, Status::local_access) : Outcome{&one}});
     CHECK(one == (revoked ? counting(8) : fetched));
@@ -121,8 +121,8 @@ TEST_CASE_METHOD(SenderRig, "a fence waits for all before it, and holds up all b
         CHECK(link.sent.size() == 3);
     }
     SECTION("or until it is cancelled") {
-        CHECK_FALSE(sender.cancel(&one));
-        CHECK(sender.cancel(&two));
+        CHECK_FALSE(pools.cancel(&one));
+        CHECK(pools.cancel(&two));
         sender.pump();
         CHECK(link.sent.size() == 2);
         CHECK(outcomes() == Outcomes{cancellation(&two)});
@@ -170,10 +170,10 @@ TEST_CASE_METHOD(SenderRig, "closing a half-sent message's region recalls it, an
     link.recallable = false;
     send(eager);
     send(one);
-    CHECK_FALSE(sender.revoke(region));
+    CHECK_FALSE(pools.revoke(region));
     CHECK(outcomes() == Outcomes{cancellation(&one)});
     link.recallable = true;
-    CHECK(sender.revoke(region));
+    CHECK(pools.revoke(region));
 
     const std::size_t borrowed = link.borrowed;
     std::ranges::fill(eager, std::byte{});
@@ -231,7 +231,7 @@ TEST_CASE_METHOD(SenderRig, "a send that is cancelled before its job has run is 
     link.pinning = &registrar;
     Packet buffer(100'000);
     send(buffer);
-    CHECK(sender.cancel(&buffer));
+    CHECK(pools.cancel(&buffer));
     REQUIRE_FALSE(deferred.empty());
     run_deferred();
     CHECK(registrar.made == 0);

@@ -1,8 +1,9 @@
-// The matcher, the address table and the peers.
+// Matching, the address table and the peers.
 #include <list>
 #include <random>
 
-#include "rdm/matcher.hpp"
+#include "rdm/posted_receives.hpp"
+#include "rdm/unexpected_messages.hpp"
 #include "support/catch.hpp"
 #include "support/node.hpp"
 
@@ -17,40 +18,46 @@ bool takes(const Request& receive, std::uint64_t tag, const Peer& from) {
 }
 
 // The model is two plain lists, searched from the front.
-TEST_CASE("the matcher pairs each side with the earliest of the other", "[rdm]") {
+TEST_CASE("matching pairs each side with the earliest of the other", "[rdm]") {
     const int seed = GENERATE(1, 2, 3);
     CAPTURE(seed);
     std::mt19937 random(seed);
     std::array<Peer, 3> peers{Peer{.index = 0}, Peer{.index = 1}, Peer{}};
-    Matcher matcher;
+    PostedReceives posted;
+    UnexpectedMessages held;
+    // With many shapes, some have no index of their own.
+    const unsigned masks = GENERATE(2, 64);
     std::list<Receive> receives;
     std::list<Unexpected> messages;
 
     for (int step = 0; step < 4000; ++step) {
+        if (step % 700 == 0) posted.tick([](fi_addr_t) { return true; });
         const std::uint64_t tag = random() % 64;
         Peer& peer = peers[random() % peers.size()];
         // Each side leads in turn, so that both queues grow deep.
         if (random() % 10 < (step / 500 % 2 ? 8U : 2U)) {
-            const Request request{.peer = peer.index, .tag = tag, .ignore = random() % 4 ? 0 : random() % 64};
+            const Request request{
+                .peer = peer.index, .tag = tag, .ignore = random() % 4 ? 0 : random() % masks};
             const auto expected = std::find_if(
                 messages.begin(), messages.end(),
                 [&](const Unexpected& message) { return takes(request, message.head.tag, message.peer); });
-            REQUIRE(matcher.find_message(request) == (expected == messages.end() ? nullptr : &*expected));
+            REQUIRE(held.find(Pattern::of(request), &peer) ==
+                    (expected == messages.end() ? nullptr : &*expected));
             if (expected == messages.end()) {
-                matcher.add(receives.emplace_back(request));
+                posted.add(receives.emplace_back(request));
             } else {
-                matcher.remove(*expected);
+                held.remove(*expected);
                 messages.erase(expected);
             }
         } else {
             const auto expected = std::find_if(receives.begin(), receives.end(), [&](const Receive& receive) {
                 return takes(receive.request, tag, peer);
             });
-            REQUIRE(matcher.find_receive(tag, peer) == (expected == receives.end() ? nullptr : &*expected));
+            REQUIRE(posted.find(tag, peer) == (expected == receives.end() ? nullptr : &*expected));
             if (expected == receives.end()) {
-                matcher.add(messages.emplace_back(wire::Message{.tag = tag}, peer));
+                held.add(messages.emplace_back(wire::Message{.tag = tag}, peer));
             } else {
-                matcher.remove(*expected);
+                PostedReceives::remove(*expected);
                 receives.erase(expected);
             }
         }

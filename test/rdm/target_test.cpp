@@ -77,7 +77,7 @@ TEST_CASE_METHOD(TargetRig, "a write in segments is answered at its end, and swa
                  "[rdm]") {
     const bool revoked = GENERATE(false, true);
     serve(access(Kind::write, 16), word);
-    if (revoked) CHECK(transfers.revoke(owner));
+    if (revoked) CHECK(table.revoke(owner));
     CHECK(answers().empty());
     CHECK(transfers.on_segment(word));
     CHECK(answers() == Answers{{0, revoked ? Status::remote_access : Status::ok}});

@@ -82,7 +82,7 @@ TEST_CASE_METHOD(TransferRig, "a served read that was lent ends when it is deliv
         CHECK(link.recalls == 0);
     }
     SECTION("unless its region closes") {
-        CHECK(transfers.revoke(region));
+        CHECK(table.revoke(region));
         CHECK(link.recalls == 1);
     }
     CHECK(ended == Status::ok);
@@ -94,9 +94,9 @@ TEST_CASE_METHOD(TransferRig, "a sink's buffer goes back only when no RDMA can w
     link.withdrawable = false;
     open<Sink>().begin(partner, {0, 5});
     CHECK(body_as<wire::Pull>(link.sent.at(0)).begin == link.copies.at(0).local.size);
-    CHECK_FALSE(transfers.revoke(region));
+    CHECK_FALSE(table.revoke(region));
     transfers.on_rdma_done(link.copies[0].token, Status::ok);
-    CHECK_FALSE(transfers.revoke(region));
+    CHECK_FALSE(table.revoke(region));
     CHECK_FALSE(ended);
     link.withdrawable = true;
     transfers.resume();
@@ -122,16 +122,16 @@ TEST_CASE_METHOD(TransferRig, "a window is registered by a deferred job, and end
     run_deferred();
     transfers.push();
     CHECK(body_as<wire::Offer>(link.sent.at(0)).window);
-    CHECK_FALSE(transfers.revoke(region));
+    CHECK_FALSE(table.revoke(region));
     CHECK_FALSE((ended || registrar.last.expired()));
     run_deferred();
-    CHECK(transfers.revoke(region));
+    CHECK(table.revoke(region));
     CHECK((ended == Status::local_access && registrar.last.expired() && registrar.retired == 1));
 }
 
 struct SessionRig : Rig {
     RegionTable regions;
-    Session::Shared shared{context, peers, regions};
+    Session::Shared shared{context, peers, RegionLookup(regions)};
     Session session{shared, peer, link};
 };
 
@@ -173,9 +173,9 @@ TEST_CASE_METHOD(SessionRig, "a region that closes while its endpoint does is st
     session.sender().enqueue(request(FI_MSG | FI_SEND, lent, 0, &region));
     context.closing = true;
     session.begin_closing();
-    CHECK_FALSE(session.revoke(region));
+    CHECK_FALSE(session.recall());
     link.acknowledge_all();
-    CHECK(session.revoke(region));
+    CHECK(session.recall());
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ void ShmLinkContext::unwatch(const Descriptor& descriptor) const {
 ShmLink::ShmLink(ShmLinkContext& shared, State state, Descriptor socket, const Address& peer,
                  std::uint64_t bell_bit)
     : shared_(shared), state_(state), peer_(peer), bell_bit_(bell_bit), socket_(std::move(socket)) {
-    abilities_ = {.packet_size = RingWriter::largest_narrow_packet, .rdma_size = rdma_size};
+    abilities_ = {
+        .packet_size = RingWriter::largest_narrow_packet, .rdma_size = rdma_size, .sees_death = true};
     shared_.watch(socket_, this);
 }
 
