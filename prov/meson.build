@@ -28,6 +28,7 @@ core_sources = files(
   'device/udp/handshake.cpp',
   'device/udp/link.cpp',
   'device/udp/open.cpp',
+  'device/udp/outlets.cpp',
   'device/udp/paths.cpp',
   'device/udp/placement.cpp',
   'device/udp/queue_pair.cpp',

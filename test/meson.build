@@ -53,6 +53,7 @@ unit = executable(
   'device/shm/hanging_test.cpp',
   'device/shm/link_test.cpp',
   'device/shm/ring_test.cpp',
+  'device/udp/hosts_test.cpp',
   'device/udp/loans_test.cpp',
   'device/udp/network_test.cpp',
   'device/udp/shortage_test.cpp',
@@ -79,6 +80,17 @@ unit = executable(
 )
 test('unit', unit, args: '~[threads]~[efa]', suite: 'unit', timeout: 120)
 test('unit-threads', unit, args: '[threads]', suite: ['unit', 'threads'], timeout: 120)
+# ThreadSanitizer does not let a program have an operator new of its own.
+if get_option('b_sanitize') != 'thread'
+  udp_memory = executable(
+    'srd-udp-memory',
+    'device/udp/memory_test.cpp',
+    'simulation/allocation.cpp',
+    dependencies: [catch, simulation],
+    override_options: ['optimization=0'],
+  )
+  test('udp-memory', udp_memory, suite: 'unit', timeout: 120)
+endif
 subdir('efasim')
 subdir('manual')
 subdir('simulation')

@@ -1,4 +1,4 @@
-// Timers by their time. Only reserve() allocates, so a timer can always be set.
+// Timers by their time. Setting one never allocates, so it can always be done.
 #pragma once
 
 #include <vector>
@@ -21,6 +21,16 @@ class TimerHeap {
 public:
     void reserve(std::size_t count) {
         if (count > heap_.capacity()) heap_.reserve(count + count / 4);
+    }
+    // Gives back room that is far more than `count` timers need.
+    void shrink_to(std::size_t count) try {
+        if (heap_.capacity() <= 8 * count + 16) return;
+        std::vector<Timer*> smaller;
+        smaller.reserve(2 * count);
+        smaller.assign(heap_.begin(), heap_.end());
+        heap_.swap(smaller);
+    } catch (const std::bad_alloc&) {
+        return;  // the larger one will do
     }
     std::size_t size() const { return heap_.size(); }
     bool empty() const { return heap_.empty(); }

@@ -1,7 +1,6 @@
 // A network queue pair's links, by their random id and by their peer's place.
 #pragma once
 
-#include <algorithm>
 #include <unordered_map>
 
 #include "base/random.hpp"
@@ -34,6 +33,8 @@ public:
         by_place_.erase(entry);
         last_found_ = nullptr;
         links_.erase(link.id());
+        shrink(links_);
+        shrink(by_place_);
     }
 
     Link* find(Id id) {
@@ -60,13 +61,14 @@ public:
         for (const auto& entry : by_place_) visit(*entry.second);
     }
 
-    template <class Predicate>
-    bool all_of(Predicate holds) const {
-        return std::ranges::all_of(links_, [&](const auto& entry) { return holds(entry.second); });
-    }
-
 private:
     static constexpr Place::Hash hash{};
+
+    static void shrink(auto& map) try {
+        if (map.bucket_count() > 8 * map.size() + 16) map.rehash(2 * map.size());
+    } catch (const std::bad_alloc&) {
+        return;  // the larger table will do
+    }
 
     std::unordered_map<Id, Link> links_;
     std::unordered_multimap<std::size_t, Link*> by_place_;  // by its hash, which halves a node

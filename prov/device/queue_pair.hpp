@@ -140,6 +140,8 @@ public:
     // reserve().
     virtual bool start(const Rdma& /*rdma*/) { return false; }
 
+    // The peer is waited for, and silent. Where a death shows only when something is sent, sends something.
+    virtual void knock() {}
     // Before giving up on a peer that may yet live: has it take no further packet for delivered. True once
     // every packet that it does take for delivered has been raised. If not, ask again after a poll.
     virtual bool seal() { return true; }

@@ -31,11 +31,17 @@ public:
         ++count_;
         block->next_spare = std::exchange(first_, std::unique_ptr<Block>(block));
     }
+    // Forgets what streams have needed.
+    void trim() {
+        for (limit_ = least_limit; count_ > limit_; --count_) first_ = std::move(first_->next_spare);
+    }
 
 private:
+    static constexpr std::size_t least_limit = 2;
+
     std::unique_ptr<Block> first_;
     std::size_t count_ = 0;
-    std::size_t limit_ = 2;
+    std::size_t limit_ = least_limit;
 };
 
 class DatagramStore {
@@ -67,6 +73,11 @@ public:
             if (oldest >= block->bytes.data() && oldest < block->bytes.data() + max_batch_bytes) return;
             spares_.give(block);
         }
+    }
+
+    void clear() {
+        release_before(nullptr);
+        blocks_ = {};
     }
 
 private:

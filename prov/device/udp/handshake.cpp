@@ -83,12 +83,13 @@ void UdpLink::come_up() {
 
 void UdpLink::enter(State state) {
     shared_.half_open += (state == State::accepting) - (state_ == State::accepting);
+    shared_.closing += (state == State::closing) - (state_ == State::closing);
     state_ = state;
     tries_ = 0;
     mark_dirty();
 }
 
-// Every other try is from the first port, the only one that hears a refusal.
+// Every other try is from the first port, the only one that is sure to hear an answer.
 void UdpLink::repeat_handshake() {
     if (++tries_ > tries_on_first_path) answer_path_ = tries_ % 2 == 0 ? 0 : tries_ / 2;
     if (state_ == State::connecting) send_greeting(UdpKind::hello);

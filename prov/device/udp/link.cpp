@@ -9,6 +9,9 @@ namespace {
 constexpr Duration max_probe_interval = 200ms;
 constexpr Duration closing_patience = 100ms;
 constexpr std::size_t send_states_kept = 64;
+// However many peers are waited for, knocks keep to this pace on average.
+constexpr Duration knock_interval = 1ms;
+constexpr long knock_burst = 256;
 constexpr long small_crowd = 8;
 constexpr long largest_crowd = 4 * small_crowd;
 
@@ -20,6 +23,14 @@ void UdpLinkContext::free_idle_send_states() {
         if (!oldest.window.empty()) return send_states.push_back(oldest);
         oldest.holder.reset();
     }
+}
+
+bool UdpLinkContext::trim() {
+    bool all = true;
+    for (SendState& state : send_states) all &= state.window.trim();
+    blocks.trim();
+    network.trim();
+    return all;
 }
 
 UdpLink::UdpLink(ConnectionId id, UdpLinkContext& shared, const Address& peer)
@@ -34,6 +45,16 @@ LinkHealth UdpLink::health() const {
     const RoundTrip& round_trip = history_.round_trip;
     return {"udp", round_trip.least() > 0s ? round_trip.smoothed() : 0s, packets_sent_, resends_,
             sending_ ? sending_->window.congestion_window() : 0};
+}
+
+// An ack needs no memory and no answer.
+void UdpLink::knock() {
+    if (state_ != State::up || probe_at_ != never) return;
+    const Time now = shared_.network.now();
+    if (now < shared_.next_knock) return;
+    shared_.next_knock = std::max(shared_.next_knock, now - knock_burst * knock_interval) + knock_interval;
+    answer_path_ = 0;
+    send_ack();
 }
 
 void UdpLink::flush(Time now) {
@@ -71,13 +92,14 @@ Time UdpLink::deadline() const {
 void UdpLink::on_silence(Time now) {
     const Duration timeout = state_ == State::closing ? closing_patience : shared_.context.settings.timeout;
     silence_ += probe_interval_;
+    shared_.network.expect_refusals();
     if (timeout > 0s && silence_ >= timeout)
         return fail(state_ == State::up ? Status::unresponsive : Status::unreachable);
 
     if (state_ == State::up) {
         sending_->window.probe();
         send_data(now);
-        // The probe takes another port, and only the first hears of a peer that has gone or restarted. This
+        // The probe takes another port, and only the first hears of a peer that has restarted. This
         // goes second, since the peer's socket may have room for one datagram only.
         answer_path_ = 0;
         send_ack();

@@ -37,15 +37,19 @@ struct UdpLinkContext {
     SpareBlocks blocks;
     List<UdpLink> dirty;  // may have something to send, or have ended, by the end of the poll
     TimerHeap<UdpLink> timers;
-    List<SendState> send_states;  // the least recently used first
+    mutable List<SendState> send_states;  // the least recently used first
     std::size_t send_state_count = 0;
     std::size_t half_open = 0;
+    std::size_t closing = 0;
+    Time next_knock{};
     std::uint64_t polls = 0;
     // Quick polls read the socket. Otherwise it is left to the thread, and local traffic needs no system
     // call.
     std::atomic<bool> busy = false;
 
     void free_idle_send_states();
+    // Gives back what traffic has made the links take. False if some of it is in use.
+    bool trim();
 };
 
 class UdpLink final : public Link, public Hook<>, public Timer {
@@ -66,6 +70,7 @@ public:
     void ring_doorbell() override;
     Ticket take_ticket(Urgency urgency) override;
     bool delivered(Ticket ticket) override { return history_.acknowledged >= static_cast<Sequence>(ticket); }
+    void knock() override;
     bool seal() override;
     void close() override { close(Status::remote_abort); }
     LinkHealth health() const override;
@@ -75,9 +80,6 @@ public:
     ConnectionId peer_id() const { return peer_id_; }
     const Address& peer() const { return peer_; }
     const Place& route() const { return route_; }
-    bool drained() const {
-        return state_ == State::up ? !sending_ || sending_->window.empty() : state_ != State::closing;
-    }
 
     // Raises pending events, and sends whatever is due.
     void flush(Time now);

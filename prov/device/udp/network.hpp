@@ -47,6 +47,10 @@ public:
     virtual Sent send(const Place& to, PathIndex path, const Train& train) = 0;
     // Says whether anything arrived. Refusals may wait for a thorough call.
     virtual bool receive(DatagramEvents& events, bool thorough) = 0;
+    // Has the next receive() look for them, since those of the other paths leave the descriptor quiet.
+    virtual void expect_refusals() {}
+    // Gives back the memory that traffic has touched.
+    virtual void trim() {}
 
     virtual int descriptor() const = 0;
     // When receive() must be called although the descriptor is quiet.

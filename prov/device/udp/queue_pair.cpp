@@ -11,6 +11,11 @@ constexpr Duration busy_time = 1s;
 constexpr std::size_t max_half_open = 16 * 1024;
 constexpr Duration absence = 1ms;
 constexpr unsigned max_catch_up_reads = 256;
+// Fewer packets take too little memory to wake up for.
+constexpr std::uint64_t least_burst = 32;
+// A burst is over when this long has passed with so few.
+constexpr Duration calm_time = 1s;
+constexpr std::uint64_t most_calm_packets = 4096;
 
 // Where the sender of a hello receives.
 Place route_of(const Place& from, const UdpHeader& header, const UdpGreeting& hello) {
@@ -40,6 +45,11 @@ UdpLink& UdpQueuePair::add_link(const Address& peer) {
     return links_.add(shared_, peer);
 }
 
+void UdpQueuePair::remove_link(UdpLink& link) {
+    links_.remove(link);
+    shared_.timers.shrink_to(links_.size());
+}
+
 bool UdpQueuePair::move_datagrams(Depth depth) {
     ++shared_.polls;
     now_is_fresh_ = false;
@@ -56,9 +66,10 @@ bool UdpQueuePair::move_datagrams(Depth depth) {
     while (UdpLink* link = shared_.dirty.front()) {
         link->flush(now_);
         shared_.dirty.remove(*link);
-        if (link->state() == State::ended) links_.remove(*link);
+        if (link->state() == State::ended) remove_link(*link);
     }
     shared_.free_idle_send_states();
+    trim_after_burst();
     shared_.context.activity.satisfied();
 
     if (worked) last_work_ = now_;
@@ -67,10 +78,21 @@ bool UdpQueuePair::move_datagrams(Depth depth) {
     return worked;
 }
 
-Time UdpQueuePair::arm() { return std::min(shared_.timers.next(), network_->deadline()); }
+void UdpQueuePair::trim_after_burst() {
+    const Stats& stats = shared_.context.stats;
+    const std::uint64_t packets = stats.udp_packets_sent + stats.udp_packets_received - packets_counted_;
+    const bool waiting = trim_at_ != never;
+    if (waiting ? now_ < trim_at_ : packets < least_burst) return;
+    packets_counted_ += packets;
+    const bool done = waiting && packets < most_calm_packets && shared_.trim();
+    trim_at_ = done ? never : now_ + calm_time;
+}
+
+Time UdpQueuePair::arm() { return std::min({shared_.timers.next(), network_->deadline(), trim_at_}); }
 
 bool UdpQueuePair::drained() const {
-    return network_->deadline() == never && links_.all_of([](const UdpLink& link) { return link.drained(); });
+    return network_->deadline() == never && shared_.closing == 0 &&
+           !shared_.send_states.find([](const SendState& state) { return !state.window.empty(); });
 }
 
 void UdpQueuePair::say_goodbye() {

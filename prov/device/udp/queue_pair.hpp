@@ -27,6 +27,7 @@ public:
 
 private:
     [[gnu::noinline]] bool move_datagrams(Depth depth);
+    void trim_after_burst();
     void on_datagram(const Place& from, Bytes datagram, Congestion congestion) override;
     void on_refusal(Bytes quoted) override;
     void hold_sender(const Place& from, Bytes datagram);
@@ -36,6 +37,7 @@ private:
     void send_reset(const Place& to, const UdpHeader& cause, Status status);
 
     UdpLink& add_link(const Address& peer);
+    void remove_link(UdpLink& link);
     void admit(UdpLink& link);
     void end_predecessors(const UdpLink& link);
 
@@ -46,6 +48,8 @@ private:
     Time now_{};  // of this poll
     bool now_is_fresh_ = false;
     Time last_work_{};
+    Time trim_at_ = never;
+    std::uint64_t packets_counted_ = 0;
     bool leaving_ = false;
 };
 

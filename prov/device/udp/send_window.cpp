@@ -66,10 +66,20 @@ void SendWindow::gather(std::size_t headers, Bytes payload) {
 }
 
 void SendWindow::recall(Sequence until) {
-    for (std::size_t index = 0; index < datagrams_.size() && history_.acknowledged + index < until; ++index) {
-        if (datagrams_[index].state != State::delivered) datagrams_[index].loan.fill_hole();
+    const Sequence base = history_.acknowledged;
+    for (recalled_ = std::max(recalled_, base); recalled_ < std::min(until, base + datagrams_.size());
+         ++recalled_) {
+        Datagram& datagram = datagrams_[recalled_ - base];
+        if (datagram.state != State::delivered) datagram.loan.fill_hole();
     }
     if (until >= end()) open_loan_.fill_hole();
+}
+
+bool SendWindow::trim() {
+    if (!empty()) return false;
+    datagrams_ = {};
+    store_.clear();
+    return true;
 }
 
 void SendWindow::seal(bool more_follows) {

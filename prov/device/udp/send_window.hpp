@@ -47,6 +47,8 @@ public:
     // One past the datagram that holds the last committed packet.
     Sequence end() const { return history_.acknowledged + datagrams_.size() + (open_size_ > 0); }
     bool empty() const { return datagrams_.empty() && open_size_ == 0; }
+    // Frees its memory if it is empty, and says whether it was.
+    bool trim();
     // More packets would not make the next send any larger.
     bool has_full_batch() const {
         const std::size_t unsent = datagrams_.size() - first_unsent_;
@@ -118,6 +120,7 @@ private:
     std::byte* open_ = nullptr;
     std::size_t open_size_ = 0;  // 0 when no datagram is being packed
     Loan open_loan_{};
+    Sequence recalled_ = 0;  // no datagram before this one has a loan
     bool prompt_ack_wanted_ = false;
     bool probing_ = false;
     unsigned unanswered_probes_ = 0;

@@ -11,6 +11,7 @@
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "device/interfaces.hpp"
+#include "device/udp/socket_options.hpp"
 #include "device/udp/wire.hpp"
 
 namespace srd::udp {
@@ -18,29 +19,7 @@ namespace {
 
 constexpr std::size_t buffer_size = 64 * KiB;  // what receive offload can join
 constexpr unsigned buffer_count = 8;
-constexpr unsigned run_to_connect = 32;
-
-bool set_option(const Descriptor& socket, int level, int name, int value) {
-    return ::setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
-}
-
-int get_option(const Descriptor& socket, int level, int name) {
-    int value = 0;
-    socklen_t size = sizeof value;
-    ::getsockopt(socket.get(), level, name, &value, &size);
-    return value;
-}
-
-void prepare_to_send(const Descriptor& socket, const Gid& gid) {
-    set_option(socket, SOL_SOCKET, SO_SNDBUF, wanted_socket_buffer);
-    if (is_ipv4(gid)) return void(set_option(socket, SOL_IP, IP_TOS, IPTOS_ECN_ECT0));
-    set_option(socket, SOL_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
-    set_option(socket, SOL_IPV6, IPV6_V6ONLY, 1);
-}
-
-Descriptor open_socket(int family) {
-    return Descriptor(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-}
+constexpr unsigned max_reads_before_refusals = 256;
 
 Place bound_place(const Descriptor& socket) {
     SocketAddress address;
@@ -88,36 +67,20 @@ int receive_messages(const Descriptor& socket, std::span<mmsghdr> messages) {
     return size < 0 ? -1 : 1;
 }
 
-// As sendmsg, or the cheaper sendto where that will do. It too avoids libc's cancellation point.
-long send_train(const Descriptor& socket, const sockaddr* name, socklen_t name_size, const Train& train) {
-    if (train.lone() && train.loans.empty())
-        return ::syscall(SYS_sendto, socket.get(), train.bytes.data(), train.bytes.size(), 0, name,
-                         name_size);
-
-    std::array<iovec, 2 * max_batch_datagrams + 1> parts;
-    alignas(cmsghdr) char space[CMSG_SPACE(sizeof(std::uint16_t))]{};
-    msghdr message{const_cast<sockaddr*>(name), name_size, parts.data(), 0, space, sizeof space};
-    train.for_each_part([&](Bytes part) {
-        parts[message.msg_iovlen++] = {const_cast<std::byte*>(part.data()), part.size()};
-    });
-    cmsghdr* control = CMSG_FIRSTHDR(&message);
-    *control = {.cmsg_len = CMSG_LEN(sizeof(std::uint16_t)), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
-    const auto size = static_cast<std::uint16_t>(train.segment_size);
-    std::memcpy(CMSG_DATA(control), &size, sizeof size);
-    if (train.lone()) message.msg_controllen = 0;
-    return ::syscall(SYS_sendmsg, socket.get(), &message, 0);
+// Takes an ICMP error off the socket, if it has one. Gives how much a refusal quotes, and 0 for the rest.
+std::optional<std::size_t> take_error(const Descriptor& socket, MutableBytes quoted) {
+    iovec data{quoted.data(), quoted.size()};
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(sock_extended_err) + SocketAddress::capacity) + 64];
+    msghdr message{nullptr, 0, &data, 1, control, sizeof control};
+    const long size = ::syscall(SYS_recvmsg, socket.get(), &message, MSG_ERRQUEUE);
+    if (size < 0) return std::nullopt;
+    return Annotations(message).refusal ? size : 0;
 }
 
 // Any other error is as good as a loss.
 Network::Sent outcome_of(int error) {
     using Sent = Network::Sent;
     return error == EAGAIN ? Sent::not_now : error == EFAULT ? Sent::unreadable : Sent::yes;
-}
-
-// With IP_RECVERR, the next call reports an ICMP error that some earlier datagram caused, and does nothing
-// else.
-bool may_be_from_icmp(int error) {
-    return error == ECONNREFUSED || error == EHOSTUNREACH || error == ENETUNREACH;
 }
 
 }  // namespace
@@ -128,16 +91,13 @@ Socket::Socket(const Place& place, PortRange ports, Offload offload)
       buffers_(buffer_count * buffer_size) {
     checked(socket_.get(), "opening a UDP socket");
     set_option(socket_, SOL_SOCKET, SO_RCVBUF, wanted_socket_buffer);
-    prepare_to_send(socket_, place.gid);
+    prepare_to_send(socket_, place.gid, wanted_socket_buffer);
     // The kernel's figure includes its own overhead, which for a lone datagram is about as much again.
     receive_window_ = get_option(socket_, SOL_SOCKET, SO_RCVBUF) / 2;
-    if (is_ipv4(place.gid)) {
-        set_option(socket_, SOL_IP, IP_RECVERR, 1);
+    if (is_ipv4(place.gid))
         set_option(socket_, SOL_IP, IP_RECVTOS, 1);
-    } else {
-        set_option(socket_, SOL_IPV6, IPV6_RECVERR, 1);
+    else
         set_option(socket_, SOL_IPV6, IPV6_RECVTCLASS, 1);
-    }
     if (offload == Offload::on) set_option(socket_, SOL_UDP, UDP_GRO, 1);
     bind(place, place.qpn != 0 ? PortRange{place.qpn, place.qpn} : ports);
 }
@@ -172,7 +132,7 @@ Socket::Offload Socket::working_offload() {
         }
         Socket socket({ipv4_loopback}, {}, Offload::on);
         const std::array<std::byte, 2 * sizeof(UdpHeader)> two{};
-        if (socket.send_once(0, SocketAddress(socket.place()), {two, sizeof(UdpHeader)}) == 0)
+        if (socket.outlets_.send(0, SocketAddress(socket.place()), {two, sizeof(UdpHeader)}) == 0)
             wait_readable(socket.descriptor(), Clock::now() + 50ms);
         Count count;
         while (socket.receive(count, false)) continue;
@@ -188,34 +148,12 @@ std::size_t Socket::datagram_size(const Place& to) const {
     return route ? route->datagram_size : min_datagram_size;
 }
 
-Descriptor Socket::open_outlet() const {
-    const SocketAddress address({place_.gid});
-    Descriptor socket = open_socket(address.family());
-    prepare_to_send(socket, place_.gid);
-    set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);  // nothing reads it
-    return ::bind(socket.get(), address.get(), address.size()) == 0 ? std::move(socket) : Descriptor();
-}
-
-std::pair<const Descriptor&, const sockaddr*> Socket::choose_socket(PathIndex path, const SocketAddress& to) {
-    std::optional<Outlet>& outlet = outlets_[path];
-    if (path != 0 && !outlet) outlet = Outlet{open_outlet()};
-    if (path == 0 || !outlet->socket) return {socket_, to.get()};
-
-    const Place peer = to.place();
-    if (std::exchange(outlet->last_peer, peer) != peer) outlet->run = 0;
-    // Connecting would fix the source address of a socket that has none.
-    if (outlet->run < run_to_connect && !is_unspecified(place_.gid) && ++outlet->run == run_to_connect &&
-        uncancelled(::connect, outlet->socket.get(), to.get(), to.size()) != 0)
-        outlet->run = 0;
-    return {outlet->socket, outlet->run == run_to_connect ? nullptr : to.get()};
-}
-
 Network::Sent Socket::send(const Place& to, PathIndex path, const Train& train) {
     const SocketAddress address(to);
-    if (train.lone()) return outcome_of(send_once(path, address, train));
+    if (train.lone()) return outcome_of(outlets_.send(path, address, train));
     Sent result = Sent::yes;
     if (segmenting_) {
-        const int error = send_once(path, address, train);
+        const int error = outlets_.send(path, address, train);
         if (error != EIO && error != EINVAL && error != EMSGSIZE) return outcome_of(error);
         // EIO is the interface's answer. The others mean that this route's MTU has shrunk, and the kernel
         // will fragment a lone datagram.
@@ -228,24 +166,19 @@ Network::Sent Socket::send(const Place& to, PathIndex path, const Train& train) 
     }
     for (Train rest = train; !rest.empty();) {
         const bool begun = rest.bytes.size() < train.bytes.size();
-        const Sent sent = outcome_of(send_once(path, address, rest.pop()));
+        const Sent sent = outcome_of(outlets_.send(path, address, rest.pop()));
         if (sent != Sent::yes) return begun && sent == Sent::not_now ? result : sent;
     }
     return result;
 }
 
-int Socket::send_once(PathIndex path, const SocketAddress& to, const Train& train) {
-    const auto [socket, name] = choose_socket(path, to);
-    const socklen_t name_size = name ? to.size() : 0;
-    for (int attempt = 0; attempt < 2; ++attempt) {
-        if (send_train(socket, name, name_size, train) >= 0) return 0;
-        if (!may_be_from_icmp(errno)) break;
-        errors_queued_ = true;
-    }
-    return errno;
+bool Socket::receive(DatagramEvents& events, bool thorough) {
+    const bool received = receive_datagrams(events, thorough);
+    errors_queued_ |= outlets_.take_error_sign();
+    return ((errors_queued_ || (thorough && !received)) && receive_refusals(events)) || received;
 }
 
-bool Socket::receive(DatagramEvents& events, bool thorough) {
+bool Socket::receive_datagrams(DatagramEvents& events, bool thorough) {
     struct Slot {
         SocketAddress from;
         iovec data;
@@ -263,9 +196,8 @@ bool Socket::receive(DatagramEvents& events, bool thorough) {
     const int count = receive_messages(socket_, std::span(messages, wanted));
     was_idle_ = count <= 0;
     if (count < 0) {
-        if (errno != EAGAIN) return errors_queued_ = true;
-        // Only now, since what a peer sent before it went must be read before the news that it has gone.
-        return (errors_queued_ || thorough) && receive_refusals(events);
+        if (errno == EAGAIN) return false;
+        return errors_queued_ = true;
     }
     for (int index = 0; index < count; ++index) {
         const Place from = slots[index].from.place();
@@ -282,16 +214,22 @@ bool Socket::receive(DatagramEvents& events, bool thorough) {
 }
 
 bool Socket::receive_refusals(DatagramEvents& events) {
+    bool found = false;
+    unsigned reads = 0;
     errors_queued_ = false;
-    for (bool found = false;; found = true) {
+    outlets_.for_each_with_errors([&](const Descriptor& socket) {
         std::array<std::byte, sizeof(UdpHeader)> quoted;
-        iovec data{quoted.data(), quoted.size()};
-        alignas(cmsghdr) char control[CMSG_SPACE(sizeof(sock_extended_err) + SocketAddress::capacity) + 64];
-        msghdr message{nullptr, 0, &data, 1, control, sizeof control};
-        const ssize_t size = uncancelled(::recvmsg, socket_.get(), &message, MSG_ERRQUEUE);
-        if (size < 0) return found;
-        if (Annotations(message).refusal) events.on_refusal(Bytes(quoted).first(size));
-    }
+        while (const std::optional<std::size_t> size = take_error(socket, quoted)) {
+            found = true;
+            if (*size == 0) continue;
+            // What a peer sent before it went must be read before the news that it has gone.
+            while (reads < max_reads_before_refusals && receive_datagrams(events, true)) ++reads;
+            events.on_refusal(Bytes(quoted).first(*size));
+        }
+    });
+    return found;
 }
+
+void Socket::trim() { ::madvise(buffers_.as<void>(), buffers_.bytes().size(), MADV_DONTNEED); }
 
 }  // namespace srd::udp

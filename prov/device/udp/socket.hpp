@@ -3,8 +3,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/settings.hpp"
-#include "device/socket_address.hpp"
-#include "device/udp/network.hpp"
+#include "device/udp/outlets.hpp"
 
 namespace srd::udp {
 
@@ -27,27 +26,18 @@ public:
     bool takes_trains() const override { return segmenting_; }
     Sent send(const Place& to, PathIndex path, const Train& train) override;
     bool receive(DatagramEvents& events, bool thorough) override;
+    void expect_refusals() override { errors_queued_ = true; }
+    void trim() override;
     int descriptor() const override { return socket_.get(); }
 
 private:
-    // A socket that only sends. Connecting it to a peer that it keeps sending to saves a route look-up.
-    struct Outlet {
-        Descriptor socket;  // empty if it could not be opened
-        Place last_peer;
-        unsigned run = 0;
-    };
-
     void bind(const Place& place, PortRange ports);
-    Descriptor open_outlet() const;
-    // The socket to send from, and the address to give it: none if it is connected.
-    std::pair<const Descriptor&, const sockaddr*> choose_socket(PathIndex path, const SocketAddress& to);
-    // Gives errno, or 0.
-    int send_once(PathIndex path, const SocketAddress& to, const Train& train);
+    bool receive_datagrams(DatagramEvents& events, bool thorough);
     bool receive_refusals(DatagramEvents& events);
 
     Descriptor socket_;
-    std::array<std::optional<Outlet>, max_paths> outlets_;  // opened when first used
     Place place_;
+    Outlets outlets_{socket_, place_};
     std::size_t receive_window_ = 0;
     bool segmenting_;
     bool errors_queued_ = false;

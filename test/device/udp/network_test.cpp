@@ -33,6 +33,9 @@ TEST_CASE_METHOD(Pair, "a clean path needs no resend, and goes quiet", "[udp]") 
     REQUIRE(deliver(establish(), 3000));
     run_for(1ms);
     CHECK(a.stats.udp_resends == 0);
+    // Each wakes once more, to give memory back.
+    for (Node* node : {&a, &b}) CHECK(node->queue_pair->arm() > network.now() + 900ms);
+    run_for(1s);
     CHECK(a.queue_pair->arm() == never);
     CHECK(b.queue_pair->arm() == never);
 }
@@ -68,6 +71,19 @@ TEST_CASE_METHOD(Pair, "an endpoint that waits for many peers probes each more r
     const std::size_t alone = probes_for_each(1), in_a_crowd = probes_for_each(64);
     CHECK(in_a_crowd < alone / 2);
     CHECK(in_a_crowd >= 8);
+}
+
+TEST_CASE_METHOD(Pair, "knocks are not answered, and keep to a pace", "[udp]") {
+    End& end = establish();
+    run_for(1ms);
+    std::size_t sent = 0;
+    network.tap = [&](const Datagram&) { ++sent; };
+    end.link->knock();
+    run_for(1s);
+    CHECK(sent == 1);
+    for (int count = 0; count < 10'000; ++count) end.link->knock();
+    CHECK(sent > 100);
+    CHECK(sent < 300);
 }
 
 TEST_CASE_METHOD(Pair, "datagrams keep to the smaller of the two routes", "[udp]") {

@@ -1,0 +1,39 @@
+// What the socket that receives has in common with those that only send.
+#pragma once
+
+#include <netinet/ip.h>
+#include <sys/socket.h>
+
+#include "base/descriptor.hpp"
+#include "device/socket_address.hpp"
+
+namespace srd::udp {
+
+inline bool set_option(const Descriptor& socket, int level, int name, int value) {
+    return ::setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
+}
+
+inline int get_option(const Descriptor& socket, int level, int name) {
+    int value = 0;
+    socklen_t size = sizeof value;
+    ::getsockopt(socket.get(), level, name, &value, &size);
+    return value;
+}
+
+inline Descriptor open_socket(int family) {
+    return Descriptor(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+}
+
+inline void prepare_to_send(const Descriptor& socket, const Gid& gid, int buffer_size) {
+    set_option(socket, SOL_SOCKET, SO_SNDBUF, buffer_size);
+    if (is_ipv4(gid)) {
+        set_option(socket, SOL_IP, IP_TOS, IPTOS_ECN_ECT0);
+        set_option(socket, SOL_IP, IP_RECVERR, 1);
+    } else {
+        set_option(socket, SOL_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
+        set_option(socket, SOL_IPV6, IPV6_RECVERR, 1);
+        set_option(socket, SOL_IPV6, IPV6_V6ONLY, 1);
+    }
+}
+
+}  // namespace srd::udp
