@@ -47,6 +47,7 @@ public:
         const Duration silent = silence(settings);
         if (silent > settings.timeout)
             return channel.fail(reached_ ? Status::unresponsive : Status::unreachable);
+        channel.link().knock();
         if (reached_ && silent % (settings.timeout / 4) < tick_interval(settings)) {
             if (channel.unsent_replies() == 0 && !ping_waits) channel.signal(wire::Kind::ping);
             if (ping_ == Ping::none) ping_ = Ping::queued;
