@@ -38,6 +38,7 @@ struct Config {
     unsigned max_qp = 256;
     unsigned max_ah = 8192;
     unsigned max_mr = 262'144;
+    bool reuse_keys = false;
     bool verbose = false;
 
     DeviceId device_id(unsigned device) const {

@@ -137,6 +137,10 @@ void UserContext::register_region(const Command& command) {
         refuse(EFAULT, "the memory is not mapped for that access");
 
     std::uint32_t key = 0;
+    if (!keys_to_reuse_.empty()) {
+        key = keys_to_reuse_.back();
+        keys_to_reuse_.pop_back();
+    }
     while (key == 0 || regions_.contains(key)) key = next_key();
     regions_[key] = domain;
     domain->regions[key] = {memory_at(request.start, request.length), request.hca_va, access};
@@ -147,6 +151,7 @@ void UserContext::deregister_region(const Command& command) {
     const std::uint32_t key = command.request<ib_uverbs_dereg_mr>().mr_handle;
     find(regions_, key)->regions.erase(key);
     regions_.erase(key);
+    if (Config::current().reuse_keys) keys_to_reuse_.push_back(key);
 }
 
 void UserContext::create_address_handle(const Command& command) {

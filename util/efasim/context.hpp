@@ -70,6 +70,7 @@ private:
     std::uint32_t last_handle_ = 0;
     Table<Domain> domains_;
     Table<Domain> regions_;  // a region's handle is its key
+    std::vector<std::uint32_t> keys_to_reuse_;
     Table<AddressHandle> address_handles_;
     Table<std::shared_ptr<EventChannel>> channels_;  // by the program's descriptor
     Table<std::shared_ptr<EmulatedCq>> completion_queues_;

@@ -92,6 +92,7 @@ std::optional<LaunchOptions> parse_options(int argc, char** argv) {
     add_number(app, "--max-qp", "Queue pairs", config.max_qp, 1, 4096);
     add_number(app, "--max-ah", "Address handles", config.max_ah, 0, 65'535);
     add_number(app, "--max-mr", "Memory regions", config.max_mr, 0, 1 << 22);
+    app.add_flag("--reuse-keys", config.reuse_keys, "A new region gets the key that was last given up");
     app.add_flag("-v,--verbose", config.verbose, "Say why commands are refused and requests fail");
     app.add_option("COMMAND", "What to run, after --")->type_name("");
 
