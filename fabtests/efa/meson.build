@@ -20,7 +20,7 @@ efa_env = behaviour_env + {'FI_SRD_DEVICE': 'efa', 'FI_SRD_SHM': '0', 'EFASIM': 
 efa_env += {'LSAN_OPTIONS': 'print_suppressions=0:suppressions=' + meson.current_source_dir() / 'leaks.supp'}
 efa_env += {'TSAN_OPTIONS': 'halt_on_error=1:suppressions=' + meson.current_source_dir() / 'races.supp'}
 efa_test = {'env': efa_env, 'depends': [provider, efasim], 'timeout': 600, 'priority': -1}
-rough_host = ['--reorder', '5%', '--timeout-ms', '1000']
+rough_host = ['--reorder', '5%', '--timeout-ms', '1000', '--reuse-keys']
 
 # Each has its suite, its program and the arguments. All run again on a newer rdma-core.
 efa_runs = {'efa': ['behaviour', efa_tests, []]}

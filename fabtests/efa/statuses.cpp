@@ -103,6 +103,28 @@ TEST_CASE("the target's device refuses a bad key or address with status 7", "[st
     CHECK(node.stat("efa_rdma_writes") == library_has_write());
 }
 
+TEST_CASE("a closed region's key does not open its successor, which the device gives the same",
+          "[statuses]") {
+    if (!in_launch({"--reuse-keys"})) return;
+    Pair pair(device_rma);
+    deliver(pair.a, pair.to_b, pair.b);
+    Buffer memory(size);
+    const Remote stale = Region(pair.b, memory).at(pair.to_b);
+    const Region successor(pair.b, memory);
+    const Remote fresh = successor.at(pair.to_b);
+    REQUIRE(static_cast<uint32_t>(fresh.key) == static_cast<uint32_t>(stale.key));
+
+    CHECK(try_read(pair.a, stale) == access_refused);
+    CHECK(try_write(pair.a, stale) == access_refused);
+    uint64_t fetched = 0;
+    pair.a.fetch_add(fetched, stale);  // which the protocol serves
+    CHECK(pair.a.result(&fetched) == access_refused);
+    CHECK(memory.untouched());
+    CHECK(try_write(pair.a, fresh) == succeeded);
+    CHECK(try_read(pair.a, fresh) == succeeded);
+    CHECK(memory == pattern(size));
+}
+
 TEST_CASE("a strict host's device refuses RDMA with status 14 until it inserts the initiator", "[statuses]") {
     if (!in_launch()) return;
     std::optional<Setting> strict(std::in_place, "FI_SRD_STRICT_AH", "1");

@@ -56,7 +56,7 @@ const Region* RegionTable::find(std::uint64_t key) const {
 std::uint64_t RegionTable::add(const Region& region, std::optional<std::uint64_t> key) {
     const std::lock_guard lock(mutex_);
     if (key && find(*key)) refuse(FI_ENOKEY, "key ", *key, " is in use; request another");
-    // Without the top bit, a key is never FI_KEY_NOTAVAIL.
+    // Without the top bit, a key is never FI_KEY_NOTAVAIL, nor a DeviceKey.
     while (!key || find(*key)) key = unguessable<std::uint64_t>() >> 1;
     if (2 * used_cells_ >= tables_.front().size()) rebuild();
     Cells& cells = tables_.front();

@@ -19,15 +19,22 @@ struct RemoteRange {
     std::uint64_t key;
 };
 
-// A key that the network device knows too. Its low half is the device's own.
+// A key that the network device knows too. Its low half is the device's own, which may soon be another
+// region's. Above that is the registration's displacement, which tells them apart.
 struct DeviceKey {
-    static constexpr std::uint64_t mark = 0x4efaULL << 48;
+    static constexpr std::uint64_t displacement_step = 1ULL << 34;
+    static constexpr std::uint64_t mark = 2;  // in the top two bits
 
-    static std::uint64_t wrap(std::uint32_t device_key) { return mark | device_key; }
-    static std::optional<std::uint32_t> unwrap(std::uint64_t key) {
-        const auto low = static_cast<std::uint32_t>(key);
-        return wrap(low) == key ? std::optional(low) : std::nullopt;
+    static std::uint64_t wrap(std::uint32_t own, std::uint64_t displacement = 0) {
+        return mark << 62 | displacement >> 2 | own;
     }
+    static std::optional<DeviceKey> unwrap(std::uint64_t key) {
+        if (key >> 62 != mark) return std::nullopt;
+        return DeviceKey{static_cast<std::uint32_t>(key), (key >> 32) * displacement_step};
+    }
+
+    std::uint32_t own;
+    std::uint64_t displacement;
 };
 
 class WriteObserver {

@@ -23,11 +23,17 @@ struct Registration {
     MutableBytes memory;  // at least what was asked for
     std::uint32_t local_key = 0;
     std::uint32_t remote_key = 0;
+    // The device knows the memory by addresses that are higher by this, modulo 2^64.
+    std::uint64_t displacement = 0;
+
+    std::uint64_t device_address(const std::byte* byte) const {
+        return reinterpret_cast<std::uintptr_t>(byte) + displacement;
+    }
 };
 
 using SharedRegistration = std::shared_ptr<const Registration>;
 
-// Memory that another driver exports. The device still knows it by its virtual addresses.
+// Memory that another driver exports. It is still named by its virtual addresses.
 struct DmaBuffer {
     int descriptor;
     std::uint64_t offset;  // of the first byte

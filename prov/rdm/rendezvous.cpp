@@ -264,11 +264,12 @@ std::optional<Rdma> DirectAccess::plan(const Abilities& link, const wire::Access
     if (!link.program_regions || access.kind == wire::Kind::atomic || access.ranges.size() != 1)
         return std::nullopt;
     const Slice local = buffers.slice_at(0);
-    const std::optional<std::uint32_t> key = DeviceKey::unwrap(access.ranges[0].key);
+    const std::optional<DeviceKey> key = DeviceKey::unwrap(access.ranges[0].key);
     if (!key || local.size == 0 || local.size != buffers.size() || local.size > link.rdma_size)
         return std::nullopt;
 
-    Rdma rdma{Direction::read, local, {access.ranges[0].address, *key}, 0, PoolId::none, true};
+    const Window remote{access.ranges[0].address + key->displacement, key->own};
+    Rdma rdma{Direction::read, local, remote, 0, PoolId::none, true};
     if (access.kind == wire::Kind::read) return link.rdma_read ? std::optional(rdma) : std::nullopt;
     // The bytes of a small write must land in order, which a device does not promise.
     if (!link.rdma_write || local.size <= wire::max_ordered_write_size) return std::nullopt;

@@ -10,8 +10,8 @@ void append(Packet& packet, Bytes bytes) { packet.insert(packet.end(), bytes.beg
 
 // Well formed, and for one of the links if there are any.
 Packet make_efa_packet(Input& input, test::Node& node, const Address& sender) {
-    efa::EfaHeader header{.kind = static_cast<efa::EfaKind>(input.below(5)),
-                          .status = input.any<std::uint8_t>(),
+    efa::EfaHeader header{.kind = static_cast<efa::EfaKind>(input.below(6)),
+                          .status = input.any<std::uint16_t>(),
                           .from = efa::LinkId{1U + input.flag()},
                           .sender_qkey = sender.qkey};
     if (const std::size_t index = input.below(node.ends.size() + 1);
@@ -24,8 +24,13 @@ Packet make_efa_packet(Input& input, test::Node& node, const Address& sender) {
         append(packet, bytes_of(greeter.greeting_for(node.address())));
         return packet;
     }
+    if (header.kind == efa::EfaKind::notice) {
+        append(packet, bytes_of(efa::EfaNotice{sender.gid, input.any<std::uint8_t>()}));
+        return packet;
+    }
     // A peer that has the job key can sign whatever it likes.
-    const auto parameters = input.flag() ? input.any<efa::EfaParameters>() : efa::EfaParameters{8192, 0, MiB};
+    const auto parameters =
+        input.flag() ? input.any<efa::EfaParameters>() : efa::EfaParameters{8192, 0, 1000, MiB};
     const GreetingKind kind =
         header.kind == efa::EfaKind::hello ? GreetingKind::hello : GreetingKind::welcome;
     append(packet, bytes_of(greeter.sign(kind, node.address(), parameters,
@@ -56,6 +61,9 @@ void efa_packets(Input& input) {
         } else if (choice == 1) {
             for (test::End& end : node.ends)
                 if (end.peer.gid == sender.gid) end.send_up_to(end.sent + 1);
+        } else if (choice == 3) {
+            node.refuses = [refusing = input.flag()] { return refusing; };
+            node.poll();
         } else if (choice == 2) {
             events.on_receive(
                 {{}, sender.gid, sender.qpn, {}, input.any<std::uint32_t>(), input.any<std::size_t>()});

@@ -1,8 +1,11 @@
 // What an EFA queue pair keeps for one peer. The device does the resending.
+// link.cpp has the packets and RDMA, and link_life.cpp what a link says of its own, from hello to close.
 #pragma once
 
+#include "base/timer_heap.hpp"
+#include "device/efa/pledge.hpp"
+#include "device/efa/shelf.hpp"
 #include "device/efa/wire.hpp"
-#include "device/efa/work_queues.hpp"
 
 namespace srd::efa {
 
@@ -11,15 +14,21 @@ struct EfaLinkContext {
     QueuePairContext context;
     EfaDevice& device;
     WorkQueues& queues;
+    Shelf& shelf;
     Address address;
     Greeter greeter{context, address, "EFA", wire_version};
     List<EfaLink> changed;  // have news for the layer above, or have ended
     List<EfaLink> starved;  // wait for any work to become free
+    TimerHeap<EfaLink> timers;
 };
 
-class EfaLink final : public Link, public Hook<> {
+// Tags the list in which links wait their turn for a knock.
+struct InRota;
+
+class EfaLink final : public Link, public Hook<>, public Hook<InRota>, public Timer {
 public:
-    // An accepted link is `welcoming` until its welcome is delivered, so that no packet overtakes that.
+    // An accepted link is `welcoming` until its welcome is delivered, so that no packet overtakes that. One
+    // that has `ended` sends nothing but a close, and raises packets until its failure has been raised.
     enum class State { connecting, welcoming, up, ended };
 
     EfaLink(LinkId id, EfaLinkContext& shared, const Address& peer);
@@ -29,11 +38,12 @@ public:
     void gather(std::size_t headers, const Slice& payload) override;
     bool recall(Ticket ticket) override;
     void ring_doorbell() override { shared_.queues.ring_doorbell(); }
-    Ticket take_ticket(Urgency) override { return Ticket{sent_}; }
+    Ticket take_ticket(Urgency urgency) override;
     bool delivered(Ticket ticket) override { return delivered_ >= static_cast<std::uint64_t>(ticket); }
     Registrar* registrar() const override { return shared_.device.registrar(); }
     Window expose(const Slice& memory, Direction direction) override;
     bool start(const Rdma& rdma) override;
+    bool seal() override;
     void close() override { close(Status::remote_abort); }
     LinkHealth health() const override { return {.device = "efa", .packets_sent = sent_}; }
 
@@ -42,10 +52,14 @@ public:
     LinkId peer_id() const { return peer_id_; }
     const Address& peer() const { return peer_; }
     bool established() const { return state_ == State::welcoming || state_ == State::up; }
+    bool accepted() const { return accepted_; }
+    bool takes_packets() const { return established() || (owner && peer_id_ != LinkId::none); }
     // Null only on a link that has ended.
     const AddressHandle* address_handle() const { return address_handle_.get(); }
     // Ended, and with nothing left in the device or to tell.
-    bool finished() const { return state_ == State::ended && in_flight_ == 0 && !owed_ && !owner; }
+    bool finished() const {
+        return state_ == State::ended && in_flight_ == 0 && !owed_ && !owner && refused_.empty();
+    }
 
     void start_connecting();
     void accept(const EfaHeader& hello, const EfaParameters& theirs);
@@ -54,27 +68,55 @@ public:
     // Says whether the link has come up.
     bool on_welcome(const EfaHeader& header, Bytes body);
     void on_close(const EfaHeader& header, Bytes body);
-    void on_data(Bytes packet);
+    void on_notice(const EfaHeader& header, const EfaNotice& notice);
+    // For each packet of the peer's but a close.
+    void hear(const EfaHeader& header);
+    // A packet without its headers, or an immediate.
+    void on_arrival(const Received& received);
     void on_completion(Work& work, Status status);
-    void on_postponed(Work& work);
+    bool on_postponed(Work& work);
     // Sends what is owed, and raises pending events.
     void report();
+    // If the peer has been quiet, has the device find out whether it is still there.
+    void knock();
 
     // Tells the peer, which fails its operations with `status`.
     void close(Status status);
+    // The failure is raised once our pledge has been kept.
     void fail(Status status);
+    // The same, when the peer can take no further packet for delivered.
+    void cut_off(Status status);
 
 private:
+    // A share of the send queue, so that a stuck peer leaves the others room. With a close, it fits in a
+    // bitmap.
+    static constexpr std::uint32_t max_in_flight = 32;
+
     MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) override;
+    bool window_is_full() const { return sent_ - acked_ >= max_in_flight; }
+    bool has_room() const;
     Work* next_work();
+    void wait_for_work();
     void stage(Work& work);
-    std::size_t write_headers(Work& work, EfaKind kind) const;
+    std::size_t write_headers(Work& work, EfaKind kind);
     void stage_packet(Work& work, std::size_t size);
-    void send_owed();
+    std::uint64_t bit_of(std::uint64_t packet) const { return 1ULL << (packet - acked_); }
+    void on_rdma_completion(Work& work, Status status);
+    void end_rdma(PoolId token, Status status);
+    void confirm();
+    bool in_doubt() const { return delivered_ < std::min(awaited_, acked_) || !doubted_writes_.empty(); }
+    bool offer(const Received& received);
+    void offer_refused();
+    void unshelve(Shelved& shelved);
+
     EfaParameters own_parameters() const;
     void agree_on_abilities(const EfaParameters& theirs);
-    std::uint64_t bit_of(std::uint64_t packet) const { return 1ULL << (packet - delivered_); }
-    void on_rdma_completion(Work& work, Status status);
+    void owe_notice();
+    void ask_if_due();
+    void send_owed();
+    bool has_kept_pledge();
+    void raise_events();
+    void set_timer();
 
     EfaLinkContext& shared_;
     State state_ = State::connecting;
@@ -83,16 +125,36 @@ private:
     LinkId peer_id_ = LinkId::none;
     Address peer_;
     std::uint16_t region_qpn_ = 0;
+    Status status_ = Status::ok;  // why it ended
     std::shared_ptr<const AddressHandle> address_handle_;
-    std::optional<EfaKind> owed_;  // a hello, welcome or close that has found no free work yet
-    Status status_ = Status::ok;   // why it ended
+    bool accepted_ = false;
+    bool advanced_ = false;   // since on_advance()
+    bool blocked_ = false;    // on_advance() is due once there is room
+    bool held_back_ = false;  // by a peer that refuses packets
+
+    // The link's own packets go one at a time, and so in order.
+    std::optional<EfaKind> owed_;
+    bool own_in_flight_ = false;
+    bool asking_ = false;  // in the notice that is owed
+    Time ask_at_ = never;
+    Duration ask_pause_{};
 
     std::uint64_t sent_ = 0;
-    std::uint64_t delivered_ = 0;         // all packets before this
-    std::uint64_t delivered_beyond_ = 0;  // bit i: packet delivered_ + i
-    std::uint64_t borrowing_ = 0;         // the same bits, for packets whose payload the device may read
-    std::size_t in_flight_ = 0;
-    std::size_t rdma_in_flight_ = 0;
+    std::uint64_t awaited_ = 0;       // the last ticket
+    std::uint64_t delivered_ = 0;     // all packets before this
+    std::uint64_t acked_ = 0;         // the same, by the device's word alone
+    std::uint64_t acked_beyond_ = 0;  // bit i: packet acked_ + i
+    std::uint64_t borrowing_ = 0;     // the same bits, for packets whose payload the device may read
+    std::uint32_t in_flight_ = 0;
+    std::uint32_t unended_rdma_ = 0;
+    Trust trust_;
+    Time acked_at_{};                     // the last time, of a packet or immediate that the peer must raise
+    std::vector<PoolId> doubted_writes_;  // whose immediates have the device's word alone
+
+    Pledge pledge_;
+    std::optional<WorkQueues::Horizon> horizon_;  // from when a sealed pledge ran out
+    List<Shelved> refused_;
+    Time offer_at_ = never;
 };
 
 }  // namespace srd::efa

@@ -3,6 +3,8 @@
 #include <sys/resource.h>
 
 #include "base/log.hpp"
+#include "base/random.hpp"
+#include "memory/regions.hpp"
 
 namespace srd::efa {
 namespace {
@@ -13,12 +15,29 @@ std::string locked_memory_limit() {
     return limit.rlim_cur == RLIM_INFINITY ? "unlimited" : concat(limit.rlim_cur / KiB, " KiB");
 }
 
-SharedRegistration share(Owned<ibv_mr> region, MutableBytes memory) {
+// The device soon gives a key out again, but it also checks addresses, and those we may choose. So each
+// registration that peers can reach lies in steps of the device's address space that no other has had, until
+// all 2^30 have been used.
+Registration place(MutableBytes memory, Rights rights) {
+    if (!rights.remote_read && !rights.remote_write) return {memory};
+    constexpr std::uint64_t step = DeviceKey::displacement_step, usable_steps = UINT64_MAX / step;
+    static std::atomic<std::uint64_t> steps_used = unguessable<std::uint32_t>();
+    const auto start = reinterpret_cast<std::uint64_t>(memory.data());
+    const std::uint64_t count = memory.size() / step + (start % step + memory.size() % step) / step + 1;
+    std::uint64_t first = steps_used.fetch_add(count, std::memory_order_relaxed) % usable_steps;
+    if (first + count > usable_steps) {  // it must not wrap around
+        first = steps_used.fetch_add(count, std::memory_order_relaxed) % usable_steps;
+    }
+    return {.memory = memory, .displacement = (first - start / step) * step};
+}
+
+SharedRegistration share(Owned<ibv_mr> region, Registration placed) {
     struct Pinned : Registration {
         Owned<ibv_mr> region;
     };
-    const Registration keys{memory, region->lkey, region->rkey};
-    return std::make_shared<Pinned>(Pinned{keys, std::move(region)});
+    placed.local_key = region->lkey;
+    placed.remote_key = region->rkey;
+    return std::make_shared<Pinned>(Pinned{placed, std::move(region)});
 }
 
 }  // namespace
@@ -40,24 +59,26 @@ int ProtectionDomain::access_for(Rights rights) const {
 
 SharedRegistration ProtectionDomain::register_dma_buffer(MutableBytes memory, DmaBuffer buffer,
                                                          Rights rights) {
+    const Registration placed = place(memory, rights);
     Owned<ibv_mr> region(Verbs::get().reg_dmabuf_mr(get(), buffer.offset, memory.size(),
-                                                    reinterpret_cast<std::uint64_t>(memory.data()),
-                                                    buffer.descriptor, access_for(rights)));
-    if (region) return share(std::move(region), memory);
+                                                    placed.device_address(memory.data()), buffer.descriptor,
+                                                    access_for(rights)));
+    if (region) return share(std::move(region), placed);
     log::info("the EFA device took no dma-buf (errno ", errno, "), so that memory will be copied");
     return nullptr;
 }
 
 SharedRegistration ProtectionDomain::register_memory(MutableBytes memory, Rights rights) {
-    Owned<ibv_mr> region(
-        uncancelled(Verbs::get().reg_mr, get(), memory.data(), memory.size(), access_for(rights)));
+    const Registration placed = place(memory, rights);
+    Owned<ibv_mr> region(uncancelled(Verbs::get().reg_mr, get(), memory.data(), memory.size(),
+                                     placed.device_address(memory.data()), access_for(rights)));
     if (const int error = errno; !region) {
         refuse_creation(error, "a registration",
                         concat("the ", memory.size(), " bytes must be mapped, and fit within max_mr (",
                                info_.max_regions, " regions) and locked memory (", locked_memory_limit(),
                                "); close regions or raise ulimit -l"));
     }
-    return share(std::move(region), memory);
+    return share(std::move(region), placed);
 }
 
 AddressHandle::AddressHandle(ProtectionDomain& domain, const Gid& gid) : domain_(domain), gid_(gid) {

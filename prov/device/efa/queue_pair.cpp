@@ -14,6 +14,7 @@ EfaQueuePair::EfaQueuePair(const QueuePairContext& context, EfaDevice& device, s
       shared_{context,
               device,
               *queues_,
+              shelf_,
               {.transport = Transport::efa,
                .qpn = queues_->qpn(),
                .qkey = qkey,
@@ -34,13 +35,19 @@ bool EfaQueuePair::poll(Depth depth) {
     bool worked = queues_->poll(*this);
     if (queues_->broken() && !was_broken) {
         log::warn("the EFA device has shut the queue pair down; the endpoint must be closed");
-        links_.for_each([](EfaLink& link) { link.fail(Status::flushed); });
+        links_.for_each([](EfaLink& link) { link.cut_off(Status::flushed); });
     }
-    if (queues_->next_free()) shared_.changed.append(shared_.starved);
-    while (EfaLink* link = shared_.changed.pop_front()) {
+    if (!shared_.timers.empty()) {
+        const Time now = Clock::now();
+        while (EfaLink* link = shared_.timers.pop_due(now)) shared_.changed.push_back(*link);
+    }
+    // The starved go first, but only as many as there is work for.
+    while (EfaLink* link =
+               (queues_->next_free() && !shared_.starved.empty() ? shared_.starved : shared_.changed)
+                   .pop_front()) {
         worked = true;
         link->report();
-        if (link->finished()) links_.remove(*link);
+        if (link->finished()) remove_link(*link);
     }
     queues_->ring_doorbell();
     return worked;
@@ -54,7 +61,7 @@ void EfaQueuePair::say_goodbye() {
 void EfaQueuePair::on_receive(const Received& received) try {
     if (!dispatch(received)) ++shared_.context.stats.efa_bad_packets;
 } catch (const std::bad_alloc&) {
-    return;  // there is no link to answer on, so the peer will find us silent
+    return;  // there is no link to answer on, and the peer will ask again
 }
 
 bool EfaQueuePair::dispatch(const Received& received) {
@@ -67,25 +74,39 @@ bool EfaQueuePair::dispatch(const Received& received) {
         on_other_version(received, *header, body);
         return false;
     }
-    if (kind > EfaKind::datagram || (kind == EfaKind::datagram) != shared_.context.datagrams) return false;
+    if (kind > EfaKind::notice || (kind == EfaKind::datagram) != shared_.context.datagrams) return false;
     if (kind == EfaKind::datagram) return on_datagram(body);
     if (kind == EfaKind::hello) return on_hello(received, *header, body);
 
     EfaLink* link = links_.find(header->to);
-    if (!link || (link->peer_id() != header->from && link->peer_id() != LinkId::none)) {
-        if (kind == EfaKind::close) return true;
-        if (const auto source = source_of(received)) turn_away(*source, *header, Status::remote_abort);
-        return false;
+    const bool connecting = link && link->state() == EfaLink::State::connecting;
+    if (!link || (link->peer_id() != header->from && !connecting)) {
+        if (kind != EfaKind::close) on_unknown_link(received, *header, body);
+        return kind == EfaKind::close;
     }
-    if (kind == EfaKind::data && link->established())
-        link->on_data(body);
-    else if (kind == EfaKind::close)
+    if (kind == EfaKind::close) {
         link->on_close(*header, body);
-    else if (kind != EfaKind::welcome || link->state() != EfaLink::State::connecting)
+    } else if (kind == EfaKind::welcome && connecting) {
+        if (link->on_welcome(*header, body)) end_predecessors(link->peer());
+    } else if (kind == EfaKind::welcome || !link->takes_packets()) {
         return link->state() == EfaLink::State::ended;
-    else if (link->on_welcome(*header, body))
-        end_predecessors(link->peer());
+    } else if (kind == EfaKind::data) {
+        link->hear(*header);
+        link->on_arrival({.packet = body, .buffer = received.buffer});
+    } else {
+        const auto notice = take<EfaNotice>(body);
+        if (notice) link->on_notice(*header, *notice);
+        return notice.has_value();
+    }
     return true;
+}
+
+// Where the device does not tell the source, a notice does.
+void EfaQueuePair::on_unknown_link(const Received& received, const EfaHeader& header, Bytes body) {
+    std::optional<Place> source = source_of(received);
+    if (const auto notice = take<EfaNotice>(body); !source && header.kind == EfaKind::notice && notice)
+        source = {notice->sender, received.source_qpn, Transport::efa};
+    if (source) turn_away(*source, header, Status::remote_abort);
 }
 
 bool EfaQueuePair::on_hello(const Received& received, const EfaHeader& header, Bytes body) {
@@ -94,6 +115,10 @@ bool EfaQueuePair::on_hello(const Received& received, const EfaHeader& header, B
     const Place peer = hello->sender.place();
     const std::optional<Place> source = source_of(received);
     if (peer != source.value_or(Place{peer.gid, received.source_qpn, Transport::efa})) return false;
+    const auto answers_it = [&](const EfaLink& link) {
+        return link.peer_id() == header.from && link.peer().qkey == header.sender_qkey;
+    };
+    if (links_.find(peer, answers_it)) return true;  // it has been repeated
 
     Greeter& greeter = shared_.greeter;
     Status status = Status::no_destination;
@@ -106,6 +131,7 @@ bool EfaQueuePair::on_hello(const Received& received, const EfaHeader& header, B
         if (source) end_predecessors(hello->sender);
         if (EfaLink* link = accept_link(hello->sender)) {
             link->accept(header, hello->parameters);
+            knock_on_idle_links();
             return true;
         }
         status = Status::remote_abort;
@@ -126,19 +152,21 @@ bool EfaQueuePair::on_datagram(Bytes body) {
         return other.established() && other.peer().same_endpoint(peer);
     });
     if (!link && !leaving_) link = accept_link(peer);
-    if (link && link->established()) link->on_data(body);
+    if (link && link->established()) link->on_arrival({.packet = body});
     return true;
 }
 
 bool EfaQueuePair::on_immediate(const Received& received) {
     const std::optional<std::uint16_t> handle = received.source_handle;
     const auto known = handle ? gids_.find(*handle) : gids_.end();
-    const std::optional<Gid> gid = known != gids_.end() ? known->second : received.source_gid;
+    const std::optional<Gid> gid = known != gids_.end() ? known->second.gid : received.source_gid;
     if (!gid) return false;
-    EfaLink* link = links_.find({*gid, received.source_qpn, Transport::efa}, [&](const EfaLink& other) {
-        return other.established() && (!handle || other.address_handle()->number() == handle);
-    });
-    if (link) shared_.context.events.on_immediate(*link, *received.immediate, received.written);
+    // Of two links, the peer writes on the one that it opened, and that is the one to hold back.
+    const Place place{*gid, received.source_qpn, Transport::efa};
+    EfaLink* link =
+        links_.find(place, [](const EfaLink& one) { return one.established() && one.accepted(); });
+    if (!link) link = links_.find(place, [](const EfaLink& one) { return one.takes_packets(); });
+    if (link) link->on_arrival(received);
     return link;
 }
 
@@ -162,14 +190,34 @@ std::optional<Place> EfaQueuePair::source_of(const Received& received) const {
 }
 
 EfaLink& EfaQueuePair::add_link(const Address& peer) {
+    shared_.timers.reserve(links_.size() + 1);
     EfaLink& link = links_.add(shared_, peer);
     try {
-        if (const AddressHandle* handle = link.address_handle()) gids_[handle->number()] = peer.gid;
+        if (const AddressHandle* handle = link.address_handle())
+            ++gids_.try_emplace(handle->number(), SharedGid{peer.gid}).first->second.links;
     } catch (...) {
         links_.remove(link);
         throw;
     }
+    rota_.push_back(link);
     return link;
+}
+
+void EfaQueuePair::remove_link(EfaLink& link) {
+    const AddressHandle* handle = link.address_handle();
+    if (handle && --gids_.at(handle->number()).links == 0) gids_.erase(handle->number());
+    shared_.timers.cancel(link);
+    links_.remove(link);
+}
+
+// An idle link sends nothing, and so would outlast its peer for good. With two for each newcomer, the dead
+// cannot pile up.
+void EfaQueuePair::knock_on_idle_links() {
+    for (int count = 0; count < 2; ++count) {
+        EfaLink& link = *rota_.front();
+        rota_.push_back(link);
+        link.knock();
+    }
 }
 
 // Null if it is not wanted.
@@ -183,14 +231,14 @@ EfaLink* EfaQueuePair::accept_link(const Address& peer) {
 void EfaQueuePair::turn_away(const Place& peer, const EfaHeader& cause, Status status) {
     const Address address{
         .transport = Transport::efa, .qpn = peer.qpn, .qkey = cause.sender_qkey, .gid = peer.gid};
-    links_.add(shared_, address).turn_away(cause, status);
+    add_link(address).turn_away(cause, status);
 }
 
 void EfaQueuePair::end_predecessors(const Address& proved) {
     const auto superseded = [&](const EfaLink& link) {
         return link.established() && is_predecessor(link.peer(), proved);
     };
-    while (EfaLink* link = links_.find(proved.place(), superseded)) link->fail(predecessor_status);
+    while (EfaLink* link = links_.find(proved.place(), superseded)) link->cut_off(predecessor_status);
 }
 
 }  // namespace srd::efa

@@ -41,7 +41,7 @@ struct Verbs {
     decltype(&::ibv_query_gid) query_gid = ibverbs.find("ibv_query_gid");
     decltype(&::ibv_alloc_pd) alloc_pd = ibverbs.find("ibv_alloc_pd");
     decltype(&::ibv_dealloc_pd) dealloc_pd = ibverbs.find("ibv_dealloc_pd");
-    decltype(&::ibv_reg_mr) reg_mr = ibverbs.find("ibv_reg_mr");
+    decltype(&::ibv_reg_mr_iova2) reg_mr = ibverbs.find("ibv_reg_mr_iova2");
     decltype(&::ibv_reg_dmabuf_mr) reg_dmabuf_mr = ibverbs.find("ibv_reg_dmabuf_mr");
     decltype(&::ibv_dereg_mr) dereg_mr = ibverbs.find("ibv_dereg_mr");
     decltype(&::ibv_create_ah) create_ah = ibverbs.find("ibv_create_ah");

@@ -18,7 +18,7 @@ constexpr Duration first_back_off = 50us;
 constexpr Duration longest_back_off = 20ms;
 
 ibv_sge scatter_entry(Bytes memory, const Registration& registration) {
-    return {reinterpret_cast<std::uint64_t>(memory.data()), static_cast<std::uint32_t>(memory.size()),
+    return {registration.device_address(memory.data()), static_cast<std::uint32_t>(memory.size()),
             registration.local_key};
 }
 
@@ -103,30 +103,39 @@ bool WorkQueues::poll(WorkEvents& events) {
     std::array<Completion, batch_size> completions;
     std::size_t count = 0;
     ibv_poll_cq_attr attributes{};
-    if (ibv_start_poll(completions_.get(), &attributes) == 0) {
-        do completions[count++] = read_completion();
-        while (count < batch_size && ibv_next_poll(completions_.get()) == 0);
+    int result = ibv_start_poll(completions_.get(), &attributes);
+    if (result == 0) {
+        for (; result == 0; result = ibv_next_poll(completions_.get())) {
+            completions[count] = read_completion();
+            receives_read_ += (completions[count].id & receive_mark) != 0;
+            if (++count == batch_size) break;
+        }
         ibv_end_poll(completions_.get());
+        read_at_ = Clock::now();
     }
+    if (result == ENOENT) receives_read_ += receive_depth_;
 
     std::array<std::uint32_t, batch_size> consumed;
     std::size_t consumed_count = 0;
     for (const Completion& completion : std::span(completions).first(count)) {
         const auto index = static_cast<std::uint32_t>(completion.id);
         if (!(completion.id & receive_mark)) {
-            if (completion.status == Status::receiver_not_ready && retry_later(works_[index]))
-                events.on_postponed(works_[index]);
+            Work& work = works_[index];
+            if (completion.status == Status::receiver_not_ready && may_retry(work) &&
+                events.on_postponed(work))
+                retry_later(work);
             else
-                complete(events, works_[index], completion.status);
+                complete(events, work, completion.status);
             continue;
         }
-        consumed[consumed_count++] = index;
         broken_ |= completion.status == Status::flushed;
         if (completion.status == Status::ok)
             events.on_receive(completion.received);
         else
             ++context_.stats.efa_bad_packets;
+        if (!std::exchange(withheld_, false)) consumed[consumed_count++] = index;
     }
+    receives_handled_ = receives_read_;
     post_receives(std::span(consumed).first(consumed_count));
 
     const bool worked = count > 0 || !refused_.empty();
@@ -147,6 +156,7 @@ WorkQueues::Completion WorkQueues::read_completion() {
     if (completion.status != Status::ok || !(completion.id & receive_mark)) return completion;
 
     Received& received = completion.received;
+    received.buffer = static_cast<std::uint32_t>(completion.id);
     received.source_qpn = static_cast<std::uint16_t>(ibv_wc_read_src_qp(queue));
     const auto handle = static_cast<std::uint16_t>(ibv_wc_read_slid(queue));
     if (handle != no_address_handle) {
@@ -159,8 +169,7 @@ WorkQueues::Completion WorkQueues::read_completion() {
         received.immediate = be32toh(ibv_wc_read_imm_data(queue));
         received.written = size;
     } else {
-        const Bytes packet =
-            receive_buffer(static_cast<std::uint32_t>(completion.id)).first(std::min(size, buffer_size_));
+        const Bytes packet = receive_buffer(received.buffer).first(std::min(size, buffer_size_));
         received.packet = packet.subspan(std::min(packet.size(), context_.datagrams ? sizeof(ibv_grh) : 0));
     }
     return completion;
@@ -178,15 +187,17 @@ void WorkQueues::complete(WorkEvents& events, Work& work, Status status) {
 }
 
 // False when the receiver has had long enough, or the work needs no receive.
-bool WorkQueues::retry_later(Work& work) {
+bool WorkQueues::may_retry(const Work& work) const {
     const Duration timeout = context_.settings.timeout;
-    if ((work.rdma && !work.rdma->immediate) || (timeout > 0s && work.waited >= timeout)) return false;
+    return (!work.rdma || work.rdma->immediate) && (timeout == 0s || work.waited < timeout);
+}
+
+void WorkQueues::retry_later(Work& work) {
     ++context_.stats.efa_not_ready;
     const Duration pause = std::clamp(work.waited, first_back_off, longest_back_off);
     work.waited += pause;
     work.retry_at = Clock::now() + pause;
     retrying_.push_back(work);
-    return true;
 }
 
 void WorkQueues::stage_due_retries() {

@@ -38,14 +38,15 @@ struct Received {
     Bytes packet;
     std::optional<std::uint32_t> immediate;  // then there is no packet...
     std::size_t written = 0;                 // ...but this many bytes were written
+    std::uint32_t buffer = 0;
 };
 
 class WorkEvents {
 public:
     // The work is free again after this.
     virtual void on_completion(Work& work, Status status) = 0;
-    // The receiver was not ready, and the work has left the device until its next try.
-    virtual void on_postponed(Work& work) = 0;
+    // The receiver was not ready, and the work has left the device until its next try. False ends it instead.
+    virtual bool on_postponed(Work& work) = 0;
     virtual void on_receive(const Received& received) = 0;
 
 protected:
@@ -54,6 +55,9 @@ protected:
 
 class WorkQueues {
 public:
+    // Of each queue. Together they take about 4.5 MiB of locked memory.
+    static constexpr std::uint32_t max_depth = 256;
+
     WorkQueues(EfaDevice& device, const QueuePairContext& context, std::uint32_t qkey);
 
     std::uint16_t qpn() const { return static_cast<std::uint16_t>(queue_pair_->qp_num); }
@@ -66,11 +70,23 @@ public:
 
     // The work that the next stage() will take; null if there is none.
     Work* next_free() { return free_.front(); }
+    std::size_t free_count() const { return send_depth_ - in_use_; }
     void stage(Work& work);
     void ring_doorbell();
     bool idle() const { return in_use_ == 0; }
 
+    // For on_receive(): its buffer is not posted again until it is given back.
+    void withhold_buffer() { withheld_ = true; }
+    void give_back(std::uint32_t buffer) { post_receives({&buffer, 1}); }
+
+    // Stands for all that the device has received so far.
+    enum class Horizon : std::uint64_t {};
+    Horizon horizon() const { return Horizon{receives_read_ + receive_depth_}; }
+    bool has_handled(Horizon horizon) const { return Horizon{receives_handled_} >= horizon; }
+
     bool poll(WorkEvents& events);
+    // By when the completions that are being handled had come.
+    Time read_at() const { return read_at_; }
     Time arm();
     int descriptor() const { return channel_->fd; }
     void consume_events();
@@ -86,7 +102,8 @@ private:
     MutableBytes receive_buffer(std::size_t index) const;
     Completion read_completion();
     void complete(WorkEvents& events, Work& work, Status status);
-    bool retry_later(Work& work);
+    bool may_retry(const Work& work) const;
+    void retry_later(Work& work);
     void stage_due_retries();
 
     EfaDevice& device_;
@@ -96,6 +113,11 @@ private:
     std::uint32_t send_depth_;
     std::uint32_t receive_depth_;
     bool broken_ = false;
+    bool withheld_ = false;
+    Time read_at_{};
+    // Finding the completion queue empty counts as a whole receive queue.
+    std::uint64_t receives_read_ = 0;
+    std::uint64_t receives_handled_ = 0;
 
     Mapping buffers_;
     SharedRegistration registration_;

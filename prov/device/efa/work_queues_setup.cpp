@@ -6,8 +6,6 @@
 namespace srd::efa {
 namespace {
 
-// Together about 4.5 MiB of locked memory.
-constexpr std::uint32_t wanted_depth = 256;
 constexpr std::size_t datagram_packet_size = 2048;
 // The device puts a routing header before each UD packet.
 constexpr std::size_t datagram_prefix = sizeof(ibv_grh);
@@ -22,8 +20,8 @@ WorkQueues::WorkQueues(EfaDevice& device, const QueuePairContext& context, std::
       // A receive's length has 16 bits.
       packet_size_(context.datagrams ? datagram_packet_size : std::min(device.info().packet_size, 32 * KiB)),
       buffer_size_(round_up(packet_size_ + datagram_prefix, 2 * cache_line)),
-      send_depth_(std::min(wanted_depth, device.info().send_queue_size)),
-      receive_depth_(std::min(wanted_depth, device.info().receive_queue_size)),
+      send_depth_(std::min(max_depth, device.info().send_queue_size)),
+      receive_depth_(std::min(max_depth, device.info().receive_queue_size)),
       buffers_((send_depth_ + receive_depth_) * buffer_size_),
       works_(send_depth_) {
     const MutableBytes memory = buffers_.bytes();

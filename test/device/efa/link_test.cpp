@@ -67,7 +67,7 @@ private:
     static constexpr std::uint32_t qkey = 7;
 
     void on_completion(Work&, Status) override {}
-    void on_postponed(Work&) override {}
+    bool on_postponed(Work&) override { return true; }
     void on_receive(const Received& received) override {
         Bytes packet = received.packet;
         header_ = take<EfaHeader>(packet);
@@ -166,7 +166,7 @@ TEST_CASE("EFA: a link fails only once the device has given back what it borrowe
     CHECK(owner.registration.use_count() == 2);
 
     // The doorbell rings only at the end of this poll.
-    link.fail(Status::remote_abort);
+    link.cut_off(Status::remote_abort);
     a.poll();
     CHECK_FALSE(near->failure);
     REQUIRE(cluster.run_until([&] { return a.ends[0].failure.has_value(); }));

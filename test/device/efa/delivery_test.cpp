@@ -1,0 +1,265 @@
+// An EFA device acknowledges by itself, whatever has become of the link. These show what a link makes of
+// that.
+#include <thread>
+
+#include "device/cluster.hpp"
+#include "device/efa/queue_pair.hpp"
+
+namespace srd::efa {
+namespace {
+
+using namespace test;
+
+// As Cluster::run_until, while the other nodes are as good as stopped. Their devices go on.
+bool run_only(std::initializer_list<Node*> nodes, const std::function<bool()>& done, Duration limit = 20s) {
+    const Time deadline = Clock::now() + limit;
+    while (!done()) {
+        if (Clock::now() >= deadline) return false;
+        Time wake_at = deadline;
+        std::vector<pollfd> fds;
+        for (Node* node : nodes) {
+            wake_at = std::min(wake_at, Cluster::serve(*node));
+            fds.push_back({node->queue_pair->descriptor(), POLLIN, 0});
+        }
+        wait_for(fds, wake_at);
+        if (Clock::now() >= deadline) return false;
+    }
+    return true;
+}
+
+// With a timeout so short that what it pledges soon lapses.
+Node& add_impatient(Cluster& cluster) {
+    Node& node = cluster.add();
+    node.settings.timeout = 100ms;
+    return node;
+}
+
+void let_pledges_lapse() { std::this_thread::sleep_for(60ms); }
+
+// Until its device has the acknowledgement.
+Ticket send_one(Node& node, End& end) {
+    REQUIRE(end.send_up_to(end.sent + 1));
+    const Ticket ticket = end.link->take_ticket(Urgency::prompt);
+    REQUIRE(run_only({&node}, [&] { return node.queue_pair->drained(); }));
+    return ticket;
+}
+
+// Lets a node refuse the packets of one peer.
+class Picky final : public LinkEvents {
+public:
+    explicit Picky(Node& node) : node_(node) {
+        node.queue_pair = node.device->open_queue_pair({*this, node.settings, node.stats, node.activity},
+                                                       list_devices().front().address);
+    }
+
+    const End* refused = nullptr;
+
+private:
+    bool on_accept(Link& link, const Address& peer) override { return node_.on_accept(link, peer); }
+    bool on_packet(Link& link, Bytes packet) override {
+        return link.owner != refused && node_.on_packet(link, packet);
+    }
+    void on_advance(Link& link) override { node_.on_advance(link); }
+    void on_rdma_done(Link&, PoolId, Status) override {}
+    bool on_immediate(Link&, std::uint32_t, std::size_t) override { return true; }
+    void on_failure(Link& link, Status status) override { node_.on_failure(link, status); }
+
+    Node& node_;
+};
+
+#define CLUSTER_ON_EFA                                       \
+    if (!on_efa()) SKIP_BECAUSE("FI_SRD_DEVICE is not efa"); \
+    Cluster cluster(efa_device)
+
+TEST_CASE("EFA: a peer that goes between its device's acknowledgement and its answer is status 9",
+          "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    Node &a = cluster.add(), &b = add_impatient(cluster);
+    SECTION("to a hello") {
+        a.connect(b.address());
+        REQUIRE(run_only({&a}, [&] { return a.queue_pair->drained(); }));
+    }
+    SECTION("to a question") {
+        End& near = *cluster.link(a, b).first;
+        let_pledges_lapse();
+        send_one(a, near);
+    }
+    b.queue_pair.reset();
+    REQUIRE(run_only({&a}, [&] { return a.ends[0].failure.has_value(); }));
+    CHECK(a.ends[0].failure == Status::no_destination);
+}
+
+TEST_CASE("EFA: a hello that is repeated makes one link", "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    Node &a = cluster.add(), &b = cluster.add();
+    End& near = a.connect(b.address());
+    REQUIRE(run_only({&a}, [&] { return near.link->health().packets_sent > 1 && a.queue_pair->drained(); }));
+    REQUIRE(cluster.run_until([&] { return !b.ends.empty(); }));
+    CHECK(cluster.carry(near, b.ends[0], 10));
+    CHECK(b.ends.size() == 1);
+}
+
+TEST_CASE("EFA: all that a sender takes for delivered is raised, however its receiver ends the link",
+          "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    Node &a = cluster.add(), &b = add_impatient(cluster);
+    a.settings.timeout = 0s;
+    const auto [near, far] = cluster.link(a, b);
+    std::vector<Ticket> tickets{send_one(a, *near)};
+    REQUIRE(cluster.run_until([&] { return a.ends[0].link->delivered(tickets[0]); }));
+    const auto delivered = [&, near = near] {
+        return std::ranges::count_if(tickets, [&](Ticket ticket) { return near->link->delivered(ticket); });
+    };
+
+    const bool gives_up = GENERATE(true, false);
+    if (!gives_up) static_cast<EfaLink*>(far->link)->fail(Status::unresponsive);
+    for (const Time deadline = Clock::now() + 20s; gives_up ? !far->link->seal() : !far->failure; b.poll()) {
+        REQUIRE(Clock::now() < deadline);
+        tickets.push_back(send_one(a, *near));
+    }
+    // The receiver is cut off, so the sender hears nothing of this.
+    if (gives_up) far->link->close();
+    tickets.push_back(send_one(a, *near));
+    CHECK(delivered() <= std::ssize(far->received));
+}
+
+TEST_CASE("EFA: once a pledge has lapsed, delivery takes the peer's word, or its goodbye",
+          "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    Node &a = cluster.add(), &b = add_impatient(cluster);
+    End& near = *cluster.link(a, b).first;
+    let_pledges_lapse();
+    const Ticket ticket = send_one(a, near);
+    CHECK_FALSE(near.link->delivered(ticket));
+    if (GENERATE(true, false)) b.queue_pair->say_goodbye();
+    CHECK(cluster.run_until([&] { return near.link->delivered(ticket); }));
+}
+
+TEST_CASE("EFA: a write with immediate succeeds only if its immediate is raised", "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    if (!list_devices().front().rdma_write) SKIP_BECAUSE("this device or rdma-core has no RDMA write");
+    Node &a = cluster.add(), &b = add_impatient(cluster);
+    const auto [near, far] = cluster.link(a, b);
+    std::array<std::byte, 8> out{}, in{};
+    const SharedRegistration target =
+        b.device->local_registrar()->register_memory(in, {.remote_write = true});
+    // Keeps an address handle, without which the device would refuse.
+    const DeviceResource admitted = b.device->admit(a.address());
+    let_pledges_lapse();
+
+    const bool given_up = GENERATE(true, false);
+    int refusals = 3;
+    b.refuses = [&] { return refusals-- > 0; };
+    if (given_up) {
+        REQUIRE(run_only({&b}, [far = far] { return far->link->seal(); }));
+        far->link->close();
+    }
+    const Window window{target->device_address(in.data()), target->remote_key};
+    REQUIRE(near->link->start({Direction::write, Slice::of(out), window, 0, PoolId{1}, false, 42}));
+    REQUIRE(run_only({&a}, [&] { return a.queue_pair->drained(); }));
+    CHECK(near->rdma_results.empty());
+    REQUIRE(cluster.run_until([near = near, far = far, given_up] {
+        return !near->rdma_results.empty() && (given_up || !far->immediates.empty());
+    }));
+    CHECK(near->rdma_results.at(PoolId{1}) == (given_up ? Status::remote_abort : Status::ok));
+    CHECK(far->immediates == (given_up ? Numbers{} : Numbers{42}));
+}
+
+TEST_CASE("EFA: a link sends nothing of its own in a ping-pong, nor when idle", "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    Node &a = cluster.add(), &b = cluster.add();
+    a.settings.timeout = b.settings.timeout = 600ms;
+    Time last = Clock::now();
+    const auto [near, far] = cluster.link(a, b);
+    const auto own_packets = [near = near, far = far] {
+        return near->link->health().packets_sent + far->link->health().packets_sent - near->sent - far->sent;
+    };
+    const auto pass = [&](End& from, End& to) {
+        REQUIRE(from.send_up_to(from.sent + 1));
+        from.link->take_ticket(Urgency::prompt);
+        REQUIRE(cluster.run_until([&] { return to.received.size() == from.sent; }));
+    };
+    pass(*near, *far);
+    cluster.settle();
+
+    std::uint64_t allowed = own_packets();
+    const auto allow_for_stall = [&] {
+        const Time before = std::exchange(last, Clock::now());
+        if (last - before > 80ms) allowed += 8;
+    };
+    for (const Time end = Clock::now() + 400ms; last < end; allow_for_stall()) {
+        pass(*far, *near);
+        pass(*near, *far);
+    }
+    REQUIRE(cluster.run_until([&] { return a.queue_pair->drained() && b.queue_pair->drained(); }));
+    allow_for_stall();
+    cluster.run_until([] { return false; }, 150ms);
+    CHECK(own_packets() <= allowed);
+}
+
+TEST_CASE("EFA: a peer whose packets are refused is held back, and takes no buffer from others",
+          "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    Node &a = cluster.add(), &b = cluster.add(), &other = cluster.add();
+    Picky picky(b);
+    const auto [near, far] = cluster.link(a, b);
+    const auto [other_near, other_far] = cluster.link(other, b);
+    picky.refused = far;
+    // As if many peers had filled the shelf, so that the last few packets have to keep their receive buffers.
+    const bool crowded = GENERATE(false, true);
+    const std::vector<std::byte> filler(crowded ? Shelf::capacity - 180 * KiB : 0);
+    if (crowded) static_cast<EfaLink*>(far->link)->on_arrival({.packet = filler});
+    // More than there are receive buffers.
+    REQUIRE(run_only({&a}, [&] { return !a.ends[0].send_up_to(100'000) && a.stats.efa_not_ready > 0; }));
+    CHECK(cluster.carry(*other_near, *other_far, 10));
+    cluster.run_until([&] { return a.ends[0].send_up_to(100'000); }, 200ms);
+    CHECK(near->sent < 1000);
+    CHECK(cluster.carry(*other_near, *other_far, 300));
+
+    CHECK(far->received.empty());
+    picky.refused = nullptr;
+    REQUIRE(cluster.run_until(
+        [&] { return a.ends[0].send_up_to(1000) && b.ends[0].received.size() >= 1000U + crowded; }));
+    if (crowded) far->received.erase(far->received.begin());
+    CHECK(far->got_exactly(1000));
+}
+
+TEST_CASE("EFA: ten peers that take nothing leave room for another", "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    Node &a = cluster.add(), &healthy = cluster.add();
+    a.settings.timeout = 0s;
+    const auto [near, far] = cluster.link(a, healthy);
+    std::vector<End*> stuck;
+    while (stuck.size() < 10) stuck.push_back(cluster.link(a, cluster.add()).first);
+    // Each fills its peer's receive queue, and then takes all that it can get of the send queue.
+    for (End* end : stuck) {
+        const auto is_stuck = [&] { return !end->send_up_to(100'000) && end->sent > 256; };
+        REQUIRE(run_only({&a}, is_stuck));
+        run_only(
+            {&a}, [&] { return end->send_up_to(100'000); }, 10ms);
+    }
+    CHECK(run_only({&a, &healthy},
+                   [near = near, far = far] { return near->send_up_to(50) && far->received.size() == 50; }));
+}
+
+TEST_CASE("EFA: idle links to dead peers end as new peers come", "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    Node &server = add_impatient(cluster), &living = cluster.add();
+    cluster.link(living, server);
+    constexpr int dead = 4;
+    for (int count = 0; count < dead; ++count) {
+        Node client;
+        client.queue_pair = open_efa(client);
+        const End& end = client.connect(server.address());
+        REQUIRE(
+            run_only({&client, &server}, [&] { return end.advances > 0 && server.queue_pair->drained(); }));
+    }
+    let_pledges_lapse();
+    for (int count = 0; count < dead; ++count) cluster.link(cluster.add(), server);
+    CHECK(cluster.run_until(
+        [&] { return std::ranges::count(server.ends, Status::no_destination, &End::failure) == dead; }));
+    CHECK(cluster.carry(living.ends[0], server.ends[0], 10));
+}
+
+}  // namespace
+}  // namespace srd::efa
