@@ -61,7 +61,6 @@ bool try_to_seal(Node& node, End& end, Duration limit) {
 }
 
 TEST_CASE("packets that are refused now and then all arrive, once", "[contract][no loss]") {
-    if (on_efa()) SKIP_BECAUSE("EFA does not yet keep this part of the contract");
     TWO_NODES_ON_EACH_DEVICE;
     const auto [near, far] = cluster.link(a, b);
     std::mt19937 random(1);
@@ -75,7 +74,6 @@ TEST_CASE("packets that are refused now and then all arrive, once", "[contract][
 
 TEST_CASE("a sleeping queue pair offers a refused packet again, calmly, and serves its other links",
           "[contract][no loss]") {
-    if (on_efa()) SKIP_BECAUSE("EFA does not yet keep this part of the contract");
     TWO_NODES_ON_EACH_DEVICE;
     End& far = *cluster.link(a, b).second;
     const auto [other, others_far] = cluster.link(cluster.add(), b);
@@ -97,7 +95,6 @@ TEST_CASE("a sleeping queue pair offers a refused packet again, calmly, and serv
 
 TEST_CASE("a link does not fail while it has refused packets that its peer took for delivered",
           "[contract][no loss]") {
-    if (on_efa()) SKIP_BECAUSE("EFA does not yet keep this part of the contract");
     TWO_NODES_ON_EACH_DEVICE;
     End& far = *cluster.link(a, b).second;
     Ledger sender(a.ends[0]);
@@ -120,7 +117,6 @@ TEST_CASE("a link does not fail while it has refused packets that its peer took 
 
 TEST_CASE("a sender that was stopped takes nothing for delivered that a sealed link did not raise",
           "[contract][no loss]") {
-    if (on_efa()) SKIP_BECAUSE("EFA does not yet keep this part of the contract");
     TWO_NODES_ON_EACH_DEVICE;
     const bool stops_inside_a_packet = GENERATE(false, true), closes_at_once = GENERATE(false, true);
     CAPTURE(stops_inside_a_packet, closes_at_once);
@@ -149,7 +145,6 @@ TEST_CASE("a sender that was stopped takes nothing for delivered that a sealed l
 }
 
 TEST_CASE("a seal waits for refused packets that the peer takes for delivered", "[contract][no loss]") {
-    if (on_efa()) SKIP_BECAUSE("EFA does not yet keep this part of the contract");
     TWO_NODES_ON_EACH_DEVICE;
     End& far = *cluster.link(a, b).second;
     Ledger sender(a.ends[0]);

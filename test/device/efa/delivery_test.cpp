@@ -44,29 +44,6 @@ Ticket send_one(Node& node, End& end) {
     return ticket;
 }
 
-// Lets a node refuse the packets of one peer.
-class Picky final : public LinkEvents {
-public:
-    explicit Picky(Node& node) : node_(node) {
-        node.queue_pair = node.device->open_queue_pair({*this, node.settings, node.stats, node.activity},
-                                                       list_devices().front().address);
-    }
-
-    const End* refused = nullptr;
-
-private:
-    bool on_accept(Link& link, const Address& peer) override { return node_.on_accept(link, peer); }
-    bool on_packet(Link& link, Bytes packet) override {
-        return link.owner != refused && node_.on_packet(link, packet);
-    }
-    void on_advance(Link& link) override { node_.on_advance(link); }
-    void on_rdma_done(Link&, PoolId, Status) override {}
-    bool on_immediate(Link&, std::uint32_t, std::size_t) override { return true; }
-    void on_failure(Link& link, Status status) override { node_.on_failure(link, status); }
-
-    Node& node_;
-};
-
 #define CLUSTER_ON_EFA                                       \
     if (!on_efa()) SKIP_BECAUSE("FI_SRD_DEVICE is not efa"); \
     Cluster cluster(efa_device)
@@ -201,10 +178,9 @@ TEST_CASE("EFA: a peer whose packets are refused is held back, and takes no buff
           "[contract][efa]") {
     CLUSTER_ON_EFA;
     Node &a = cluster.add(), &b = cluster.add(), &other = cluster.add();
-    Picky picky(b);
     const auto [near, far] = cluster.link(a, b);
     const auto [other_near, other_far] = cluster.link(other, b);
-    picky.refused = far;
+    far->refusing = true;
     // As if many peers had filled the shelf, so that the last few packets have to keep their receive buffers.
     const bool crowded = GENERATE(false, true);
     const std::vector<std::byte> filler(crowded ? Shelf::capacity - 180 * KiB : 0);
@@ -217,7 +193,7 @@ TEST_CASE("EFA: a peer whose packets are refused is held back, and takes no buff
     CHECK(cluster.carry(*other_near, *other_far, 300));
 
     CHECK(far->received.empty());
-    picky.refused = nullptr;
+    far->refusing = false;
     REQUIRE(cluster.run_until(
         [&] { return a.ends[0].send_up_to(1000) && b.ends[0].received.size() >= 1000U + crowded; }));
     if (crowded) far->received.erase(far->received.begin());
