@@ -67,6 +67,7 @@ unit = executable(
   'rdm/atomics_test.cpp',
   'rdm/channel_test.cpp',
   'rdm/endpoint_test.cpp',
+  'rdm/growth.cpp',
   'rdm/receiver_test.cpp',
   'rdm/sender_test.cpp',
   'rdm/stat_server_test.cpp',
@@ -78,7 +79,7 @@ unit = executable(
   cpp_pch: catch_pch,
   override_options: ['optimization=0'],
 )
-test('unit', unit, args: '~[threads]~[efa]', suite: 'unit', timeout: 120)
+test('unit', unit, args: '~[threads]~[efa]~[growth]', suite: 'unit', timeout: 120)
 test('unit-threads', unit, args: '[threads]', suite: ['unit', 'threads'], timeout: 120)
 # ThreadSanitizer does not let a program have an operator new of its own.
 if get_option('b_sanitize') != 'thread'
@@ -91,6 +92,13 @@ if get_option('b_sanitize') != 'thread'
   )
   test('udp-memory', udp_memory, suite: 'unit', timeout: 120)
 endif
+test(
+  'growth',
+  get_option('b_sanitize') == 'none' ? find_program('rdm/count-growth') : skip,
+  args: get_option('b_sanitize') == 'none' ? unit : 'valgrind cannot run a sanitized program',
+  suite: 'costs',
+  timeout: 120,
+)
 subdir('efasim')
 subdir('manual')
 subdir('simulation')

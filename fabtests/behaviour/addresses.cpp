@@ -241,3 +241,46 @@ TEST_CASE("an endpoint can take over the whole name of one that has closed", "[a
     CHECK(b.name() == name);
     CHECK(works(a, to_b, b));
 }
+
+TEST_CASE("an endpoint that anybody can reach serves chosen keys only to the peers that it has inserted",
+          "[av]") {
+    SKIP_ON_EFA_WITHOUT_IP();
+    const std::string service = free_service();
+    Options options{.host = "127.0.0.1"};
+    if (GENERATE(false, true))
+        options.service = service.c_str();
+    else
+        options.addr_format = FI_SOCKADDR_IN;
+    bool guarded = true;
+    SECTION("by default") {}
+    SECTION("unless it has a job key") {
+        options.domain_key = "sesame";
+        guarded = false;
+    }
+    SECTION("unless the keys are ours") {
+        options.mr_mode = basic_mr_mode;
+        guarded = false;
+    }
+    Node server(options);
+    options.service = nullptr;
+    Node client(options);
+    Buffer memory(large), landing(large);
+    const Region region(server, memory);
+    const Remote remote = region.at(client.insert(server));
+
+    CHECK(works(client, remote.peer, server));
+    const Outcome expected = guarded ? unknown_to_target : succeeded;
+    uint64_t fetched = 0;
+    client.fetch_add(fetched, remote);
+    CHECK(client.result(&fetched) == expected);
+    client.read(landing, remote);
+    CHECK(client.result(&landing) == expected);
+    for (const size_t size : {small, medium, large}) {
+        const Completion entry = try_write(client, remote, size);
+        CHECK(entry == expected);
+        CHECK((contains(entry.text, "fi_av_insert") && contains(entry.text, "FI_SRD_AUTH_KEY")) == guarded);
+    }
+    CHECK(memory.untouched() == guarded);
+    server.insert(client);
+    CHECK(try_write(client, remote, small) == succeeded);
+}

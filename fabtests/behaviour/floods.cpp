@@ -94,6 +94,9 @@ public:
     }
 
     size_t peak_cost() const { return memory_of(receiver.pid(), "VmHWM") - resident_before_; }
+    void check_that_memory_comes_back() const {
+        until([&] { return memory_of(receiver.pid(), "VmRSS") < resident_before_ + 8 * MiB; });
+    }
     bool all_sent() const { return sent_ == messages_.count; }
 
     Process receiver{{.wait = FI_WAIT_UNSPEC}};
@@ -126,6 +129,7 @@ void check_bounded(size_t size, size_t count) {
     flood.check_that_others_pass();
     flood.check_that_all_arrive();
     CHECK(flood.peak_cost() <= memory_bound);
+    flood.check_that_memory_comes_back();
 }
 
 }  // namespace
@@ -148,4 +152,38 @@ TEST_CASE("the size that the allocator rounds up most stays within the budget", 
 
 TEST_CASE("10 GiB of unexpected messages stay within the budget, and block nobody else", "[flood][slow]") {
     check_bounded(64 * KiB, 10 * 1024 * MiB / (64 * KiB));
+}
+
+TEST_CASE("a peer waits while the entries that it has caused lie unread", "[flood]") {
+    constexpr size_t count = 260'000;
+    const bool writes = GENERATE(true, false);
+    Process sender({.caps = usual_caps | FI_MULTI_RECV, .selective = true});
+    Node target({.caps = usual_caps | FI_MULTI_RECV, .wait = FI_WAIT_UNSPEC});
+    sender.connect(target);
+    target.polled = false;
+    Buffer memory(KiB);
+    const Region region(target, memory);
+    const iovec part = memory.whole();
+    const fi_msg buffer{&part, nullptr, 1, FI_ADDR_UNSPEC, &memory, 0};
+    OK(fi_recvmsg(target.ep, &buffer, FI_MULTI_RECV | FI_COMPLETION));
+
+    // Messages of no length never use a multi-receive buffer up.
+    sender.start([writes, remote = region.at(0)](Child& child) {
+        for (uint64_t i = 0; i < count; ++i) {
+            POST(writes ? fi_inject_writedata(child.node.ep, &i, sizeof i, i, child.parent, remote.addr,
+                                              remote.key)
+                        : fi_injectdata(child.node.ep, nullptr, 0, i, child.parent));
+        }
+    });
+    until([&] { return target.stat("peers_paused") > 0; }, 1min);
+    settle(300ms);
+    CHECK_FALSE(sender.finished());
+
+    size_t right = 0;
+    fi_cq_tagged_entry entry{};
+    while (right < count && fi_cq_sread(target.cq, &entry, 1, nullptr, patience_ms) == 1 &&
+           entry.data == right)
+        ++right;
+    CHECK(right == count);
+    sender.finish();
 }

@@ -201,9 +201,12 @@ TEST_CASE("a greeting waits while its user has too many descriptors in flight", 
     check_device(node, over_shm());
 }
 
-TEST_CASE("a process that runs out of memory says so, keeps what it accepted, and recovers", "[hardship]") {
+TEST_CASE("a process that runs out of memory says so, holds its senders back, and loses nothing",
+          "[hardship]") {
     constexpr size_t size = 64 * KiB, count = 2048;  // More than the allocator has in reserve.
-    const Setting budget("FI_SRD_UNEXPECTED_BYTES", "1GiB");
+    constexpr Duration timeout = 500ms;
+    const Setting budget("FI_SRD_UNEXPECTED_BYTES", "1GiB"),
+        brief("FI_SRD_TIMEOUT_MS", std::to_string(timeout.count()));
     const SharedMemory shared(sizeof(std::atomic<int>));
     enum Phase { plenty, short_of_memory, sent };
     auto* phase = new (shared.data()) std::atomic<Phase>(plenty);
@@ -221,20 +224,23 @@ TEST_CASE("a process that runs out of memory says so, keeps what it accepted, an
     });
     until([&] { return *phase == short_of_memory; });
 
+    // Its peers are held back, for longer than their timeout.
     Buffer out = pattern(size);
     size_t accepted = 0;
-    for (; accepted < count; ++accepted) {
-        node.send(out, address, 1, FI_DELIVERY_COMPLETE);
-        if (const Completion entry = node.result(&out); entry.err) {
-            CHECK(peer_left(entry));
-            break;
-        }
+    for (bool waits = false; accepted < count && !waits; ++accepted) {
+        node.send(out, address, 1);
+        const auto deadline = Clock::now() + 3 * timeout;
+        until([&] { return node.finished(&out) || Clock::now() > deadline; });
+        waits = !node.finished(&out);
+        if (!waits) node.done(&out);
     }
     CHECK(accepted < count);
     stranger.send(out, stranger.insert(peer.name()), 2, FI_DELIVERY_COMPLETE);
-    stranger.result(&out);  // It may fail, but it must end.
+    settle();
     *phase = sent;
     CHECK(peer.finish());
+    stranger.result(&out);  // It may have been turned away, but it must end.
+    CHECK(node.result(&out) == succeeded);
 
     CHECK(peer.run([=](Child& child) {
         const Buffer expected = pattern(size);

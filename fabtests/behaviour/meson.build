@@ -25,6 +25,8 @@ behaviour = executable(
   'completions.cpp',
   'costs.cpp',
   'counters.cpp',
+  'dead_peers.cpp',
+  'delivery.cpp',
   'endpoints.cpp',
   'errors.cpp',
   'faults.cpp',

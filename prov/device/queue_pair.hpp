@@ -80,6 +80,8 @@ struct Abilities {
     bool lossy = false;
     // The link fails when the peer's process ends, even if nothing is sent.
     bool sees_death = false;
+    // Its packets go to another place than the one that the peer gave as its own, as behind a NAT.
+    bool leads_elsewhere = false;
 };
 
 // For whoever watches a job. What a device does not know is 0.

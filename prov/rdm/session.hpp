@@ -47,7 +47,9 @@ public:
         liveness_.on_heard();
         Bytes body = packet;
         const auto header = wire::expect<wire::Header>(body);
-        if (header.kind == wire::Kind::message && is_next(header) && inbox_.try_deliver(header, body, peer()))
+        if (is_next(header) && (header.kind == wire::Kind::message
+                                    ? inbox_.try_deliver(header, body, peer())
+                                    : header.kind == wire::Kind::write && target_.try_write(header, body)))
             [[likely]]
             take_next(packet.size());
         else

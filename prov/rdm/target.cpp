@@ -26,7 +26,11 @@ bool RegionLookup::bars_strangers(const wire::Ranges& ranges) {
 }
 
 bool Target::refuses_stranger(const wire::Ranges& ranges) {
-    return channel().context().settings.strict_ah || regions_.bars_strangers(ranges);
+    const Peer& peer = channel().peer();
+    if (!peer.inserted()) return channel().context().settings.strict_ah || regions_.bars_strangers(ranges);
+    // Anybody can claim an address that has no qkey.
+    return peer.address.qkey == Address::any_qkey && channel().link().abilities().leads_elsewhere &&
+           regions_.bars_strangers(ranges);
 }
 
 void Target::admit_entry() {
@@ -54,7 +58,8 @@ void Target::admit_entry() {
         else
             request.status = Status::remote_access;
     }
-    if (!channel().peer().inserted() && refuses_stranger(wire::Ranges(request.access.ranges))) [[unlikely]]
+    if ((!channel().peer().inserted() || regions_.is_open()) &&
+        refuses_stranger(wire::Ranges(request.access.ranges))) [[unlikely]]
         request.status = Status::unknown_peer;
     if (request.status != Status::ok) [[unlikely]]
         request.buffers = {};
@@ -107,29 +112,36 @@ void Target::Served::finish(const Report& report, Status status) const {
     target.channel().release_credit();
 }
 
-[[gnu::always_inline]] inline void Target::write(const wire::Header& header, Bytes body) {
-    const Authorized request = authorize(header, body);
-    if ((header.flags & wire::rendezvous) || body.size() != request.access.length) [[unlikely]]
-        return begin_long_write(Authorized(request), body);
+[[gnu::always_inline]] inline void Target::write(const Authorized& request, Bytes body) {
     if (request.status != Status::ok) [[unlikely]]
-        return answer(header.number, request.status);
+        return answer(request.access.number, request.status);
     // Programs poll the last bytes of a small write to learn that the rest has come.
     const bool ordered = body.size() <= wire::max_ordered_write_size;
     if (ordered && request.buffers.is_plain()) [[likely]]
         copy_ascending(request.buffers.start(), body);
     else if (const Buffers target = request.buffers;
              !(ordered ? target.write_ascending(body) : target.write(0, body)))
-        return answer(header.number, Status::remote_access);
+        return answer(request.access.number, Status::remote_access);
     report(request.report(), request.access.ranges, true);
-    answer(header.number, Status::ok);
+    answer(request.access.number, Status::ok);
 }
 
 // The usual case is spelt out, so that the compiler can cut a copy of write() down to it.
-void Target::on_write(const wire::Header& header, Bytes body) {
+bool Target::try_write(wire::Header header, Bytes body) {
     const wire::Header usual = wire::Access::with_one_range({wire::Kind::write, 0, 0, header.number});
-    if (header.flags == usual.flags && header.detail == usual.detail) [[likely]]
-        return write(usual, body);
-    write({wire::Kind::write, header.flags, header.detail, header.number}, body);
+    if (header.flags != usual.flags || header.detail != usual.detail) return false;
+    const Authorized request = authorize(usual, body);
+    if (body.size() != request.access.length) return false;
+    write(request, body);
+    return true;
+}
+
+void Target::on_write(const wire::Header& header, Bytes body) {
+    const Authorized request =
+        authorize({wire::Kind::write, header.flags, header.detail, header.number}, body);
+    if ((header.flags & wire::rendezvous) || body.size() != request.access.length)
+        return begin_long_write(request, body);
+    write(request, body);
 }
 
 void Target::begin_long_write(const Authorized& write, Bytes payload) {
@@ -188,7 +200,7 @@ void Target::on_read(const wire::Header& header, Bytes body) {
     report(request.report(), request.access.ranges, atomic.modifies());
 }
 
-// As in on_write().
+// As in try_write().
 void Target::on_atomic(const wire::Header& header, Bytes body) {
     const wire::Header usual = wire::Access::with_one_range(
         {wire::Kind::atomic, std::uint8_t(header.flags & wire::fetching), header.detail, header.number});

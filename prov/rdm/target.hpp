@@ -13,6 +13,7 @@ public:
     // An endpoint is `open` if anybody who knows its host and port can reach it.
     explicit RegionLookup(const RegionTable& table, bool open = false) : table_(table), open_(open) {}
 
+    bool is_open() const { return open_; }
     // Whether one of these may not be reached by a peer that the program has not inserted.
     bool bars_strangers(const wire::Ranges& ranges);
 
@@ -38,6 +39,8 @@ class Target {
 public:
     Target(RegionLookup& regions, Transfers& transfers) : regions_(regions), transfers_(transfers) {}
 
+    // For a write of one range that is one packet, and has no data. Otherwise it has changed nothing.
+    bool try_write(wire::Header header, Bytes body);
     void on_write(const wire::Header& header, Bytes body);
     void on_read(const wire::Header& header, Bytes body);
     void on_atomic(const wire::Header& header, Bytes body);
@@ -68,7 +71,7 @@ private:
     inline Authorized authorize(const wire::Header& header, Bytes& body);
     [[gnu::noinline]] bool refuses_stranger(const wire::Ranges& ranges);
     [[gnu::noinline]] void admit_entry();
-    inline void write(const wire::Header& header, Bytes body);
+    inline void write(const Authorized& request, Bytes body);
     inline void update(const wire::Header& header, Bytes body);
     [[gnu::noinline]] void begin_long_write(const Authorized& write, Bytes payload);
     template <class Kind>

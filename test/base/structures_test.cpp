@@ -1,11 +1,14 @@
 #include <deque>
+#include <list>
 #include <random>
 
 #include "base/clock.hpp"
 #include "base/fifo.hpp"
+#include "base/index.hpp"
 #include "base/list.hpp"
 #include "base/pool.hpp"
 #include "base/timer_heap.hpp"
+#include "memory/stash.hpp"
 #include "support/catch.hpp"
 
 namespace srd {
@@ -107,6 +110,66 @@ TEST_CASE("timers come due in order, at the earliest time that each was given", 
         CHECK(std::exchange(heap.pop_due(next)->wanted, never) == next);
     }
     for (const Alarmed& timer : timers) CHECK(timer.wanted == never);
+}
+
+TEST_CASE("a pool gives back its empty slabs, and no old id names what takes their place", "[base]") {
+    Pool<std::array<char, 1000>> pool;
+    std::vector<PoolId> ids;
+    for (int count = 0; count < 4000; ++count) ids.push_back(decltype(pool)::id_of(pool.create()));
+    CHECK(pool.trim() == 0);
+    const PoolId kept = ids[3000];
+    std::erase(ids, kept);
+    for (const PoolId id : ids) pool.destroy(*pool.find(id));
+    CHECK(pool.trim() > 3'500'000);
+    for (int count = 0; count < 4000; ++count) pool.create();
+    CHECK(pool.size() == 4001);
+    CHECK(pool.find(kept));
+    CHECK(std::ranges::none_of(ids, [&](PoolId id) { return pool.find(id) != nullptr; }));
+}
+
+TEST_CASE("a queue that is trimmed keeps its elements in order", "[base]") {
+    Fifo<int> queue;
+    for (int number = 0; number < 5000; ++number) queue.push_back(number);
+    queue.pop_front(4990);
+    CHECK(queue.trim(4) == (8192 - 16) * sizeof(int));
+    for (int number = 4990; number < 5000; ++number, queue.pop_front()) CHECK(queue.front() == number);
+}
+
+TEST_CASE("a stash has room for its size, and its pool gives back all but a few", "[base]") {
+    StashPool pool;
+    for (int round = 0; round < 2; ++round) {
+        std::list<Stash> stashes;
+        for (std::size_t size = 1; size < 66'000; size += 1 + size / 64)
+            std::ranges::fill(stashes.emplace_back().allocate(pool, size), static_cast<std::byte>(size));
+        for (Stash& stash : stashes)
+            REQUIRE(std::size_t(std::ranges::count(stash.bytes(), std::byte(stash.bytes().size()))) ==
+                    stash.bytes().size());
+    }
+    CHECK(pool.trim() > 3 * MiB);
+    CHECK(pool.trim() == 0);
+}
+
+TEST_CASE("an index keeps the order of equal keys as it grows and shrinks", "[base]") {
+    struct Element : Hook<> {
+        std::uint64_t key;
+    };
+    const auto key_of = [](const Element& element) { return element.key; };
+    Index<Element, void, decltype(key_of)> index;
+    std::list<Element> elements;
+    const auto check_front = [&] {
+        const Element& front = elements.front();
+        REQUIRE(index.find(front.key, [&](const Element& other) { return other.key == front.key; }) ==
+                &front);
+    };
+    for (std::uint64_t number = 0; number < 6000; ++number) {
+        elements.emplace_back().key = number % 1000;
+        index.add(elements.back());
+        if (number % 7 == 0) check_front();
+    }
+    for (; !elements.empty(); elements.pop_front()) {
+        if (elements.size() % 100 == 0) index.trim();
+        check_front();
+    }
 }
 
 }  // namespace

@@ -1,54 +1,10 @@
 #include "rdm/endpoint.hpp"
 
-#include "rdm/rig.hpp"
+#include "rdm/host.hpp"
 #include "support/simulation.hpp"
 
 namespace srd::rdm {
 namespace {
-
-// An endpoint with all that it is bound to.
-struct Host {
-    explicit Host(const std::function<std::unique_ptr<QueuePair>(const QueuePairContext&)>& open)
-        : endpoint(settings, regions, alarm,
-                   {[&](const auto& context) { return QueuePairs(open(context)); }}) {
-        endpoint.start({.addresses = &addresses, .transmit_queue = &queue, .receive_queue = &queue});
-    }
-    bool poll() { return endpoint.poll(QueuePair::Depth::thorough); }
-
-    Settings settings;
-    RegionTable regions;
-    Alarm alarm;
-    AddressTable addresses;
-    Waiter waiter{false};
-    CompletionQueue queue{waiter};
-    Endpoint endpoint;
-};
-
-// The peer with QP number n is behind links[n - 1].
-class FakeQueuePair final : public QueuePair {
-public:
-    FakeQueuePair(LinkEvents& events, std::span<FakeLink> links) : events_(events), links_(links) {}
-
-    const Address& address() const override { return address_; }
-    Link* connect(const Address& peer) override { return &links_[peer.qpn - 1]; }
-    bool poll(Depth) override {
-        for (FakeLink& link : links_) {
-            for (const Packet& packet : std::exchange(link.incoming, {})) events_.on_packet(link, packet);
-            if (std::exchange(link.advanced, false) && !link.closed) events_.on_advance(link);
-        }
-        return false;
-    }
-    Time arm() override { return never; }
-    int descriptor() const override { return -1; }
-    bool polls_descriptor() const override { return false; }
-    bool drained() const override { return true; }
-    void say_goodbye() override {}
-
-private:
-    LinkEvents& events_;
-    std::span<FakeLink> links_;
-    Address address_ = loopback_address(100);
-};
 
 // An endpoint that has announced a large message to each of two peers.
 struct Announced {

@@ -76,6 +76,7 @@ void UdpLink::come_up() {
     // No data of ours has built a queue yet, so this may be the only sight of the bare round trip.
     if (tries_ == 0) history_.round_trip.sample(shared_.network.now() - (probe_at_ - probe_interval_));
     enter(State::up);
+    abilities_.leads_elsewhere = route_ != peer_.place();
     probe_at_ = never;
     silence_ = {};
     advanced_ = true;
