@@ -1,7 +1,7 @@
 // Peers that end while nothing is being sent to them.
 #include "faults.hpp"
 
-TEST_CASE("a directed receive fails once its peer has gone and all that it sent is matched", "[dead peers]") {
+TEST_CASE("a directed receive fails once its peer has gone and all that it sent is matched", "[dead peers][long]") {
     const bool killed = GENERATE(false, true);
     const Setting timeout("FI_SRD_TIMEOUT_MS", "1000");
     Process peer;
@@ -29,7 +29,7 @@ TEST_CASE("a directed receive fails once its peer has gone and all that it sent 
     CHECK(peer_left(node.result(&after)));
 }
 
-TEST_CASE("a rank that sleeps in a directed receive hears of a peer that it never met", "[dead peers]") {
+TEST_CASE("a rank that sleeps in a directed receive hears of a peer that it never met", "[dead peers][long]") {
     const Setting timeout("FI_SRD_TIMEOUT_MS", "500");
     const bool killed = GENERATE(false, true);
     Process peer;
@@ -44,7 +44,7 @@ TEST_CASE("a rank that sleeps in a directed receive hears of a peer that it neve
     CHECK(entry.prov_errno == (killed ? FI_SRD_STATUS_NO_DESTINATION : FI_SRD_STATUS_UNREACHABLE));
 }
 
-TEST_CASE("a directed receive outwaits a peer that only computes", "[dead peers]") {
+TEST_CASE("a directed receive outwaits a peer that only computes", "[dead peers][long]") {
     const Setting timeout("FI_SRD_TIMEOUT_MS", "500");
     Process peer;
     Node node;
@@ -58,7 +58,7 @@ TEST_CASE("a directed receive outwaits a peer that only computes", "[dead peers]
     CHECK(node.result(&in) == succeeded);
 }
 
-TEST_CASE("a directed multi-receive buffer comes back when its peer has gone", "[dead peers]") {
+TEST_CASE("a directed multi-receive buffer comes back when its peer has gone", "[dead peers][long]") {
     Process peer;
     Node node({.caps = usual_caps | FI_MULTI_RECV});
     Buffer in(KiB);
@@ -71,7 +71,7 @@ TEST_CASE("a directed multi-receive buffer comes back when its peer has gone", "
     CHECK(has(failure.flags, FI_MULTI_RECV));
 }
 
-TEST_CASE("a server forgets the clients that have died, and keeps those that live", "[dead peers]") {
+TEST_CASE("a server forgets the clients that have died, and keeps those that live", "[dead peers][long]") {
     const bool once_inserted = GENERATE(false, true);
     const Setting timeout("FI_SRD_TIMEOUT_MS", "500");
     Process doomed, healthy;

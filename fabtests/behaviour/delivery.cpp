@@ -33,7 +33,7 @@ bool takes_inject(Node& node, size_t index) {
 
 }  // namespace
 
-TEST_CASE("injects that a slow receiver takes outlast their sender's call of exit", "[delivery]") {
+TEST_CASE("injects that a slow receiver takes outlast their sender's call of exit", "[delivery][long]") {
     constexpr size_t count = 44;
     const Setting budget = tiny_budget(), timeout = brief_timeout();
     Process peer;
@@ -50,7 +50,7 @@ TEST_CASE("injects that a slow receiver takes outlast their sender's call of exi
     CHECK(peer.wait() == 0);
 }
 
-TEST_CASE("injects that no receive takes are handed over before their sender ends", "[delivery]") {
+TEST_CASE("injects that no receive takes are handed over before their sender ends", "[delivery][long]") {
     constexpr size_t count = 200;
     const bool closes = GENERATE(false, true);
     const Setting budget = tiny_budget(), timeout = brief_timeout();
@@ -90,7 +90,7 @@ TEST_CASE("a close waits for a receiver that is stopped for a while", "[delivery
     }) == count);
 }
 
-TEST_CASE("a close gives up on a receiver that stays silent", "[delivery]") {
+TEST_CASE("a close gives up on a receiver that stays silent", "[delivery][long]") {
     const Setting timeout = brief_timeout();
     Process receiver;
     Node node;
@@ -103,7 +103,7 @@ TEST_CASE("a close gives up on a receiver that stays silent", "[delivery]") {
     CHECK(Clock::now() - start >= brief / 2);
 }
 
-TEST_CASE("endpoints that close together do not wait for each other's receives", "[delivery]") {
+TEST_CASE("endpoints that close together do not wait for each other's receives", "[delivery][long]") {
     const Setting budget = tiny_budget(), timeout("FI_SRD_TIMEOUT_MS", "0");
     Process peer;
     Node node;
@@ -115,7 +115,7 @@ TEST_CASE("endpoints that close together do not wait for each other's receives",
     CHECK(peer.wait() == 0);
 }
 
-TEST_CASE("a sender that was stopped until its peer gave up completes only what arrives", "[delivery]") {
+TEST_CASE("a sender that was stopped until its peer gave up completes only what arrives", "[delivery][long]") {
     constexpr size_t count = 8;
     const Setting timeout = brief_timeout();
     Process peer;
