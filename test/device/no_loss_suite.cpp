@@ -136,7 +136,6 @@ TEST_CASE("a sender that was stopped takes nothing for delivered that a sealed l
     sender.send(5);
     const auto ended = [&] { return sender.delivered().size() == near.sent || near.failure; };
     if (!closes_at_once) {
-        far.refusing = true;
         cluster.run_until(ended, 10ms);
         far.link->close();
     }

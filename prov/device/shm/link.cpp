@@ -215,7 +215,10 @@ bool ShmLink::seal() {
     if (Clock::now() >= seal_->settles_at) {
         const bool readable = state_ == State::up ||
                               (state_ == State::awaiting_confirmation && peer_signals(Signals::confirmed));
-        if (!readable || !reader_.ready() || reader_.position() >= seal_->end) return true;
+        if (!readable || !reader_.ready() || reader_.position() >= seal_->end) {
+            reader_.stop();  // or taking a late record would deliver its ticket
+            return true;
+        }
     }
     if (!Hook<Later>::linked()) revisit();  // the writer may have been stopped before it rang
     return false;

@@ -195,6 +195,13 @@ public:
         position_ -= std::min(position_ - released, ring_capacity) / cache_line * cache_line;
     }
 
+    // From now on it finds nothing, which costs next() no test.
+    void stop() {
+        static constinit record::Word unpublished = 0;
+        ring_ = reinterpret_cast<std::byte*>(&unpublished);
+        position_ = 0;
+    }
+
     std::uint64_t position() const { return position_; }
 
 private:
