@@ -66,6 +66,7 @@ unit = executable(
   'progress/worker_test.cpp',
   'rdm/atomics_test.cpp',
   'rdm/channel_test.cpp',
+  'rdm/closing_test.cpp',
   'rdm/endpoint_test.cpp',
   'rdm/growth.cpp',
   'rdm/receiver_test.cpp',

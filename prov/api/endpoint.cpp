@@ -63,7 +63,8 @@ void EndpointSetup::open_core(const Address& name) {
     // A lossy link has no handshake in which to prove a key.
     core_ = std::make_unique<rdm::Endpoint>(
         domain_.settings(), domain_.regions(), domain_.workers().alarm(),
-        rdm::Endpoint::Options{open, named, is_datagram() && !job_key_, job_key_, queue_size_});
+        rdm::Endpoint::Options{open, named, is_datagram() && !job_key_, job_key_, queue_size_,
+                               !(domain_.mr_mode() & FI_MR_PROV_KEY)});
 }
 
 void EndpointSetup::forbid_shared_memory() {

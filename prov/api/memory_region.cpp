@@ -118,13 +118,12 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
     }
     mem_desc = &owner_;
 
-    Region region{{static_cast<std::byte*>(memory.iov_base), memory.iov_len},
-                  first_address_,
-                  attributes.access,
-                  &owner_};
+    const Region region{{static_cast<std::byte*>(memory.iov_base), memory.iov_len},
+                        first_address_,
+                        attributes.access,
+                        &owner_};
     std::optional<std::uint64_t> chosen_key;
     if (!(domain.mr_mode() & FI_MR_PROV_KEY)) chosen_key = attributes.requested_key;
-    region.has_chosen_key = chosen_key.has_value();
     if (!region.memory.empty()) register_with_device(region, buffer);
     if (served_) chosen_key = DeviceKey::wrap(served_->remote_key, served_->displacement);
     key = remote_ ? domain.regions().add(region, chosen_key) : chosen_key.value_or(FI_KEY_NOTAVAIL);

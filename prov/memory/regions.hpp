@@ -52,7 +52,6 @@ struct Region {
     std::uint64_t access = 0;         // FI_REMOTE_READ and FI_REMOTE_WRITE
     const MemoryOwner* owner = nullptr;
     WriteObserver* observer = nullptr;
-    bool has_chosen_key = false;  // by the program, and so one that may be easy to guess
 
     // Nothing unless it covers the range and grants all of `wanted`.
     std::optional<Slice> resolve(const RemoteRange& range, std::uint64_t wanted) const {

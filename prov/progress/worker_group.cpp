@@ -183,32 +183,34 @@ void WorkerGroup::wind_down(std::span<const Member> members) {
         }
     };
     Duration tick_interval{};
-    const auto poll_until_settled = [&](Time deadline) {
-        Duration pause = nap;
-        for (Time ticked_at = Clock::now(), now = ticked_at; now < deadline; now = Clock::now()) {
-            const bool ticks = now - ticked_at >= tick_interval;
-            if (ticks) ticked_at = now;
-            bool worked = false, owing = false;
-            for_each_locked([&](Worker&, rdm::Endpoint& endpoint) {
-                if (ticks) endpoint.tick();
-                worked |= endpoint.poll(QueuePair::Depth::thorough);
-                owing |= endpoint.owes_delivery();
-            });
-            if (!owing) return;
-            thread_.note_headway();
-            pause = worked ? nap : std::min(pause + nap, longest_nap);
-            if (!worked) std::this_thread::sleep_for(pause);
-        }
-    };
-
     for (const Member& member : members) triggers_.drop_transfers_on(*member.endpoint);
     for_each_locked([&](Worker&, rdm::Endpoint& endpoint) {
         tick_interval = endpoint.tick_interval();
         endpoint.begin_closing();
     });
-    poll_until_settled(never);
-    for_each_locked([](Worker&, rdm::Endpoint& endpoint) { endpoint.say_goodbye(); });
-    poll_until_settled(Clock::now() + goodbye_bound);
+
+    Duration pause = nap;
+    for (Time now = Clock::now(), ticked_at = now, deadline = never; now < deadline; now = Clock::now()) {
+        const bool ticks = now - ticked_at >= tick_interval;
+        if (ticks) ticked_at = now;
+        bool worked = false, owing = false, staying = false;
+        for_each_locked([&](Worker&, rdm::Endpoint& endpoint) {
+            if (ticks) endpoint.tick();
+            worked |= endpoint.poll(QueuePair::Depth::thorough);
+            if (!endpoint.has_said_goodbye() && !endpoint.owes_delivery()) {
+                endpoint.say_goodbye();
+                worked = true;
+            }
+            staying |= !endpoint.has_said_goodbye();
+            owing |= endpoint.owes_delivery();
+        });
+        if (!owing && !staying) break;
+        if (!staying) deadline = std::min(deadline, now + goodbye_bound);
+        thread_.note_headway();
+        pause = worked ? nap : std::min(pause + nap, longest_nap);
+        if (!worked) std::this_thread::sleep_for(pause);
+    }
+
     for_each_locked([&](Worker& worker, rdm::Endpoint& endpoint) {
         if (print_stats_) print_stats(endpoint.stats());
         worker.remove(endpoint);

@@ -28,7 +28,7 @@ public:
     // Nothing more is sent, and the session begins to end in its next turn. Packets are still taken, since
     // the peer may count them as delivered, until stop_taking().
     void fail(Status status);
-    void stop_taking() { taking_ = false; }
+    void stop_taking() { quick_ = taking_ = false; }
     bool is_taking() const { return taking_; }
     bool failed() const { return failure_ != Status::ok; }
     Status failure() const { return failure_; }
@@ -109,7 +109,7 @@ private:
     void consume_number(wire::Kind kind, std::size_t packet_size);
     Overflow& overflow();
     void trim_overflow();
-    void update_quick() { quick_ = segments_due_ == 0 && !failed() && !overflow_; }
+    void update_quick() { quick_ = segments_due_ == 0 && !failed() && !overflow_ && taking_; }
 
     Context& context_;
     Peer& peer_;

@@ -4,37 +4,40 @@
 // their limits, and after another they are given up. Peers that fall silent meanwhile end by the usual rule.
 #pragma once
 
+#include "base/log.hpp"
 #include "rdm/liveness.hpp"
 
 namespace srd::rdm {
 
 class Closing {
 public:
-    enum class Step { wait, say_farewell, give_up };
+    enum class Stage { waiting, saying_farewell, given_up, left };
 
+    Stage stage() const { return stage_; }
     void on_advance() { advanced_ = true; }
-    bool has_given_up() const { return given_up_; }
+    void on_goodbye() { stage_ = Stage::left; }
 
-    // `owed` is the number of requests that have not ended.
-    Step tick(const Settings& settings, std::size_t owed) {
-        const bool moved = std::exchange(owed_, owed) > owed;
-        // Until the farewell, what links deliver may be nothing but pings.
-        const bool advanced = std::exchange(advanced_, false) && said_farewell_;
+    // `open` is the number of requests that have not ended. Once only the links have something left to
+    // deliver, their advances count too. Until then those may be nothing but pings.
+    void tick(const Settings& settings, std::size_t open, bool left_to_links) {
+        const bool moved = std::exchange(open_, open) > open;
+        const bool advanced = std::exchange(advanced_, false) && left_to_links;
         stalled_ = moved || advanced ? Duration{} : stalled_ + Liveness::tick_interval(settings);
-        if (stalled_ <= (settings.timeout > 0s ? settings.timeout : Settings().timeout)) return Step::wait;
+        if (stalled_ <= (settings.timeout > 0s ? settings.timeout : Settings().timeout)) return;
         stalled_ = {};
-        given_up_ = said_farewell_ && settings.timeout > 0s;
-        return given_up_                             ? Step::give_up
-               : std::exchange(said_farewell_, true) ? Step::wait
-                                                     : Step::say_farewell;
+        if (stage_ == Stage::waiting) {
+            stage_ = Stage::saying_farewell;
+        } else if (stage_ == Stage::saying_farewell && settings.timeout > 0s) {
+            log::warn("an endpoint closed before a peer had taken all that it sent");
+            stage_ = Stage::given_up;
+        }
     }
 
 private:
-    std::size_t owed_ = SIZE_MAX;
+    std::size_t open_ = SIZE_MAX;
     Duration stalled_{};
+    Stage stage_ = Stage::waiting;
     bool advanced_ = false;
-    bool said_farewell_ = false;
-    bool given_up_ = false;
 };
 
 }  // namespace srd::rdm

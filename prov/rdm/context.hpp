@@ -25,6 +25,8 @@ struct Context {
     List<Channel> awake;                       // their sessions have work that no event will prompt
     std::size_t long_waits = 0;                // see LongWait
     bool closing = false;
+    // Anybody can reach the endpoint and guess its regions' keys, so only inserted peers are served.
+    bool guards_regions = false;
 };
 
 // Counts, while it lasts, a payload so long that its peer may need our core to move it.

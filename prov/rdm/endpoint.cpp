@@ -15,8 +15,10 @@ Endpoint::Endpoint(const Settings& settings, const RegionTable& regions, Alarm& 
       queue_pairs_(options.open_queue_pairs({*this, settings, context_.stats, context_.activity,
                                              options.open_to_strangers, options.datagrams, options.job_key,
                                              wire::version})),
-      shared_(context_, peers_, RegionLookup(regions, options.open_to_strangers && !options.job_key)),
-      backlog_limit_(options.backlog_limit) {}
+      shared_(context_, peers_, regions),
+      backlog_limit_(options.backlog_limit) {
+    context_.guards_regions = options.open_to_strangers && !options.job_key && options.program_chooses_keys;
+}
 
 void Endpoint::start(const Bindings& bindings) {
     Overflow::prepare(context_.spare_overflow);
@@ -308,28 +310,27 @@ void Endpoint::begin_closing() {
 }
 
 void Endpoint::tick_closing() {
+    const bool left_to_links =
+        !any_session([](Session& session) { return session.sender().owes_delivery(); });
     // Or peers that go on asking could keep the links from ever being drained.
-    if (!any_session([](Session& session) { return session.sender().owes_delivery(); }))
-        sessions_.for_each([](Session& session) { session.stop_taking(); });
-    const Closing::Step step =
-        closing_.tick(context_.settings, shared_.requests.size() + datagrams_.unsent());
-    if (step == Closing::Step::wait) return;
-    if (step == Closing::Step::give_up)
-        return log::warn("an endpoint closed before a peer had taken all that it sent");
+    if (left_to_links) sessions_.for_each([](Session& session) { session.stop_taking(); });
+    closing_.tick(context_.settings, shared_.requests.size() + datagrams_.unsent(), left_to_links);
+    if (closing_.stage() != Closing::Stage::saying_farewell) return;
     try {
         shared_.requests.copy_kept_injects();
-    } catch (const std::bad_alloc&) {  // the rest still go, if they are received in time
+    } catch (const std::bad_alloc&) {  // the next tick goes on
     }
     sessions_.for_each([](Session& session) { session.sender().say_farewell(); });
 }
 
 bool Endpoint::owes_delivery() {
-    if (closing_.has_given_up()) return false;
+    if (closing_.stage() == Closing::Stage::given_up) return false;
     return any_session([](Session& session) { return session.owes_delivery(); }) || datagrams_.unsent() > 0 ||
            !std::ranges::all_of(queue_pairs_, [](const auto& pair) { return pair->drained(); });
 }
 
 void Endpoint::say_goodbye() {
+    closing_.on_goodbye();
     sessions_.for_each([&](Session& session) {
         session.on_failure(Status::flushed);
         retire(session);

@@ -27,6 +27,7 @@ public:
         JobKey job_key;
         // Posting to a peer with this many requests not yet sent is refused.
         std::size_t backlog_limit = default_backlog_limit;
+        bool program_chooses_keys = false;
     };
 
     Endpoint(const Settings& settings, const RegionTable& regions, Alarm& alarm, const Options& options);
@@ -112,6 +113,7 @@ public:
     void begin_closing();
     bool owes_delivery();
     void say_goodbye();
+    bool has_said_goodbye() const { return closing_.stage() == Closing::Stage::left; }
 
     // It lists no more than the `oldest` of the pending operations, and of the unexpected messages.
     Snapshot snapshot(std::size_t oldest);

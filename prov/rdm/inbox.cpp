@@ -9,8 +9,8 @@ namespace {
 
 using wire::Throttle;
 
-// More than all the injects that we can have asked a peer to keep.
-constexpr std::uint32_t most_after_farewell = 1024 * MiB;
+// For all closing peers together. It is more than the injects that an endpoint can have had them keep.
+constexpr std::size_t most_after_farewells = 1024 * MiB;
 
 }  // namespace
 
@@ -55,6 +55,7 @@ void Inbox::hold(const wire::Message& head, Bytes payload) {
     const std::size_t size = eager ? head.length : 0;
     if (!eager && channel().context().closing)
         return channel().reply(wire::Done{head.id}, Status::no_destination);
+    if (lifted_) require_room_past_limits();
     Unexpected& message =
         wire::or_come_again([&]() -> Unexpected& { return receiver_.hold(head, channel().peer()); });
     message.inbox = this;
@@ -63,7 +64,7 @@ void Inbox::hold(const wire::Message& head, Bytes payload) {
         storing_ = true;
         on_segment(payload);
     }
-    if (lifted_ || throttle_ == Throttle::pause_messages || (throttles() && size > Stash::inline_size))
+    if (throttle_ == Throttle::pause_messages || (throttles() && size > Stash::inline_size))
         count_unheeded(size);
     if (receiver_.unexpected_bytes() > channel().context().settings.unexpected_bytes ||
         receiver_.unexpected_messages() > Receiver::max_unexpected_messages)
@@ -73,13 +74,20 @@ void Inbox::hold(const wire::Message& head, Bytes payload) {
 // Credit that is given after a throttle is heard after it, so a peer can overrun one by its window at most.
 void Inbox::count_unheeded(std::size_t size) {
     unheeded_ += Credit::cost(size);
-    wire::require(unheeded_ <= (lifted_ ? most_after_farewell : Credit::most_in_use),
-                  "the peer ignores a throttle");
+    wire::require(unheeded_ <= Credit::most_in_use, "the peer ignores a throttle");
+}
+
+void Inbox::require_room_past_limits() {
+    const Context& context = channel().context();
+    const CompletionQueue* const queue = context.reporter.receive_queue();
+    const std::size_t things = receiver_.unexpected_messages() + (queue ? queue->size() : 0);
+    const std::size_t held = receiver_.unexpected_bytes() + things * Credit::cost(0);
+    if (held > most_after_farewells && held - most_after_farewells > context.settings.unexpected_bytes)
+        throw wire::NoMemory{};
 }
 
 void Inbox::on_farewell() {
     if (std::exchange(lifted_, true)) return;
-    unheeded_ = 0;
     for (Unexpected& message : unexpected_) {
         if (message.head.flags & wire::rendezvous)
             receiver_.expect_payload(message);
@@ -95,18 +103,18 @@ void Inbox::on_belated(const wire::Message& head, Bytes payload) {
     Unexpected* const message = receiver_.find_announced(*this, head.id);
     if (!message) return;
     wire::require(message->head.length == head.length, "a payload is not as long as was announced");
+    require_room_past_limits();
     wire::or_come_again([&] { receiver_.make_eager(*message); });
     channel().reply(wire::Done{std::exchange(message->head.id, PoolId::none)});
     unexpected_.push_back(*message);
     storing_ = true;
     on_segment(payload);
-    count_unheeded(head.length);
 }
 
 void Inbox::mind_queue() {
     const CompletionQueue* const queue = channel().context().reporter.receive_queue();
     if (!queue || !queue->is_crowded() || channel().withholds_credit() || channel().failed()) return;
-    if (lifted_) return count_unheeded(0);
+    if (lifted_) return require_room_past_limits();
     ++channel().context().stats.peers_paused;
     log::warn(channel().peer().address.place(), " must wait until the completion queue is read");
     channel().withhold_credit(true);
@@ -159,7 +167,7 @@ void Inbox::adjust_throttle() {
     // A device's writes with data take no credit, but a peer that is throttled makes none.
     if (channel().withholds_credit()) level = std::max(level, Throttle::keep_payloads);
     if (lifted_) level = Throttle::none;
-    if (level == throttle_ || channel().failed()) return;
+    if (level == throttle_) return;
 
     if (!throttles()) {
         ++context.stats.peers_throttled;

@@ -55,6 +55,7 @@ private:
     void hold(const wire::Message& head, Bytes payload);
     void on_belated(const wire::Message& head, Bytes payload);
     void count_unheeded(std::size_t size);
+    void require_room_past_limits();
     void release(Unexpected& message, Status status);
     void send_receipt(PoolId message, Status status);
 

@@ -18,8 +18,12 @@ Receive* PostedReceives::search(std::uint64_t tag, const Peer& from) {
 Receive* PostedReceives::search_filed(std::uint64_t tag, const Peer& from) {
     const auto takes = [&](const Filing& filing) { return filing.receive.takes(tag, from); };
     const Filing* earliest = nullptr;
-    for (const auto& [shape, receives] : shapes_) {
-        const Filing* found = receives == 0 ? nullptr : by_pattern_.find(shape.key(tag, from.index), takes);
+    for (const ShapeInUse& slot : shapes_) {
+        if (slot.receives == 0) continue;
+        // Only equal keys keep their order in a bucket.
+        const Filing* found = by_pattern_.find(slot.shape.key(tag, from.index), [&](const Filing& filing) {
+            return filing.of_its_shape == &slot.receives && takes(filing);
+        });
         if (found && (!earliest || found->order < earliest->order)) earliest = found;
     }
     for (const Filing& other : of_other_shapes_) {

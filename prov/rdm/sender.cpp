@@ -382,7 +382,7 @@ std::size_t Sender::Pools::trim() {
 
 void Sender::Pools::copy_kept_injects() {
     queued_.for_each([&](Queued& kept) {
-        const auto* announced = std::get_if<wire::Message>(&kept.head);
+        auto* const announced = std::get_if<wire::Message>(&kept.head);
         if (!announced || !(announced->flags & wire::rendezvous) || !(kept.report.flags & FI_INJECT)) return;
         Sender& sender = *kept.sender;
         Queued& copy = queued_.create(sender, Request{.kind = FI_SEND, .buffers = kept.payload}, Buffers());
@@ -394,6 +394,7 @@ void Sender::Pools::copy_kept_injects() {
             queued_.destroy(copy);
             throw;
         }
+        announced->flags &= ~wire::rendezvous;  // so that it is copied once
         sender.paused_.push_front(copy);
         ++sender.unsent_count_;
     });
@@ -401,8 +402,7 @@ void Sender::Pools::copy_kept_injects() {
 
 void Sender::say_farewell() {
     if (!owes_delivery()) return;
-    channel_.signal(wire::Kind::farewell);
-    said_farewell_ = true;
+    if (!std::exchange(said_farewell_, true)) channel_.signal(wire::Kind::farewell);
     on_throttle(wire::Throttle::none);
     channel_.wake();
 }

@@ -84,11 +84,11 @@ bool Session::on_exception() try { throw; } catch (const wire::NoMemory&) {
 }
 
 bool Session::on_immediate(std::uint32_t immediate, std::size_t length) try {
+    inbox_.mind_queue();
     wire::or_come_again([this] { context().reporter.admit(); });
     context().reporter.served(
         {.kind = FI_RMA | FI_REMOTE_WRITE, .flags = FI_REMOTE_CQ_DATA, .length = length, .data = immediate},
         peer());
-    inbox_.mind_queue();
     return true;
 } catch (...) {
     return on_exception();
@@ -125,7 +125,8 @@ void Session::on_failure(Status status) {
 }
 
 void Session::end(bool link_failed) {
-    if (has_link() && !link_failed && is_taking() && !link().seal()) return wake();
+    if (has_link() && !link_failed && is_taking() && !link().seal())
+        return transfers_.resume();  // until a tick
     stop_taking();
     if (has_link() && !link_failed && !recall_all()) return wake();
     if (has_link() && !(sender_.idle() && transfers_.empty()) && !transfers_.is_settling() &&
@@ -153,7 +154,7 @@ bool Session::peer_may_live() const {
 }
 
 bool Session::depends_on_peer() {
-    if (!sender_.idle() || !transfers_.empty() || inbox_.is_storing() || unsent_replies() > 0 ||
+    if (failed() || !sender_.idle() || !transfers_.empty() || inbox_.is_storing() || unsent_replies() > 0 ||
         withholds_credit() || liveness_.in_doubt())
         return true;
     // A closing endpoint has forgotten the sends that only the link still has.
@@ -162,7 +163,7 @@ bool Session::depends_on_peer() {
 }
 
 void Session::tick() {
-    if (failed()) return;
+    if (failed()) return wake();
     liveness_.tick(*this, depends_on_peer());
     if (sender_.backlog(FI_SEND) > 0) wake();  // it may have been short of memory
 }

@@ -23,7 +23,7 @@ class Session final : private Channel {
 public:
     // What its parts share with those of the endpoint's other sessions.
     struct Shared {
-        Shared(Context& context, PeerTable& peers, const RegionLookup& regions)
+        Shared(Context& context, PeerTable& peers, const RegionTable& regions)
             : context(context), receiver(context, peers), regions(regions) {}
 
         Context& context;

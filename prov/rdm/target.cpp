@@ -18,19 +18,12 @@ bool changes_bytes(const wire::Access& access) {
 
 }  // namespace
 
-bool RegionLookup::bars_strangers(const wire::Ranges& ranges) {
-    return open_ && std::ranges::any_of(ranges, [this](const RemoteRange& range) {
-               const Region* const region = find(range.key);
-               return region && region->has_chosen_key;
-           });
-}
-
-bool Target::refuses_stranger(const wire::Ranges& ranges) {
+bool Target::is_refused_as_stranger() const {
+    const Context& context = channel().context();
     const Peer& peer = channel().peer();
-    if (!peer.inserted()) return channel().context().settings.strict_ah || regions_.bars_strangers(ranges);
+    if (!peer.inserted()) return context.settings.strict_ah || context.guards_regions;
     // Anybody can claim an address that has no qkey.
-    return peer.address.qkey == Address::any_qkey && channel().link().abilities().leads_elsewhere &&
-           regions_.bars_strangers(ranges);
+    return peer.address.qkey == Address::any_qkey && channel().link().abilities().leads_elsewhere;
 }
 
 void Target::admit_entry() {
@@ -58,8 +51,8 @@ void Target::admit_entry() {
         else
             request.status = Status::remote_access;
     }
-    if ((!channel().peer().inserted() || regions_.is_open()) &&
-        refuses_stranger(wire::Ranges(request.access.ranges))) [[unlikely]]
+    if ((!channel().peer().inserted() || channel().context().guards_regions) && is_refused_as_stranger())
+        [[unlikely]]
         request.status = Status::unknown_peer;
     if (request.status != Status::ok) [[unlikely]]
         request.buffers = {};

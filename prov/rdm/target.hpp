@@ -10,12 +10,7 @@ namespace srd::rdm {
 // workers.
 class RegionLookup {
 public:
-    // An endpoint is `open` if anybody who knows its host and port can reach it.
-    explicit RegionLookup(const RegionTable& table, bool open = false) : table_(table), open_(open) {}
-
-    bool is_open() const { return open_; }
-    // Whether one of these may not be reached by a peer that the program has not inserted.
-    bool bars_strangers(const wire::Ranges& ranges);
+    explicit RegionLookup(const RegionTable& table) : table_(table) {}
 
     const RegionTable& table() const { return table_; }
     const Region* find(std::uint64_t key) {
@@ -29,7 +24,6 @@ public:
 
 private:
     const RegionTable& table_;
-    bool open_;
     const Region* last_ = nullptr;
     std::uint64_t key_ = 0;
     std::uint64_t removals_ = 0;
@@ -69,7 +63,7 @@ private:
 
     Channel& channel() const { return transfers_.channel(); }
     inline Authorized authorize(const wire::Header& header, Bytes& body);
-    [[gnu::noinline]] bool refuses_stranger(const wire::Ranges& ranges);
+    [[gnu::noinline]] bool is_refused_as_stranger() const;
     [[gnu::noinline]] void admit_entry();
     inline void write(const Authorized& request, Bytes body);
     inline void update(const wire::Header& header, Bytes body);

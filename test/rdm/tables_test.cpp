@@ -64,6 +64,23 @@ TEST_CASE("matching pairs each side with the earliest of the other", "[rdm]") {
     }
 }
 
+TEST_CASE("receives of different shapes keep their order when an index shrinks", "[rdm]") {
+    const Peer peer{.index = 0};
+    for (std::uint64_t tag = 0; tag < 64; ++tag) {
+        PostedReceives posted;
+        std::list<Receive> receives;
+        posted.add(receives.emplace_back(Request{.peer = 0, .tag = tag}));
+        posted.add(receives.emplace_back(Request{.ignore = UINT64_MAX}));
+        for (std::uint64_t other = 0; other < 1500; ++other)
+            posted.add(receives.emplace_back(Request{.tag = other}));
+        posted.tick([](fi_addr_t) { return true; });
+        REQUIRE(posted.find(tag, peer) == &receives.front());
+        for (; receives.size() > 2; receives.pop_back()) PostedReceives::remove(receives.back());
+        posted.trim();
+        REQUIRE(posted.find(tag, peer) == &receives.front());
+    }
+}
+
 struct Tables {
     Tables() { peers.attach(addresses); }
 

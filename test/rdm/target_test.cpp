@@ -75,15 +75,11 @@ TEST_CASE_METHOD(TargetRig, "under the strict rule a peer that was not inserted 
 
 TEST_CASE_METHOD(TargetRig, "a peer that only claims an inserted host and port is a stranger", "[rdm]") {
     const bool impostor = GENERATE(false, true);
-    const std::uint64_t chosen = regions.add({memory, 0, FI_REMOTE_WRITE, &owner, nullptr, true}, 2);
-    RegionLookup open{regions, true};
-    Target exposed{open, transfers};
+    context.guards_regions = true;
     peer.address.qkey = Address::any_qkey;
     link.can().leads_elsewhere = impostor;
-    wire::Access head(Kind::write, 0, 0);
-    head.ranges.push_back({0, word.size(), chosen});
-    const Packet bytes = encode(head, word);
-    CHECK(exposed.try_write(header_of(bytes), body_of(bytes)));
+    serve(access(Kind::write, 8), word);
+    CHECK(answers() == Answers{{0, impostor ? Status::unknown_peer : Status::ok}});
     CHECK(memory[1] == (impostor ? std::byte{} : word[1]));
 }
 

@@ -131,7 +131,7 @@ TEST_CASE_METHOD(TransferRig, "a window is registered by a deferred job, and end
 
 struct SessionRig : Rig {
     RegionTable regions;
-    Session::Shared shared{context, peers, RegionLookup(regions)};
+    Session::Shared shared{context, peers, regions};
     Session session{shared, peer, link};
 };
 
