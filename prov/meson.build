@@ -42,6 +42,7 @@ core_sources = files(
   'memory/host_lock.cpp',
   'memory/huge_mapping.cpp',
   'memory/lease.cpp',
+  'memory/mapping_check.cpp',
   'memory/page_map.cpp',
   'memory/regions.cpp',
   'memory/registration_cache.cpp',

@@ -60,6 +60,7 @@ unit = executable(
   'device/udp/windows_test.cpp',
   'fuzz/input_test.cpp',
   'memory/huge_mapping_test.cpp',
+  'memory/mapping_check_test.cpp',
   'memory/regions_test.cpp',
   'memory/registration_cache_test.cpp',
   'progress/counter_test.cpp',

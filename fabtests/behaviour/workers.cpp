@@ -1,9 +1,12 @@
 // Threads that each have endpoints and queues of their own in one domain, and what crosses between them.
 // As in threads.cpp, the harness adds no lock that could hide a race from ThreadSanitizer.
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cstring>
+#include <fstream>
 #include <future>
 
 #include "harness/harness.hpp"
@@ -189,6 +192,61 @@ TEST_CASE_METHOD(HookedLanes, "a thread that is held inside its worker holds up 
     region.reset();
     CHECK_FALSE(timed_out);
     CHECK(memory == out);
+}
+
+// Connects to this process's one domain as srd-stat does, and gives the size of the answer.
+size_t size_of_report() {
+    const std::string prefix =
+        "@srd-stat/" + std::to_string(geteuid()) + '/' + std::to_string(getpid()) + '/';
+    std::string name;
+    for (std::ifstream sockets("/proc/net/unix"); sockets >> name && !name.starts_with(prefix);) continue;
+    sockaddr_un address{.sun_family = AF_UNIX};
+    const size_t length =
+        offsetof(sockaddr_un, sun_path) + 1 + name.copy(address.sun_path + 1, sizeof address.sun_path - 1, 1);
+    const int reader = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    Buffer report(64 * KiB);
+    const bool connected =
+        connect(reader, reinterpret_cast<sockaddr*>(&address), static_cast<socklen_t>(length)) == 0;
+    const ssize_t size = connected ? recv(reader, report.data(), report.size(), MSG_WAITALL) : 0;
+    close(reader);
+    return std::max<ssize_t>(size, 0);
+}
+
+TEST_CASE_METHOD(HookedLanes, "neither a trigger nor srd-stat that waits for a held worker holds up others",
+                 "[threads][workers][memory][triggers]") {
+    const OwnLane unpolled(node);
+    const Memory source(node, Kind::overridden, pattern(small));
+    Buffer memory(small), out = pattern(small);
+    const Region region(node, memory);
+    Ending triggered{{FI_TRIGGER_THRESHOLD, {.threshold = {unpolled.received, 1}}}}, first;
+    const fi_msg_tagged message{.addr = right.address, .tag = 1, .context = &triggered};
+    OK(fi_tsendmsg(left.ep, &message, FI_TRIGGER));
+    OK(fi_trecv(unpolled.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, 0, 0, &first));
+
+    std::atomic<bool> held = false, released = false, timed_out = false;
+    Ending sent, arrived;
+    auto holder = std::async(std::launch::async, [&] {
+        before_copy = [&] {
+            held = true;
+            for (const auto deadline = Clock::now() + patience; !released && !timed_out; usleep(100))
+                timed_out = Clock::now() > deadline;
+        };
+        left.send_to_itself();
+        OK(fi_tsend(left.ep, source.data(), small, source.desc, left.address, 1, &sent));
+    });
+    until([&] { return held.load(); });
+
+    OK(fi_tinject(right.ep, nullptr, 0, unpolled.address, 0));
+    for (int turn = 0; turn < 3; ++turn) CHECK(right.write(out, region.at(unpolled.address)) == 0);
+    if (over_shm() && single_copy_allowed() && !on_accelerator())
+        CHECK(size_of_report() > 0);  // which is slow
+    released = true;
+    holder.get();
+    CHECK_FALSE(timed_out);
+
+    OK(fi_trecv(right.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, 1, 0, &arrived));
+    CHECK(right.await(arrived) == 0);
+    CHECK(left.await(triggered) == 0);
 }
 
 TEST_CASE("a late endpoint joins the queues of two busy threads", "[threads][workers][bad input]") {

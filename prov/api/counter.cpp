@@ -8,7 +8,7 @@ std::uint64_t read(fid_cntr* counter) {
     return CounterHandle::from(counter).read(reading);
 }
 
-template <progress::CounterChange how>
+template <auto how>
 int change(fid_cntr* counter, std::uint64_t value) {
     CounterHandle::from(counter).change(how, value);
     return 0;
@@ -57,11 +57,6 @@ void CounterHandle::change(progress::CounterChange how, std::uint64_t value) {
     const auto worker = poll_set_.lock();
     (*core_.*how)(value);
     if (how == &rdm::Counter::set_errors) seen_errors_ = value;
-}
-
-void CounterHandle::arm(std::uint64_t threshold, std::unique_ptr<rdm::Trigger> trigger) {
-    const auto worker = poll_set_.lock();
-    core_->arm(threshold, std::move(trigger));
 }
 
 void CounterHandle::allow_remote_writes() {

@@ -15,7 +15,7 @@ public:
         return within(domain, counter ? &counter->fid : nullptr, "a counter");
     }
 
-    // Shared, since deferred work that is under way may outlive the handle.
+    // Shared, since deferred work may be counting on it just as the handle closes.
     const std::shared_ptr<rdm::Counter>& core() const { return core_; }
     progress::PollSet& poll_set() { return poll_set_; }
 
@@ -25,7 +25,9 @@ public:
     int wait(std::uint64_t threshold, int timeout_ms);
     // Whether the program may block on the descriptor: only if it has seen the counter's present state.
     bool try_wait();
-    void arm(std::uint64_t threshold, std::unique_ptr<rdm::Trigger> trigger);
+    progress::Triggers::Condition reaching(std::uint64_t threshold) const {
+        return {poll_set_.worker(), *core_, threshold};
+    }
     void allow_remote_writes();
 
     void control(int command, void* argument) { wait_object_.control(command, argument, core_->waiter()); }

@@ -12,10 +12,10 @@ void queue_counter_update(Domain& domain, const fi_deferred_work& work) {
     const fi_op_cntr& update = required(work.op.cntr, "op");
     CounterHandle& trigger = CounterHandle::within(domain, work.triggering_cntr);
     CounterHandle& target = CounterHandle::within(domain, update.cntr);
-    const progress::CounterChange change =
-        work.op_type == FI_OP_CNTR_ADD ? &rdm::Counter::add_successes : &rdm::Counter::set_successes;
-    trigger.arm(work.threshold, progress::trigger_change(target.poll_set().worker(), target.core(), change,
-                                                         update.value, &work));
+    progress::CounterChange change = &rdm::Counter::set_successes;
+    if (work.op_type == FI_OP_CNTR_ADD) change = &rdm::Counter::add_successes;
+    domain.workers().triggers().arm_change(trigger.reaching(work.threshold), &work,
+                                           target.poll_set().worker(), target.core(), change, update.value);
 }
 
 }  // namespace

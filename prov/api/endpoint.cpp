@@ -157,7 +157,11 @@ void EndpointSetup::enable() {
 }
 
 void EndpointSetup::close() {
-    if (!enabled()) return;
+    if (!enabled()) {
+        // If enabling failed, the address table may know of it.
+        const auto lock = domain_.workers().exclude_changes();
+        return core_.reset();
+    }
     {
         const progress::WorkerLock worker(worker_);
         for_each_poll_set([this](progress::PollSet& set) { set.remove(*core_); });

@@ -118,10 +118,13 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
     }
     mem_desc = &owner_;
 
-    const Region region{{static_cast<std::byte*>(memory.iov_base), memory.iov_len},
-                        first_address_,
-                        attributes.access,
-                        &owner_};
+    Region region{{static_cast<std::byte*>(memory.iov_base), memory.iov_len},
+                  first_address_,
+                  attributes.access,
+                  &owner_};
+    if (remote_ && !owner_.accelerator)
+        region.mapping =
+            &mapping_.emplace(region.memory, region.access & FI_REMOTE_WRITE ? Touch::write : Touch::read);
     std::optional<std::uint64_t> chosen_key;
     if (!(domain.mr_mode() & FI_MR_PROV_KEY)) chosen_key = attributes.requested_key;
     if (!region.memory.empty()) register_with_device(region, buffer);

@@ -25,6 +25,7 @@ private:
     std::uint64_t first_address_ = 0;
     bool remote_;  // only then has it a key in the table
     MemoryOwner owner_;
+    std::optional<MappingCheck> mapping_;
     SharedRegistration served_;  // by which the device serves peers, if it does
     Use<CounterHandle> counter_;
 };

@@ -42,13 +42,15 @@ ssize_t Call::arm(rdm::RemoteRequest request) const {
     {
         const auto worker = handle_.lock();
         core.check_peer(request);
-        if (completion) core.retain(completion->core());
     }
     // Deferred work counts on its own counter, and on the endpoint's only if it has none and asks for a
     // completion.
-    if (work_ && !(request.flags & FI_COMPLETION)) request.counter = nullptr;
-    if (completion) request.counter = completion->core().get();
-    trigger.arm(condition.threshold, progress::trigger_transfer(handle_.worker(), core, request, work_));
+    if (completion || (work_ && !(request.flags & FI_COMPLETION))) request.counter = nullptr;
+    std::unique_ptr<rdm::Relay> relay;
+    if (completion && !(request.flags & (FI_PEEK | FI_DISCARD)))  // which are not counted
+        relay = std::make_unique<rdm::Relay>(completion->core(), (request.flags & FI_MULTI_RECV) != 0);
+    domain.workers().triggers().arm_transfer(trigger.reaching(condition.threshold), work_, handle_.worker(),
+                                             core, request, std::move(relay));
     return 0;
 }
 

@@ -4,12 +4,16 @@
 #include <sys/timerfd.h>
 
 #include <atomic>
+#include <mutex>
 #include <tuple>
 
 #include "base/clock.hpp"
 #include "base/descriptor.hpp"
+#include "base/list.hpp"
 
 namespace srd {
+
+class Activity;
 
 // Wakes the thread no later than asked, with a system call only if it would otherwise oversleep.
 class Alarm {
@@ -35,8 +39,12 @@ public:
         wakes_at_.store(never);
     }
     void sleeping_until(Time time) { bring_forward(time); }
+    // One that was set aside, and has asked for the thread since. Null if there is no more.
+    Activity* pop_stirred();
 
 private:
+    friend class Activity;
+
     bool bring_forward(Time time) {
         Time planned = wakes_at_.load();
         while (time < planned) {
@@ -47,9 +55,11 @@ private:
 
     Descriptor timer_;
     std::atomic<Time> wakes_at_ = never;
+    std::mutex stirred_mutex_;
+    List<Activity> stirred_;
 };
 
-class Activity {
+class Activity : public Hook<> {
 public:
     explicit Activity(Alarm& alarm) : alarm_(alarm) {}
 
@@ -65,7 +75,7 @@ public:
     void wake_soon() {
         if (parked_.load(std::memory_order_relaxed)) [[unlikely]] {
             parked_.store(false);
-            alarm_.ring_by(Clock::now() + wake_delay);
+            ring_by(Clock::now() + wake_delay);
         }
     }
     void set_parked(bool parked) { parked_.store(parked); }
@@ -75,19 +85,44 @@ public:
     void wake_by(Time time) {
         if (time >= due()) return;
         due_.store(time);
-        alarm_.ring_by(time);
+        ring_by(time);
     }
     void satisfied() { due_.store(never, std::memory_order_relaxed); }
     Time due() const { return due_.load(); }
 
+    // The thread stops looking at it, and so must be told who rings. False if it has just been asked for.
+    bool set_aside() {
+        aside_.store(true);
+        return parked() && due() == never;
+    }
+    void take_back() {
+        const std::lock_guard lock(alarm_.stirred_mutex_);
+        aside_.store(false);
+        unlink();
+    }
+
 private:
     static constexpr Duration wake_delay = 500us;
+
+    [[gnu::noinline]] void ring_by(Time time) {
+        if (aside_.load()) {
+            const std::lock_guard lock(alarm_.stirred_mutex_);
+            if (aside_.load()) alarm_.stirred_.push_back(*this);
+        }
+        alarm_.ring_by(time);
+    }
 
     Alarm& alarm_;
     std::atomic<std::uint64_t> polls_ = 0;
     std::atomic<std::uint64_t> left_at_ = 0;
     std::atomic<bool> parked_ = false;  // the thread has left the endpoint to its descriptors and deadline
+    std::atomic<bool> aside_ = false;
     std::atomic<Time> due_ = never;
 };
+
+inline Activity* Alarm::pop_stirred() {
+    const std::lock_guard lock(stirred_mutex_);
+    return stirred_.pop_front();
+}
 
 }  // namespace srd

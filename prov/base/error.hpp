@@ -17,6 +17,8 @@ public:
 
     // A positive FI_E* value.
     int code() const { return code_; }
+    // The same call may work later, so this is no reason to settle for less.
+    bool is_shortage() const { return code_ == ENOMEM || code_ == EMFILE || code_ == ENFILE; }
 
 private:
     int code_;

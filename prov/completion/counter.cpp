@@ -16,17 +16,22 @@ void Counter::move(std::atomic<std::uint64_t>& count, std::uint64_t value, Move 
     collect_due(&count == &successes_ ? value : successes(), &count == &errors_ ? value : errors(), deferred);
     count.store(value, std::memory_order_release);
     waiter_.notify();
-    if (!remote_writes_) plain_ = armed_.empty();
+    if (!remote_writes_) plain_ = armed_.empty() && armed_work_.empty();
 }
 
 void Counter::collect_due(std::uint64_t successes, std::uint64_t errors, Deferred& deferred) {
     const std::uint64_t total = std::max(successes, successes + errors);
-    for (auto next = armed_.begin(); next != armed_.end() && next->first <= total;) {
-        const auto position = next++;
-        if (!position->second->work && position->first > successes) continue;
-        deferred.splice(position->second->firing_job_);
-        auto node = armed_.extract(position);
-        node.key() = 0;
+    const auto reached = [](const TriggerQueue& queue, std::uint64_t value) {
+        return !queue.empty() && queue.begin()->first.threshold <= value;
+    };
+    for (;;) {
+        const bool other = reached(armed_, successes), work = reached(armed_work_, total);
+        if (!other && !work) return;
+        TriggerQueue& first =
+            !other || (work && armed_work_.begin()->first < armed_.begin()->first) ? armed_work_ : armed_;
+        auto node = first.extract(first.begin());
+        deferred.splice(node.mapped()->firing_job_);
+        node.key() = {};
         due_.insert(due_.end(), std::move(node));
         ++due_triggers_;
     }
@@ -38,10 +43,14 @@ void Counter::allow_remote_writes() {
     plain_ = false;
 }
 
-void Counter::arm(std::uint64_t threshold, std::unique_ptr<Trigger> trigger) {
-    trigger->firing_job_.emplace_back([self = shared_from_this()] { self->fire_due(); });
+void Counter::arm(std::unique_ptr<Trigger> trigger) {
+    trigger->firing_job_.emplace_back([self = shared_from_this()] {
+        if (!self->fire_due()) Deferred::Runner::postpone();
+    });
+    const TriggerRank rank = trigger->rank;
+    TriggerQueue& queue = trigger->work ? armed_work_ : armed_;
     const std::lock_guard lock(mutex_);
-    armed_.emplace(threshold, std::move(trigger));
+    queue.emplace(rank, std::move(trigger));
     ++triggers_;
     plain_ = false;
     collect_due(successes(), errors(), home_());
@@ -59,37 +68,48 @@ void Counter::rearm_descriptor() {
     waiter_.rearm_descriptor();
 }
 
-void Counter::fire_due() {
-    if (due_triggers_ == 0) return;
+bool Counter::fire_due() {
+    if (due_triggers_ == 0) return true;
     const Deferred::Runner runner;
-    const std::lock_guard firing(firing_);
-    drain_due();
+    const auto firing = Deferred::Runner::patience() ? std::unique_lock(firing_, std::try_to_lock)
+                                                     : std::unique_lock(firing_);
+    return firing && drain_due();
 }
 
-// Gives the mutex, at a moment when no trigger is due.
+// Gives the mutex, at a moment when no trigger is due. It is not held if one was hurried.
 std::unique_lock<std::mutex> Counter::drain_due() {
     std::unique_lock lock(mutex_);
-    for (; !due_.empty(); lock.lock()) {
-        const auto node = due_.extract(due_.begin());
+    for (; !due_.empty(); --triggers_, --due_triggers_) {
+        Trigger& trigger = *due_.begin()->second;
         lock.unlock();
-        node.mapped()->fire();
-        --triggers_;
-        --due_triggers_;
+        if (!trigger.fire()) break;
+        lock.lock();
+        due_.erase(due_.begin());
     }
     return lock;
 }
 
-void Counter::disarm_if(const std::function<bool(const Trigger&)>& unwanted, TriggerQueue& disarmed) {
+void Counter::disarm_if(TriggerRank rank, const std::function<bool(const Trigger&)>& unwanted,
+                        TriggerQueue& disarmed) {
+    const Deferred::Runner runner;
+    const std::lock_guard firing(firing_);
+    const auto lock = drain_due();
+    for (TriggerQueue* queue : {&armed_, &armed_work_}) {
+        const auto position = queue->find(rank);
+        if (position == queue->end() || !unwanted(*position->second)) continue;
+        disarmed.insert(queue->extract(position));
+        --triggers_;
+    }
+}
+
+void Counter::drop_work() {
     if (!has_triggers()) return;
     const Deferred::Runner runner;
     const std::lock_guard firing(firing_);
     const auto lock = drain_due();
-    for (auto next = armed_.begin(); next != armed_.end();) {
-        const auto position = next++;
-        if (!unwanted(*position->second)) continue;
-        disarmed.insert(armed_.extract(position));
-        --triggers_;
-    }
+    const std::size_t dropped = armed_work_.size();
+    armed_work_.clear();
+    triggers_ -= dropped;
 }
 
 }  // namespace srd::rdm

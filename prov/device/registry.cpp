@@ -24,6 +24,9 @@ constexpr NetworkDriver drivers[] = {
 }  // namespace
 
 std::vector<Placement> list_placements(const Settings& settings, const PlacementHints& hints) {
+    // With no descriptors to look with, devices and routes would seem to be absent, and that is remembered.
+    std::ignore = std::array<EventDescriptor, 3>();
+
     const NetworkDriver* driver = drivers;
     for (; driver + 1 != std::end(drivers); ++driver) {
         const bool chosen = settings.device == driver->choice;
@@ -34,7 +37,7 @@ std::vector<Placement> list_placements(const Settings& settings, const Placement
             if (chosen && error.code() == FI_ENODEV)
                 refuse_setting("DEVICE", parse::lowercase(driver->name),
                                concat(error.what(), "; it accepts auto or udp here"));
-            if (chosen) throw;
+            if (chosen || error.is_shortage()) throw;
             log::info("using ", driver[1].name, ", since ", error.what());
         }
     }
@@ -47,6 +50,7 @@ QueuePairs open_queue_pairs(const QueuePairContext& context, Device& network, co
     try {
         if (local) pairs.prefer(std::make_unique<shm::ShmQueuePair>(context, pairs.address()));
     } catch (const Error& error) {
+        if (error.is_shortage()) throw;
         log::warn("peers on this host will use the network: ", error.what());
     }
     return pairs;

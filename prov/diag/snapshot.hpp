@@ -19,9 +19,9 @@ struct Snapshot {
     };
 
     std::string address;
-    std::uint64_t time_ns = 0;  // by the process's steady clock
-    std::uint64_t polls = 0;    // by the program
-    std::vector<Stat> counters;
+    std::uint64_t time_ns = 0;   // by the process's steady clock
+    std::uint64_t polls = 0;     // by the program
+    std::vector<Stat> counters;  // none, and nothing below, if a thread held its worker for too long
     std::vector<fi_srd_peer> peers;
     std::vector<fi_srd_error_count> errors;
     Oldest pending;

@@ -28,27 +28,28 @@ StatServer::~StatServer() {
 }
 
 pollfd StatServer::interest() const {
-    if (reader_) return {reader_.get(), POLLOUT, 0};
+    if (reader_) return {awaits_report() ? -1 : reader_.get(), POLLOUT, 0};
     return {deadline_ == never ? listener_.get() : -1, POLLIN, 0};
 }
 
+Time StatServer::deadline() const { return awaits_report() ? Clock::now() + 1ms : deadline_; }
+
 void StatServer::serve(bool ready, const std::function<std::string()>& report) {
     if (deadline_ != never && Clock::now() >= deadline_) return hang_up();
-    if (!ready) return;
-    if (!reader_) accept(report);
-    if (!reader_) return;
+    if (!ready && !awaits_report()) return;
+    if (!reader_) accept();
+    if (awaits_report()) unsent_ = report();
+    if (unsent_.empty()) return;
     const ssize_t sent = uncancelled(::send, reader_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
     if (sent < 0 && errno == EAGAIN) return;
     if (sent < 0 || unsent_.erase(0, sent).empty()) hang_up();
 }
 
-void StatServer::accept(const std::function<std::string()>& report) {
+void StatServer::accept() {
     // Set first: if descriptors have run out this throws, and the listener stays readable.
     deadline_ = Clock::now() + patience;
-    Descriptor reader = local_socket::accept_from(listener_);
-    if (!reader) return hang_up();
-    unsent_ = report();
-    reader_ = std::move(reader);
+    reader_ = local_socket::accept_from(listener_);
+    if (!reader_) hang_up();
 }
 
 void StatServer::hang_up() {

@@ -18,11 +18,13 @@ public:
 
     // Call serve() after sleeping on this descriptor until no later than deadline().
     pollfd interest() const;
-    Time deadline() const { return deadline_; }
+    Time deadline() const;
+    // A report that is empty is asked for again soon.
     void serve(bool ready, const std::function<std::string()>& report);
 
 private:
-    void accept(const std::function<std::string()>& report);
+    void accept();
+    bool awaits_report() const { return reader_ && unsent_.empty(); }
     void hang_up();
 
     Descriptor listener_;

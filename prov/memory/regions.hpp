@@ -9,6 +9,7 @@
 
 #include "base/deferred.hpp"
 #include "memory/buffers.hpp"
+#include "memory/mapping_check.hpp"
 
 namespace srd {
 
@@ -52,6 +53,7 @@ struct Region {
     std::uint64_t access = 0;         // FI_REMOTE_READ and FI_REMOTE_WRITE
     const MemoryOwner* owner = nullptr;
     WriteObserver* observer = nullptr;
+    MappingCheck* mapping = nullptr;  // null if the memory is known to bear what `access` grants
 
     // Nothing unless it covers the range and grants all of `wanted`.
     std::optional<Slice> resolve(const RemoteRange& range, std::uint64_t wanted) const {

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/log.hpp"
 #include "base/signals.hpp"
@@ -23,7 +24,13 @@ constexpr Duration lock_patience = 1ms;
 
 constexpr Duration exit_patience = 2s;
 
-constexpr std::size_t own_descriptors = 3;
+// How long a report waits for workers. Of those that it has not had by then, it has only the names.
+constexpr Duration report_patience = 300ms;
+
+// About as many as it costs to set an endpoint aside and take it back.
+constexpr unsigned idle_looks_before_aside = 16;
+
+constexpr std::size_t own_descriptors = 4;
 constexpr std::size_t oldest_reported = 16;
 
 // A thread's share of a loaded library's thread-local storage is allocated at its first use, and glibc ends
@@ -67,13 +74,20 @@ void ProgressThread::add(const WorkerRef& worker, rdm::Endpoint& endpoint) {
     visit([&] {
         if (stopping_) refuse(FI_EOPBADSTATE, "the process is exiting");
         if (!thread_.joinable()) start();
-        schedules_.push_back({.worker = worker, .endpoint = &endpoint, .patience = least_patience_});
+        idle_.reserve(schedules_.size() + 1);
+        Schedule& schedule =
+            schedules_.try_emplace(&endpoint.activity(), worker, endpoint, least_patience_).first->second;
+        schedule.number = added_++;
+        watched_.push_back(schedule);
     });
 }
 
 void ProgressThread::remove(rdm::Endpoint& endpoint) {
     visit([&] {
-        std::erase_if(schedules_, [&](const Schedule& schedule) { return schedule.endpoint == &endpoint; });
+        const auto position = schedules_.find(&endpoint.activity());
+        if (position == schedules_.end()) return;
+        watch_again(position->second);
+        schedules_.erase(position);
     });
 }
 
@@ -117,36 +131,94 @@ void ProgressThread::run() {
 }
 
 void ProgressThread::look_and_sleep() {
-    fds_ = {{interrupt_.get(), POLLIN, 0}, {alarm_.descriptor(), POLLIN, 0}, stat_server_->interest()};
+    fds_ = {{interrupt_.get(), POLLIN, 0},
+            {alarm_.descriptor(), POLLIN, 0},
+            stat_server_->interest(),
+            {idle_.descriptor(), POLLIN, 0}};
     Time deadline = stat_server_->deadline();
-    for (Schedule& schedule : schedules_) deadline = std::min(deadline, look_after(schedule, fds_));
+    bool wanted = false;
+    for (Schedule& schedule : watched_) {
+        if (schedule.idle_looks >= idle_looks_before_aside) {
+            schedule.idle_looks = 0;
+            if (idle_.add(schedule, schedule.wake_at)) {
+                schedule.unlink();
+                continue;
+            }
+        }
+        deadline = std::min(deadline, look_after(schedule, fds_));
+        wanted |= schedule.worker.wanted();
+    }
+    deadline = std::min({deadline, idle_.deadline(), retry_postponed()});
 
     alarm_.sleeping_until(deadline);
-    if (std::ranges::any_of(schedules_, &WorkerRef::wanted, &Schedule::worker)) std::this_thread::yield();
+    if (wanted) std::this_thread::yield();
     wait_for(fds_, deadline);
 
     if (fds_[0].revents) interrupt_.clear();
     alarm_.awake(fds_[1].revents != 0);
     const pollfd* fd = fds_.data() + own_descriptors;
-    for (Schedule& schedule : schedules_) {
-        for (std::size_t index = 0; index < schedule.endpoint->queue_pairs().size(); ++index)
+    for (Schedule& schedule : watched_) {
+        for (std::size_t index = 0; index < schedule.endpoint.queue_pairs().size(); ++index)
             schedule.readable |= fd++->revents != 0;
+        if (schedule.readable) schedule.idle_looks = 0;
     }
+    idle_.find_woken(fds_[3].revents != 0,
+                     [this](Activity& activity) { watch_again(schedules_.at(&activity)); });
     stat_server_->serve(fds_[2].revents != 0, [this] { return report(); });
 }
 
-std::string ProgressThread::report() {
-    std::vector<rdm::Snapshot> snapshots;
-    for (const Schedule& schedule : schedules_) {
-        const WorkerLock worker(schedule.worker);
-        snapshots.push_back(schedule.endpoint->snapshot(oldest_reported));
+void ProgressThread::watch_again(Schedule& schedule) {
+    if (schedule.linked()) return;
+    idle_.remove(schedule);
+    schedule.readable = true;
+    watched_.push_back(schedule);
+}
+
+// Gives the time at which to call it again.
+Time ProgressThread::retry_postponed() {
+    if (!postponed_.empty() && Clock::now() >= retry_postponed_at_) {
+        Deferred::Runner(postponed_).add(std::exchange(postponed_, {}));
+        retry_postponed_at_ = Clock::now() + lock_patience;
     }
+    return postponed_.empty() ? never : retry_postponed_at_;
+}
+
+// Empty while it waits for a worker.
+std::string ProgressThread::report() {
+    if (Clock::now() > report_by_ + report_patience) {  // a new one, even if the last was abandoned
+        report_by_ = Clock::now() + report_patience;
+        for (auto& [activity, schedule] : schedules_) schedule.snapshot.reset();
+    }
+    Duration patience = lock_patience;
+    for (auto& [activity, schedule] : schedules_) {
+        if (schedule.snapshot) continue;
+        const Deferred::Runner runner(postponed_);
+        if (const WorkerLock worker(schedule.worker, patience); worker)
+            schedule.snapshot = schedule.endpoint.snapshot(oldest_reported);
+        else
+            patience = {};
+    }
+    const Time now = Clock::now();
+    if (patience != lock_patience && now < report_by_) return {};
+
+    report_by_ = {};
+    std::map<std::uint64_t, rdm::Snapshot> in_order;
+    for (auto& [activity, schedule] : schedules_) {
+        in_order[schedule.number] =
+            std::exchange(schedule.snapshot, std::nullopt)
+                .value_or(rdm::Snapshot{to_string(schedule.endpoint.address().place()),
+                                        static_cast<std::uint64_t>(now.time_since_epoch() / 1ns),
+                                        activity->polls()});
+    }
+    std::vector<rdm::Snapshot> snapshots;
+    snapshots.reserve(in_order.size());
+    for (auto& [number, snapshot] : in_order) snapshots.push_back(std::move(snapshot));
     return rdm::snapshot_format::encode(std::move(snapshots));
 }
 
 // Adds a descriptor for each device, and gives the time at which to look again.
 Time ProgressThread::look_after(Schedule& schedule, std::vector<pollfd>& fds) {
-    Activity& activity = schedule.endpoint->activity();
+    Activity& activity = schedule.endpoint.activity();
     const Time now = Clock::now();
     if (const std::uint64_t polls = activity.polls(); polls != std::exchange(schedule.polls, polls)) {
         schedule.attended_until = now + schedule.patience;
@@ -166,7 +238,8 @@ Time ProgressThread::look_after(Schedule& schedule, std::vector<pollfd>& fds) {
     }
 
     const bool passed_over = now < schedule.retry_at;
-    for (const auto& device : schedule.endpoint->queue_pairs()) {
+    schedule.idle_looks = passed_over || !activity.parked() ? 0 : schedule.idle_looks + 1;
+    for (const auto& device : schedule.endpoint.queue_pairs()) {
         const bool watched = !passed_over && !(attended && device->polls_descriptor());
         fds.push_back({watched ? device->descriptor() : -1, POLLIN, 0});
     }
@@ -176,9 +249,11 @@ Time ProgressThread::look_after(Schedule& schedule, std::vector<pollfd>& fds) {
 
 // False if its worker could not be had.
 bool ProgressThread::serve(Schedule& schedule, bool attended) {
-    rdm::Endpoint& endpoint = *schedule.endpoint;
+    rdm::Endpoint& endpoint = schedule.endpoint;
+    const Deferred::Runner runner(postponed_);
     const WorkerLock worker(schedule.worker, lock_patience);
     if (!worker) return false;
+    schedule.idle_looks = 0;
     const Time now = Clock::now();
     endpoint.note_time(now);
     const bool stirred = !endpoint.activity().parked();

@@ -2,9 +2,8 @@
 //
 // While the program polls an endpoint, the thread only looks in now and then, without the lock, and watches
 // the descriptors that quick polls skip. Once the polls stop it runs the whole protocol, and sleeps on the
-// devices' descriptors when there is nothing to do. An idle endpoint costs no CPU. A worker that a thread
-// holds for long is passed over, so that the others are still served, though a trigger or srd-stat waits for
-// it.
+// devices' descriptors when there is nothing to do. An idle endpoint costs no CPU, even while others are
+// busy. A worker that a thread holds for long is passed over, so that the others are still served.
 //
 // It also answers srd-stat, whatever the program is doing.
 #pragma once
@@ -13,14 +12,15 @@
 #include <condition_variable>
 #include <functional>
 #include <future>
-#include <list>
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <unordered_map>
 #include <vector>
 
 #include "base/activity.hpp"
 #include "diag/stat_server.hpp"
+#include "progress/idle_endpoints.hpp"
 #include "progress/worker.hpp"
 
 namespace srd::progress {
@@ -47,18 +47,24 @@ public:
     void note_headway() { made_headway_ = true; }
 
 private:
-    struct Schedule {
+    // It is in `watched_`, or else among the idle ones.
+    struct Schedule : IdleEndpoints::Entry, Hook<> {
+        Schedule(const WorkerRef& worker, rdm::Endpoint& endpoint, Duration patience)
+            : Entry(endpoint), worker(worker), patience(patience) {}
+
         WorkerRef worker;
-        rdm::Endpoint* endpoint;
-        std::uint64_t polls = 0;  // as last seen
+        std::uint64_t number = 0;  // in the order of adding
+        std::uint64_t polls = 0;   // as last seen
         Time attended_until{};
-        Duration patience{};
+        Duration patience;
         Time tick_at{};
         bool ticking = true;
         Time sweep_at = never;
         Time wake_at{};   // while it is parked
         Time retry_at{};  // after its worker could not be had
         bool readable = false;
+        unsigned idle_looks = 0;                // in a row
+        std::optional<rdm::Snapshot> snapshot;  // for a report that waits for other workers
     };
 
     template <class Change>
@@ -66,6 +72,8 @@ private:
     void start();
     void run();
     void look_and_sleep();
+    void watch_again(Schedule& schedule);
+    Time retry_postponed();
     Time look_after(Schedule& schedule, std::vector<pollfd>& fds);
     [[nodiscard]] bool serve(Schedule& schedule, bool attended);
     std::string report();
@@ -80,7 +88,13 @@ private:
     std::mutex mutex_;
     std::condition_variable visitors_gone_;
     std::atomic<int> visitors_ = 0;
-    std::list<Schedule> schedules_;
+    std::unordered_map<const Activity*, Schedule> schedules_;
+    std::uint64_t added_ = 0;
+    List<Schedule> watched_;
+    IdleEndpoints idle_{alarm_};
+    Deferred::Jobs postponed_;  // for want of a lock
+    Time retry_postponed_at_{};
+    Time report_by_{};  // while srd-stat waits
     std::vector<pollfd> fds_;
 
     std::atomic<bool> stopping_ = false;

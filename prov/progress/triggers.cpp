@@ -1,27 +1,69 @@
 #include "progress/triggers.hpp"
 
+#include <forward_list>
+
 namespace srd::progress {
 namespace {
 
 using rdm::Counter, rdm::Trigger;
 
-struct TriggeredTransfer final : Trigger {
-    TriggeredTransfer(const WorkerRef& worker, rdm::Endpoint& endpoint, const rdm::RemoteRequest& request,
-                      const void* work)
-        : Trigger(work), worker(worker), endpoint(endpoint), request(request) {}
+// A trigger that can be found for as long as it waits or fires.
+class ListedTrigger : public Trigger {
+public:
+    ListedTrigger(TriggerIndex& index, const Triggers::Condition& condition, const void* work)
+        : Trigger(condition.counter.rank_for(condition.threshold), work),
+          index_(index),
+          counter_(condition.counter) {
+        list_under(work);
+    }
 
-    void fire() noexcept override {
-        const WorkerLock lock(worker);
-        endpoint.post_unattended(request);
+    void list_under(const void* key) {
+        if (key) listings_.emplace_front(index_, TriggerIndex::Entry{key, &counter_, rank});
+    }
+
+private:
+    TriggerIndex& index_;
+    Counter& counter_;
+    std::forward_list<TriggerIndex::Listing> listings_;
+};
+
+struct TriggeredTransfer final : ListedTrigger {
+    TriggeredTransfer(TriggerIndex& index, const Triggers::Condition& condition, const void* work,
+                      const WorkerRef& worker, rdm::Endpoint& endpoint, const rdm::RemoteRequest& request,
+                      std::unique_ptr<rdm::Relay> relay)
+        : ListedTrigger(index, condition, work),
+          worker(worker),
+          endpoint(endpoint),
+          request(request),
+          relay(std::move(relay)) {
+        list_under(&endpoint);
+        if (!work) list_under(request.context);
+        for (const Buffers* buffers : {&request.buffers, &request.compares, &request.results}) {
+            for (const Slice& part : buffers->parts()) list_under(part.owner);
+        }
+    }
+
+    bool fire() noexcept override {
+        const WorkerLock lock(worker, WorkerLock::ForJob{});
+        if (lock) endpoint.post_unattended(start());
+        return static_cast<bool>(lock);
     }
     void report_cancelled() noexcept override {
         const WorkerLock lock(worker);
-        endpoint.report_cancelled(request);
+        endpoint.report_cancelled(start());
+    }
+    const rdm::RemoteRequest& start() {
+        if (relay) {
+            request.counter = relay.get();
+            endpoint.retain(std::move(relay));
+        }
+        return request;
     }
 
     WorkerRef worker;
     rdm::Endpoint& endpoint;
     rdm::RemoteRequest request;
+    std::unique_ptr<rdm::Relay> relay;
     // So that its completion has room, whenever it fires.
     rdm::Endpoint::Admission admission = [this] {
         const WorkerLock lock(worker);
@@ -29,21 +71,33 @@ struct TriggeredTransfer final : Trigger {
     }();
 };
 
-struct TriggeredChange final : Trigger {
-    TriggeredChange(const WorkerRef& worker, std::shared_ptr<Counter> counter, CounterChange change,
-                    std::uint64_t value, const void* work)
-        : Trigger(work), worker(worker), counter(std::move(counter)), change(change), value(value) {}
+struct TriggeredChange final : ListedTrigger {
+    TriggeredChange(TriggerIndex& index, const Triggers::Condition& condition, const void* work,
+                    const WorkerRef& worker, std::weak_ptr<Counter> target, CounterChange change,
+                    std::uint64_t value)
+        : ListedTrigger(index, condition, work),
+          worker(worker),
+          target(std::move(target)),
+          change(change),
+          value(value) {}
 
-    void fire() noexcept override {
-        const WorkerLock lock(worker);
-        (*counter.*change)(value);
+    bool fire() noexcept override {
+        const WorkerLock lock(worker, WorkerLock::ForJob{});
+        if (!lock) return false;
+        if (const std::shared_ptr<Counter> open = target.lock()) (*open.*change)(value);
+        return true;
     }
 
     WorkerRef worker;
-    std::shared_ptr<Counter> counter;
+    std::weak_ptr<Counter> target;
     CounterChange change;
     std::uint64_t value;
 };
+
+void arm_on(const Triggers::Condition& condition, std::unique_ptr<Trigger> trigger) {
+    const WorkerLock lock(condition.home);
+    condition.counter.arm(std::move(trigger));
+}
 
 // Picks the triggered transfers that are `wanted`.
 auto transfers(auto& wanted) {
@@ -54,16 +108,6 @@ auto transfers(auto& wanted) {
 }
 
 }  // namespace
-
-std::unique_ptr<Trigger> trigger_transfer(const WorkerRef& worker, rdm::Endpoint& endpoint,
-                                          const rdm::RemoteRequest& request, const void* work) {
-    return std::make_unique<TriggeredTransfer>(worker, endpoint, request, work);
-}
-
-std::unique_ptr<Trigger> trigger_change(const WorkerRef& worker, std::shared_ptr<Counter> counter,
-                                        CounterChange change, std::uint64_t value, const void* work) {
-    return std::make_unique<TriggeredChange>(worker, std::move(counter), change, value, work);
-}
 
 void Triggers::add(Counter& counter) {
     const std::lock_guard lock(mutex_);
@@ -77,41 +121,55 @@ void Triggers::remove(Counter& counter) {
     counter.unlink();
 }
 
+void Triggers::arm_transfer(const Condition& condition, const void* work, const WorkerRef& worker,
+                            rdm::Endpoint& endpoint, const rdm::RemoteRequest& request,
+                            std::unique_ptr<rdm::Relay> relay) {
+    arm_on(condition, std::make_unique<TriggeredTransfer>(index_, condition, work, worker, endpoint, request,
+                                                          std::move(relay)));
+}
+
+void Triggers::arm_change(const Condition& condition, const void* work, const WorkerRef& worker,
+                          std::weak_ptr<Counter> target, CounterChange change, std::uint64_t value) {
+    arm_on(condition, std::make_unique<TriggeredChange>(index_, condition, work, worker, std::move(target),
+                                                        change, value));
+}
+
 bool Triggers::cancel(const rdm::Endpoint& endpoint, const void* context) {
-    bool found = false;
-    const auto first_match = [&](const TriggeredTransfer& transfer) {
-        return &transfer.endpoint == &endpoint && !transfer.work && transfer.request.context == context &&
-               !std::exchange(found, true);
+    const auto matches = [&](const TriggeredTransfer& transfer) {
+        return &transfer.endpoint == &endpoint && !transfer.work && transfer.request.context == context;
     };
-    return disarm_if(transfers(first_match), OnDisarm::cancelled) > 0;
+    return disarm(context, transfers(matches), OnDisarm::cancelled, 1) > 0;
 }
 
 void Triggers::cancel_users_of(const MemoryOwner& region) {
     const auto uses = [&](const TriggeredTransfer& transfer) { return transfer.request.uses(region); };
-    disarm_if(transfers(uses), OnDisarm::cancelled);
+    disarm(&region, transfers(uses), OnDisarm::cancelled);
 }
 
 void Triggers::drop_transfers_on(const rdm::Endpoint& endpoint) {
     const auto on_it = [&](const TriggeredTransfer& transfer) { return &transfer.endpoint == &endpoint; };
-    disarm_if(transfers(on_it), OnDisarm::nothing);
+    disarm(&endpoint, transfers(on_it), OnDisarm::nothing);
 }
 
 bool Triggers::drop_work(const void* work) {
-    return disarm_if([&](const Trigger& trigger) { return trigger.work == work; }, OnDisarm::nothing) > 0;
+    return disarm(
+               work, [&](const Trigger& trigger) { return trigger.work == work; }, OnDisarm::nothing) > 0;
 }
 
 void Triggers::drop_all_work(Counter* counter) {
-    const auto is_work = [](const Trigger& trigger) { return trigger.work != nullptr; };
-    if (!counter) return void(disarm_if(is_work, OnDisarm::nothing));
-    rdm::TriggerQueue dropped;
-    counter->disarm_if(is_work, dropped);
+    const Deferred::Runner runner;
+    const std::lock_guard lock(mutex_);
+    if (counter) return counter->drop_work();
+    for (Counter& each : counters_) each.drop_work();
 }
 
-std::size_t Triggers::disarm_if(const std::function<bool(const Trigger&)>& unwanted, OnDisarm report) {
+std::size_t Triggers::disarm(const void* key, const std::function<bool(const Trigger&)>& unwanted,
+                             OnDisarm report, std::size_t most) {
     const Deferred::Runner runner;
     const std::lock_guard lock(mutex_);
     rdm::TriggerQueue disarmed;
-    for (Counter& counter : counters_) counter.disarm_if(unwanted, disarmed);
+    for (auto entry = index_.after({key}); entry && disarmed.size() < most; entry = index_.after(*entry))
+        entry->counter->disarm_if(entry->rank, unwanted, disarmed);
     // Only now, since a cancellation is counted, and could make another of them due.
     if (report == OnDisarm::cancelled) {
         for (const auto& entry : disarmed) entry.second->report_cancelled();

@@ -4,24 +4,34 @@
 
 #include <mutex>
 
-#include "completion/counter.hpp"
+#include "completion/relay.hpp"
+#include "progress/trigger_index.hpp"
 #include "progress/worker.hpp"
 
 namespace srd::progress {
 
-// `work` is as in Trigger. Each takes the lock of its own target, whichever worker moved the counter.
-std::unique_ptr<rdm::Trigger> trigger_transfer(const WorkerRef& worker, rdm::Endpoint& endpoint,
-                                               const rdm::RemoteRequest& request, const void* work);
 using CounterChange = void (rdm::Counter::*)(std::uint64_t);
-std::unique_ptr<rdm::Trigger> trigger_change(const WorkerRef& worker, std::shared_ptr<rdm::Counter> counter,
-                                             CounterChange change, std::uint64_t value, const void* work);
 
-// It is called under no worker's lock, and is not on the way of a trigger that is armed or fires.
+// It is called under no worker's lock, and is not on the way of a trigger that fires.
 class Triggers {
 public:
+    struct Condition {
+        const WorkerRef& home;  // of the counter
+        rdm::Counter& counter;
+        std::uint64_t threshold;
+    };
+
     void add(rdm::Counter& counter);
     // Throws if triggers wait on it.
     void remove(rdm::Counter& counter);
+
+    // `work` is as in Trigger. Each takes the lock of its target's `worker`, whichever moved the counter.
+    // With a relay, the transfer counts on that.
+    void arm_transfer(const Condition& condition, const void* work, const WorkerRef& worker,
+                      rdm::Endpoint& endpoint, const rdm::RemoteRequest& request,
+                      std::unique_ptr<rdm::Relay> relay);
+    void arm_change(const Condition& condition, const void* work, const WorkerRef& worker,
+                    std::weak_ptr<rdm::Counter> target, CounterChange change, std::uint64_t value);
 
     // These report what they disarm as cancelled. The first says whether it found one.
     bool cancel(const rdm::Endpoint& endpoint, const void* context);
@@ -37,9 +47,11 @@ public:
 private:
     enum class OnDisarm { nothing, cancelled };
 
-    std::size_t disarm_if(const std::function<bool(const rdm::Trigger&)>& unwanted, OnDisarm report);
+    std::size_t disarm(const void* key, const std::function<bool(const rdm::Trigger&)>& unwanted,
+                       OnDisarm report, std::size_t most = SIZE_MAX);
 
-    std::mutex mutex_;
+    TriggerIndex index_;
+    std::mutex mutex_;  // keeps a counter that the index names from closing
     List<rdm::Counter> counters_;
 };
 

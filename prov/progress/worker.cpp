@@ -7,7 +7,8 @@ namespace srd::progress {
 namespace {
 
 void poll_again(const WorkerRef& ref) {
-    const WorkerLock worker(ref);
+    const WorkerLock worker(ref, WorkerLock::ForJob{});
+    if (!worker) return Deferred::Runner::postpone();
     for (rdm::Endpoint* endpoint : worker->endpoints()) {
         if (endpoint->poll(QueuePair::Depth::quick)) endpoint->activity().wake_soon();
     }
@@ -70,8 +71,18 @@ Worker* WorkerLock::lock(const WorkerRef& worker) {
     });
 }
 
-WorkerLock::WorkerLock(const WorkerRef& worker, Duration patience)
-    : worker_(acquire(worker, [&](BiasedLock& lock) { return lock.try_lock_for(patience); })) {}
+Worker* WorkerLock::try_lock(const WorkerRef& worker, Duration patience) {
+    return acquire(worker, [&](BiasedLock& lock) { return lock.try_lock_for(patience); });
+}
+
+WorkerLock::WorkerLock(const WorkerRef& worker, Duration patience) : worker_(try_lock(worker, patience)) {}
+
+WorkerLock::WorkerLock(const WorkerRef& worker, ForJob)
+    : worker_(&worker.current()), seat_(worker_->lock_.enter()) {
+    if (seat_) return;
+    const std::optional<Duration> patience = Deferred::Runner::patience();
+    worker_ = patience ? try_lock(worker, *patience) : lock(worker);
+}
 
 WorkerLock::WorkerLock(const WorkerRef& worker, IfUndisturbed)
     : worker_(&worker.current()), seat_(worker_->lock_.enter()) {

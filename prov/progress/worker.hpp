@@ -75,15 +75,18 @@ private:
 class [[nodiscard]] WorkerLock {
 public:
     struct IfUndisturbed {};
+    struct ForJob {};
 
     explicit WorkerLock(const WorkerRef& worker)
         : worker_(worker.latest_.load(std::memory_order_acquire)), seat_(worker_->lock_.enter()) {
         if (!seat_) [[unlikely]]
             worker_ = lock(worker);
     }
-    // These two may fail. The second leaves alone a worker that another thread is using.
+    // These may fail. The second leaves alone a worker that another thread is using, and the third fails only
+    // in a job that is hurried.
     WorkerLock(const WorkerRef& worker, Duration patience);
     WorkerLock(const WorkerRef& worker, IfUndisturbed);
+    WorkerLock(const WorkerRef& worker, ForJob);
     WorkerLock(const WorkerLock&) = delete;
     ~WorkerLock() {
         if (seat_ && worker_->deferred_.empty()) [[likely]]
@@ -99,6 +102,7 @@ public:
 private:
     static Worker* acquire(const WorkerRef& worker, auto attempt);
     [[gnu::noinline]] static Worker* lock(const WorkerRef& worker);
+    static Worker* try_lock(const WorkerRef& worker, Duration patience);
     [[gnu::noinline]] static void leave(Worker* worker, BiasedLock::Seat* seat) noexcept;
 
     Worker* worker_;

@@ -68,14 +68,17 @@ bool WorkerGroup::inherited() const { return ::getpid() != process_; }
 // Each once, and in the order in which to lock them.
 WorkerGroup::Workers WorkerGroup::list_workers(const rdm::AddressTable* readers_of) const {
     std::vector<Worker*> found;
-    for (const Member& member : members_) {
-        if (!readers_of || member.addresses == readers_of) found.push_back(&member.worker.current());
+    if (!readers_of) {
+        for (const Member& member : members_) found.push_back(&member.worker.current());
+    } else if (const auto readers = readers_.find(readers_of); readers != readers_.end()) {
+        for (const rdm::Endpoint* reader : readers->second)
+            found.push_back(&by_endpoint_.at(reader)->worker.current());
     }
+    const std::size_t capacity = 2 * found.size();
     std::sort(found.begin(), found.end(), std::less<>());
     found.erase(std::unique(found.begin(), found.end()), found.end());
-    auto workers = std::make_shared<std::vector<WorkerRef>>();
-    workers->reserve(found.size());
-    for (Worker* worker : found) workers->emplace_back(worker->shared_from_this());
+    Workers workers(capacity);
+    for (Worker* worker : found) workers.append(WorkerRef(worker->shared_from_this()));
     return workers;
 }
 
@@ -91,13 +94,38 @@ void WorkerGroup::join(const WorkerRef& one, const WorkerRef& other) {
     one.join(other);
 }
 
+void WorkerGroup::enlist(const Member& member) {
+    std::list<Member> one{member};
+    by_endpoint_.emplace(member.endpoint, one.begin());
+    members_.splice(members_.end(), one);
+    readers_[member.addresses].insert(member.endpoint);
+    if (workers_.full())
+        workers_ = list_workers(nullptr);
+    else if (WorkerLock(member.worker)->endpoints().empty())
+        workers_.append(member.worker);
+}
+
+// Also undoes what part of enlist() was done.
+void WorkerGroup::dismiss(const rdm::Endpoint* endpoint) {
+    const auto found = by_endpoint_.extract(endpoint);
+    if (!found) return;
+    if (const auto readers = readers_.find(found.mapped()->addresses); readers != readers_.end()) {
+        readers->second.erase(endpoint);
+        if (readers->second.empty()) readers_.erase(readers);
+    }
+    members_.erase(found.mapped());
+    try {
+        if ((*workers_).size() > 2 * members_.size()) workers_ = list_workers(nullptr);
+    } catch (const std::bad_alloc&) {  // a worker too many does no harm
+    }
+}
+
 void WorkerGroup::start(const WorkerRef& worker, rdm::Endpoint& endpoint, const rdm::Bindings& bindings) {
     try {
         {
             const Deferred::Runner runner;
             const std::lock_guard lock(mutex_);
-            members_.push_back({worker, &endpoint, bindings.addresses});
-            workers_ = list_workers(nullptr);
+            enlist({worker, &endpoint, bindings.addresses});
             const WorkerLock held(worker);
             held->add(endpoint);
             endpoint.start(bindings);
@@ -107,7 +135,7 @@ void WorkerGroup::start(const WorkerRef& worker, rdm::Endpoint& endpoint, const 
         const Deferred::Runner runner;
         const std::lock_guard lock(mutex_);
         WorkerLock(worker)->remove(endpoint);
-        members_.remove_if([&](const Member& member) { return member.endpoint == &endpoint; });
+        dismiss(&endpoint);
         throw;
     }
 }
@@ -115,7 +143,7 @@ void WorkerGroup::start(const WorkerRef& worker, rdm::Endpoint& endpoint, const 
 void WorkerGroup::close(std::unique_ptr<rdm::Endpoint>& endpoint) {
     thread_.remove(*endpoint);
     std::unique_lock lock(mutex_);
-    const auto member = std::ranges::find(members_, endpoint.get(), &Member::endpoint);
+    const auto member = by_endpoint_.at(endpoint.get());
     lock.unlock();
     wind_down({&*member, 1});
 
@@ -123,12 +151,8 @@ void WorkerGroup::close(std::unique_ptr<rdm::Endpoint>& endpoint) {
     Deferred::Runner runner;
     lock.lock();  // the address table knows of the endpoint
     endpoint->defer_to(last_jobs);
+    dismiss(endpoint.get());
     endpoint.reset();
-    members_.erase(member);
-    try {
-        workers_ = list_workers(nullptr);
-    } catch (const std::bad_alloc&) {  // a worker too many does no harm
-    }
     lock.unlock();
     runner.add(last_jobs.take());
 }
@@ -208,7 +232,7 @@ void WorkerGroup::wind_down(std::span<const Member> members) {
         if (!staying) deadline = std::min(deadline, now + goodbye_bound);
         thread_.note_headway();
         pause = worked ? nap : std::min(pause + nap, longest_nap);
-        if (!worked) std::this_thread::sleep_for(pause);
+        if (!worked) pause_for(pause);
     }
 
     for_each_locked([&](Worker& worker, rdm::Endpoint& endpoint) {

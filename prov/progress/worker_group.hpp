@@ -5,9 +5,12 @@
 #include <sys/types.h>
 
 #include <list>
+#include <set>
+#include <unordered_map>
 
 #include "progress/progress_thread.hpp"
 #include "progress/triggers.hpp"
+#include "progress/worker_list.hpp"
 
 namespace srd::progress {
 
@@ -51,18 +54,22 @@ private:
         rdm::Endpoint* endpoint;
         const rdm::AddressTable* addresses;
     };
-    using Workers = std::shared_ptr<const std::vector<WorkerRef>>;
+    using Workers = WorkerList;
 
     Workers list_workers(const rdm::AddressTable* readers_of) const;
     Workers workers();
+    void enlist(const Member& member);
+    void dismiss(const rdm::Endpoint* endpoint);
     void wind_down(std::span<const Member> members);
 
     bool print_stats_;
     pid_t process_;
     Triggers triggers_;
-    std::mutex mutex_;  // guards the next two, and joins; it is taken before any worker's lock
+    std::mutex mutex_;  // guards the next four, and joins; it is taken before any worker's lock
     std::list<Member> members_;
-    Workers workers_;  // at least those of the members
+    std::unordered_map<const rdm::Endpoint*, std::list<Member>::iterator> by_endpoint_;
+    std::unordered_map<const rdm::AddressTable*, std::set<const rdm::Endpoint*>> readers_;
+    Workers workers_;  // at least those of the members, and at most about twice as many
     ProgressThread thread_;
 };
 

@@ -5,9 +5,9 @@
 
 #include <functional>
 #include <memory>
-#include <set>
 #include <unordered_map>
 
+#include "completion/relay.hpp"
 #include "rdm/census.hpp"
 #include "rdm/closing.hpp"
 #include "rdm/datagrams.hpp"
@@ -39,8 +39,8 @@ public:
     // Where jobs go that must run outside the lock. Needed from start() on.
     void defer_to(Deferred& deferred) { context_.deferred = &deferred; }
     void start(const Bindings& bindings);
-    // Keeps alive a counter that requests name although it is not bound here.
-    void retain(std::shared_ptr<Counter> counter) { retained_.insert(std::move(counter)); }
+    // For a request that is about to be posted or cancelled.
+    void retain(std::unique_ptr<Relay> relay) { relays_.add(std::move(relay)); }
 
     // These throw for an unknown peer, and give false when its backlog is full. What is not inlined takes a
     // copy, so that the request can stay in registers.
@@ -162,7 +162,7 @@ private:
     unsigned idleness_ = 0;
     Housekeeping housekeeping_;
     Closing closing_;
-    std::set<std::shared_ptr<Counter>> retained_;
+    Relays relays_;
     Census::AllAges ages_;
 };
 

@@ -13,6 +13,10 @@ Report never_begun(Report report) {
     return report;
 }
 
+void announce_last(const Report& report) {
+    if (report.counter && (report.flags & releases_buffer)) report.counter->expect_last();
+}
+
 }  // namespace
 
 void Reporter::bind(const Bindings& bindings, std::function<std::size_t()> count_open) {
@@ -72,6 +76,7 @@ void Reporter::received(const Report& report, std::size_t capacity, const Peer& 
                             {.error = FI_ETRUNC, .overflow = report.length - capacity, .peer = from.address});
     }
     if (report.flags & (FI_COMPLETION | releases_buffer)) push_from(report, from);
+    announce_last(report);
     count(report);
 }
 
@@ -110,6 +115,7 @@ void Reporter::push_failure(const Report& report, const Completion& completion, 
     if (silent_) return;
     if (CompletionQueue* queue = report.kind & FI_RECV ? bound_.receive_queue : bound_.transmit_queue)
         queue->push(completion, failure);
+    announce_last(report);
     if (report.counter) report.counter->add_errors(1);
     if (failure.error == FI_ENOMSG || failure.error == FI_ECANCELED) return;
     ++stats_.errors;

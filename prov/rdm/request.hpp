@@ -17,7 +17,7 @@ struct Report {
     std::uint64_t kind = 0;
     std::uint64_t flags = 0;
     void* context = nullptr;
-    Counter* counter = nullptr;
+    Tally* counter = nullptr;
     std::size_t length = 0;
     std::uint64_t tag = 0;
     std::uint64_t data = 0;
@@ -38,7 +38,7 @@ struct Request {
     std::uint64_t tag = 0;
     std::uint64_t ignore = 0;
     std::uint64_t data = 0;
-    Counter* counter = nullptr;
+    Tally* counter = nullptr;
     Buffers buffers;
 
     // Field by field: they have only just been stored, and a wider load would wait for the store queue.

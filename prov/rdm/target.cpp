@@ -18,6 +18,18 @@ bool changes_bytes(const wire::Access& access) {
 
 }  // namespace
 
+const Region* RegionLookup::find_anew(std::uint64_t address, std::uint64_t length, std::uint64_t key,
+                                      std::uint64_t rights) {
+    removals_ = table_.removals();  // first, since another thread may remove this very one
+    key_ = key;
+    last_ = table_.find(key);
+    if (!last_ || !last_->mapping || last_->mapping->passed()) return last_;
+    const Region* const region = std::exchange(last_, nullptr);  // so that the next access is checked too
+    const std::optional<Slice> part = region->resolve({address, length, key}, rights);
+    const Touch touch = rights & FI_REMOTE_WRITE ? Touch::write : Touch::read;
+    return part && region->mapping->admits(part->bytes(), touch) ? region : nullptr;
+}
+
 bool Target::is_refused_as_stranger() const {
     const Context& context = channel().context();
     const Peer& peer = channel().peer();
@@ -45,7 +57,7 @@ void Target::admit_entry() {
                                  (changes_bytes(request.access) ? FI_REMOTE_WRITE : 0);
     for (std::size_t index = 0; index < request.access.ranges.size(); ++index) {
         const RemoteRange range = request.access.ranges[index];
-        const Region* region = regions_.find(range.key);
+        const Region* region = regions_.find(range, rights);
         if (const auto memory = region ? region->resolve(range, rights) : std::nullopt) [[likely]]
             request.buffers.add(*memory);
         else
@@ -71,7 +83,7 @@ void Target::admit_entry() {
 void Target::tell_observers(const wire::Ranges& written) {
     InlineVector<WriteObserver*, wire::max_ranges> told;
     for (const RemoteRange& range : written) {
-        const Region* region = regions_.find(range.key);
+        const Region* region = regions_.table().find(range.key);
         WriteObserver* observer = region ? region->observer : nullptr;
         if (!observer || std::find(told.begin(), told.end(), observer) != told.end()) continue;
         observer->on_remote_write(*channel().context().deferred);

@@ -13,16 +13,17 @@ public:
     explicit RegionLookup(const RegionTable& table) : table_(table) {}
 
     const RegionTable& table() const { return table_; }
-    const Region* find(std::uint64_t key) {
-        if (!last_ || key != key_ || removals_ != table_.removals()) [[unlikely]] {
-            removals_ = table_.removals();  // first, since another thread may remove this very one
-            key_ = key;
-            last_ = table_.find(key);
-        }
+    // Null if there is no such region, or if touching its memory so would fault.
+    const Region* find(const RemoteRange& range, std::uint64_t rights) {
+        if (!last_ || range.key != key_ || removals_ != table_.removals()) [[unlikely]]
+            return find_anew(range.address, range.length, range.key, rights);
         return last_;
     }
 
 private:
+    [[gnu::noinline]] const Region* find_anew(std::uint64_t address, std::uint64_t length, std::uint64_t key,
+                                              std::uint64_t rights);
+
     const RegionTable& table_;
     const Region* last_ = nullptr;
     std::uint64_t key_ = 0;

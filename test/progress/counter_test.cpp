@@ -8,20 +8,33 @@ namespace srd::rdm {
 namespace {
 
 struct NotingTrigger final : Trigger {
-    NotingTrigger(std::vector<int>& fired, int number) : Trigger(nullptr), fired(fired), number(number) {}
-    void fire() noexcept override { fired.push_back(number); }
+    NotingTrigger(std::vector<int>& fired, TriggerRank rank) : Trigger(rank, nullptr), fired(fired) {}
+    bool fire() noexcept override {
+        fired.push_back(static_cast<int>(rank.threshold));
+        return true;
+    }
 
     std::vector<int>& fired;
-    int number;
 };
 
 struct CounterAtHome {
-    void arm(int threshold) { counter->arm(threshold, std::make_unique<NotingTrigger>(fired, threshold)); }
+    void arm(int threshold) {
+        counter->arm(
+            std::make_unique<NotingTrigger>(fired, ranks.emplace_back(counter->rank_for(threshold))));
+    }
+    std::size_t disarm_all() const {
+        TriggerQueue disarmed;
+        for (const TriggerRank rank : ranks)
+            counter->disarm_if(
+                rank, [](const Trigger&) { return true; }, disarmed);
+        return disarmed.size();
+    }
 
     Deferred home;
     std::shared_ptr<Counter> counter =
         std::make_shared<Counter>([this]() -> Deferred& { return home; }, false);
     std::vector<int> fired;
+    std::vector<TriggerRank> ranks;
 };
 
 TEST_CASE_METHOD(CounterAtHome, "a trigger fires although its counter is set back first", "[progress]") {
@@ -33,18 +46,14 @@ TEST_CASE_METHOD(CounterAtHome, "a trigger fires although its counter is set bac
     CHECK(fired.empty());
     Deferred::Runner().add(home.take());
     CHECK(fired == std::vector{2});
-    rdm::TriggerQueue disarmed;
-    counter->disarm_if([](const Trigger&) { return true; }, disarmed);
-    CHECK(disarmed.size() == 1);
+    CHECK(disarm_all() == 1);
 }
 
 TEST_CASE_METHOD(CounterAtHome, "a trigger that is due can no longer be disarmed", "[progress]") {
     arm(1);
     arm(2);
     counter->add_successes(1);
-    rdm::TriggerQueue disarmed;
-    counter->disarm_if([](const Trigger&) { return true; }, disarmed);
-    CHECK(disarmed.size() == 1);
+    CHECK(disarm_all() == 1);
     CHECK(fired == std::vector{1});
     CHECK_FALSE(counter->has_triggers());
     Deferred::Runner().add(home.take());

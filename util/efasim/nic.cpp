@@ -29,7 +29,7 @@ std::atomic_ref<std::uint8_t> entry_for(int descriptor) {
     return std::atomic_ref(devices_by_descriptor[descriptor]);
 }
 
-EmulatedNic* current = nullptr;
+std::atomic<EmulatedNic*> current = nullptr;
 thread_local bool visiting = false;
 
 // The thread often shares a core with a program that spins, and has to get in front of it.
@@ -80,11 +80,22 @@ private:
     EmulatedNic& nic_;
 };
 
+// As the library is loaded, so that the program's own handlers find a device that works.
+const bool EmulatedNic::handles_forks = ::pthread_atfork(
+                                            [] {
+                                                if (EmulatedNic* const nic = current) Visit::enter(*nic);
+                                            },
+                                            [] {
+                                                if (visiting) Visit::leave(*current);
+                                            },
+                                            [] {
+                                                if (current) in_forked_child();
+                                            }) == 0;
+
 // Never destroyed, since libraries close their devices from destructors of their own.
 EmulatedNic& EmulatedNic::instance() {
     [[maybe_unused]] static const bool started = [] {
         current = new EmulatedNic;
-        ::pthread_atfork([] { Visit::enter(*current); }, [] { Visit::leave(*current); }, in_forked_child);
         return std::atexit(before_exit) == 0;
     }();
     return *current;
@@ -152,15 +163,16 @@ void EmulatedNic::before_exit() {
     Visit visit(*current);
     visit.wait_until([] {
         bool settled = true;
-        current->for_each_queue_pair([&](EmulatedQp& queue_pair) { settled &= queue_pair.wire().settled(); });
+        instance().for_each_queue_pair(
+            [&](EmulatedQp& queue_pair) { settled &= queue_pair.wire().settled(); });
         return settled;
     });
 }
 
 // If the child kept the sockets, the parent's queue pairs would seem to outlive it.
 void EmulatedNic::in_forked_child() {
-    EmulatedNic* const parent = std::exchange(current, new EmulatedNic);
-    current->inherited_ = parent;
+    EmulatedNic* const parent = current.exchange(new EmulatedNic);
+    current.load()->inherited_ = parent;
     visiting = false;
     for (const auto& [descriptor, context] : parent->contexts_) entry_for(descriptor) = 0;
     parent->for_each_queue_pair([](EmulatedQp& queue_pair) { ::close(queue_pair.wire().descriptor()); });

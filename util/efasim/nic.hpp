@@ -44,6 +44,7 @@ private:
     void await_departures(Visit& visit);
 
     static void before_exit();
+    static const bool handles_forks;
     static void in_forked_child();
 
     std::mutex mutex_;

@@ -105,6 +105,9 @@ void find_slow_peers(EndpointReport& report) {
 EndpointReport examine(const rdm::Snapshot& before, const rdm::Snapshot& now) {
     EndpointReport report{now};
     find_rates(report, before);
+    if (now.counters.empty())
+        report.findings.push_back(
+            {"busy", "a thread is staying inside a call on it, so its figures are missing"});
     find_waits(report);
     find_slow_peers(report);
     for (const fi_srd_error_count& error : now.errors)

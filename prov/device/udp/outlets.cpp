@@ -78,7 +78,7 @@ Outlets::Outlet& Outlets::choose(PathIndex path, const SocketAddress& to) {
     if (!outlet.socket) return outlets_[0];
     // Connecting would fix the source address of a socket that has none.
     if (++outlet.run == outlet.run_to_connect && !is_unspecified(place_.gid))
-        outlet.connected = ::connect(outlet.socket.get(), to.get(), to.size()) == 0;
+        outlet.connected = uncancelled(::connect, outlet.socket.get(), to.get(), to.size()) == 0;
     return outlet;
 }
 
