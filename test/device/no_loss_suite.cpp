@@ -118,6 +118,7 @@ TEST_CASE("a link does not fail while it has refused packets that its peer took 
 TEST_CASE("a sender that was stopped takes nothing for delivered that a sealed link did not raise",
           "[contract][no loss]") {
     TWO_NODES_ON_EACH_DEVICE;
+    if (on_efa()) b.settings.timeout = 200ms;  // a seal takes half of it
     const bool stops_inside_a_packet = GENERATE(false, true), closes_at_once = GENERATE(false, true);
     CAPTURE(stops_inside_a_packet, closes_at_once);
     End &far = *cluster.link(a, b).second, &near = a.ends[0];
@@ -145,6 +146,7 @@ TEST_CASE("a sender that was stopped takes nothing for delivered that a sealed l
 
 TEST_CASE("a seal waits for refused packets that the peer takes for delivered", "[contract][no loss]") {
     TWO_NODES_ON_EACH_DEVICE;
+    if (on_efa()) b.settings.timeout = 200ms;  // a seal takes half of it
     End& far = *cluster.link(a, b).second;
     Ledger sender(a.ends[0]);
     far.refusing = true;

@@ -43,6 +43,7 @@ public:
     Registrar* registrar() const override { return shared_.device.registrar(); }
     Window expose(const Slice& memory, Direction direction) override;
     bool start(const Rdma& rdma) override;
+    void knock() override;
     bool seal() override;
     void close() override { close(Status::remote_abort); }
     LinkHealth health() const override { return {.device = "efa", .packets_sent = sent_}; }
@@ -54,6 +55,7 @@ public:
     bool established() const { return state_ == State::welcoming || state_ == State::up; }
     bool accepted() const { return accepted_; }
     bool takes_packets() const { return established() || (owner && peer_id_ != LinkId::none); }
+    bool quiet() const { return Clock::now() > pledge_.until(); }
     // Null only on a link that has ended.
     const AddressHandle* address_handle() const { return address_handle_.get(); }
     // Ended, and with nothing left in the device or to tell.
@@ -77,8 +79,6 @@ public:
     bool on_postponed(Work& work);
     // Sends what is owed, and raises pending events.
     void report();
-    // If the peer has been quiet, has the device find out whether it is still there.
-    void knock();
 
     // Tells the peer, which fails its operations with `status`.
     void close(Status status);

@@ -105,7 +105,7 @@ void EfaLink::on_notice(const EfaHeader& header, const EfaNotice& notice) {
 }
 
 void EfaLink::knock() {
-    if (in_flight_ == 0 && Clock::now() > pledge_.until()) owe_notice();
+    if (in_flight_ == 0) owe_notice();
 }
 
 void EfaLink::owe_notice() {

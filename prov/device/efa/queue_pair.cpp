@@ -216,7 +216,7 @@ void EfaQueuePair::knock_on_idle_links() {
     for (int count = 0; count < 2; ++count) {
         EfaLink& link = *rota_.front();
         rota_.push_back(link);
-        link.knock();
+        if (link.quiet()) link.knock();
     }
 }
 

@@ -61,7 +61,14 @@ TEST_CASE("EFA: a peer that goes between its device's acknowledgement and its an
         let_pledges_lapse();
         send_one(a, near);
     }
+    bool knocks = false;
+    SECTION("to a request, which a knock shows") {
+        send_one(a, *cluster.link(a, b).first);
+        cluster.settle();
+        knocks = true;
+    }
     b.queue_pair.reset();
+    if (knocks) a.ends[0].link->knock();
     REQUIRE(run_only({&a}, [&] { return a.ends[0].failure.has_value(); }));
     CHECK(a.ends[0].failure == Status::no_destination);
 }
