@@ -15,19 +15,28 @@ std::string locked_memory_limit() {
     return limit.rlim_cur == RLIM_INFINITY ? "unlimited" : concat(limit.rlim_cur / KiB, " KiB");
 }
 
+// The first of `count` steps of the device's address space, which come again only after 2^28 have been taken.
+// Pairs come from the lower half, scrambled so that keys are not evenly spaced, and longer runs from the
+// upper.
+std::uint64_t take_steps(std::uint64_t count) {
+    constexpr std::uint64_t period = 1 << 28;
+    static std::atomic<std::uint64_t> pairs = unguessable<std::uint32_t>(), others = pairs.load();
+    if (count > 2) return 2 * period + others.fetch_add(count, std::memory_order_relaxed) % period;
+    std::uint64_t pair = pairs.fetch_add(1, std::memory_order_relaxed);
+    for (const std::uint64_t odd : {0x9e3779b1U, 0x85ebca6bU}) {  // each line is one to one
+        pair = pair * odd % period;
+        pair ^= pair >> 14;
+    }
+    return 2 * pair;
+}
+
 // The device soon gives a key out again, but it also checks addresses, and those we may choose. So each
-// registration that peers can reach lies in steps of the device's address space that no other has had, until
-// all 2^30 have been used.
+// registration that peers can reach lies where no other has.
 Registration place(MutableBytes memory, Rights rights) {
     if (!rights.remote_read && !rights.remote_write) return {memory};
-    constexpr std::uint64_t step = DeviceKey::displacement_step, usable_steps = UINT64_MAX / step;
-    static std::atomic<std::uint64_t> steps_used = unguessable<std::uint32_t>();
+    constexpr std::uint64_t step = DeviceKey::displacement_step;
     const auto start = reinterpret_cast<std::uint64_t>(memory.data());
-    const std::uint64_t count = memory.size() / step + (start % step + memory.size() % step) / step + 1;
-    std::uint64_t first = steps_used.fetch_add(count, std::memory_order_relaxed) % usable_steps;
-    if (first + count > usable_steps) {  // it must not wrap around
-        first = steps_used.fetch_add(count, std::memory_order_relaxed) % usable_steps;
-    }
+    const std::uint64_t first = take_steps((start % step + memory.size()) / step + 1);
     return {.memory = memory, .displacement = (first - start / step) * step};
 }
 
