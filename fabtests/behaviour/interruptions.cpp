@@ -113,6 +113,7 @@ TEST_CASE("a thread can be cancelled in a blocking call, and the objects go on w
         GENERATE(Blocking::cq_sread, Blocking::cq_sreadfrom, Blocking::eq_sread, Blocking::cntr_wait);
     const int timeout_ms = GENERATE(0, -1);
     CAPTURE(call, timeout_ms);
+    query(hints_for());  // so that not each child loads libfabric's providers
     CHECK(reap(spawn([&] {
               Blockable pair(FI_WAIT_UNSPEC);
               std::thread waiter([&] {

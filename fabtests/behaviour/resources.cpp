@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include <climits>
 #include <filesystem>
 #include <fstream>
 #include <thread>
@@ -33,6 +34,17 @@ long heap_in_use() {
 #else
     return mallinfo().uordblks;
 #endif
+}
+
+// Bytes of heap for each round. A leak shows in every batch, and caches fill in the first few.
+long least_growth(const std::function<void()>& round, int batch) {
+    long least = LONG_MAX;
+    for (int attempt = 0; attempt < 12 && least >= 16; ++attempt) {
+        const long before = heap_in_use();
+        for (int turn = 0; turn < batch; ++turn) round();
+        least = std::min(least, (heap_in_use() - before) / batch);
+    }
+    return least;
 }
 
 Handle<fid_cntr> counter_of(Node& node) {
@@ -106,8 +118,7 @@ std::chrono::nanoseconds time_on_cpu(const std::function<void()>& action) {
     return now() - start;
 }
 
-// How many descriptors the one progress thread sleeps on. Nothing if it is awake, or the kernel does not
-// tell.
+// How many descriptors the one progress thread sleeps on. Nothing if it is awake.
 std::optional<uint64_t> descriptors_watched() {
     for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
         std::string name;
@@ -215,11 +226,7 @@ TEST_CASE("a counter that has counted deferred work leaves nothing when it close
     };
     round();
     if (!over_shm()) return;  // the network's buffers come and go too
-    constexpr long rounds = 100;
-    for (int turn = 0; turn < 10; ++turn) round();
-    const long bytes = heap_in_use();
-    for (int turn = 0; turn < rounds; ++turn) round();
-    CHECK(heap_in_use() < bytes + 40 * rounds);
+    CHECK(least_growth(round, 50) < 16);
 }
 
 TEST_CASE("objects that come and go beside one that stays leave nothing", "[hardship][resources]") {
@@ -239,17 +246,15 @@ TEST_CASE("objects that come and go beside one that stays leave nothing", "[hard
         Buffer memory(small);
         const Region region(node, memory);
     };
-    constexpr int rounds = 100;
-    for (int turn = 0; turn < 30; ++turn) round();
-    const long descriptors = entries_of("/proc/self/fd"), bytes = heap_in_use();
-    for (int turn = 0; turn < rounds; ++turn) round();
+    round();
+    const long descriptors = entries_of("/proc/self/fd");
+    CHECK(least_growth(round, 10) < 16);
     CHECK(entries_of("/proc/self/fd") == descriptors);
-    CHECK(heap_in_use() < bytes + 100 * rounds);
 }
 
 TEST_CASE("cancelling a trigger or closing a region costs the same with many more armed",
           "[hardship][resources]") {
-    constexpr size_t few = 200;
+    constexpr size_t few = 100;
     Node node(with_triggers);
     fid_cntr* const gate = node.open_counter();
     const fi_addr_t self = node.insert(node);
@@ -282,17 +287,16 @@ TEST_CASE("cancelling a trigger or closing a region costs the same with many mor
 }
 
 TEST_CASE("idle endpoints cost the progress thread nothing, and are still served", "[resources]") {
+    if (!std::ifstream("/proc/self/syscall")) SKIP_BECAUSE("the kernel does not tell what a thread waits in");
     constexpr size_t count = 24;
     Process peer;
     Node node({.polled = false});
     std::deque<Handle<fid_ep>> endpoints;
     while (endpoints.size() < count) endpoints.push_back(node.open_endpoint());
-    std::optional<uint64_t> watched;
     until([&] {
         node.open_endpoint();  // which has the thread look round
         settle(1ms);
-        watched = descriptors_watched();
-        return !watched || *watched < count;
+        return descriptors_watched().value_or(count) < count;
     });
 
     // One is woken by a peer, and the others by what the program leaves them to finish.

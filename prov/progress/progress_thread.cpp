@@ -40,6 +40,9 @@ void claim_thread_storage() {
     const Deferred::Runner runner;
 }
 
+// Held for a new thread until then, or its stack might take the last of the address space.
+constexpr std::size_t room_for_thread_storage = MiB;
+
 }  // namespace
 
 ProgressThread::ProgressThread(bool eager)
@@ -59,9 +62,14 @@ void ProgressThread::visit(Change change) {
 }
 
 void ProgressThread::start() try {
+    Mapping room(room_for_thread_storage);
     const SignalsBlocked blocked;
     stat_server_.emplace();
-    thread_ = std::thread([this] { run(); });
+    thread_ = std::thread([this, room = std::move(room)]() mutable {
+        room = {};
+        claim_thread_storage();
+        run();
+    });
 } catch (const std::system_error&) {
     stat_server_.reset();
     refuse(FI_ENOMEM,
@@ -111,7 +119,6 @@ void ProgressThread::stop(std::function<void()> last_job) {
 
 void ProgressThread::run() {
     pthread_setname_np(pthread_self(), "srd-progress");
-    claim_thread_storage();
     for (bool last = false; !last;) {
         try {
             std::unique_lock lock(mutex_);
