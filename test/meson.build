@@ -63,6 +63,7 @@ unit = executable(
   'memory/mapping_check_test.cpp',
   'memory/regions_test.cpp',
   'memory/registration_cache_test.cpp',
+  'memory/staging_test.cpp',
   'progress/counter_test.cpp',
   'progress/worker_test.cpp',
   'rdm/atomics_test.cpp',

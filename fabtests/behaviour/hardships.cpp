@@ -239,7 +239,7 @@ TEST_CASE("a process that runs out of memory says so, holds its senders back, an
     settle();
     *phase = sent;
     CHECK(peer.finish());
-    stranger.result(&out);  // It may have been turned away, but it must end.
+    CHECK(stranger.result(&out) == succeeded);
     CHECK(node.result(&out) == succeeded);
 
     CHECK(peer.run([=](Child& child) {

@@ -169,7 +169,8 @@ class QueuePair;
 // Called only from QueuePair::poll().
 class LinkEvents {
 public:
-    // A peer has opened a link to us. False turns it away.
+    // A peer has opened a link to us. False turns it away. After std::bad_alloc the peer keeps trying, here
+    // or on the next queue pair.
     virtual bool on_accept(Link& link, const Address& peer) = 0;
     // The packet is lent for the length of the call, and may lie in memory that the peer can write.
     // False says that there is no memory for it, and nothing was done. It then comes again, within a few

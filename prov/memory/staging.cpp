@@ -20,6 +20,14 @@ bool Staging::read_staged(const Buffers& buffers, std::size_t offset, MutableByt
     return false;
 }
 
+// Null without the memory, and from then on: a chunk must see all of its bytes.
+Staging::Chunk* Staging::add_chunk(const Buffers& buffers, std::size_t start, std::size_t end) try {
+    return unbuffered_ ? nullptr : &chunks_.emplace_front(*buffers.accelerator(), start, end);
+} catch (const std::exception&) {
+    unbuffered_ = true;
+    return nullptr;
+}
+
 bool Staging::write_staged(const Buffers& buffers, std::size_t offset, Bytes from, std::size_t end) try {
     if (offset == 0 && from.size() >= end) return buffers.write(0, from);
     bool landed = true;
@@ -27,15 +35,18 @@ bool Staging::write_staged(const Buffers& buffers, std::size_t offset, Bytes fro
         const std::size_t start = offset - offset % Accelerator::bounce_size;
         const auto is_wanted = [start](const Chunk& other) { return other.start == start; };
         const auto found = std::find_if(chunks_.begin(), chunks_.end(), is_wanted);
-        Chunk& chunk =
-            found != chunks_.end() ? *found : chunks_.emplace_front(*buffers.accelerator(), start, end);
+        Chunk* const chunk = found != chunks_.end() ? &*found : add_chunk(buffers, start, end);
 
-        const std::size_t size = std::min(from.size(), chunk.bytes.size() - (offset - start));
-        copy_bytes(chunk.bytes.data() + (offset - start), from.data(), size);
+        const std::size_t size =
+            std::min(from.size(), std::min(start + Accelerator::bounce_size, end) - offset);
+        if (chunk)
+            copy_bytes(chunk->bytes.data() + (offset - start), from.data(), size);
+        else
+            landed &= buffers.write(offset, from.first(size));
         from = from.subspan(size);
         offset += size;
-        if ((chunk.filled += size) < chunk.bytes.size()) continue;
-        landed &= buffers.write(start, chunk.bytes);
+        if (!chunk || (chunk->filled += size) < chunk->bytes.size()) continue;
+        landed &= buffers.write(start, chunk->bytes);
         chunks_.remove_if(is_wanted);
     }
     return landed;

@@ -38,9 +38,11 @@ private:
     };
 
     bool read_staged(const Buffers& buffers, std::size_t offset, MutableBytes into, std::size_t end);
+    Chunk* add_chunk(const Buffers& buffers, std::size_t start, std::size_t end);
     bool write_staged(const Buffers& buffers, std::size_t offset, Bytes from, std::size_t end);
 
     std::forward_list<Chunk> chunks_;  // more than one only while packets are out of order
+    bool unbuffered_ = false;
 };
 
 }  // namespace srd

@@ -132,7 +132,7 @@ bool Endpoint::on_accept(Link& link, const Address& address) {
         return peer;
     } catch (const std::bad_alloc&) {
         if (peer) peers_.forget_if_unused(*peer);
-        return false;
+        throw;
     }
 }
 

@@ -223,7 +223,12 @@ void EfaQueuePair::knock_on_idle_links() {
 // Null if it is not wanted.
 EfaLink* EfaQueuePair::accept_link(const Address& peer) {
     EfaLink& link = add_link(peer);
-    if (shared_.context.events.on_accept(link, peer)) return &link;
+    try {
+        if (shared_.context.events.on_accept(link, peer)) return &link;
+    } catch (const std::bad_alloc&) {
+        link.close();
+        throw;
+    }
     link.close();
     return nullptr;
 }
