@@ -20,12 +20,6 @@ bool says_gone(const Completion& entry) {
            entry == Outcome(FI_ECONNABORTED, FI_SRD_STATUS_REMOTE_ABORT);
 }
 
-Completion try_read(Node& node, Remote from, size_t size) {
-    Buffer in(size);
-    node.read(in, from);
-    return node.result(&in);
-}
-
 Completion try_atomic(Node& node, Remote word) {
     uint64_t fetched = 42;
     node.fetch_add(fetched, word);

@@ -33,12 +33,6 @@ public:
         mmap(nullptr, 3 * each, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
 };
 
-Completion try_read(Node& node, Remote from, size_t size) {
-    Buffer in(size);
-    node.read(in, from);
-    return node.result(&in);
-}
-
 }  // namespace
 
 TEST_CASE("a peer's access to memory that does not allow it fails, and harms nothing",

@@ -49,7 +49,7 @@ public:
         const auto header = wire::expect<wire::Header>(body);
         if (is_next(header) && (header.kind == wire::Kind::message
                                     ? inbox_.try_deliver(header, body, peer())
-                                    : header.kind == wire::Kind::write && target_.try_write(header, body)))
+                                    : header.kind == wire::Kind::write && target_.try_write(packet)))
             [[likely]]
             take_next(packet.size());
         else

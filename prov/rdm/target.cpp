@@ -132,7 +132,9 @@ void Target::Served::finish(const Report& report, Status status) const {
 }
 
 // The usual case is spelt out, so that the compiler can cut a copy of write() down to it.
-bool Target::try_write(wire::Header header, Bytes body) {
+bool Target::try_write(Bytes packet) {
+    Bytes body = packet;
+    const auto header = wire::expect<wire::Header>(body);
     const wire::Header usual = wire::Access::with_one_range({wire::Kind::write, 0, 0, header.number});
     if (header.flags != usual.flags || header.detail != usual.detail) return false;
     const Authorized request = authorize(usual, body);

@@ -35,7 +35,7 @@ public:
     Target(RegionLookup& regions, Transfers& transfers) : regions_(regions), transfers_(transfers) {}
 
     // For a write of one range that is one packet, and has no data. Otherwise it has changed nothing.
-    bool try_write(wire::Header header, Bytes body);
+    bool try_write(Bytes packet);
     void on_write(const wire::Header& header, Bytes body);
     void on_read(const wire::Header& header, Bytes body);
     void on_atomic(const wire::Header& header, Bytes body);

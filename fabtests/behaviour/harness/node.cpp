@@ -248,6 +248,12 @@ Completion try_write(Node& node, Remote to, size_t size, uint64_t seed) {
     return node.result(&out);
 }
 
+Completion try_read(Node& node, Remote from, size_t size) {
+    Buffer in(size);
+    node.read(in, from);
+    return node.result(&in);
+}
+
 bool works(Node& from, fi_addr_t address, Node& to, Where where) {
     return deliver(from, address, to, where).err == 0;
 }

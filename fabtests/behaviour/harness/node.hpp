@@ -188,6 +188,7 @@ Completion deliver(Node& from, fi_addr_t address, Node& to, Where where = {});
 
 // Writes a pattern and returns the completion, good or bad.
 Completion try_write(Node& node, Remote to, size_t size, uint64_t seed = 1);
+Completion try_read(Node& node, Remote from, size_t size);
 
 // True if a message gets through, which is how a test shows that a refusal broke nothing.
 bool works(Node& from, fi_addr_t address, Node& to, Where where = {});
