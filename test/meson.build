@@ -85,15 +85,17 @@ unit = executable(
 test('unit', unit, args: '~[threads]~[efa]~[growth]', suite: 'unit', timeout: 120)
 test('unit-threads', unit, args: '[threads]', suite: ['unit', 'threads'], timeout: 120)
 # ThreadSanitizer does not let a program have an operator new of its own.
-if get_option('b_sanitize') != 'thread'
-  udp_memory = executable(
-    'srd-udp-memory',
+can_replace_new = get_option('b_sanitize') != 'thread'
+if can_replace_new
+  shortage = executable(
+    'srd-shortage',
     'device/udp/memory_test.cpp',
+    'rdm/shortage_test.cpp',
     'simulation/allocation.cpp',
     dependencies: [catch, simulation],
     override_options: ['optimization=0'],
   )
-  test('udp-memory', udp_memory, suite: 'unit', timeout: 120)
+  test('shortage', shortage, suite: 'unit', timeout: 120)
 endif
 test(
   'growth',

@@ -31,6 +31,15 @@ void Channel::reserve_replies() {
     wire::or_come_again([this] { Overflow::prepare(overflow_ ? overflow_ : context_.spare_overflow); });
 }
 
+bool Channel::find_room_for_replies() try {
+    if (!failed() && !(overflow_ && overflow_->has_room())) reserve_replies();
+    return true;
+} catch (const wire::NoMemory&) {
+    starved_ = true;
+    context_.activity.wake_soon();
+    return false;
+}
+
 [[gnu::always_inline]] inline bool Channel::try_send(Bytes head, Bytes tail) {
     const std::size_t size = head.size() + tail.size();
     MutableBytes packet = link_->reserve(size, size);
@@ -67,7 +76,7 @@ void Channel::withhold_credit(bool withhold) {
 
 bool Channel::admit_other(const wire::Header& header, Bytes packet) {
     if (!taking_) return false;
-    if (overflow_) reserve_replies();
+    if (overflow_ || !context_.spare_overflow) reserve_replies();
     if (!wire::is_numbered(header.kind)) return true;
     if (overflow_ && overflow_->to_be_repeated == header.number) {
         overflow_->to_be_repeated.reset();
@@ -131,7 +140,8 @@ void Channel::consume_number(wire::Kind kind, std::size_t packet_size) {
 
 Overflow& Channel::overflow() {
     if (overflow_) return *overflow_;
-    overflow_ = context_.spare_overflow ? std::move(context_.spare_overflow) : std::make_unique<Overflow>();
+    Overflow::prepare(context_.spare_overflow);
+    overflow_ = std::move(context_.spare_overflow);
     update_quick();
     return *overflow_;
 }

@@ -42,7 +42,7 @@ public:
         credit_.spend(packet_size);
     }
 
-    // Replies are never refused.
+    // Replies are never refused, so room is made first, by reserve_replies() or can_reply().
     template <class Body>
     void reply(const Body& body, Status status = Status::ok, Bytes tail = {}) {
         const struct {
@@ -57,6 +57,16 @@ public:
     std::size_t unsent_replies() const { return overflow_ ? overflow_->replies.size() : 0; }
     // Afterwards the replies that one packet causes need no allocation. Throws wire::NoMemory.
     void reserve_replies();
+    // The same for a request that admit() has let in. It takes the quick way if the channel holds nothing.
+    void reserve_answer() {
+        if (!context_.spare_overflow) [[unlikely]]
+            reserve_replies();
+    }
+    // For a reply that no packet causes: whether a few need no allocation. If not it must wait, and the
+    // channel is starved until the session's next tick tries again.
+    bool can_reply() { return (!overflow_ && context_.spare_overflow) || find_room_for_replies(); }
+    bool starved() const { return starved_; }
+    bool end_starvation() { return std::exchange(starved_, false); }
     // Sends the replies that wait, and the credit that is due. False if the link is full, or has failed.
     bool flush() { return (!stalled_ && !credit_.due()) || flush_replies(); }
 
@@ -105,6 +115,7 @@ private:
     [[gnu::noinline]] void send(Bytes head, Bytes tail);
     bool try_send(Bytes head, Bytes tail);
     bool flush_replies();
+    bool find_room_for_replies();
     bool admit_other(const wire::Header& header, Bytes packet);
     void consume_number(wire::Kind kind, std::size_t packet_size);
     Overflow& overflow();
@@ -124,6 +135,7 @@ private:
     bool quick_ = true;
     bool taking_ = true;
     bool withholding_ = false;
+    bool starved_ = false;
 };
 
 }  // namespace srd::rdm

@@ -15,6 +15,8 @@ public:
 
     Stage stage() const { return stage_; }
     void on_advance() { advanced_ = true; }
+    // A peer would take more, if it had the memory.
+    void on_held() { stalled_ = {}; }
     void on_goodbye() { stage_ = Stage::left; }
 
     // `open` is the number of requests that have not ended. Once only the links have something left to

@@ -117,6 +117,7 @@ void Endpoint::on_remove(fi_addr_t, const Address&) {
 
 // False if no device can reach the peer.
 bool Endpoint::connect(Peer& peer) {
+    sessions_.reserve();  // first, since the link may be one that the peer has begun to use
     Link* const link = queue_pairs_.connect(peer.address);
     if (link) adopt_or_close(peer, *link);
     return link;
@@ -205,6 +206,7 @@ void Endpoint::on_advance(Link& link) {
 }
 
 void Endpoint::on_alive(Link& link) {
+    closing_.on_held();
     if (!link.abilities().lossy) session_of(link).on_alive();
 }
 
@@ -316,11 +318,11 @@ void Endpoint::tick_closing() {
     if (left_to_links) sessions_.for_each([](Session& session) { session.stop_taking(); });
     closing_.tick(context_.settings, shared_.requests.size() + datagrams_.unsent(), left_to_links);
     if (closing_.stage() != Closing::Stage::saying_farewell) return;
+    sessions_.for_each([](Session& session) { session.sender().say_farewell(); });
     try {
         shared_.requests.copy_kept_injects();
     } catch (const std::bad_alloc&) {  // the next tick goes on
     }
-    sessions_.for_each([](Session& session) { session.sender().say_farewell(); });
 }
 
 bool Endpoint::owes_delivery() {

@@ -91,7 +91,7 @@ void Inbox::on_farewell() {
     for (Unexpected& message : unexpected_) {
         if (message.head.flags & wire::rendezvous)
             receiver_.expect_payload(message);
-        else if (message.stored == message.head.length)
+        else if (message.stored == message.head.length && channel().can_reply())
             release(message, Status::ok);
     }
     adjust_throttle();
@@ -167,7 +167,7 @@ void Inbox::adjust_throttle() {
     // A device's writes with data take no credit, but a peer that is throttled makes none.
     if (channel().withholds_credit()) level = std::max(level, Throttle::keep_payloads);
     if (lifted_) level = Throttle::none;
-    if (level == throttle_) return;
+    if (level == throttle_ || !channel().can_reply()) return;
 
     if (!throttles()) {
         ++context.stats.peers_throttled;
@@ -187,6 +187,7 @@ void Inbox::adjust_throttle() {
 
 void Inbox::begin_closing() {
     for (Unexpected& message : unexpected_) {
+        if (!channel().can_reply()) break;  // the rest fail at the goodbye
         const bool kept =
             (message.head.flags & wire::rendezvous) && message.head.length <= wire::max_eager_size;
         if (kept || (message.head.flags & wire::receipt_on_match && message.stored == message.head.length))

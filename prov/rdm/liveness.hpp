@@ -49,7 +49,8 @@ public:
             return channel.fail(reached_ ? Status::unresponsive : Status::unreachable);
         channel.link().knock();
         if (reached_ && silent % (settings.timeout / 4) < tick_interval(settings)) {
-            if (channel.unsent_replies() == 0 && !ping_waits) channel.signal(wire::Kind::ping);
+            if (channel.unsent_replies() == 0 && !ping_waits)
+                channel.can_reply() ? channel.signal(wire::Kind::ping) : channel.try_signal(wire::Kind::ping);
             if (ping_ == Ping::none) ping_ = Ping::queued;
         }
         if (ping_ != Ping::queued || channel.failed() || channel.unsent_replies() > 0) return;

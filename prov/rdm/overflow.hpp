@@ -17,10 +17,13 @@ public:
     std::size_t size() const { return count_; }
     std::size_t capacity() const { return bytes_.capacity(); }
 
+    // What can be pushed without an allocation.
+    std::size_t room() const { return bytes_.capacity() - (bytes_.size() - start_); }
+
     void reserve(std::size_t bytes) {
         if (bytes_.capacity() - bytes_.size() >= bytes) return;
         bytes_.erase(bytes_.begin(), bytes_.begin() + static_cast<std::ptrdiff_t>(std::exchange(start_, 0)));
-        bytes_.reserve(2 * bytes_.size() + bytes);
+        if (room() < bytes) bytes_.reserve(2 * bytes_.size() + bytes);
     }
     void push(Bytes head, Bytes tail) {
         const auto length = static_cast<Length>(head.size() + tail.size());
@@ -50,9 +53,13 @@ private:
 struct Overflow {
     // With room for the replies that one packet causes, and those that transfers add before the next comes.
     static void prepare(std::unique_ptr<Overflow>& overflow) {
-        if (!overflow) overflow = std::make_unique<Overflow>();
-        overflow->replies.reserve(2 * KiB);
+        if (overflow) return overflow->replies.reserve(2 * KiB);
+        auto fresh = std::make_unique<Overflow>();
+        fresh->replies.reserve(2 * KiB);
+        overflow = std::move(fresh);
     }
+    // For those of one step of a transfer.
+    bool has_room() const { return replies.room() >= 256; }
 
     PacketQueue replies;
     std::unordered_map<std::uint32_t, std::vector<std::byte>> early;

@@ -151,11 +151,13 @@ bool Source::settle() {
         }
     }
     loan_.reset();
-    if (!release_memory(Direction::read)) return false;
-    // The sink says when it has finished. A source need only speak up when it gives up.
+    return release_memory(Direction::read);
+}
+
+// The sink says when it has finished. A source need only speak up when it gives up.
+void Source::tell_partner() {
     if (partner_ != PoolId::none && status_ != Status::ok && status_ != Status::flushed)
-        to_peer.reply(wire::Done{partner_}, wire::for_peer(status_));
-    return true;
+        channel().reply(wire::Done{partner_}, wire::for_peer(status_));
 }
 
 fi_srd_wait Source::waits_for() const {
@@ -253,10 +255,13 @@ bool Sink::settle() {
         channel().link().end_fetch(*std::exchange(method_, std::nullopt), wanted());
         if (!transfers_.fetches().empty()) channel().wake();
     }
-    if (!release_memory(Direction::write)) return false;
-    if (partner_ != PoolId::none && status_ != Status::flushed)
-        channel().reply(wire::Done{partner_}, wire::for_peer(status_));
-    return true;
+    return release_memory(Direction::write);
+}
+
+// Even at a close: the source may be closing too, and waiting to be rid of an inject.
+void Sink::tell_partner() {
+    const Status status = status_ == Status::flushed ? Status::no_destination : wire::for_peer(status_);
+    if (partner_ != PoolId::none) channel().reply(wire::Done{partner_}, status);
 }
 
 std::optional<Rdma> DirectAccess::plan(const Abilities& link, const wire::Access& access,

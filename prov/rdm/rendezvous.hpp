@@ -55,6 +55,7 @@ private:
     void on_rdma_done(Status status) override;
     void revoke() override;
     bool settle() override;
+    void tell_partner() override;
     fi_srd_wait waits_for() const override;
 
     Packer packer_;
@@ -84,6 +85,7 @@ private:
     void check_asked(std::uint64_t count) const;
     void count_arrived(std::uint64_t count);
     bool settle() override;
+    void tell_partner() override;
 
     Staging staging_;
     std::uint64_t missing_;

@@ -352,8 +352,9 @@ bool Sender::revoke(Pending& request, const MemoryOwner& region) {
             if (queued->payload.belongs_to(region) || queued->in_use.belongs_to(region)) withdraw(*queued);
             return true;
         }
-        if (queued->stage == Queued::Stage::half_sent && queued->payload.belongs_to(region))
-            keep_rest(*queued);
+        if (queued->stage == Queued::Stage::half_sent && queued->payload.belongs_to(region) &&
+            !keep_rest(*queued))
+            return false;
     }
     if (!request.in_use.belongs_to(region)) return true;
     // It keeps its place, for the answer will still come.
@@ -364,12 +365,12 @@ bool Sender::revoke(Pending& request, const MemoryOwner& region) {
     return true;
 }
 
-// Its peer expects the rest, which is little enough to keep.
-void Sender::keep_rest(Queued& request) try {
+// Its peer expects the rest, which is little enough to keep. False if there is no memory for it now.
+bool Sender::keep_rest(Queued& request) try {
     if (!keep_payload(request, request.payload)) channel_.fail(Status::local_access);
+    return true;
 } catch (const std::bad_alloc&) {
-    request.payload = {};
-    channel_.fail(Status::local_access);
+    return false;
 }
 
 std::size_t Sender::Pools::trim() {
@@ -385,6 +386,7 @@ void Sender::Pools::copy_kept_injects() {
         auto* const announced = std::get_if<wire::Message>(&kept.head);
         if (!announced || !(announced->flags & wire::rendezvous) || !(kept.report.flags & FI_INJECT)) return;
         Sender& sender = *kept.sender;
+        if (!sender.said_farewell_) return;
         Queued& copy = queued_.create(sender, Request{.kind = FI_SEND, .buffers = kept.payload}, Buffers());
         copy.head = wire::Message{
             .flags = wire::extended | wire::belated, .length = announced->length, .id = announced->id};
@@ -397,12 +399,15 @@ void Sender::Pools::copy_kept_injects() {
         announced->flags &= ~wire::rendezvous;  // so that it is copied once
         sender.paused_.push_front(copy);
         ++sender.unsent_count_;
+        sender.on_throttle(wire::Throttle::none);
+        sender.channel_.wake();
     });
 }
 
 void Sender::say_farewell() {
-    if (!owes_delivery()) return;
-    if (!std::exchange(said_farewell_, true)) channel_.signal(wire::Kind::farewell);
+    if (said_farewell_ || !owes_delivery() || !channel_.can_reply()) return;
+    channel_.signal(wire::Kind::farewell);
+    said_farewell_ = true;
     on_throttle(wire::Throttle::none);
     channel_.wake();
 }

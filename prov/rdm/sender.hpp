@@ -47,7 +47,7 @@ public:
     // Gives up all but the injects, and a request that is half sent.
     void begin_closing();
     bool owes_delivery();
-    // Has a peer that holds our injects back take them, after Pools::copy_kept_injects().
+    // Has a peer that holds our injects back take them. Pools::copy_kept_injects() follows.
     void say_farewell();
     // For all but its transfers. The link must have let go of what it borrowed.
     void end_all(Status status);
@@ -131,7 +131,7 @@ private:
     inline void conclude(Pending& request, Status status);
     inline void finish(Pending& request, Status status);
     void withdraw(Queued& request);
-    void keep_rest(Queued& request);
+    bool keep_rest(Queued& request);
     [[nodiscard]] bool revoke(Pending& request, const MemoryOwner& region);
     inline void destroy(Pending& request);
     void count(std::uint64_t kind) {
@@ -176,7 +176,7 @@ public:
     bool cancel(const void* context);
     // For all but transfers. False until the links have let go of the region's memory.
     [[nodiscard]] bool revoke(const MemoryOwner& region);
-    // Queues the payloads that peers have had us keep, to go once their senders have said farewell.
+    // Sends the payloads that peers have had us keep, where their senders have said farewell.
     void copy_kept_injects();
     // Of requests that have not ended.
     std::size_t size() const { return pending_.size() + repeats_ + queued_.size(); }

@@ -101,6 +101,12 @@ void Session::on_advance() {
     pump();
 }
 
+// The peer may be waiting for a sign of life too, and have no memory for a ping.
+void Session::on_alive() {
+    liveness_.on_heard();
+    liveness_.on_refused();
+}
+
 void Session::on_rdma_done(PoolId token, Status status) {
     if (status == Status::ok) liveness_.on_heard();
     transfers_.on_rdma_done(token, status);
@@ -155,7 +161,7 @@ bool Session::peer_may_live() const {
 
 bool Session::depends_on_peer() {
     if (failed() || !sender_.idle() || !transfers_.empty() || inbox_.is_storing() || unsent_replies() > 0 ||
-        withholds_credit() || liveness_.in_doubt())
+        withholds_credit() || starved() || liveness_.in_doubt())
         return true;
     // A closing endpoint has forgotten the sends that only the link still has.
     if (context().closing) return has_link() && !link().delivered(link().take_ticket(Urgency::relaxed));
@@ -165,7 +171,9 @@ bool Session::depends_on_peer() {
 void Session::tick() {
     if (failed()) return wake();
     liveness_.tick(*this, depends_on_peer());
-    if (sender_.backlog(FI_SEND) > 0) wake();  // it may have been short of memory
+    const bool was_starved = end_starvation();
+    if (was_starved) inbox_.adjust_throttle();
+    if (was_starved || sender_.backlog(FI_SEND) > 0) wake();  // that too may have been short of memory
 }
 
 bool Session::check_on_stranger() {

@@ -62,7 +62,7 @@ public:
     }
     bool on_immediate(std::uint32_t immediate, std::size_t length);
     void on_advance();
-    void on_alive() { liveness_.on_heard(); }
+    void on_alive();
     void on_rdma_done(PoolId token, Status status);
     void on_failure(Status status);
     // For a link that never came up. Nothing has been sent, so the requests can simply take another.

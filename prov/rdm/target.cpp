@@ -68,6 +68,7 @@ void Target::admit_entry() {
         request.status = Status::unknown_peer;
     if (request.status != Status::ok) [[unlikely]]
         request.buffers = {};
+    if (request.status != Status::ok || gives_bytes(request.access)) channel().reserve_answer();
     request.buffers.find_accelerator();
     if (header.flags & wire::has_data) admit_entry();
     return request;

@@ -42,7 +42,9 @@ public:
 
     // One answer serves all the successes that a poll found in a row, so it waits for the session's turn.
     void send_owed_answer() {
-        if (std::exchange(owes_answer_, false)) channel().reply(wire::Answer{last_success_});
+        if (!owes_answer_ || !channel().can_reply()) return;
+        owes_answer_ = false;
+        channel().reply(wire::Answer{last_success_});
     }
 
 private:

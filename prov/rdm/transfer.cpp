@@ -27,6 +27,11 @@ void Transfer::end(Status status) {
 
 bool Transfers::try_finish(Transfer& transfer) {
     if (transfer.copying_ > 0 || !transfer.settle()) return false;
+    if (!channel_.can_reply()) {
+        transfer.buffers_ = {};  // so that their region can close meanwhile
+        return false;
+    }
+    transfer.tell_partner();
     transfer.finish(transfer.report_, transfer.status_);
     discard(transfer);
     return true;
@@ -53,7 +58,8 @@ std::optional<Slice> Transfers::registered(Lease& lease, const Slice& memory, Ri
 
 void Transfers::advance_all(List<Transfer, InQueue>& queue) {
     std::size_t budget = bytes_per_turn;
-    while (!channel_.failed() && !queue.empty() && queue.front()->advance(budget)) continue;
+    while (!channel_.failed() && !queue.empty() && channel_.can_reply() && queue.front()->advance(budget))
+        continue;
 }
 
 bool Transfers::on_segment(Bytes payload) {

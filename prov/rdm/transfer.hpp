@@ -32,6 +32,8 @@ protected:
     virtual void finish(const Report& report, Status status) = 0;
     // While it is ending: whether nothing can. If not, it has seen to it that it is asked again.
     virtual bool settle() { return true; }
+    // Once it has settled, and there is room for a reply.
+    virtual void tell_partner() {}
     // The buffers are to go back to the program.
     virtual void revoke() { end(Status::local_access); }
     // Whether a closing endpoint still sees it through. The program takes an inject for sent.
