@@ -34,6 +34,7 @@ public:
                                 context, address, mtu - Simulation::ip_overhead(address.place())));
                         }}),
           simulation_(simulation) {
+        endpoint.defer_to(deferred_);
         endpoint.start({.addresses = &addresses,
                         .transmit_queue = &queue_,
                         .receive_queue = &queue_,
@@ -117,28 +118,54 @@ private:
 
     Time serve() try {
         const HostMemory::Use use(&memory);
-        const Time now = simulation_.now();
-        if (tick_at_ <= now) {
-            endpoint.tick();
-            tick_at_ = now + endpoint.tick_interval();
-        }
-        const bool worked = endpoint.poll(QueuePair::Depth::thorough);
-        if (on_closed_ && !said_goodbye_ && !endpoint.owes_delivery()) {
-            endpoint.say_goodbye();
-            said_goodbye_ = true;
-            return now;
-        }
-        if (worked) return now;
-        const Time wanted = endpoint.arm();
-        return tick_at_ < wanted && (on_closed_ || endpoint.depends_on_peers()) ? tick_at_ : wanted;
+        return on_closed_ ? wind_down(simulation_.now()) : stand_in(simulation_.now());
     } catch (const std::bad_alloc&) {
         throw Objection("an allocation that failed was thrown out of a poll");
+    }
+
+    // As ProgressThread does, so that whatever it would sleep through is never done.
+    Time stand_in(Time now) {
+        const bool stirred = !endpoint.activity().parked();
+        if (sweep_at_ <= now) {
+            sweep_at_ = endpoint.sweep(now);
+            ticking_ = true;
+        }
+        if (tick(now)) ticking_ = endpoint.depends_on_peers();
+        const bool worked = endpoint.poll(QueuePair::Depth::thorough);
+        deferred_.take();  // they only ask the allocator to trim itself
+        if (stirred || worked) {
+            ticking_ = true;
+            sweep_at_ = std::min(sweep_at_, now + rdm::Housekeeping::interval);
+        }
+        endpoint.activity().set_parked(!worked);
+        return worked ? now : std::min({endpoint.arm(), sweep_at_, ticking_ ? tick_at_ : never});
+    }
+
+    // As WorkerGroup does.
+    Time wind_down(Time now) {
+        tick(now);
+        const bool worked = endpoint.poll(QueuePair::Depth::thorough);
+        if (said_goodbye_ || endpoint.owes_delivery())
+            return worked ? now : std::min(endpoint.arm(), tick_at_);
+        endpoint.say_goodbye();
+        said_goodbye_ = true;
+        return now;
+    }
+
+    bool tick(Time now) {
+        if (now < tick_at_) return false;
+        endpoint.tick();
+        tick_at_ = now + endpoint.tick_interval();
+        return true;
     }
 
     Simulation& simulation_;
     rdm::Waiter waiter_{false};
     rdm::CompletionQueue queue_{waiter_};
+    Deferred deferred_;
     Time tick_at_{};
+    bool ticking_ = true;
+    Time sweep_at_ = never;
     Time read_at_{};
     bool busy_ = false;
     std::function<void()> on_closed_;  // set while it is closing

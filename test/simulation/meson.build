@@ -1,6 +1,6 @@
 srd_simulate = executable(
   'srd-simulate',
-  'allocation.cpp',
+  can_replace_new ? 'allocation.cpp' : [],
   'history.cpp',
   'main.cpp',
   'model.cpp',

@@ -17,6 +17,8 @@ constexpr std::uint64_t first_key = 2;
 constexpr std::uint64_t one = 1;
 // Beyond the time-out, for an operation on a dead peer to end.
 constexpr Duration grace = 2s;
+// The spare room that its pools keep.
+constexpr std::ptrdiff_t idle_bytes = 3 * MiB;
 
 // No two operations, and no two offsets, have the same bytes.
 std::vector<std::byte> payload(std::size_t id, std::size_t size) {
@@ -130,7 +132,7 @@ void Model::post(const Operation& operation) {
         note(concat(record.describe(), " is posted with flags ", record.flags, ", tag ", record.tag));
     const rdm::RemoteRequest request = request_for(record);
     SimulatedHost& host = *record.owner->host;
-    const std::uint64_t failures = host.memory.failures();
+    record.earlier_wants = host.memory.failures();
     try {
         const HostMemory::Use use(&host.memory);
         if (record.kind == Kind::receive)
@@ -142,7 +144,8 @@ void Model::post(const Operation& operation) {
     }
     if (record.outcome == Outcome::refused) {
         if (verbose_) note(record.describe() + " is refused");
-        record.require(host.memory.failures() > failures, "was refused although there was memory");
+        record.require(host.memory.failures() > record.earlier_wants,
+                       "was refused although there was memory");
     }
     if (record.outcome == Outcome::refused || (record.flags & FI_INJECT)) record.local.wipe();
     host.wake();
@@ -328,18 +331,21 @@ void Model::on_failure(Record& record, Status status) {
                        status == Status::unresponsive || status == Status::unreachable,
                    "failed with a status that no fault explains");
     if (record.peer->host)
-        return record.require(
-            excuses_.use_for(record, now) || (record.peer->closing && status != Status::unresponsive),
-            "failed although no fault excuses it");
-    const Time since = std::max({record.posted_at, record.peer->died_at, record.owner->hindered_until});
-    record.require(now <= since + record.owner->host->settings.timeout + grace,
-                   "waited too long for a dead peer");
+        return record.require(excuses_.use_for(record, now) || record.peer->closing,
+                              "failed although no fault excuses it");
+    const SimulatedHost& host = *record.owner->host;
+    Time since = std::max({record.posted_at, record.peer->died_at, record.owner->hindered_until});
+    // A receive may need a link of its own, which is tried once in each tick until there is memory for it.
+    if (record.kind == Kind::receive)
+        since +=
+            static_cast<int>(host.memory.failures() - record.earlier_wants) * host.endpoint.tick_interval();
+    record.require(now <= since + host.settings.timeout + grace, "waited too long for a dead peer");
 }
 
 // The end.
 
 Model::Tally Model::conclude() {
-    cancel_receives([](const Record&) { return true; });
+    cancel_receives([](const Record& receive) { return !receive.peer; });
     for (Record& record : records_) {
         if ((record.flags & FI_INJECT_COMPLETE) && record.outcome == Outcome::succeeded &&
             (record.owner->killed || excuses_.cover(record)))
@@ -358,8 +364,20 @@ Model::Tally Model::conclude() {
     return tally_;
 }
 
+// All has been received, and the living know each other.
 void Model::check_idle(Process& process) const {
-    if (process.closing) throw Objection(concat("process ", process.number, " never finished closing"));
+    const auto require = [&](bool condition, const char* otherwise) {
+        if (!condition) throw Objection(concat("process ", process.number, otherwise));
+    };
+    require(!process.closing, " never finished closing");
+    rdm::Endpoint& endpoint = process.host->endpoint;
+    const rdm::Snapshot kept = endpoint.snapshot(0);
+    require(kept.pending.total == 0 && kept.unexpected.total == 0 && endpoint.stats().unexpected_bytes == 0,
+            " still keeps an operation or a message");
+    require(std::ranges::none_of(kept.peers,
+                                 [](const fi_srd_peer& peer) { return peer.addr == FI_ADDR_NOTAVAIL; }),
+            " still keeps a dead stranger");
+    require(process.host->memory.bytes() <= idle_bytes, " has not given its memory back");
 }
 
 void Model::note(const std::string& event) const {

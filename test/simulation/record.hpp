@@ -73,6 +73,7 @@ struct Record : Operation {
 
     std::size_t id;
     Time posted_at;
+    std::uint64_t earlier_wants = 0;  // the allocations of its process that had failed by then
     Outcome outcome = Outcome::pending;
     std::size_t place_in_queue = 0;  // among all completions
     Time ended_after{}, ended_by = never;

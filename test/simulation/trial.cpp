@@ -19,10 +19,12 @@ public:
         for (std::size_t slot = 0; slot < living_.size(); ++slot) start(slot);
 
         const double fault_rate = dice_.one_of({0.0, 0.01, 0.03, 0.06});
+        const double flood_rate = dice_.chance(0.1) ? 0.01 : 0;
         const double upset_rate = dice_.one_of({0.0, 0.03, 0.2});
         for (std::size_t steps = dice_.between(20, largest_ > 64 * KiB ? 120 : 400); steps > 0; --steps) {
             if (dice_.chance(fault_rate)) cause_fault();
             post_something();
+            if (dice_.chance(flood_rate)) flood();
             if (dice_.chance(upset_rate)) change_plans();
             if (dice_.chance(0.2)) pass(some_time());
         }
@@ -75,7 +77,7 @@ private:
         living_[slot] = &model_.start(host_address(slot, family_, qkey),
                                       dice_.one_of({1280, 1500, 9000, 9000}), settings);
         everyone_.push_back(living_[slot]);
-        if (calm_) calm_down(*living_[slot]);
+        calm_ ? calm_down(*living_[slot]) : fail_allocations(*living_[slot], usual_want_);
     }
 
     void calm_down(Process& process) {
@@ -109,6 +111,15 @@ private:
             operation.flags = some_flags(operation);
         }
         model_.post(operation);
+    }
+
+    // More than the first slab of any pool takes, or the first room in a queue.
+    void flood() {
+        Operation operation{dice_.one_of({Kind::send, Kind::send, Kind::write, Kind::read}), &anyone_living(),
+                            &anyone_living(), dice_.below(2 * KiB)};
+        if (!operation.owner->can_call() || !operation.owner->knows(*operation.peer)) return;
+        operation.flags = some_flags(operation);
+        for (std::size_t count = dice_.between(100, 600); count > 0; --count) model_.post(operation);
     }
 
     std::uint64_t some_flags(const Operation& operation) {
@@ -163,12 +174,16 @@ private:
     void cause_fault() {
         const std::size_t slot = dice_.below(living_.size());
         Process& process = *living_[slot];
-        switch (dice_.below(8)) {
+        switch (dice_.below(12)) {
         case 0: return kill(slot);
-        case 1: return spoil_route();
-        case 2:
-        case 3: return stop(process);
-        case 4: return dice_.chance(0.3) ? stop_job() : compute(process);
+        case 1:
+        case 2: return close(slot);
+        case 3: return spoil_route();
+        case 4:
+        case 5: return stop(process);
+        case 6: return dice_.chance(0.3) ? stop_job() : compute(process);
+        case 7:
+        case 8: return run_short(process);
         default: return partition(slot, (slot + dice_.between(1, living_.size() - 1)) % living_.size());
         }
     }
@@ -216,6 +231,14 @@ private:
         if (!process.can_call() || process.host->busy()) return;
         process.host->set_busy(true);
         hinder(process, " computes", long_outage(), [&] { process.host->set_busy(false); });
+    }
+
+    // Nor does this.
+    void run_short(Process& process) {
+        if (!process.host) return;
+        fail_allocations(process, dice_.one_of({0.5, 1.0, 1.0}));
+        hinder(process, " is short of memory", dice_.chance(0.2) ? long_outage() : brief_outage(),
+               [&] { fail_allocations(process, usual_want_); });
     }
 
     void fail_allocations(Process& process, double probability) {
@@ -301,6 +324,8 @@ private:
     const Duration timeout_ = Settings().timeout;
     const Family family_ = dice_.one_of({Family::ipv4, Family::ipv6});
     const std::size_t largest_ = dice_.one_of({2 * KiB, 20 * KiB, 200 * KiB});
+    // How often an allocation fails, outside the spells in which most do.
+    const double usual_want_ = dice_.one_of({0.0, 0.0, 0.02, 0.2});
     bool calm_ = false;
     Duration patience_ = timeout_ / 4;
     std::vector<Process*> living_;  // the latest at each place
