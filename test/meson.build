@@ -97,13 +97,12 @@ if can_replace_new
   )
   test('shortage', shortage, suite: 'unit', timeout: 120)
 endif
-test(
-  'growth',
-  get_option('b_sanitize') == 'none' ? find_program('rdm/count-growth') : skip,
-  args: get_option('b_sanitize') == 'none' ? unit : 'valgrind cannot run a sanitized program',
-  suite: 'costs',
-  timeout: 120,
-)
+count_growth = find_program('support/count-growth')
+if get_option('b_sanitize') == 'none'
+  test('growth', count_growth, args: unit, suite: 'costs', timeout: 120)
+else
+  test('growth', skip, args: 'valgrind cannot run a sanitized program', suite: 'costs')
+endif
 subdir('efasim')
 subdir('manual')
 subdir('simulation')

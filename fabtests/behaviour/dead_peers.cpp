@@ -1,7 +1,8 @@
 // Peers that end while nothing is being sent to them.
 #include "faults.hpp"
 
-TEST_CASE("a directed receive fails once its peer has gone and all that it sent is matched", "[dead peers][long]") {
+TEST_CASE("a directed receive fails once its peer has gone and all that it sent is matched",
+          "[dead peers][long]") {
     const bool killed = GENERATE(false, true);
     const Setting timeout("FI_SRD_TIMEOUT_MS", "1000");
     Process peer;
@@ -29,7 +30,8 @@ TEST_CASE("a directed receive fails once its peer has gone and all that it sent 
     CHECK(peer_left(node.result(&after)));
 }
 
-TEST_CASE("a rank that sleeps in a directed receive hears of a peer that it never met", "[dead peers][long]") {
+TEST_CASE("a rank that sleeps in a directed receive hears of a peer that it never met",
+          "[dead peers][long]") {
     const Setting timeout("FI_SRD_TIMEOUT_MS", "500");
     const bool killed = GENERATE(false, true);
     Process peer;

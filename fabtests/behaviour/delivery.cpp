@@ -115,7 +115,8 @@ TEST_CASE("endpoints that close together do not wait for each other's receives",
     CHECK(peer.wait() == 0);
 }
 
-TEST_CASE("a sender that was stopped until its peer gave up completes only what arrives", "[delivery][long]") {
+TEST_CASE("a sender that was stopped until its peer gave up completes only what arrives",
+          "[delivery][long]") {
     constexpr size_t count = 8;
     const Setting timeout = brief_timeout();
     Process peer;

@@ -71,7 +71,10 @@ behaviour_configurations = {
   'shm-accelerator': {'FI_SRD_SHM': '1', 'SRD_TEST_ACCELERATOR': '1'},
   'udp-accelerator': {'FI_SRD_SHM': '0', 'SRD_TEST_ACCELERATOR': '1'},
 }
-everyday_tests = '~[huge]~[idle]~[long]~[no-gpu]~[hardship]~[flood]'
+if get_option('b_sanitize') == 'none'
+  test('growth-of-triggers', count_growth, args: behaviour, env: behaviour_env, depends: provider, suite: 'costs', timeout: 120)
+endif
+everyday_tests = '~[growth]~[huge]~[idle]~[long]~[no-gpu]~[hardship]~[flood]'
 # The memory tests choose each buffer's kind themselves.
 accelerator_tests = everyday_tests + '~[memory]'
 

@@ -107,17 +107,6 @@ void refuse_new_threads() {
     require_system(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter), "seccomp");
 }
 
-std::chrono::nanoseconds time_on_cpu(const std::function<void()>& action) {
-    const auto now = [] {
-        timespec time{};
-        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-        return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-    };
-    const auto start = now();
-    action();
-    return now() - start;
-}
-
 // How many descriptors the one progress thread sleeps on. Nothing if it is awake.
 std::optional<uint64_t> descriptors_watched() {
     for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
@@ -252,9 +241,12 @@ TEST_CASE("objects that come and go beside one that stays leave nothing", "[hard
     CHECK(entries_of("/proc/self/fd") == descriptors);
 }
 
-TEST_CASE("cancelling a trigger or closing a region costs the same with many more armed",
-          "[hardship][resources]") {
-    constexpr size_t few = 100;
+// Callgrind finds it by name.
+extern "C" [[gnu::noinline]] void counted_calls(const std::function<void()>& calls) { calls(); }
+
+// For test/support/count-growth.
+TEST_CASE("what cancelling a trigger and closing a region cost among many", "[.][growth]") {
+    const size_t many = GENERATE(100, 1000);
     Node node(with_triggers);
     fid_cntr* const gate = node.open_counter();
     const fi_addr_t self = node.insert(node);
@@ -270,19 +262,16 @@ TEST_CASE("cancelling a trigger or closing a region costs the same with many mor
             OK(fi_tsendmsg(node.ep, &message, FI_TRIGGER));
         }
     };
-    const auto cancel_few = [&] {
-        arm(few);
-        return time_on_cpu([&] {
-            for (size_t left = few; left > 0; --left, work.pop_back(), triggers.pop_back()) {
-                OK(fi_control(node.domain.id(), FI_CANCEL_WORK, &work.back()));
-                OK(fi_cancel(node.ep.id(), &triggers.back()));
-                const Region region(node, &send, sizeof send);
-            }
-        });
-    };
-    const auto alone = cancel_few();
-    arm(50 * few);
-    CHECK(std::min(cancel_few(), cancel_few()).count() < 10 * alone.count());
+    arm(many);
+    counted_calls([&] {
+        for (; !work.empty(); work.pop_back(), triggers.pop_back()) {
+            OK(fi_control(node.domain.id(), FI_CANCEL_WORK, &work.back()));
+            OK(fi_cancel(node.ep.id(), &triggers.back()));
+            const Region region(node, &send, sizeof send);
+        }
+    });
+    std::printf("round cancel-trigger %zu\n", many);
+    CHECK(node.next().err == FI_ECANCELED);
     OK(node.ep.close());
 }
 

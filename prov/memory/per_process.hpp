@@ -16,10 +16,11 @@ T& per_process() {
         Instance* inherited;
         T value{};
     };
-    static constinit std::atomic<Instance*> latest = nullptr;
+    alignas(Instance) static std::byte first[sizeof(Instance)];
+    static std::atomic<Instance*> latest = new (first) Instance{::getpid(), nullptr};
     const pid_t process = ::getpid();
     Instance* seen = latest;
-    while (!seen || seen->process != process) {
+    while (seen->process != process) {
         std::unique_ptr<Instance> fresh(new Instance{process, seen});
         if (latest.compare_exchange_strong(seen, fresh.get())) return fresh.release()->value;
     }
