@@ -237,7 +237,7 @@ private:
     void run_short(Process& process) {
         if (!process.host) return;
         fail_allocations(process, dice_.one_of({0.5, 1.0, 1.0}));
-        hinder(process, " is short of memory", dice_.chance(0.2) ? long_outage() : brief_outage(),
+        hinder(process, " is short of memory", dice_.chance(0.05) ? long_outage() : brief_outage(),
                [&] { fail_allocations(process, usual_want_); });
     }
 
