@@ -73,7 +73,7 @@ struct Crowd {
     LinkEvents* events = nullptr;
     Host host{[this](const QueuePairContext& context) {
         events = &context.events;
-        return std::make_unique<FakeQueuePair>(context.events, links);
+        return std::make_unique<FakeQueuePair>(context.events, std::span<FakeLink>());
     }};
 };
 
