@@ -23,8 +23,8 @@ void Channel::send(Bytes head, Bytes tail) try {
     fail(Status::internal_error);  // or the peer would wait for ever
 }
 
-void Channel::try_signal(wire::Kind kind) {
-    if (!stalled_) try_send(bytes_of(wire::Header{kind}), {});
+void Channel::try_signal(wire::Kind kind, std::uint8_t flags) {
+    if (!stalled_) try_send(bytes_of(wire::Header{kind, flags}), {});
 }
 
 void Channel::reserve_replies() {

@@ -53,7 +53,7 @@ public:
     }
     void signal(wire::Kind kind, std::uint16_t detail = 0) { send(bytes_of(make_header(kind, detail)), {}); }
     // For a signal that can be done without, when the link has no room.
-    void try_signal(wire::Kind kind);
+    void try_signal(wire::Kind kind, std::uint8_t flags = 0);
     std::size_t unsent_replies() const { return overflow_ ? overflow_->replies.size() : 0; }
     // Afterwards the replies that one packet causes need no allocation. Throws wire::NoMemory.
     void reserve_replies();

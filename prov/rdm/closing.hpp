@@ -1,7 +1,8 @@
 // How long a closing endpoint waits for peers that live, but do not take what it owes them.
 //
 // It waits for as long as they take something. After a timeout in which none has, they are asked to lift
-// their limits, and after another they are given up. Peers that fall silent meanwhile end by the usual rule.
+// their limits, and after another they are given up, unless only memory is lacking. Peers that fall silent
+// meanwhile end by the usual rule.
 #pragma once
 
 #include "base/log.hpp"
@@ -15,7 +16,7 @@ public:
 
     Stage stage() const { return stage_; }
     void on_advance() { advanced_ = true; }
-    // A peer would take more, if it had the memory.
+    // Injects would go, if there was the memory.
     void on_held() { stalled_ = {}; }
     void on_goodbye() { stage_ = Stage::left; }
 

@@ -25,6 +25,7 @@ struct Context {
     List<Channel> awake;                       // their sessions have work that no event will prompt
     std::size_t long_waits = 0;                // see LongWait
     bool closing = false;
+    bool injects_wait_for_memory = false;  // at a peer that lives, since the last tick of a close
     // Anybody can reach the endpoint and guess its regions' keys, so only inserted peers are served.
     bool guards_regions = false;
 };

@@ -206,7 +206,6 @@ void Endpoint::on_advance(Link& link) {
 }
 
 void Endpoint::on_alive(Link& link) {
-    closing_.on_held();
     if (!link.abilities().lossy) session_of(link).on_alive();
 }
 
@@ -316,12 +315,15 @@ void Endpoint::tick_closing() {
         !any_session([](Session& session) { return session.sender().owes_delivery(); });
     // Or peers that go on asking could keep the links from ever being drained.
     if (left_to_links) sessions_.for_each([](Session& session) { session.stop_taking(); });
+    const bool held = std::exchange(context_.injects_wait_for_memory, false);
+    if (held && closing_.stage() == Closing::Stage::saying_farewell) closing_.on_held();
     closing_.tick(context_.settings, shared_.requests.size() + datagrams_.unsent(), left_to_links);
     if (closing_.stage() != Closing::Stage::saying_farewell) return;
     sessions_.for_each([](Session& session) { session.sender().say_farewell(); });
     try {
         shared_.requests.copy_kept_injects();
     } catch (const std::bad_alloc&) {  // the next tick goes on
+        closing_.on_held();
     }
 }
 

@@ -18,7 +18,8 @@ public:
     void on_heard() { heard_ = true; }
     void on_advance() { advanced_ = reached_ = true; }
     // A peer whose packets we have no memory for cannot ping us, so it is answered unasked.
-    void on_refused() { refused_ = true; }
+    void on_refused() { refused_ = owes_pong_ = true; }
+    void on_peer_short() { owes_pong_ = true; }
     // Pings the peer now, and waits to hear from it although nothing depends on that.
     void doubt(Channel& channel) {
         doubted_ = true;
@@ -32,8 +33,8 @@ public:
     void tick(Channel& channel, bool depend) {
         const Settings& settings = channel.context().settings;
         const bool advanced = advanced_;
-        if (refused_) channel.try_signal(wire::Kind::pong);
-        advanced_ = refused_ = false;
+        if (owes_pong_) channel.try_signal(wire::Kind::pong, refused_ ? wire::no_memory : 0);
+        advanced_ = refused_ = owes_pong_ = false;
         reached_ |= heard_;
         if (std::exchange(heard_, false) || !(depend || doubted_) || settings.timeout == 0s) {
             doubted_ = false;
@@ -65,9 +66,10 @@ private:
     Ticket ticket_{};
     std::uint32_t silent_ticks_ = 0;
     Ping ping_ = Ping::none;
-    bool heard_ = false;  // these three since the last tick
+    bool heard_ = false;  // these four since the last tick
     bool advanced_ : 1 = false;
     bool refused_ : 1 = false;
+    bool owes_pong_ : 1 = false;
     bool reached_ : 1 = false;
     bool doubted_ : 1 = false;
 };

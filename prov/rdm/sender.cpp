@@ -270,9 +270,12 @@ void Sender::await_delivery(const Report& report) {
 
 void Sender::await_delivery(Pending& message, Handover handover) {
     const Report& report = message.report;
-    if ((handover == Handover::done && !(report.flags & FI_TRANSMIT_COMPLETE)) || ends_when_copied(report))
+    if (handover == Handover::done && !(report.flags & FI_TRANSMIT_COMPLETE))
         return finish(message, Status::ok);
-    message.ticket = channel_.link().take_ticket(report.observed() ? Urgency::prompt : Urgency::relaxed);
+    message.reported = ends_when_copied(report);
+    if (message.reported) channel_.context().reporter.transmitted(report);
+    message.ticket = channel_.link().take_ticket(report.observed() && !message.reported ? Urgency::prompt
+                                                                                        : Urgency::relaxed);
     undelivered_.push_back(message);
 }
 
@@ -387,7 +390,8 @@ void Sender::Pools::copy_kept_injects() {
         if (!announced || !(announced->flags & wire::rendezvous) || !(kept.report.flags & FI_INJECT)) return;
         Sender& sender = *kept.sender;
         if (!sender.said_farewell_) return;
-        Queued& copy = queued_.create(sender, Request{.kind = FI_SEND, .buffers = kept.payload}, Buffers());
+        Queued& copy = queued_.create(
+            sender, Request{.kind = FI_SEND, .flags = FI_INJECT, .buffers = kept.payload}, Buffers());
         copy.head = wire::Message{
             .flags = wire::extended | wire::belated, .length = announced->length, .id = announced->id};
         try {
@@ -423,13 +427,15 @@ void Sender::begin_closing() {
         if (request.has_results()) request.in_use = {};
     }
     // The device sees to these, and they must not hold up a fence.
-    for (Pending& request : undelivered_) destroy(request);
+    for (Pending& request : undelivered_) {
+        if (!request.is_taken_for_sent()) destroy(request);
+    }
 }
 
-bool Sender::owes_delivery() {
-    const auto is_inject = [](const Pending& request) { return request.report.flags & FI_INJECT; };
-    return unsent_count_ > 0 || long_count_ > 0 || unanswered_.find(is_inject) ||
-           unreceipted_.find(is_inject);
+bool Sender::owes_injects() {
+    const auto owed = [](const Pending& request) { return request.is_taken_for_sent(); };
+    return long_count_ > 0 || backlog_.find(owed) || paused_.find(owed) || undelivered_.find(owed) ||
+           unanswered_.find(owed) || unreceipted_.find(owed);
 }
 
 void Sender::end_all(Status status) {

@@ -36,7 +36,7 @@ Session::Session(Shared& shared, Peer& peer, Link& link)
     case Kind::written:
     case Kind::done: return transfers_.on_packet(header, body);
     case Kind::ping: return unsent_replies() == 0 ? signal(Kind::pong) : void();
-    case Kind::pong: return;
+    case Kind::pong: return header.flags & wire::no_memory ? note_short_peer() : void();
     }
     throw wire::Violation{"a packet is of no known kind"};
 }
@@ -104,7 +104,12 @@ void Session::on_advance() {
 // The peer may be waiting for a sign of life too, and have no memory for a ping.
 void Session::on_alive() {
     liveness_.on_heard();
-    liveness_.on_refused();
+    liveness_.on_peer_short();
+    note_short_peer();
+}
+
+void Session::note_short_peer() {
+    if (context().closing && sender_.owes_injects()) context().injects_wait_for_memory = true;
 }
 
 void Session::on_rdma_done(PoolId token, Status status) {

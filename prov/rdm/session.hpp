@@ -92,6 +92,7 @@ private:
     [[gnu::noinline]] bool on_exception();
     inline void dispatch(const wire::Header& header, Bytes body);
     inline void handle(const wire::Header& header, Bytes packet);
+    void note_short_peer();
     void pump();
     // Ends what it can, and is repeated until all has: no buffer goes back while the link may still use it,
     // and registrations may outlast the link.

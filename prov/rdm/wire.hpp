@@ -91,6 +91,7 @@ inline constexpr std::uint8_t rendezvous = 8;         // a transfer moves the pa
 inline constexpr std::uint8_t receipt_on_match = 16;  // rather than once the message is held
 inline constexpr std::uint8_t fetching = 32;          // an atomic that wants the old values
 inline constexpr std::uint8_t belated = 64;           // after a farewell: the payload of an announced message
+inline constexpr std::uint8_t no_memory = 128;        // a pong from one that is refusing our packets
 
 struct Header {
     Kind kind;

@@ -13,8 +13,8 @@ struct ClosingRig : Crowd {
         Duration waited{};
         for (; endpoint.owes_delivery() && waited < 5 * host.settings.timeout;
              waited += endpoint.tick_interval()) {
-            events->on_packet(link, packet(Header{Kind::pong}));
-            link.acknowledge_all();
+            events->on_packet(link, packet(Header{Kind::pong, pong_flags}));
+            if (pong_flags == 0) link.acknowledge_all();
             events->on_advance(link);
             endpoint.tick();
             host.poll();
@@ -27,6 +27,7 @@ struct ClosingRig : Crowd {
         });
     }
 
+    std::uint8_t pong_flags = 0;
     Endpoint& endpoint = host.endpoint;
     FakeLink& link = links[0];
 };
@@ -43,6 +44,15 @@ TEST_CASE_METHOD(ClosingRig, "a peer that lives and ignores a farewell is given 
     CHECK((timeouts > 2 && timeouts < 2.5));
     CHECK(count_sent(Kind::farewell) == 1);
     CHECK(count_sent(Kind::message, wire::belated) == 1);
+}
+
+TEST_CASE_METHOD(ClosingRig, "a peer with no memory is waited for, if the program takes its message for sent",
+                 "[rdm]") {
+    const auto flags =
+        GENERATE(as<std::uint64_t>{}, FI_INJECT, FI_INJECT_COMPLETE | FI_COMPLETION, FI_COMPLETION);
+    REQUIRE(endpoint.send({.kind = FI_MSG | FI_SEND, .flags = flags, .peer = 0}));
+    pong_flags = wire::no_memory;
+    CHECK((close() >= 5) == (flags != FI_COMPLETION));
 }
 
 TEST_CASE_METHOD(ClosingRig, "an endpoint that has sent all that it owes serves no more requests", "[rdm]") {
