@@ -45,6 +45,7 @@ MutableBytes UdpLink::make_room(std::size_t least, std::size_t most, std::uintpt
     return sending_->window.reserve(least, most);
 } catch (const std::bad_alloc&) {
     const Time now = shared_.network.now();
+    if (lacked_memory_ && retry_at_ != never) return {};  // or each try would count as work
     retry_at_ = now + no_memory_pause;
     hold_peer(now + longest_probe_interval());  // which may be waiting for an answer
     return {};
