@@ -13,7 +13,7 @@ using Handle = void*;
 
 constexpr unsigned stream_non_blocking = 1;
 constexpr unsigned host_register_portable = 1;
-constexpr int attribute_host_pointer = 4;
+constexpr int attribute_host_pointer = 4, attribute_is_managed = 8;
 constexpr int range_handle_dma_buffer = 1;
 
 struct Driver {
@@ -67,11 +67,16 @@ public:
     }
     bool copy_in(std::byte* to, Bytes from) override { return copy(to, from.data(), from.size()); }
 
-    // As pinned and managed memory is.
+    // As pinned memory is. On some hosts the CPU faults on managed memory while a kernel runs.
     bool is_host_memory(const std::byte* address) override {
         const void* on_host = nullptr;
         const auto ask = [&] { return driver_.get_attribute(&on_host, attribute_host_pointer, address); };
-        return driver_.get_attribute && in_context(ask) == 0 && on_host == address;
+        unsigned managed = 0;
+        const auto ask_managed = [&] {
+            return driver_.get_attribute(&managed, attribute_is_managed, address);
+        };
+        return driver_.get_attribute && in_context(ask) == 0 && on_host == address &&
+               (in_context(ask_managed) != 0 || !managed);
     }
 
     Descriptor export_dma_buffer(Bytes memory) override {

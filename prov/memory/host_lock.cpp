@@ -12,16 +12,17 @@
 #include <utility>
 
 #include "base/cancellation.hpp"
+#include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/random.hpp"
 
 namespace srd {
 namespace {
 
-// Patience is counted in naps, so time for which we too were stopped does not use it up.
-constexpr int yields_before_napping = 20;
-constexpr Duration stripe_nap = 200us;
-constexpr int most_stripe_naps = 5000;
+constexpr int most_yields = 20;
+// Tries are counted too, so time for which all were stopped does not use the patience up.
+constexpr Duration stripe_patience = 1s;
+constexpr unsigned fewest_tries = 200;
 
 class alignas(cache_line) Stripe {
 public:
@@ -35,29 +36,21 @@ public:
         if (error != 0) refuse(error, "the kernel has no robust futexes");
     }
 
-    // A stopped holder will go on with its update, so the lock cannot be taken from it. Once one caller has
-    // given up on that holder, the next does not wait.
-    void lock() {
-        std::uint64_t turn = turn_;
-        for (int tries = 0; !try_lock(); ++tries) {
-            if (const std::uint64_t now = turn_; std::exchange(turn, now) != now) tries = 0;
-            if (tries == yields_before_napping + most_stripe_naps) hopeless_turn_ = turn;
-            if (hopeless_turn_ == turn)
+    // A stopped holder will go on with its update, so the lock cannot be taken from it.
+    bool lock() {
+        for (int yields = 0; !try_lock(); ++yields, std::this_thread::yield()) {
+            if (yields < most_yields) continue;
+            if (vain_tries_++ == 0) wanted_since_ = Clock::now();
+            if (vain_tries_ > fewest_tries && Clock::now() - wanted_since_.load() > stripe_patience)
                 refuse(FI_ETIMEDOUT, "process ", holder_.load(),
                        " has stopped amid an atomic; resume or end it");
-            if (tries < yields_before_napping)
-                std::this_thread::yield();
-            else
-                pause_for(stripe_nap);
+            return false;
         }
-        ++turn_;
+        vain_tries_ = 0;
         holder_ = ::getpid();
+        return true;
     }
-
-    void unlock() {
-        ++turn_;
-        pthread_mutex_unlock(&mutex_);
-    }
+    void unlock() { pthread_mutex_unlock(&mutex_); }
 
 private:
     bool try_lock() {
@@ -66,8 +59,8 @@ private:
     }
 
     pthread_mutex_t mutex_;
-    std::atomic<std::uint64_t> turn_ = 1;
-    std::atomic<std::uint64_t> hopeless_turn_ = 0;
+    std::atomic<Time> wanted_since_{};
+    std::atomic<unsigned> vain_tries_ = 0;  // since it last changed hands
     std::atomic<pid_t> holder_ = 0;
 };
 
@@ -85,12 +78,15 @@ struct HostLock::Table {
     using Attached = std::unique_ptr<Table, DetachSegment>;
 
     // It stays attached, also in a forked child.
-    static Table& of_this_user() {
+    static Table* of_this_user() try {
         static constinit std::atomic<Table*> table = nullptr;
         Table* known = table;
-        if (known) return *known;
+        if (known) return known;
         Attached elected = elect();
-        return table.compare_exchange_strong(known, elected.get()) ? *elected.release() : *known;
+        return table.compare_exchange_strong(known, elected.get()) ? elected.release() : known;
+    } catch (const Error& error) {
+        if (error.code() != ENOSYS && error.code() != EPERM) throw;
+        return nullptr;
     }
 
     // Of two that stand at once, at least one sees the other, and either follows it or withdraws it. So only
@@ -159,16 +155,19 @@ struct HostLock::Table {
     std::array<Stripe, 4 * KiB / cache_line> stripes;
 };
 
-HostLock::HostLock(Bytes memory) : table_(Table::of_this_user()) {
-    const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
+HostLock::HostLock(std::span<const Slice> parts) : table_(parts.empty() ? nullptr : Table::of_this_user()) {
+    if (!table_) return;
     std::uint64_t wanted = 0;
-    for (std::uintptr_t line = start / cache_line; line * cache_line < start + memory.size(); ++line)
-        wanted |= 1ULL << line % table_.stripes.size();
+    for (const Slice& part : parts) {
+        const auto start = reinterpret_cast<std::uintptr_t>(part.start);
+        for (std::uintptr_t line = start / cache_line; line * cache_line < start + part.size; ++line)
+            wanted |= 1ULL << line % table_->stripes.size();
+    }
     try {
-        while (held_ != wanted) {
+        while (held_ != wanted && !busy_) {
             const int lowest = std::countr_zero(wanted & ~held_);
-            table_.stripes[lowest].lock();
-            held_ |= 1ULL << lowest;
+            busy_ = !table_->stripes[lowest].lock();
+            if (!busy_) held_ |= 1ULL << lowest;
         }
     } catch (...) {
         unlock();
@@ -177,7 +176,7 @@ HostLock::HostLock(Bytes memory) : table_(Table::of_this_user()) {
 }
 
 void HostLock::unlock() {
-    for (; held_ != 0; held_ &= held_ - 1) table_.stripes[std::countr_zero(held_)].unlock();
+    for (; held_ != 0; held_ &= held_ - 1) table_->stripes[std::countr_zero(held_)].unlock();
 }
 
 }  // namespace srd

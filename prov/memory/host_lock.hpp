@@ -3,15 +3,18 @@
 
 #include <cstdint>
 
-#include "base/bytes.hpp"
+#include "memory/slice.hpp"
 
 namespace srd {
 
 // It passes on from a holder that is killed. Unrelated bytes may share it, so hold it briefly.
 class HostLock {
 public:
-    // Throws if there is no System V shared memory, or if one holder has kept it for about a second.
-    explicit HostLock(Bytes memory);
+    // For all of the parts or none, and without waiting. Throws if one holder has kept it for about a second.
+    // Where System V shared memory is forbidden, it stands for nothing.
+    explicit HostLock(std::span<const Slice> parts);
+    // False if another holds it now.
+    explicit operator bool() const { return !busy_; }
     HostLock(const HostLock&) = delete;
     HostLock& operator=(const HostLock&) = delete;
     ~HostLock() { unlock(); }
@@ -21,7 +24,8 @@ private:
 
     void unlock();
 
-    Table& table_;
+    Table* table_;
+    bool busy_ = false;
     std::uint64_t held_ = 0;  // a bit for each stripe
 };
 

@@ -241,16 +241,26 @@ void WorkerGroup::wind_down(std::span<const Member> members) {
     });
 }
 
+void WorkerGroup::wind_down_all() try {
+    std::unique_lock lock(mutex_);
+    const std::vector<Member> members(members_.begin(), members_.end());
+    lock.unlock();
+    wind_down(members);
+} catch (const std::bad_alloc&) {
+    // One by one, which needs no list. Those that have been wound down are passed over.
+    for (std::size_t index = 0;; ++index) {
+        std::unique_lock lock(mutex_);
+        if (index >= members_.size()) return;
+        const Member member = *std::next(members_.begin(), static_cast<std::ptrdiff_t>(index));
+        lock.unlock();
+        wind_down({&member, 1});
+    }
+}
+
 void WorkerGroup::shut_down_all() {
     const std::lock_guard lock(open_groups().mutex);
     for (WorkerGroup& group : open_groups().list) {
-        const auto wind_down_all = [&group] {
-            std::unique_lock members_lock(group.mutex_);
-            const std::vector<Member> members(group.members_.begin(), group.members_.end());
-            members_lock.unlock();
-            group.wind_down(members);
-        };
-        group.thread_.stop(wind_down_all);
+        group.thread_.stop([&group] { group.wind_down_all(); });
     }
 }
 

@@ -61,6 +61,7 @@ private:
     void enlist(const Member& member);
     void dismiss(const rdm::Endpoint* endpoint);
     void wind_down(std::span<const Member> members);
+    void wind_down_all();
 
     bool print_stats_;
     pid_t process_;

@@ -7,6 +7,7 @@
 
 #include "base/log.hpp"
 #include "memory/host_lock.hpp"
+#include "memory/mapping_check.hpp"
 #include "memory/page_map.hpp"
 #include "memory/per_process.hpp"
 #include "memory/regions.hpp"
@@ -220,18 +221,19 @@ public:
         }
     }
 
+    bool must_exclude_processes(MutableBytes on_host) const {
+        return any_in_parts(on_host) && may_be_shared(on_host);
+    }
+
     void update_on_host(MutableBytes elements) {
         if (!any_in_parts(elements)) return update_any(elements);
         const std::lock_guard lock(per_process<ProcessLocks>().host);
-        std::optional<HostLock> other_processes;
-        if (may_be_shared(elements)) other_processes.emplace(elements);
         update_any(elements);
     }
 
-    // Atomic among peers, though not with the accelerator's own kernels. Any process may share such memory.
+    // Atomic among peers, though not with the accelerator's own kernels.
     bool update_by_copies(Accelerator& holder, MutableBytes elements) {
         const std::lock_guard lock(per_process<ProcessLocks>().accelerators);
-        const HostLock other_processes(elements);
         alignas(widest_word) std::array<std::byte, wire::max_atomic_size> storage;
         const MutableBytes copy(storage.data(), elements.size());
         if (!holder.copy_out(copy, elements.data())) return false;
@@ -280,17 +282,28 @@ private:
 // Atomics that come by a host region take no lock, so those on such memory must be the CPU's too.
 bool is_also_host_memory(Accelerator& holder, MutableBytes elements) {
     return holder.is_host_memory(elements.data()) ||
-           (cpu_may_store(elements.data()).value_or(true) && RegionTable::any_has_host_memory(elements));
+           (pages_allow(elements, Touch::write) && RegionTable::any_has_host_memory(elements));
 }
 
 [[gnu::noinline]] Status apply_in_general(Atomic atomic, const Buffers& targets, Bytes inputs,
                                           MutableBytes old_values) try {
     Updater updater(atomic, targets.size(), inputs, old_values);
+    InlineVector<Accelerator*, Buffers::max_parts> copiers;
+    InlineVector<Slice, Buffers::max_parts> shared;
     for (const Slice& part : targets.parts()) {
-        Accelerator* const holder = targets.holder_of(part);
-        if (!holder || part.size == 0 || is_also_host_memory(*holder, part.bytes()))
-            updater.update_on_host(part.bytes());
-        else if (!updater.update_by_copies(*holder, part.bytes()))
+        Accelerator* const holder = part.size == 0 ? nullptr : targets.holder_of(part);
+        const bool by_copies = holder && !is_also_host_memory(*holder, part.bytes());
+        copiers.push_back(by_copies ? holder : nullptr);
+        // Any process may share an accelerator's memory.
+        if (by_copies || updater.must_exclude_processes(part.bytes())) shared.push_back(part);
+    }
+    const HostLock other_processes({shared.begin(), shared.end()});
+    if (!other_processes) return Status::receiver_not_ready;
+    for (std::size_t index = 0; index < copiers.size(); ++index) {
+        const MutableBytes part = targets.parts()[index].bytes();
+        if (!copiers[index])
+            updater.update_on_host(part);
+        else if (!updater.update_by_copies(*copiers[index], part))
             return Status::remote_access;
     }
     return Status::ok;

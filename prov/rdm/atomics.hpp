@@ -38,7 +38,8 @@ struct Atomic {
     std::size_t alignment() const { return atomic_types[datatype].alignment; }
 
     // Updates each element of `targets` atomically. `inputs` holds the operands and then the compare values,
-    // as far as the operation uses them. The log says why it fails.
+    // as far as the operation uses them. The log says why it fails. Status::receiver_not_ready says that
+    // nothing was done, since another process holds the lock.
     [[nodiscard]] Status apply(const Buffers& targets, Bytes inputs, MutableBytes old_values) const;
 };
 

@@ -27,9 +27,9 @@ void Endpoint::start(const Bindings& bindings) {
     bindings.addresses->observe(*this);
 }
 
-// Some count twice.
+// No fewer than the entries that they may yet make.
 std::size_t Endpoint::open_operations() const {
-    return shared_.receiver.open_receives() + shared_.requests.size() + shared_.transfers.size() +
+    return shared_.receiver.open_receives() + 2 * shared_.requests.size() + shared_.transfers.size() +
            datagrams_.unsent() + unattended_.use_count();
 }
 
@@ -319,7 +319,7 @@ void Endpoint::tick_closing() {
     if (held && closing_.stage() == Closing::Stage::saying_farewell) closing_.on_held();
     closing_.tick(context_.settings, shared_.requests.size() + datagrams_.unsent(), left_to_links);
     if (closing_.stage() != Closing::Stage::saying_farewell) return;
-    sessions_.for_each([](Session& session) { session.sender().say_farewell(); });
+    sessions_.for_each([](Session& session) { session.say_farewell(); });
     try {
         shared_.requests.copy_kept_injects();
     } catch (const std::bad_alloc&) {  // the next tick goes on

@@ -4,6 +4,8 @@ namespace srd::rdm {
 namespace {
 
 constexpr std::size_t admissions_at_once = 256;
+// A send that completes as it is copied may still fail.
+constexpr std::size_t most_entries = 2;
 // What admit() leaves for admit_relief().
 constexpr std::size_t room_for_relief = 64;
 
@@ -38,7 +40,7 @@ void Reporter::fall_silent() {
 
 void Reporter::set_aside(std::size_t admissions, std::size_t slack) {
     for (Room& room : rooms_) {
-        const std::size_t entries = count_open_() + admissions;
+        const std::size_t entries = count_open_() + most_entries * admissions;
         room.queue->set_aside(room.entries, entries, slack);
         room.entries = entries;
     }
@@ -57,7 +59,7 @@ void Reporter::admit_relief() try { admit(); } catch (const std::bad_alloc&) {
 std::size_t Reporter::trim() {
     std::size_t freed = 0;
     for (Room& room : rooms_) {
-        const std::size_t needed = std::min(room.entries, count_open_() + admissions_);
+        const std::size_t needed = std::min(room.entries, count_open_() + most_entries * admissions_);
         room.queue->release(std::exchange(room.entries, needed) - needed);
         freed += room.queue->trim();
     }

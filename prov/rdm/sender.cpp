@@ -272,10 +272,13 @@ void Sender::await_delivery(Pending& message, Handover handover) {
     const Report& report = message.report;
     if (handover == Handover::done && !(report.flags & FI_TRANSMIT_COMPLETE))
         return finish(message, Status::ok);
-    message.reported = ends_when_copied(report);
-    if (message.reported) channel_.context().reporter.transmitted(report);
-    message.ticket = channel_.link().take_ticket(report.observed() && !message.reported ? Urgency::prompt
-                                                                                        : Urgency::relaxed);
+    if (ends_when_copied(report)) {
+        channel_.context().reporter.transmitted(report);
+        // From here on it is like an inject, of which only a failure is heard. Its context is free again.
+        message.report = {
+            .kind = report.kind, .flags = FI_INJECT, .length = report.length, .tag = report.tag};
+    }
+    message.ticket = channel_.link().take_ticket(report.observed() ? Urgency::prompt : Urgency::relaxed);
     undelivered_.push_back(message);
 }
 
@@ -408,12 +411,13 @@ void Sender::Pools::copy_kept_injects() {
     });
 }
 
-void Sender::say_farewell() {
-    if (said_farewell_ || !owes_delivery() || !channel_.can_reply()) return;
+bool Sender::say_farewell() {
+    if (said_farewell_ || !owes_delivery() || !channel_.can_reply()) return false;
     channel_.signal(wire::Kind::farewell);
     said_farewell_ = true;
     on_throttle(wire::Throttle::none);
     channel_.wake();
+    return true;
 }
 
 void Sender::begin_closing() {

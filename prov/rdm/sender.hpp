@@ -49,7 +49,8 @@ public:
     bool owes_injects();
     bool owes_delivery() { return unsent_count_ > 0 || owes_injects(); }
     // Has a peer that holds our injects back take them. Pools::copy_kept_injects() follows.
-    void say_farewell();
+    // True the one time that it does.
+    bool say_farewell();
     // For all but its transfers. The link must have let go of what it borrowed.
     void end_all(Status status);
     // Gives up its messages, none of which has been sent, for `send` to send another way.
@@ -71,13 +72,11 @@ private:
         // Injects in a row that would be reported alike share one, since stores are what limits their rate.
         std::uint32_t count = 1;
         std::optional<Status> answer;  // kept while the link still has the payload
-        bool reported = false;         // before it had ended
+        bool reported = false;         // as failed, before its answer came
         bool queued = false;           // it is a Queued
 
         inline std::uint64_t region_key() const;
-        bool is_taken_for_sent() const {
-            return (report.flags & FI_INJECT) || (reported && (report.kind & FI_SEND));
-        }
+        bool is_taken_for_sent() const { return report.flags & FI_INJECT; }
         bool has_results() const { return report.kind & FI_READ; }
         bool is_repeated_by(const Report& next, std::uint32_t next_number) const {
             return (next.flags & FI_INJECT) && !(next.kind & FI_READ) && next_number == number + count &&

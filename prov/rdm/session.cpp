@@ -108,6 +108,18 @@ void Session::on_alive() {
     note_short_peer();
 }
 
+// A closing endpoint has no queue to report to.
+void Session::tell_of_injects(const char* what, const char* why) try {
+    log::tell_user(concat("srd: closing, and ", to_string(peer().address.place()), what, why));
+} catch (const std::bad_alloc&) {
+    log::warn(peer().address.place(), what, why);
+}
+
+void Session::say_farewell() {
+    if (sender_.say_farewell() && sender_.owes_injects())
+        tell_of_injects(" has not taken all that was injected: ", "it must post receives, or free memory");
+}
+
 void Session::note_short_peer() {
     if (context().closing && sender_.owes_injects()) context().injects_wait_for_memory = true;
 }
@@ -143,6 +155,9 @@ void Session::end(bool link_failed) {
     if (has_link() && !(sender_.idle() && transfers_.empty()) && !transfers_.is_settling() &&
         !context().closing)
         log::warn(peer().address.place(), ": ", srd::describe(failure()).cause);
+    if (context().closing && failure() != Status::no_destination && failure() != Status::remote_abort &&
+        sender_.owes_injects())
+        tell_of_injects(" may not have got all that was injected: ", srd::describe(failure()).cause);
     transfers_.end_all(failure(), link_failed);
     sender_.end_all(failure());
     inbox_.end_all(failure());

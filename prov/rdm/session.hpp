@@ -84,6 +84,7 @@ public:
     // As in Endpoint.
     void begin_closing();
     bool owes_delivery();
+    void say_farewell();
     void describe(Census& census);
 
 private:
@@ -93,6 +94,7 @@ private:
     inline void dispatch(const wire::Header& header, Bytes body);
     inline void handle(const wire::Header& header, Bytes packet);
     void note_short_peer();
+    void tell_of_injects(const char* what, const char* why);
     void pump();
     // Ends what it can, and is repeated until all has: no buffer goes back while the link may still use it,
     // and registrations may outlast the link.

@@ -55,7 +55,12 @@ void Target::admit_entry() {
     Authorized request{wire::Access::read(header, body), Status::ok, Buffers()};
     const std::uint64_t rights = (gives_bytes(request.access) ? FI_REMOTE_READ : 0) |
                                  (changes_bytes(request.access) ? FI_REMOTE_WRITE : 0);
-    for (std::size_t index = 0; index < request.access.ranges.size(); ++index) {
+    // First, since finding a region can fault its pages in.
+    const bool refused =
+        (!channel().peer().inserted() || channel().context().guards_regions) && is_refused_as_stranger();
+    if (refused) [[unlikely]]
+        request.status = Status::unknown_peer;
+    for (std::size_t index = 0; index < request.access.ranges.size() && !refused; ++index) {
         const RemoteRange range = request.access.ranges[index];
         const Region* region = regions_.find(range, rights);
         if (const auto memory = region ? region->resolve(range, rights) : std::nullopt) [[likely]]
@@ -63,9 +68,6 @@ void Target::admit_entry() {
         else
             request.status = Status::remote_access;
     }
-    if ((!channel().peer().inserted() || channel().context().guards_regions) && is_refused_as_stranger())
-        [[unlikely]]
-        request.status = Status::unknown_peer;
     if (request.status != Status::ok) [[unlikely]]
         request.buffers = {};
     if (request.status != Status::ok || gives_bytes(request.access)) channel().reserve_answer();
@@ -202,8 +204,10 @@ void Target::on_read(const wire::Header& header, Bytes body) {
             return answer(header.number, Status::remote_access);
     }
     alignas(std::max_align_t) std::array<std::byte, wire::max_atomic_size> old_values;
-    if (const Status status = atomic.apply(targets, body, old_values); status != Status::ok)
+    if (const Status status = atomic.apply(targets, body, old_values); status != Status::ok) {
+        if (status == Status::receiver_not_ready) throw wire::NoMemory{};  // so that only this peer waits
         return answer(header.number, status);
+    }
     answer(header.number, Status::ok, Bytes(old_values).first(fetching ? length : 0));
     report(request.report(), request.access.ranges, atomic.modifies());
 }

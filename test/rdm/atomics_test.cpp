@@ -31,6 +31,8 @@ struct Fetched {
     alignas(32) T old;  // so that it is not returned in registers, of which GCC would speak
 };
 
+std::atomic<unsigned> times_put_off = 0;
+
 template <class T>
 Fetched<T> apply_one(fi_datatype type, fi_op op, void* element, T operand, T compare = {},
                      Accelerator* holder = nullptr) {
@@ -41,9 +43,12 @@ Fetched<T> apply_one(fi_datatype type, fi_op op, void* element, T operand, T com
     const rdm::Atomic atomic{type, op};
     const T inputs[] = {operand, compare};
     Fetched<T> fetched{};
-    fetched.status =
-        atomic.apply(target, std::as_bytes(std::span(inputs).first(atomic.modifies() + atomic.compares())),
-                     std::as_writable_bytes(std::span(&fetched.old, 1)));
+    // As a packet that is refused comes again.
+    do {
+        fetched.status = atomic.apply(
+            target, std::as_bytes(std::span(inputs).first(atomic.modifies() + atomic.compares())),
+            std::as_writable_bytes(std::span(&fetched.old, 1)));
+    } while (fetched.status == Status::receiver_not_ready && (++times_put_off, ::usleep(500), true));
     return fetched;
 }
 
@@ -247,10 +252,12 @@ TEST_CASE("a process that stops or dies amid an accelerator's atomic loses no up
 
         ForkedUser stopped(stop_amid);
         bool passed = stopped.stops();
+        times_put_off = 0;
         // Only the first waits, or these would outlast the test's time.
         for (int tries = 0; tries < 100; ++tries) passed &= accelerator.add_one() == Status::atomic_blocked;
         passed &=
             accelerator.value() == 0 && accelerator.add_one(8) == Status::ok && add_privately() == Status::ok;
+        passed &= times_put_off >= 200;  // and so never waited under a worker's lock
         stopped.resume();
         passed &= stopped.succeeds() && accelerator.add_one() == Status::ok && accelerator.value() == 2;
 

@@ -42,6 +42,13 @@ struct SenderRig : ChannelRig {
     Packet one = counting(8), two = counting(8), three = counting(8), eager = counting(20'000);
 };
 
+TEST_CASE_METHOD(SenderRig, "a send that completed as it was copied still tells of its loss", "[rdm]") {
+    send(one, FI_INJECT_COMPLETE);
+    CHECK(outcomes() == Outcomes{{&one}});
+    sender.end_all(Status::remote_abort);
+    CHECK(outcomes() == Outcomes{failure(nullptr, Status::remote_abort)});
+}
+
 TEST_CASE_METHOD(SenderRig, "a send completes when its level is reached, however it went", "[rdm]") {
     const bool queued = GENERATE(false, true);
     link.handover = GENERATE(Handover::staged, Handover::done);

@@ -227,10 +227,25 @@ bool Model::close_region(std::size_t id, Side side) {
 
 // Completions.
 
+// Of a send that completed as it was copied.
+void Model::on_late_failure(Process& process, const rdm::Completion& completion,
+                            const rdm::Failure& failure) {
+    const auto fits = [&](const Record& record) {
+        return record.owner == &process && (record.flags & FI_INJECT_COMPLETE) &&
+               record.outcome == Outcome::succeeded && record.tag == completion.entry.tag &&
+               record.size == completion.entry.len && failure.peer &&
+               record.peer->address.same_endpoint(*failure.peer);
+    };
+    const auto send = std::find_if(records_.rbegin(), records_.rend(), fits);
+    if (send == records_.rend())
+        throw Objection(concat("process ", process.number, " has error ", failure.error, " of no operation"));
+    send->outcome = Outcome::abandoned;
+    on_failure(*send, failure.status);
+}
+
 void Model::on_completion(Process& process, const rdm::Completion& completion, const rdm::Failure& failure) {
     if (completion.entry.flags & FI_REMOTE_WRITE) return on_written(process, completion);
-    if (!completion.entry.op_context)
-        throw Objection(concat("process ", process.number, " has error ", failure.error, " of no operation"));
+    if (!completion.entry.op_context) return on_late_failure(process, completion, failure);
     Record& record = *static_cast<Record*>(completion.entry.op_context);
     if (verbose_)
         note(concat(record.describe(), " ends: error ", failure.error, ", status ", int(failure.status)));

@@ -50,6 +50,7 @@ private:
     void on_closed(Process& process);
     void on_completion(Process& process, const rdm::Completion& completion, const rdm::Failure& failure);
     void on_received(Record& receive, const rdm::Completion& completion, const rdm::Failure& failure);
+    void on_late_failure(Process& process, const rdm::Completion& completion, const rdm::Failure& failure);
     void on_written(Process& target, const rdm::Completion& completion);
     void on_success(Record& record);
     void on_failure(Record& record, Status status);

@@ -110,6 +110,10 @@ void Simulation::inject(const Place& from, const Place& to, Bytes datagram) {
     arrive(launch(station_at(from), station_at(to), datagram));
 }
 
+void Simulation::refuse(const Place& from, const Place& to, Bytes datagram) {
+    send_back(launch(station_at(from), station_at(to), datagram), Flight::Kind::refusal);
+}
+
 Duration Simulation::queueing_at(const Place& place) {
     return std::chrono::ceil<Duration>(std::max(station_at(place).receiving_until, now_) - now_);
 }

@@ -80,6 +80,8 @@ public:
 
     // Arrives at once, whatever the conditions.
     void inject(const Place& from, const Place& to, Bytes datagram);
+    // As if ICMP had answered this datagram.
+    void refuse(const Place& from, const Place& to, Bytes datagram);
 
     Conditions conditions;
     std::vector<Route> routes{1};

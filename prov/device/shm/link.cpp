@@ -220,12 +220,12 @@ bool ShmLink::seal() {
             return true;
         }
     }
-    if (!Hook<Later>::linked()) revisit();  // the writer may have been stopped before it rang
+    revisit();  // the writer may have been stopped before it rang
     return false;
 }
 
 void ShmLink::revisit() {
-    if (state_ == State::closed) return;
+    if (state_ == State::closed || Hook<Later>::linked()) return;
     revisit_at_ = Clock::now() + settling_time;
     shared_.to_revisit.push_back(*this);
     shared_.has_chores = true;

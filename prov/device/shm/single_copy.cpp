@@ -137,6 +137,7 @@ bool WriteWindows::withdraw(WriteSlots& slots, const Window& window, const PeerP
     WriteSlot& slot = slots[index_of(window)];
     slot.key = 0;
     slot.payload.length = 0;
+    slot.writing_itself.length = 0;  // a writer that was stopped may make its call when the slot is unmapped
     if (slot.writing && may_be_inside(writer)) return false;
     taken_[index_of(window)] = false;
     return true;

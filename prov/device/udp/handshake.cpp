@@ -108,7 +108,13 @@ void UdpLink::send_greeting(UdpKind kind) {
     send_control(make_header(kind), bytes_of(shared_.greeter.sign(signed_as, peer_, terms, bytes_of(id_))));
 }
 
-void UdpLink::on_refusal() {
+void UdpLink::on_refusal(PathIndex path) {
+    // A NAT or a firewall refuses the source ports that it has not seen, so only the first can tell.
+    if (!(history_.proven_paths >> path & 1)) {
+        answer_path_ = 0;
+        if (state_ == State::up) send_ack();
+        return;
+    }
     const bool awaited = peer_.qkey == Address::any_qkey && shared_.context.awaits_services;
     if (state_ != State::connecting || !awaited) fail(Status::no_destination);
 }

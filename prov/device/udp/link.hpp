@@ -90,7 +90,7 @@ public:
     // Welcomes a peer that has proved itself, and receives at `route`.
     void on_hello(const Place& route, const UdpHeader& header, const UdpGreeting& hello);
     void come_up();
-    void on_refusal();
+    void on_refusal(PathIndex path);
     // Tells the peer, which fails its operations with `status`, and ends when it has heard.
     void close(Status status);
     void fail(Status status);

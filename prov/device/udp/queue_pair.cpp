@@ -210,7 +210,7 @@ void UdpQueuePair::on_refusal(Bytes quoted) {
     const auto header = take<UdpHeader>(quoted);
     UdpLink* link = header ? links_.find(header->from) : nullptr;
     // A hello from before the peer started says nothing of the link that has come up since.
-    if (link && link->peer_id() == header->to) link->on_refusal();
+    if (link && link->peer_id() == header->to) link->on_refusal(header->path);
 }
 
 void UdpQueuePair::send_challenge(const Place& to, const UdpHeader& hello, std::uint8_t flags) {

@@ -16,6 +16,7 @@ namespace srd::udp {
 // All that an idle link keeps of its sending half.
 struct SendHistory {
     Sequence acknowledged = first_sequence;
+    std::uint16_t proven_paths = 1;  // a bit for each that has reached the peer
     RoundTrip round_trip;
     std::uint32_t receive_window = 0;
     std::uint16_t datagram_size = min_datagram_size;

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "device/devices.hpp"
+#include "device/shm/single_copy.hpp"
 
 namespace srd::test {
 namespace {
@@ -137,6 +138,14 @@ TEST_CASE_METHOD(Copier, "a window is withdrawn from a writer whose own memory h
                           [&] { CHECK(far->link->withdraw(window, Direction::write)); }));
     CHECK(status == Status::remote_access);
     CHECK((bytes == before));
+}
+
+TEST_CASE("a withdrawn slot names no byte for a writer that makes its call late", "[shm]") {
+    const auto slots = std::make_unique<shm::WriteSlots>();
+    std::array<std::byte, 8> memory{};
+    shm::WriteWindows windows;
+    REQUIRE(windows.withdraw(*slots, windows.expose(*slots, memory), {}));
+    for (const shm::WriteSlot& slot : *slots) CHECK(slot.payload.length + slot.writing_itself.length == 0);
 }
 
 // A frozen container or a signal handler catches a writer as it leaves the system call, and /proc does not

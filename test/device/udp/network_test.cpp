@@ -287,6 +287,25 @@ TEST_CASE_METHOD(Pair, "a link needs the same job key on both sides", "[udp]") {
     CHECK(b.stats.wrong_job_keys == (ours == theirs ? 0 : 1));
 }
 
+TEST_CASE_METHOD(Pair, "a refusal of a source port that has never got through does not end a link", "[udp]") {
+    Datagram sent;
+    End& end = establish();
+    capture(sent);
+    REQUIRE(deliver(end, 2));
+    Bytes rest = sent;
+    udp::UdpHeader header = take<udp::UdpHeader>(rest).value_or(udp::UdpHeader{});
+    const auto refuse_path = [&](udp::PathIndex path) {
+        header.set_path(path);
+        network.refuse(a.address().place(), b.address().place(), bytes_of(header));
+        run_for(10ms);
+    };
+    refuse_path(5);
+    REQUIRE_FALSE(end.failure);
+    CHECK(deliver(end, 3));
+    refuse_path(0);
+    CHECK(end.failure == Status::no_destination);
+}
+
 TEST_CASE_METHOD(Pair, "a welcome that does not prove the job key is refused", "[udp]") {
     network.tap = [](Datagram& datagram) {
         if (kind_of(datagram) == udp::UdpKind::welcome) datagram.back() ^= std::byte{1};
