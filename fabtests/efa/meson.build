@@ -40,7 +40,8 @@ endforeach
 
 test('threads-efa', efasim, args: [rough_host, '--', behaviour, '[threads]'], suite: 'threads', kwargs: efa_test)
 test('idle-efa', efasim, args: ['--', behaviour, '[idle]'], suite: 'extended', kwargs: efa_test)
-test('long-efa', efasim, args: [rough_host, '--', behaviour, '[long]'], suite: 'extended', kwargs: efa_test)
+# The emulated device stops with its process, and so needs its usual timeout to outlast that.
+test('long-efa', efasim, args: ['--reorder', '5%', '--reuse-keys', '--', behaviour, '[long]'], suite: 'extended', kwargs: efa_test)
 test(
   'behaviour-efa-accelerator',
   efasim,
