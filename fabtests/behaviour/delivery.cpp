@@ -102,7 +102,7 @@ TEST_CASE("a close gives up on a receiver that stays silent", "[delivery][long]"
     const CapturedStderr told;
     CHECK(node.ep.close() == 0);
     // On a slow machine the peer may have been given up before the close, and then the entries say so.
-    CHECK((contains(told.text(), "closing, and " + host) || !node.quiet()));
+    CHECK(((contains(told.text(), "srd: closing") && contains(told.text(), host)) || !node.quiet()));
 }
 
 TEST_CASE("endpoints that close together do not wait for each other's receives", "[delivery][long]") {

@@ -190,7 +190,7 @@ std::size_t place_in_word(const std::byte* element) {
 
 template <class T>
 void update_element(std::byte* element, Change<T>& change) {
-    if constexpr (sizeof(T) == alignof(T)) {
+    if constexpr (sizeof(T) == alignof(T)) {  // NOLINT(misc-redundant-expression)
         update_in_word<WordOf<sizeof(T)>>(element, 0, change);
     } else if constexpr (sizeof(T) > widest_word) {
         update_in_parts(element, change);

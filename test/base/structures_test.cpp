@@ -114,8 +114,8 @@ TEST_CASE("timers come due in order, at the earliest time that each was given", 
 
 TEST_CASE("a pool gives back its empty slabs, and no old id names what takes their place", "[base]") {
     Pool<std::array<char, 1000>> pool;
-    std::vector<PoolId> ids;
-    for (int count = 0; count < 4000; ++count) ids.push_back(decltype(pool)::id_of(pool.create()));
+    std::vector<PoolId> ids(4000);
+    for (PoolId& id : ids) id = decltype(pool)::id_of(pool.create());
     CHECK(pool.trim() == 0);
     const PoolId kept = ids[3000];
     std::erase(ids, kept);

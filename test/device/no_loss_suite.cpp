@@ -112,7 +112,7 @@ TEST_CASE("a link does not fail while it has refused packets that its peer took 
 
     far.refusing = false;
     REQUIRE(cluster.run_until([&] { return far.failure.has_value(); }));
-    CHECK(sender.lost_on_the_way_to(far) == Numbers{});
+    CHECK(sender.lost_on_the_way_to(far).empty());
 }
 
 TEST_CASE("a sender that was stopped takes nothing for delivered that a sealed link did not raise",
@@ -141,7 +141,7 @@ TEST_CASE("a sender that was stopped takes nothing for delivered that a sealed l
         far.link->close();
     }
     REQUIRE(cluster.run_until(ended));
-    CHECK(sender.lost_on_the_way_to(sealed) == Numbers{});
+    CHECK(sender.lost_on_the_way_to(sealed).empty());
 }
 
 TEST_CASE("a seal waits for refused packets that the peer takes for delivered", "[contract][no loss]") {
@@ -159,7 +159,7 @@ TEST_CASE("a seal waits for refused packets that the peer takes for delivered", 
     const End sealed = far;
     far.link->close();
     REQUIRE(cluster.run_until([&] { return sender.delivered().size() > 10 || a.ends[0].failure; }));
-    CHECK(sender.lost_on_the_way_to(sealed) == Numbers{});
+    CHECK(sender.lost_on_the_way_to(sealed).empty());
 }
 
 }  // namespace
