@@ -60,7 +60,9 @@ struct Region {
         const std::uint64_t offset = range.address - first_address;
         if ((access & wanted) != wanted || !fits_within(offset, range.length, memory.size()))
             return std::nullopt;
-        return Slice{memory.data() + offset, range.length, owner};
+        // As a number, since a region may start at null.
+        const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(memory.data()) + offset;
+        return Slice{reinterpret_cast<std::byte*>(start), range.length, owner};
     }
 };
 
