@@ -29,7 +29,7 @@ void Endpoint::start(const Bindings& bindings) {
 
 // No fewer than the entries that they may yet make.
 std::size_t Endpoint::open_operations() const {
-    return shared_.receiver.open_receives() + 2 * shared_.requests.size() + shared_.transfers.size() +
+    return shared_.receiver.open_receives() + shared_.requests.size() + shared_.transfers.size() +
            datagrams_.unsent() + unattended_.use_count();
 }
 

@@ -4,8 +4,6 @@ namespace srd::rdm {
 namespace {
 
 constexpr std::size_t admissions_at_once = 256;
-// A send that completes as it is copied may still fail.
-constexpr std::size_t most_entries = 2;
 // What admit() leaves for admit_relief().
 constexpr std::size_t room_for_relief = 64;
 
@@ -40,7 +38,7 @@ void Reporter::fall_silent() {
 
 void Reporter::set_aside(std::size_t admissions, std::size_t slack) {
     for (Room& room : rooms_) {
-        const std::size_t entries = count_open_() + most_entries * admissions;
+        const std::size_t entries = count_open_() + admissions;
         room.queue->set_aside(room.entries, entries, slack);
         room.entries = entries;
     }
@@ -52,6 +50,13 @@ void Reporter::admit_more() {
     admissions_ = admissions_at_once - 1;
 }
 
+bool Reporter::try_admit() try {
+    admit();
+    return true;
+} catch (const std::bad_alloc&) {
+    return false;
+}
+
 void Reporter::admit_relief() try { admit(); } catch (const std::bad_alloc&) {
     set_aside(1, 0);
 }
@@ -59,7 +64,7 @@ void Reporter::admit_relief() try { admit(); } catch (const std::bad_alloc&) {
 std::size_t Reporter::trim() {
     std::size_t freed = 0;
     for (Room& room : rooms_) {
-        const std::size_t needed = std::min(room.entries, count_open_() + most_entries * admissions_);
+        const std::size_t needed = std::min(room.entries, count_open_() + admissions_);
         room.queue->release(std::exchange(room.entries, needed) - needed);
         freed += room.queue->trim();
     }

@@ -41,6 +41,7 @@ public:
         if (--admissions_ < 0) [[unlikely]]
             admit_more();
     }
+    [[nodiscard]] bool try_admit();
     // For a receive that takes a held message, and so frees memory. It may use the last of the room.
     void admit_relief();
     // The one that peers can add to, if there is one.

@@ -272,7 +272,8 @@ void Sender::await_delivery(Pending& message, Handover handover) {
     const Report& report = message.report;
     if (handover == Handover::done && !(report.flags & FI_TRANSMIT_COMPLETE))
         return finish(message, Status::ok);
-    if (ends_when_copied(report)) {
+    // It may still fail, and that is a second entry.
+    if (ends_when_copied(report) && channel_.context().reporter.try_admit()) {
         channel_.context().reporter.transmitted(report);
         // From here on it is like an inject, of which only a failure is heard. Its context is free again.
         message.report = {

@@ -110,7 +110,7 @@ void UdpLink::send_greeting(UdpKind kind) {
 
 void UdpLink::on_refusal(PathIndex path) {
     // A NAT or a firewall refuses the source ports that it has not seen, so only the first can tell.
-    if (!(history_.proven_paths >> path & 1)) {
+    if (!(proven_paths_ >> path & 1)) {
         answer_path_ = 0;
         if (state_ == State::up) send_ack();
         return;

@@ -161,7 +161,8 @@ private:
     SendHistory history_;
     Time retry_at_ = never;  // the socket was full, memory short or the pace too fast
     std::uint64_t packets_sent_ = 0;
-    std::uint64_t resends_ = 0;
+    std::uint64_t resends_ : 48 = 0;       // since an idle peer has no byte to spare
+    std::uint64_t proven_paths_ : 16 = 1;  // as in SendWindow
     std::uint16_t agreed_size_ = min_datagram_size;
 
     PathIndex answer_path_ = 0;

@@ -134,6 +134,7 @@ bool UdpLink::on_piece(const UdpHeader& header, Bytes body, Congestion congestio
 bool UdpLink::on_ack(const UdpHeader& header, Bytes bitmap, Time now) {
     if (!sending_) return expand(header.ack, history_.acknowledged) <= history_.acknowledged;
     const SendWindow::AckResult result = sending_->window.on_ack(header, bitmap, now);
+    proven_paths_ = static_cast<std::uint16_t>(proven_paths_ | sending_->window.proven_paths());
     if (result == SendWindow::AckResult::progress) {
         advanced_ = true;
         probe_at_ = never;

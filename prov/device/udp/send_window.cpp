@@ -220,7 +220,7 @@ void SendWindow::learn(const Delivery& delivery, std::uint8_t marks, Time now) {
         shortest = std::min(shortest, delivery.round_trips[path]);
     }
     if (delivery.timed_paths != 0) {
-        history_.proven_paths |= static_cast<std::uint16_t>(delivery.timed_paths);
+        proven_paths_ |= static_cast<std::uint16_t>(delivery.timed_paths);
         history_.round_trip.sample(shortest);
         congestion_.on_round_trip(shortest, now);
     }

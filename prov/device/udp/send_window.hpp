@@ -16,7 +16,6 @@ namespace srd::udp {
 // All that an idle link keeps of its sending half.
 struct SendHistory {
     Sequence acknowledged = first_sequence;
-    std::uint16_t proven_paths = 1;  // a bit for each that has reached the peer
     RoundTrip round_trip;
     std::uint32_t receive_window = 0;
     std::uint16_t datagram_size = min_datagram_size;
@@ -84,6 +83,8 @@ public:
     void on_narrowed(Time now);
 
     std::size_t congestion_window() const { return congestion_.bytes(); }
+    // A bit for each that has reached the peer.
+    std::uint16_t proven_paths() const { return proven_paths_; }
 
 private:
     enum class State : std::uint8_t { unsent, sent, lost, delivered };
@@ -133,6 +134,7 @@ private:
     Time loss_deadline_ = never;
     CongestionWindow congestion_;
     Paths paths_;
+    std::uint16_t proven_paths_ = 0;
 };
 
 }  // namespace srd::udp

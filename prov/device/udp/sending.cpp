@@ -135,7 +135,7 @@ bool UdpLink::send_data(Time now) {
 
         window.mark_sent(batch, now);
         if (batch.earlier_sends > 0) {
-            resends_ += batch.count;
+            resends_ = (resends_ + batch.count) & (UINT64_MAX >> 16);
             shared_.context.stats.udp_resends += batch.count;
         }
         if (probe_at_ == never) expect_answer(now);
