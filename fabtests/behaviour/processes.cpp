@@ -121,13 +121,16 @@ TEST_CASE("large messages and RMA cross between processes", "[processes]") {
     send_and_wait(node, remote.peer, size, 2);
     CHECK(peer.finish());
 
-    Buffer out = pattern(Child::memory_size, 3), in(Child::memory_size);
-    node.write(out, remote);
-    node.done(&out);
-    CHECK(peer.holds(Child::memory_size, 3));
-    node.read(in, remote);
-    node.done(&in);
-    CHECK(in == out);
+    // Enough for the link to try each of its ways to copy.
+    for (uint64_t seed = 3; seed < 12; ++seed) {
+        Buffer out = pattern(Child::memory_size, seed), in(Child::memory_size);
+        node.write(out, remote);
+        node.done(&out);
+        CHECK(peer.holds(Child::memory_size, seed));
+        node.read(in, remote);
+        node.done(&in);
+        CHECK(in == out);
+    }
 
     const uint64_t single_copies = node.stat("shm_single_copies") + peer.stat("shm_single_copies");
     if (!single_copy_allowed() || on_accelerator()) {

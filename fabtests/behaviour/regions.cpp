@@ -49,12 +49,6 @@ private:
 
 bool is_mapped(void* page) { return msync(page, 1, MS_ASYNC) == 0; }
 
-const fi_srd_ops_heap& heap_of(Node& node) {
-    void* ops = nullptr;
-    OK(fi_open_ops(node.domain.id(), FI_SRD_HEAP_OPS, 0, &ops, nullptr));
-    return *static_cast<fi_srd_ops_heap*>(ops);
-}
-
 }  // namespace
 
 TEST_CASE("a dma-buf region is the given part of its buffer", "[memory]") {

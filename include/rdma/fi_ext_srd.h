@@ -121,6 +121,12 @@ struct fi_srd_ops_heap {
      */
     int (*open)(struct fid_domain* domain, size_t length, uint64_t access, uint64_t requested_key,
                 uint64_t flags, void** base, struct fid_mr** mr, void* context);
+    /*
+     * The same on shared memory, which peers on this host then map: their RMA and atomics on it become loads
+     * and stores. A forked child shares it too. It is there if `size` reaches past it.
+     */
+    int (*open_mapped)(struct fid_domain* domain, size_t length, uint64_t access, uint64_t requested_key,
+                       uint64_t flags, void** base, struct fid_mr** mr, void* context);
 };
 
 #ifdef __cplusplus

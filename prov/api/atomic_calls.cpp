@@ -19,7 +19,7 @@ void add_elements(Buffers& buffers, Elements elements, size_t element_size) {
     }
 }
 
-rdm::RemoteRequest atomic_request(const Call& call, AtomicForm form, const fi_msg_atomic& message,
+rdm::RemoteRequest atomic_request(const auto& call, AtomicForm form, const fi_msg_atomic& message,
                                   Elements results, Elements compares) {
     const rdm::Atomic atomic{message.datatype, message.op};
     if (!atomic.valid(form))
@@ -55,13 +55,14 @@ struct AtomicTarget {
     void* context;
 };
 
-ssize_t post(const Call& call, AtomicForm form, const AtomicTarget& target, Elements operands,
+ssize_t post(const auto& call, AtomicForm form, const AtomicTarget& target, Elements operands,
              Elements results = {}, Elements compares = {}) {
     const fi_rma_ioc range{target.address, SIZE_MAX, target.key};
     const fi_msg_atomic message{
         operands.parts, operands.descriptors, operands.count, target.peer, &range, 1, target.datatype,
         target.op,      target.context};
-    return post_atomic(call, form, message, results, compares);
+    rdm::RemoteRequest request = atomic_request(call, form, message, results, compares);
+    return call.post(request);
 }
 
 // An array in one part.
@@ -76,9 +77,10 @@ private:
     void* descriptor_;
 };
 
+template <class AnyCall>
 ssize_t atomic_write(fid_ep* ep, const void* operands, size_t count, void* descriptor, fi_addr_t peer,
                      uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
-    return post(Call::plain(ep), AtomicForm::base, {peer, address, key, datatype, op, context},
+    return post(AnyCall::plain(ep), AtomicForm::base, {peer, address, key, datatype, op, context},
                 Array(operands, count, descriptor));
 }
 ssize_t atomic_writev(fid_ep* ep, const fi_ioc* operands, void** descriptors, size_t count, fi_addr_t peer,
@@ -89,16 +91,18 @@ ssize_t atomic_writev(fid_ep* ep, const fi_ioc* operands, void** descriptors, si
 ssize_t atomic_writemsg(fid_ep* ep, const fi_msg_atomic* message, uint64_t flags) {
     return post_atomic(Call::with_flags(ep, flags), AtomicForm::base, required(message, "msg"));
 }
+template <class AnyCall>
 ssize_t atomic_inject(fid_ep* ep, const void* operands, size_t count, fi_addr_t peer, uint64_t address,
                       uint64_t key, fi_datatype datatype, fi_op op) {
-    return post(Call::inject(ep), AtomicForm::base, {peer, address, key, datatype, op, nullptr},
+    return post(AnyCall::inject(ep), AtomicForm::base, {peer, address, key, datatype, op, nullptr},
                 Array(operands, count, nullptr));
 }
 
+template <class AnyCall>
 ssize_t fetch(fid_ep* ep, const void* operands, size_t count, void* descriptor, void* results,
               void* result_descriptor, fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype,
               fi_op op, void* context) {
-    return post(Call::plain(ep), AtomicForm::fetch, {peer, address, key, datatype, op, context},
+    return post(AnyCall::plain(ep), AtomicForm::fetch, {peer, address, key, datatype, op, context},
                 Array(operands, count, descriptor), Array(results, count, result_descriptor));
 }
 ssize_t fetchv(fid_ep* ep, const fi_ioc* operands, void** descriptors, size_t count, fi_ioc* results,
@@ -113,10 +117,11 @@ ssize_t fetchmsg(fid_ep* ep, const fi_msg_atomic* message, fi_ioc* results, void
                        {results, result_descriptors, result_count});
 }
 
+template <class AnyCall>
 ssize_t compare(fid_ep* ep, const void* operands, size_t count, void* descriptor, const void* compares,
                 void* compare_descriptor, void* results, void* result_descriptor, fi_addr_t peer,
                 uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
-    return post(Call::plain(ep), AtomicForm::compare, {peer, address, key, datatype, op, context},
+    return post(AnyCall::plain(ep), AtomicForm::compare, {peer, address, key, datatype, op, context},
                 Array(operands, count, descriptor), Array(results, count, result_descriptor),
                 Array(compares, count, compare_descriptor));
 }
@@ -167,14 +172,14 @@ int query_atomic(fid_domain*, fi_datatype datatype, fi_op op, fi_atomic_attr* at
 
 constinit fi_ops_atomic atomic_ops{
     .size = sizeof(fi_ops_atomic),
-    .write = guarded_flat<atomic_write>,
+    .write = guarded_both<atomic_write<QuickCall>, atomic_write<Call>>,
     .writev = guarded_quick<atomic_writev>,
     .writemsg = guarded_quick<atomic_writemsg>,
-    .inject = guarded_flat<atomic_inject>,
-    .readwrite = guarded_flat<fetch>,
+    .inject = guarded_both<atomic_inject<QuickCall>, atomic_inject<Call>>,
+    .readwrite = guarded_both<fetch<QuickCall>, fetch<Call>>,
     .readwritev = guarded_quick<fetchv>,
     .readwritemsg = guarded_quick<fetchmsg>,
-    .compwrite = guarded_flat<compare>,
+    .compwrite = guarded_both<compare<QuickCall>, compare<Call>>,
     .compwritev = guarded_quick<comparev>,
     .compwritemsg = guarded_quick<comparemsg>,
     .writevalid = guarded<valid<AtomicForm::base>>,

@@ -13,6 +13,9 @@ namespace srd::api {
 // Logs the exception that is being handled, and gives its negative FI_E* code.
 [[gnu::noinline]] int current_exception_to_errno() noexcept;
 
+// From a call's quick form, which has done nothing.
+inline constexpr ssize_t declined = 1;
+
 template <auto function>
 struct Guarded;
 
@@ -31,6 +34,16 @@ struct Guarded<function> {
     }
     [[gnu::flatten]] static Result call_flat(Arguments... arguments) noexcept {
         return call_quickly(arguments...);
+    }
+    [[gnu::noinline]] static Result call_apart(Arguments... arguments) noexcept {
+        return call_quickly(arguments...);
+    }
+    template <auto otherwise>
+    [[gnu::flatten]] static Result call_or(Arguments... arguments) noexcept {
+        const Result result = call_quickly(arguments...);
+        if (result != declined) [[likely]]
+            return result;
+        return Guarded<otherwise>::call_apart(arguments...);
     }
     static Result call(Arguments... arguments) noexcept {
         const Uncancellable uncancellable;
@@ -59,6 +72,10 @@ inline constexpr auto guarded_quick = &Guarded<function>::call_quickly;
 // The same for those that small transfers take: all that the compiler can see is inlined.
 template <auto function>
 inline constexpr auto guarded_flat = &Guarded<function>::call_flat;
+
+// The same for one that has a quick form, to try first.
+template <auto quick, auto full>
+inline constexpr auto guarded_both = &Guarded<quick>::template call_or<full>;
 
 // Fills any slot of an operations table that we have nothing for.
 inline constexpr struct Unsupported {

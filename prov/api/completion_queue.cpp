@@ -89,14 +89,16 @@ QueueHandle::QueueHandle(Domain& domain, fi_cq_attr& attributes, void* context)
 template <class Entry>
 ssize_t QueueHandle::read(void* entries, std::size_t count, fi_addr_t* sources) {
     const auto worker = poll_set_.lock();
-    if (core_.size() < count || count == 0) poll_set_.progress(*worker);
+    // What has completed is not kept waiting for a poll, but a stream of it must not keep all polls away.
+    if (core_.empty() || count == 0 || (core_.size() < count && ++short_reads_ % 8 == 0))
+        poll_set_.progress(*worker);
     return take<Entry>(entries, count, sources);
 }
 
 template <class Entry>
 ssize_t QueueHandle::take(void* entries, std::size_t count, fi_addr_t* sources) {
-    if (core_.empty()) return core_.has_failures() ? -FI_EAVAIL : -FI_EAGAIN;
-    if (core_.front().failed) return -FI_EAVAIL;
+    if (core_.empty()) return -FI_EAGAIN;
+    if (core_.has_failures() && core_.front().failed()) return -FI_EAVAIL;
     if (count > 0) required(static_cast<char*>(entries), "the buffer for entries");
     return core_.take(static_cast<Entry*>(entries), count, sources);
 }

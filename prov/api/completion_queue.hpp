@@ -36,6 +36,7 @@ private:
     rdm::Waiter waiter_;
     rdm::CompletionQueue core_{waiter_};
     progress::PollSet poll_set_;
+    unsigned short_reads_ = 0;
     std::uint64_t signals_ = 0;
     bool signal_pending_ = false;  // the last one has not yet ended a wait
     std::array<char, limits::error_data_size> error_data_{};

@@ -201,6 +201,28 @@ void EndpointHandle::set_default_flags(std::uint64_t flags) {
     flags &= ~(FI_TRANSMIT | FI_RECV);
     allow_only(flags, side == EndpointSetup::transmit ? limits::transmit_defaults : limits::receive_defaults);
     default_flags_[side] = flags;
+    update_gate();
+}
+
+void EndpointHandle::update_gate() {
+    using enum EndpointSetup::Side;
+    if (!setup_.enabled() || setup_.has_accelerators()) return;
+    const std::uint64_t caps = setup_.usable_caps();
+    const auto flags = [&](EndpointSetup::Side side) {
+        return default_flags_[side] | setup_.forced_flags(side);
+    };
+    const auto kinds_if = [&](bool usual) {
+        return static_cast<std::uint8_t>(usual ? caps & (FI_MSG | FI_TAGGED) : 0);
+    };
+    const bool sends = (caps & FI_SEND) && !setup_.counter(EndpointSetup::sends);
+    gate_ = {.core = &setup_.core(),
+             .sends = kinds_if(sends && (flags(transmit) & ~FI_INJECT_COMPLETE) == FI_COMPLETION),
+             .injects = kinds_if(sends),
+             .receives = kinds_if((caps & FI_RECV) && !setup_.counter(EndpointSetup::receives) &&
+                                  flags(receive) == FI_COMPLETION),
+             .accesses = true,
+             .trusts_descriptors = setup_.trusts_descriptors(),
+             .undirected = caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC};
 }
 
 void EndpointHandle::control(int command, void* argument) {
@@ -208,7 +230,7 @@ void EndpointHandle::control(int command, void* argument) {
         return required(static_cast<std::uint64_t*>(argument), "arg");
     };
     switch (command) {
-    case FI_ENABLE: return setup_.enable();
+    case FI_ENABLE: setup_.enable(); return update_gate();
     case FI_GETOPSFLAG: flags() = default_flags_[side_of(flags())]; return;
     case FI_SETOPSFLAG: return set_default_flags(flags());
     case FI_ALIAS: {

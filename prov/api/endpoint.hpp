@@ -79,6 +79,19 @@ public:
     progress::WorkerLock lock() const { return progress::WorkerLock(worker_); }
     std::uint64_t default_flags(EndpointSetup::Side side) const { return default_flags_[side]; }
 
+    // What the quick way needs of the endpoint, worked out whenever that changes.
+    struct Gate {
+        rdm::Endpoint* core = nullptr;
+        // The FI_MSG and FI_TAGGED that may be posted, and that by default make an entry and are not counted.
+        std::uint8_t sends = 0;
+        std::uint8_t injects = 0;
+        std::uint8_t receives = 0;
+        bool accesses = false;  // all buffers are in host memory
+        bool trusts_descriptors = false;
+        fi_addr_t undirected = 0;  // all ones without FI_DIRECTED_RECV
+    };
+    const Gate& gate() const { return gate_; }
+
     void bind(::fid* other, std::uint64_t flags) { setup_.bind(other, flags); }
     void control(int command, void* argument);
     void* open_ops(std::string_view name);
@@ -86,6 +99,7 @@ public:
 
 private:
     void set_tables();
+    void update_gate();
     void set_default_flags(std::uint64_t flags);
 
     std::unique_ptr<EndpointSetup> owned_;
@@ -93,6 +107,7 @@ private:
     EndpointSetup& setup_;
     progress::WorkerRef worker_ = setup_.worker();  // a copy, which saves a step
     std::array<std::uint64_t, 2> default_flags_;
+    Gate gate_;
 };
 
 // An endpoint's tables, each defined in the file of its calls.

@@ -35,13 +35,14 @@ int register_vector(fid* domain, const iovec* parts, std::size_t count, std::uin
     return register_attributes(domain, &attributes, flags, result);
 }
 
+template <bool mapped>
 int open_heap(fid_domain* domain, std::size_t size, std::uint64_t access, std::uint64_t key,
               std::uint64_t flags, void** base, fid_mr** result, void* context) {
     Domain& owner = Domain::checked_from(&required(domain, "domain").fid, "a domain");
     required(base, "base");
     allow_only(flags, FI_RMA_EVENT);
-    Mapping heap = map_huge_pages(size);
-    const iovec memory{heap.bytes().data(), size};
+    Heap heap = mapped ? Heap{.mapped = std::make_shared<MappedHeap>(size)} : Heap{map_huge_pages(size)};
+    const iovec memory{(mapped ? heap.mapped->memory() : heap.unshared.bytes()).data(), size};
     open_object<MemoryRegion>(result, owner, attributes_of(&memory, 1, access, 0, key, context), flags,
                               std::move(heap));
     *base = memory.iov_base;
@@ -92,9 +93,11 @@ constinit fi_ops_mr registration_ops{
     .regattr = guarded<register_attributes>,
 };
 
-constinit fi_srd_ops_heap heap_ops{.size = sizeof(fi_srd_ops_heap), .open = guarded<open_heap>};
+constinit fi_srd_ops_heap heap_ops{.size = sizeof(fi_srd_ops_heap),
+                                   .open = guarded<open_heap<false>>,
+                                   .open_mapped = guarded<open_heap<true>>};
 
-MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags, Mapping heap)
+MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags, Heap heap)
     : DomainObject(domain, attributes.context),
       heap_(std::move(heap)),
       remote_(attributes.access & remote_access) {
@@ -122,7 +125,8 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
                   first_address_,
                   attributes.access,
                   &owner_};
-    if (remote_ && !owner_.accelerator)
+    region.heap = heap_.mapped.get();
+    if (remote_ && !owner_.accelerator && !region.heap)
         region.mapping =
             &mapping_.emplace(region.memory, region.access & FI_REMOTE_WRITE ? Touch::write : Touch::read);
     std::optional<std::uint64_t> chosen_key;
@@ -176,6 +180,7 @@ void MemoryRegion::bind(::fid* other, std::uint64_t flags) {
     domain().require_countable_rma();
     if (counter_) refuse(FI_EINVAL, "the region has a counter already");
     if (remote_) {
+        if (heap_.mapped) heap_.mapped->withdraw();  // a peer's own stores could not be counted
         counter.allow_remote_writes();
         domain().workers().pause(nullptr, [&] { domain().regions().observe(key, *counter.core()); });
     }
@@ -204,6 +209,7 @@ void MemoryRegion::refresh() {
 }
 
 void MemoryRegion::close() {
+    if (heap_.mapped) heap_.mapped->withdraw();
     const RegionTable::Removed kept = remote_ ? domain().regions().remove(key) : RegionTable::Removed{};
     domain().workers().revoke(owner_);
 }

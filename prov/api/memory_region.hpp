@@ -5,13 +5,19 @@
 #include "api/counter.hpp"
 #include "api/domain.hpp"
 #include "memory/huge_mapping.hpp"
+#include "memory/mapped_heap.hpp"
 
 namespace srd::api {
 
+// The memory that a region owns, if any.
+struct Heap {
+    Mapping unshared;
+    std::shared_ptr<MappedHeap> mapped;
+};
+
 class MemoryRegion final : public DomainObject<MemoryRegion, fid_mr, FI_CLASS_MR> {
 public:
-    // A heap's region owns its memory.
-    MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags, Mapping heap = {});
+    MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags, Heap heap = {});
 
     void bind(::fid* other, std::uint64_t flags);
     void control(int command, void* argument);
@@ -21,7 +27,7 @@ private:
     void register_with_device(const Region& region, std::optional<DmaBuffer> buffer);
     void refresh();
 
-    Mapping heap_;
+    Heap heap_;
     std::uint64_t first_address_ = 0;
     bool remote_;  // only then has it a key in the table
     MemoryOwner owner_;

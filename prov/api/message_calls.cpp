@@ -14,15 +14,24 @@ struct MessageArguments {
     uint64_t data = 0;
 };
 
-ssize_t post(const Call& call, uint64_t kind, const iovec* parts, void* const* descriptors, size_t count,
+ssize_t post(const auto& call, uint64_t kind, const iovec* parts, void* const* descriptors, size_t count,
              const MessageArguments& message) {
-    rdm::Request request{kind, 0, message.peer, message.context, message.tag, message.ignore, message.data};
+    // Not by braces, with which GCC clears every unused part, by a string store that waits for all earlier
+    // ones.
+    rdm::Request request;
+    request.kind = kind;
+    request.peer = message.peer;
+    request.context = message.context;
+    request.tag = message.tag;
+    request.ignore = message.ignore;
+    request.data = message.data;
     add_parts(request.buffers, parts, descriptors, count);
     return call.post(request);
 }
 
-ssize_t post_one(const Call& call, uint64_t kind, const void* buffer, size_t size, void* descriptor,
+ssize_t post_one(const auto& call, uint64_t kind, const void* buffer, size_t size, void* descriptor,
                  const MessageArguments& message) {
+    if ((kind & FI_SEND) && !call.may_send(size)) return declined;
     const iovec part{const_cast<void*>(buffer), size};
     return post(call, kind, &part, &descriptor, 1, message);
 }
@@ -30,60 +39,71 @@ ssize_t post_one(const Call& call, uint64_t kind, const void* buffer, size_t siz
 constexpr uint64_t untagged_send = FI_MSG | FI_SEND, untagged_receive = FI_MSG | FI_RECV;
 constexpr uint64_t tagged_send = FI_TAGGED | FI_SEND, tagged_receive = FI_TAGGED | FI_RECV;
 
+template <class AnyCall>
 ssize_t recv(fid_ep* ep, void* buffer, size_t size, void* descriptor, fi_addr_t peer, void* context) {
-    return post_one(Call::plain(ep), untagged_receive, buffer, size, descriptor, {peer, context});
+    return post_one(AnyCall::plain(ep), untagged_receive, buffer, size, descriptor, {peer, context});
 }
 ssize_t recvv(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer,
               void* context) {
     return post(Call::plain(ep), untagged_receive, parts, descriptors, count, {peer, context});
 }
+template <class AnyCall>
 ssize_t send(fid_ep* ep, const void* buffer, size_t size, void* descriptor, fi_addr_t peer, void* context) {
-    return post_one(Call::plain(ep), untagged_send, buffer, size, descriptor, {peer, context});
+    return post_one(AnyCall::plain(ep), untagged_send, buffer, size, descriptor, {peer, context});
 }
 ssize_t sendv(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer,
               void* context) {
     return post(Call::plain(ep), untagged_send, parts, descriptors, count, {peer, context});
 }
+template <class AnyCall>
 ssize_t inject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer) {
-    return post_one(Call::inject(ep), untagged_send, buffer, size, nullptr, {peer});
+    return post_one(AnyCall::inject(ep), untagged_send, buffer, size, nullptr, {peer});
 }
+template <class AnyCall>
 ssize_t senddata(fid_ep* ep, const void* buffer, size_t size, void* descriptor, uint64_t data, fi_addr_t peer,
                  void* context) {
-    return post_one(Call::plain(ep, FI_REMOTE_CQ_DATA), untagged_send, buffer, size, descriptor,
+    return post_one(AnyCall::plain(ep, FI_REMOTE_CQ_DATA), untagged_send, buffer, size, descriptor,
                     {.peer = peer, .context = context, .data = data});
 }
+template <class AnyCall>
 ssize_t injectdata(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer) {
-    return post_one(Call::inject(ep, FI_REMOTE_CQ_DATA), untagged_send, buffer, size, nullptr,
+    return post_one(AnyCall::inject(ep, FI_REMOTE_CQ_DATA), untagged_send, buffer, size, nullptr,
                     {.peer = peer, .data = data});
 }
 
+template <class AnyCall>
 ssize_t trecv(fid_ep* ep, void* buffer, size_t size, void* descriptor, fi_addr_t peer, uint64_t tag,
               uint64_t ignore, void* context) {
-    return post_one(Call::plain(ep), tagged_receive, buffer, size, descriptor, {peer, context, tag, ignore});
+    return post_one(AnyCall::plain(ep), tagged_receive, buffer, size, descriptor,
+                    {peer, context, tag, ignore});
 }
 ssize_t trecvv(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer, uint64_t tag,
                uint64_t ignore, void* context) {
     return post(Call::plain(ep), tagged_receive, parts, descriptors, count, {peer, context, tag, ignore});
 }
+template <class AnyCall>
 ssize_t tsend(fid_ep* ep, const void* buffer, size_t size, void* descriptor, fi_addr_t peer, uint64_t tag,
               void* context) {
-    return post_one(Call::plain(ep), tagged_send, buffer, size, descriptor, {peer, context, tag});
+    return post_one(AnyCall::plain(ep), tagged_send, buffer, size, descriptor, {peer, context, tag});
 }
 ssize_t tsendv(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer, uint64_t tag,
                void* context) {
     return post(Call::plain(ep), tagged_send, parts, descriptors, count, {peer, context, tag});
 }
+template <class AnyCall>
 ssize_t tinject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer, uint64_t tag) {
-    return post_one(Call::inject(ep), tagged_send, buffer, size, nullptr, {.peer = peer, .tag = tag});
+    return post_one(AnyCall::inject(ep), tagged_send, buffer, size, nullptr, {.peer = peer, .tag = tag});
 }
+template <class AnyCall>
 ssize_t tsenddata(fid_ep* ep, const void* buffer, size_t size, void* descriptor, uint64_t data,
                   fi_addr_t peer, uint64_t tag, void* context) {
-    return post_one(Call::plain(ep, FI_REMOTE_CQ_DATA), tagged_send, buffer, size, descriptor,
+    return post_one(AnyCall::plain(ep, FI_REMOTE_CQ_DATA), tagged_send, buffer, size, descriptor,
                     {.peer = peer, .context = context, .tag = tag, .data = data});
 }
+template <class AnyCall>
 ssize_t tinjectdata(fid_ep* ep, const void* buffer, size_t size, uint64_t data, fi_addr_t peer,
                     uint64_t tag) {
-    return post_one(Call::inject(ep, FI_REMOTE_CQ_DATA), tagged_send, buffer, size, nullptr,
+    return post_one(AnyCall::inject(ep, FI_REMOTE_CQ_DATA), tagged_send, buffer, size, nullptr,
                     {.peer = peer, .tag = tag, .data = data});
 }
 
@@ -111,28 +131,28 @@ ssize_t post_message(const Call& call, uint64_t direction, const fi_msg_tagged& 
 
 constinit fi_ops_msg message_ops{
     .size = sizeof(fi_ops_msg),
-    .recv = guarded_flat<recv>,
+    .recv = guarded_both<recv<QuickCall>, recv<Call>>,
     .recvv = guarded_quick<recvv>,
     .recvmsg = guarded_quick<with_flags<fi_msg, FI_RECV>>,
-    .send = guarded_flat<send>,
+    .send = guarded_both<send<QuickCall>, send<Call>>,
     .sendv = guarded_quick<sendv>,
     .sendmsg = guarded_quick<with_flags<fi_msg, FI_SEND>>,
-    .inject = guarded_flat<inject>,
-    .senddata = guarded_flat<senddata>,
-    .injectdata = guarded_flat<injectdata>,
+    .inject = guarded_both<inject<QuickCall>, inject<Call>>,
+    .senddata = guarded_both<senddata<QuickCall>, senddata<Call>>,
+    .injectdata = guarded_both<injectdata<QuickCall>, injectdata<Call>>,
 };
 
 constinit fi_ops_tagged tagged_ops{
     .size = sizeof(fi_ops_tagged),
-    .recv = guarded_flat<trecv>,
+    .recv = guarded_both<trecv<QuickCall>, trecv<Call>>,
     .recvv = guarded_quick<trecvv>,
     .recvmsg = guarded_quick<with_flags<fi_msg_tagged, FI_RECV>>,
-    .send = guarded_flat<tsend>,
+    .send = guarded_both<tsend<QuickCall>, tsend<Call>>,
     .sendv = guarded_quick<tsendv>,
     .sendmsg = guarded_quick<with_flags<fi_msg_tagged, FI_SEND>>,
-    .inject = guarded_flat<tinject>,
-    .senddata = guarded_flat<tsenddata>,
-    .injectdata = guarded_flat<tinjectdata>,
+    .inject = guarded_both<tinject<QuickCall>, tinject<Call>>,
+    .senddata = guarded_both<tsenddata<QuickCall>, tsenddata<Call>>,
+    .injectdata = guarded_both<tinjectdata<QuickCall>, tinjectdata<Call>>,
 };
 
 }  // namespace srd::api

@@ -24,6 +24,8 @@ public:
         return {handle, Style::with_flags, flags, &work};
     }
 
+    static bool may_send(std::size_t /*size*/) { return true; }
+
     // Only with FI_MR_HMEM do descriptors say what memory a buffer is.
     void inspect(Buffers& buffers) const {
         buffers.trust_owners(handle_.setup().trusts_descriptors());
@@ -32,13 +34,13 @@ public:
     }
 
     // `request` has its kind, peer, context and buffers. Gives 0 or -FI_EAGAIN.
-    //
-    // What is not inlined takes a copy, so that the request can stay in registers.
     template <class Request>
-    [[gnu::always_inline]] ssize_t post(Request& request) const {
+    ssize_t post(Request& request) const {
+        inspect(request.buffers);
         complete(request);
-        if (work_ || (request.flags & FI_TRIGGER)) [[unlikely]]
-            return Call(*this).arm({Request(request)});
+        if (request.flags & (FI_MULTI_RECV | FI_DISCARD))
+            check_special_receive(request.flags, request.buffers.count());
+        if (work_ || (request.flags & FI_TRIGGER)) return arm({request});
         const auto worker = handle_.lock();
         rdm::Endpoint& core = handle_.setup().core();
         bool accepted = true;
@@ -54,14 +56,15 @@ public:
     }
 
 private:
+    friend class QuickCall;
+
     enum class Style { plain, inject, with_flags };
 
     Call(fid_ep* handle, Style style, std::uint64_t flags, const fi_deferred_work* work = nullptr)
         : handle_(EndpointHandle::from(handle)), style_(style), flags_(flags), work_(work) {}
 
-    // Inlined into each call, where the kind and the style are constants.
+    // Inlined into each quick call, where the kind and the style are constants.
     [[gnu::always_inline]] void complete(rdm::Request& request) const {
-        inspect(request.buffers);
         const EndpointSetup& endpoint = handle_.setup();
         const std::uint64_t kind = request.kind;
         const EndpointSetup::Side side = kind & FI_RECV ? EndpointSetup::receive : EndpointSetup::transmit;
@@ -85,8 +88,6 @@ private:
         if (side == EndpointSetup::receive) {
             const bool claims = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
             if (!(endpoint.usable_caps() & FI_DIRECTED_RECV) || claims) request.peer = FI_ADDR_UNSPEC;
-            if (flags & (FI_MULTI_RECV | FI_DISCARD)) [[unlikely]]
-                check_special_receive(flags, request.buffers.count());
             return;
         }
         const std::size_t limit =
@@ -111,9 +112,9 @@ private:
                                                         : EndpointSetup::writes);
     }
 
-    [[gnu::noinline]] static void check_special_receive(std::uint64_t flags, std::size_t parts);
+    static void check_special_receive(std::uint64_t flags, std::size_t parts);
     [[noreturn, gnu::noinline]] static void refuse_kind(const EndpointSetup& endpoint, std::uint64_t kind);
-    [[gnu::noinline]] ssize_t arm(rdm::RemoteRequest request) const;
+    ssize_t arm(rdm::RemoteRequest request) const;
 
     EndpointHandle& handle_;
     Style style_;
@@ -121,8 +122,62 @@ private:
     const fi_deferred_work* work_;
 };
 
+// The same call, tried the quick way (rdm::Way).
+class QuickCall {
+public:
+    static QuickCall plain(fid_ep* handle, std::uint64_t extra_flags = 0) {
+        return QuickCall(Call::plain(handle, extra_flags));
+    }
+    static QuickCall inject(fid_ep* handle, std::uint64_t extra_flags = 0) {
+        return QuickCall(Call::inject(handle, extra_flags));
+    }
+
+    static bool may_send(std::size_t size) { return size < long_payload_size; }
+    void inspect(Buffers& buffers) const { buffers.trust_owners(gate().trusts_descriptors); }
+
+    // These give 0 or `declined`. A message's flags are constants here, so that every test of them goes.
+    [[gnu::always_inline]] ssize_t post(rdm::Request& request) const {
+        const bool receives = request.kind & FI_RECV, injects = call_.style_ == Call::Style::inject;
+        if (!((receives  ? gate().receives
+               : injects ? gate().injects
+                         : gate().sends) &
+              request.kind)) [[unlikely]]
+            return declined;
+        request.flags = call_.flags_ | (injects ? FI_INJECT : FI_COMPLETION);
+        if (receives) request.peer |= gate().undirected;
+        return attempt(request);
+    }
+    [[gnu::always_inline]] ssize_t post(rdm::RemoteRequest& request) const {
+        if (!gate().accesses) [[unlikely]]
+            return declined;
+        call_.complete(request);
+        return request.flags & FI_TRIGGER ? declined : attempt(request);
+    }
+
+private:
+    explicit QuickCall(const Call& call) : call_(call) {}
+
+    const EndpointHandle::Gate& gate() const { return call_.handle_.gate(); }
+
+    [[gnu::always_inline]] ssize_t attempt(auto& request) const {
+        inspect(request.buffers);
+        progress::QuickLock lock(call_.handle_.worker());
+        if (!lock) [[unlikely]]
+            return declined;
+        rdm::Endpoint& core = *gate().core;
+        const bool posted = request.kind & FI_RECV ? core.try_receive(request) : core.try_send(request);
+        // Only a counter can have deferred a job.
+        posted&& request.counter ? lock.leave() : lock.leave_with_no_job();
+        if (!posted) [[unlikely]]
+            return declined;
+        return 0;
+    }
+
+    Call call_;
+};
+
 inline void add_part(Buffers& buffers, const void* start, std::size_t size, void* const* descriptors) {
-    if ((!start && size > 0) || size > limits::message_size - buffers.size()) [[unlikely]]
+    if ((rarely(!start) && size > 0) || size > limits::message_size - buffers.size()) [[unlikely]]
         refuse(start ? FI_EMSGSIZE : FI_EINVAL, "a buffer of ", size, " bytes is null or too long");
     const void* const descriptor = descriptors ? descriptors[buffers.count()] : nullptr;
     buffers.add({static_cast<std::byte*>(const_cast<void*>(start)), size,

@@ -11,6 +11,8 @@
 #include "base/descriptor.hpp"
 #include "base/list.hpp"
 
+#include "base/likelihood.hpp"
+
 namespace srd {
 
 class Activity;
@@ -73,7 +75,7 @@ public:
 
     // There is work in flight, which the thread must come back to if the program does not.
     void wake_soon() {
-        if (parked_.load(std::memory_order_relaxed)) [[unlikely]] {
+        if (rarely(parked_.load(std::memory_order_relaxed))) {
             parked_.store(false);
             ring_by(Clock::now() + wake_delay);
         }

@@ -9,6 +9,8 @@
 #include <span>
 #include <type_traits>
 
+#include "base/likelihood.hpp"
+
 namespace srd {
 
 using Bytes = std::span<const std::byte>;
@@ -48,12 +50,12 @@ template <WireFormat T>
 
 // memcpy that accepts the null pointer of an empty buffer, and spares the smallest payloads a call.
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {
-    if (size >= 8 && size <= 16) {
-        std::memcpy(to, from, 8);
-        std::memcpy(to + size - 8, from + size - 8, 8);
-    } else if (size != 0) {
-        std::memcpy(to, from, size);
+    if (rarely(size < 8 || size > 16)) {
+        if (size != 0) std::memcpy(to, from, size);
+        return;
     }
+    std::memcpy(to, from, 8);
+    std::memcpy(to + size - 8, from + size - 8, 8);
 }
 
 inline void put_bytes(MutableBytes& output, Bytes bytes) {

@@ -29,9 +29,10 @@ private:
 
     void move_before(Hook& position) {
         if (linked()) unlink();
+        Hook* const previous = position.previous_;
         next_ = &position;
-        previous_ = position.previous_;
-        previous_->next_ = position.previous_ = this;
+        previous_ = previous;
+        previous->next_ = position.previous_ = this;
     }
 
     Hook* next_ = this;

@@ -36,6 +36,7 @@ public:
     }
     std::size_t size() const { return size_; }
 
+    bool has_spare() const { return free_; }
     // The next create() then needs no allocation.
     void reserve() {
         if (!free_) [[unlikely]]
@@ -45,6 +46,10 @@ public:
     template <class... Arguments>
     T& create(Arguments&&... arguments) {
         reserve();
+        return create_in_spare(std::forward<Arguments>(arguments)...);
+    }
+    template <class... Arguments>
+    T& create_in_spare(Arguments&&... arguments) {
         Slot& slot = *free_;
         free_ = slot.next_free;
         try {

@@ -26,6 +26,7 @@ namespace srd {
     each(shm_packets_sent) \
     each(shm_packets_received) \
     each(shm_single_copies) \
+    each(shm_mapped_accesses) \
     each(udp_packets_sent) \
     each(udp_packets_received) \
     each(udp_resends) \
@@ -47,6 +48,8 @@ struct Stats {
 #define SRD_FIELD(name) std::uint64_t name = 0;
     SRD_STATS(SRD_FIELD)
 #undef SRD_FIELD
+
+    std::uint64_t packets_within_host() const { return shm_packets_sent + shm_packets_received; }
 };
 
 struct StatField {

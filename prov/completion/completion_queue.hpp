@@ -9,16 +9,21 @@
 #include <optional>
 
 #include "base/fifo.hpp"
+#include "base/per_process.hpp"
 #include "completion/waiter.hpp"
 #include "device/address.hpp"
 #include "device/status.hpp"
 
 namespace srd::rdm {
 
-struct Completion {
+struct alignas(16) Completion {                                // which makes it a cache line long
+    static constexpr std::uint64_t failure_mark = 1ULL << 63;  // among the flags
+
+    // Then it stands for the oldest Failure.
+    bool failed() const { return entry.flags & failure_mark; }
+
     fi_cq_tagged_entry entry;  // the other formats are prefixes of it
     fi_addr_t source = FI_ADDR_NOTAVAIL;
-    bool failed = false;  // then it stands for the oldest Failure
 };
 
 struct Failure {
@@ -31,6 +36,15 @@ struct Failure {
 class CompletionQueue {
 public:
     explicit CompletionQueue(Waiter& waiter) : waiter_(waiter) {}
+
+    // Stands for none, where that spares a test. Nothing may be added to it.
+    static CompletionQueue& with_no_room() {
+        struct Unused {
+            Waiter waiter{false};
+            CompletionQueue queue{waiter};
+        };
+        return per_process<Unused>().queue;
+    }
 
     // For a program that expects to leave this many unread, or 0 if it has not said.
     void expect(std::size_t count) {
@@ -60,12 +74,17 @@ public:
     [[gnu::always_inline]] void push(const Completion& completion) noexcept {
         // Field by field, as in Request::copy().
         const auto& [context, flags, length, buffer, data, tag] = completion.entry;
-        completions_.grow_back() = {
-            {context, flags, length, buffer, data, tag}, completion.source, completion.failed};
+        completions_.grow_back() = {{context, flags, length, buffer, data, tag}, completion.source};
         waiter_.notify();
     }
+    // Where it has room. notify() must follow.
+    [[gnu::always_inline]] void push_quietly(const fi_cq_tagged_entry& entry) noexcept {
+        const auto& [context, flags, length, buffer, data, tag] = entry;
+        completions_.use_room() = {{context, flags, length, buffer, data, tag}};
+    }
+    void notify() { waiter_.notify(); }
     void push(Completion completion, const Failure& failure) noexcept {
-        completion.failed = true;
+        completion.entry.flags |= Completion::failure_mark;
         failures_.push_back(failure);
         push(completion);
     }
@@ -80,21 +99,28 @@ public:
     // Takes up to `count`, but none from a failure on. `sources` may be null.
     template <class Entry>
     std::size_t take(Entry* __restrict entries, std::size_t count, fi_addr_t* __restrict sources) {
-        std::size_t taken = 0;
-        for (count = std::min(count, size()); taken < count && !completions_[taken].failed; ++taken) {
-            std::memcpy(entries + taken, &completions_[taken].entry, sizeof(Entry));
-            if (sources) sources[taken] = completions_[taken].source;
-        }
-        completions_.pop_front(taken);
-        return taken;
+        count = std::min(count, size());
+        if (has_failures()) [[unlikely]]
+            count = successes_within(count);
+        const auto copy = [&](std::span<const Completion> run) {
+            for (const Completion& completion : run) {
+                std::memcpy(entries++, &completion.entry, sizeof(Entry));
+                if (sources) *sources++ = completion.source;
+            }
+        };
+        const std::span<const Completion> run = completions_.front_run(count);
+        copy(run);
+        if (rarely(run.size() < count)) copy({&completions_[run.size()], count - run.size()});
+        completions_.pop_front(count);
+        return count;
     }
 
     // The oldest error, even from behind completions that have not been read.
     std::optional<std::pair<Completion, Failure>> pop_failure() {
         if (failures_.empty()) return std::nullopt;
-        std::size_t index = 0;
-        while (!completions_[index].failed) ++index;
-        const std::pair result(completions_[index], failures_.front());
+        std::size_t index = successes_within(size());
+        std::pair result(completions_[index], failures_.front());
+        result.first.entry.flags &= ~Completion::failure_mark;
         for (; index > 0; --index) completions_[index] = completions_[index - 1];
         completions_.pop_front();
         failures_.pop_front();
@@ -105,6 +131,11 @@ private:
     // Only the entries that it uses are touched.
     static constexpr std::size_t smallest = 512, usual_room = 8192, largest_least_room = 65536;
 
+    std::size_t successes_within(std::size_t count) const {
+        std::size_t index = 0;
+        while (index < count && !completions_[index].failed()) ++index;
+        return index;
+    }
     void allocate(std::size_t count) {
         completions_.reserve(std::max(count, smallest));
         failures_.reserve(std::max(count, smallest));

@@ -4,13 +4,14 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/likelihood.hpp"
+
 namespace srd::rdm {
 
 class Tally {
 public:
     void add_successes(std::uint64_t count) {
-        if (!plain_) [[unlikely]]
-            return add_successes_slowly(count);
+        if (rarely(!plain_)) return add_successes_slowly(count);
         successes_.store(successes_.load(std::memory_order_relaxed) + count, std::memory_order_release);
     }
     virtual void add_errors(std::uint64_t count) = 0;

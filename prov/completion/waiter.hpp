@@ -21,8 +21,7 @@ public:
     }
 
     void notify() {
-        if (armed_) [[unlikely]]
-            wake();
+        if (rarely(armed_)) wake();
     }
 
     // The next notify() ends a sleep() on the result.

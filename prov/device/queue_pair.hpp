@@ -18,6 +18,7 @@
 #include "base/settings.hpp"
 #include "base/stats.hpp"
 #include "device/address.hpp"
+#include "device/lane.hpp"
 #include "device/status.hpp"
 #include "memory/slice.hpp"
 
@@ -25,6 +26,8 @@ namespace srd {
 
 // Every link takes packets of this size.
 inline constexpr std::size_t guaranteed_packet_size = 1200;
+// From this size on, it matters where a payload lies in a cache line and how it is copied.
+inline constexpr std::size_t long_payload_size = 2 * KiB;
 
 // Memory that a peer may reach by RDMA.
 struct Window {
@@ -104,12 +107,37 @@ public:
     // is full or not up yet, and then on_advance() follows. A long packet may be lined up with `like`, so
     // that a copy from beyond that address is faster.
     MutableBytes reserve(std::size_t least, std::size_t most, std::uintptr_t like = 0) {
-        if (most <= room_.size()) [[likely]]
-            return room_.first(most);
         return make_room(least, most, like);
+    }
+    // The `like` for a payload behind these headers. The longest are placed as their source is, without which
+    // some CPUs copy slowly. Others start a line, and so have no partial one beside the headers.
+    static std::uintptr_t line_up(std::size_t headers, const std::byte* payload, std::size_t size) {
+        return (size >= 8 * KiB ? reinterpret_cast<std::uintptr_t>(payload) : 0) - headers;
+    }
+    // Copies a payload to the front of what is left of that room, and moves past it.
+    void put_payload(MutableBytes& room, Bytes payload) {
+        if (payload.size() < long_payload_size) return put_bytes(room, payload);
+        copy_in(room.data(), payload);
+        room = room.subspan(payload.size());
     }
     // Stages the first `size` bytes of what was last reserved.
     virtual Handover commit(std::size_t size) = 0;
+
+    // The same for a short packet, and with no call. If the lane has no room, the link may yet have.
+    [[gnu::always_inline]] MutableBytes reserve_in_lane(std::size_t size) const {
+        return lane_->writer.reserve_known(size);
+    }
+    [[gnu::always_inline]] Handover commit_in_lane(std::size_t size) {
+        Lane& lane = *lane_;
+        lane.writer.commit_known(size);
+        if (rarely(lane.after_commit())) return heed_signals();
+        return Handover::done;
+    }
+    const Lane& lane() const { return *lane_; }
+    // Has the peer map a region in a mapped heap, if it can and has not yet. It may use it until the heap is
+    // withdrawn, the link closes, or this is revoked.
+    virtual void grant(std::uint64_t /*key*/, const Region& /*region*/) {}
+    virtual void revoke_grants() {}
 
     // Whether gather() is better than a copy for this much host memory, in however many packets.
     virtual bool borrows(const Slice& /*payload*/) const { return false; }
@@ -151,16 +179,20 @@ public:
     // the queue pair is closing, RDMA must have ended, windows be shut, and loans be delivered or recalled.
     virtual void close() = 0;
 
+    // The most that its path could hold between a packet and the answer, if that is known.
+    virtual std::size_t path_capacity() const { return 0; }
     virtual LinkHealth health() const { return {}; }
 
 protected:
     ~Link() = default;
 
-    // For reserve(), when `room_` is too small.
     virtual MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) = 0;
+    virtual void copy_in(std::byte* room, Bytes payload) {
+        std::memcpy(room, payload.data(), payload.size());
+    }
+    virtual Handover heed_signals() { return Handover::done; }
 
-    // Where the next packet can be written without asking. A device may leave it empty.
-    MutableBytes room_;
+    Lane* lane_ = &no_lane;
     Abilities abilities_;
 };
 
@@ -176,6 +208,9 @@ public:
     // False says that there is no memory for it, and nothing was done. It then comes again, within a few
     // milliseconds, and the link does not fail while its peer takes that packet for delivered.
     virtual bool on_packet(Link& link, Bytes packet) = 0;
+    // Packets wait in a ring. The owner may take some by RingReader::take_plain(), which spares a call for
+    // each, and must not close the link meanwhile. It gives their number, and the rest come one by one.
+    virtual unsigned on_ring(Link& /*link*/, RingReader& /*ring*/, std::size_t /*span*/) { return 0; }
     // The link came up, has room again, or has delivered a ticket.
     virtual void on_advance(Link& link) = 0;
     // The peer's process has said that it lives, but lacks the memory to take our packets or to send its own.

@@ -21,6 +21,7 @@ inline void copy_ascending(std::byte* to, Bytes from) {
         to += sizeof word;
         return true;
     };
+    if (from.size() == sizeof(std::uint64_t) && store_front(std::uint64_t{})) return;
     while (!from.empty()) {
         if (!store_front(std::uint64_t{}) && !store_front(std::uint32_t{}) && !store_front(std::uint16_t{}))
             store_front(std::uint8_t{});

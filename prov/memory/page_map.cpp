@@ -10,6 +10,7 @@ namespace {
 // An entry's bits, from the kernel's admin-guide/mm/pagemap.
 constexpr std::uint64_t page_present = 1ULL << 63;
 constexpr std::uint64_t page_shared_or_file = 1ULL << 61;
+constexpr std::uint64_t page_write_protected = 1ULL << 57;
 constexpr std::uint64_t page_mapped_once = 1ULL << 56;
 constexpr std::uint64_t page_frame = (1ULL << 55) - 1;
 
@@ -22,8 +23,11 @@ PageMap::Frame own_frame(std::uint64_t entry) {
 }  // namespace
 
 // Not /proc/self, which is empty once the main thread has ended.
-PageMap::PageMap() {
-    const char* const path = "/proc/thread-self/pagemap";
+PageMap::PageMap() : PageMap("/proc/thread-self/pagemap") {}
+
+PageMap::PageMap(pid_t other) : PageMap(concat("/proc/", other, "/pagemap").c_str()) {}
+
+PageMap::PageMap(const char* path) {
     const Uncancellable uncancellable;
     file_ = Descriptor(checked(::open(path, O_RDONLY | O_CLOEXEC), path));
 }
@@ -55,17 +59,30 @@ std::vector<PageMap::Frame> PageMap::frames_of(Bytes memory) const {
     return frames;
 }
 
-bool PageMap::has_frames(Bytes memory, std::span<const Frame> frames) const {
+// `holds` is given each page's entry and its index.
+bool PageMap::all_entries(Bytes memory, auto holds) const {
     std::array<Frame, 512> storage;
     const std::size_t count = page_count(memory);
     for (std::size_t done = 0; done < count; done += storage.size()) {
         const std::span entries(storage.data(), std::min(storage.size(), count - done));
         if (!read(page_of(memory.data()) + done, entries)) return false;
         for (std::size_t index = 0; index < entries.size(); ++index) {
-            if (own_frame(entries[index]) != frames[done + index]) return false;
+            if (!holds(entries[index], done + index)) return false;
         }
     }
     return true;
+}
+
+bool PageMap::has_frames(Bytes memory, std::span<const Frame> frames) const {
+    return all_entries(memory,
+                       [&](Frame entry, std::size_t index) { return own_frame(entry) == frames[index]; });
+}
+
+// A write to a present page can still wait, for its file system or for a userfaultfd.
+bool PageMap::is_ready(Bytes memory, Touch touch) const {
+    const std::uint64_t examined =
+        page_present | (touch == Touch::write ? page_shared_or_file | page_write_protected : 0);
+    return all_entries(memory, [&](Frame entry, std::size_t) { return (entry & examined) == page_present; });
 }
 
 bool PageMap::is_private(const std::byte* address) const {

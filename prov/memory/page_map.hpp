@@ -1,10 +1,11 @@
-// Asks the kernel which physical pages lie behind this process's addresses. That changes no mapping.
+// Asks the kernel which physical pages lie behind a process's addresses. That changes no mapping.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "memory/mapping_check.hpp"
 
 namespace srd {
 
@@ -15,6 +16,7 @@ public:
 
     // Throws if /proc is closed to us.
     PageMap();
+    explicit PageMap(pid_t other);
     // Also throws if the kernel keeps the frames' numbers from us, which the next two need.
     static PageMap with_frames();
 
@@ -25,8 +27,12 @@ public:
 
     // Whether the page is present, and no other process can store to it.
     bool is_private(const std::byte* address) const;
+    // Whether that access to another process's memory would wait for no page.
+    bool is_ready(Bytes memory, Touch touch) const;
 
 private:
+    explicit PageMap(const char* path);
+    bool all_entries(Bytes memory, auto holds) const;
     bool read(std::uintptr_t first_page, std::span<Frame> entries) const;
 
     Descriptor file_;

@@ -16,7 +16,7 @@ public:
         if (user.region_key() == Buffers::no_region) return;
         index_.add(user);
         // Most have ended by then, and those that have not must not all be left to one close.
-        if (++added_ % 256 == 0) index_.hash_new();
+        if (rarely(++added_ % 256 == 0)) index_.hash_new();
     }
     // Those that use the region, and perhaps some others. `visit` may destroy the one that it is given.
     void for_candidates(const MemoryOwner& region, auto visit) {

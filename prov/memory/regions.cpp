@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "base/error.hpp"
+#include "base/per_process.hpp"
 #include "base/random.hpp"
-#include "memory/per_process.hpp"
 
 namespace srd {
 namespace {

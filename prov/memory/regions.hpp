@@ -13,6 +13,8 @@
 
 namespace srd {
 
+class MappedHeap;
+
 // What a peer names.
 struct RemoteRange {
     std::uint64_t address;
@@ -53,7 +55,8 @@ struct Region {
     std::uint64_t access = 0;         // FI_REMOTE_READ and FI_REMOTE_WRITE
     const MemoryOwner* owner = nullptr;
     WriteObserver* observer = nullptr;
-    MappingCheck* mapping = nullptr;  // null if the memory is known to bear what `access` grants
+    MappingCheck* mapping = nullptr;   // null if the memory is known to bear what `access` grants
+    const MappedHeap* heap = nullptr;  // if peers on this host may map it
 
     // Nothing unless it covers the range and grants all of `wanted`.
     std::optional<Slice> resolve(const RemoteRange& range, std::uint64_t wanted) const {

@@ -35,6 +35,7 @@ public:
 private:
     friend class WorkerRef;
     friend class WorkerLock;
+    friend class QuickLock;
 
     [[gnu::noinline]] void defer_yield();
 
@@ -64,6 +65,7 @@ public:
 
 private:
     friend class WorkerLock;
+    friend class QuickLock;
 
     mutable std::atomic<Worker*> latest_;
     std::shared_ptr<Worker> first_;  // keeps all its successors
@@ -100,6 +102,8 @@ public:
     Worker* operator->() const { return worker_; }
 
 private:
+    friend class QuickLock;
+
     static Worker* acquire(const WorkerRef& worker, auto attempt);
     [[gnu::noinline]] static Worker* lock(const WorkerRef& worker);
     static Worker* try_lock(const WorkerRef& worker, Duration patience);
@@ -107,6 +111,24 @@ private:
 
     Worker* worker_;
     BiasedLock::Seat* seat_ = nullptr;
+};
+
+// Holds a worker if this thread has its bias, for an attempt that does not throw. One of the last two ends
+// it.
+class QuickLock {
+public:
+    [[gnu::always_inline]] explicit QuickLock(const WorkerRef& worker)
+        : worker_(worker.latest_.load(std::memory_order_acquire)), seat_(worker_->lock_.enter()) {}
+
+    explicit operator bool() const { return seat_; }
+    void leave_with_no_job() { seat_->leave(); }
+    [[gnu::always_inline]] void leave() {
+        rarely(!worker_->deferred_.empty()) ? WorkerLock::leave(worker_, seat_) : seat_->leave();
+    }
+
+private:
+    Worker* worker_;
+    BiasedLock::Seat* seat_;
 };
 
 }  // namespace srd::progress

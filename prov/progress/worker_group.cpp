@@ -1,11 +1,11 @@
 #include "progress/worker_group.hpp"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "base/per_process.hpp"
 
 namespace srd::progress {
 namespace {
@@ -16,19 +16,10 @@ constexpr Duration nap = 20us, longest_nap = 1ms;
 struct OpenGroups {
     std::mutex mutex;
     List<WorkerGroup> list;
-    pid_t process = ::getpid();
 };
 
-// Never destroyed: libfabric's destructor calls us after static objects have gone. A forked child starts
-// afresh, since the mutex may have been held, and the program's own fork handler may call before ours does.
-OpenGroups& open_groups() {
-    alignas(OpenGroups) static std::byte storage[sizeof(OpenGroups)];
-    static OpenGroups* const groups = [] {
-        pthread_atfork(nullptr, nullptr, [] { open_groups(); });
-        return new (storage) OpenGroups;
-    }();
-    return groups->process == ::getpid() ? *groups : *new (storage) OpenGroups;
-}
+// libfabric's destructor calls us after static objects have gone.
+OpenGroups& open_groups() { return per_process<OpenGroups>(); }
 
 void print_stats(const Stats& stats) try {
     log::tell_user(concat("srd stats: pid=", ::getpid(), ' ', to_string(stats)));

@@ -6,10 +6,10 @@
 #include <optional>
 
 #include "base/log.hpp"
+#include "base/per_process.hpp"
 #include "memory/host_lock.hpp"
 #include "memory/mapping_check.hpp"
 #include "memory/page_map.hpp"
-#include "memory/per_process.hpp"
 #include "memory/regions.hpp"
 #include "memory/words.hpp"
 #include "rdm/wire.hpp"
@@ -106,9 +106,9 @@ std::optional<T> compute(unsigned op, T old, T operand, T compare) {
 }
 
 template <class T>
-T element_at(Bytes array, std::size_t offset) {
+T element_at(const std::byte* array, std::size_t offset) {
     T value{};
-    if (!array.empty()) std::memcpy(static_cast<void*>(&value), array.data() + offset, sizeof value);
+    if (array) std::memcpy(static_cast<void*>(&value), array + offset, sizeof value);
     return value;
 }
 
@@ -205,11 +205,9 @@ void update_element(std::byte* element, Change<T>& change) {
 // Goes through a request's elements, one run of them after another.
 class Updater {
 public:
-    Updater(Atomic atomic, std::size_t size, Bytes inputs, MutableBytes old_values)
-        : atomic_(atomic),
-          operands_(atomic.modifies() ? inputs.first(size) : Bytes()),
-          compare_values_(atomic.compares() ? inputs.subspan(size) : Bytes()),
-          old_values_(old_values.data()) {}
+    // An array that is not wanted is null.
+    Updater(Atomic atomic, const std::byte* operands, const std::byte* compare_values, std::byte* old_values)
+        : atomic_(atomic), operands_(operands), compare_values_(compare_values), old_values_(old_values) {}
 
     template <class T>
     void update(MutableBytes elements) {
@@ -217,7 +215,7 @@ public:
             Change<T> change{atomic_, element_at<T>(operands_, offset_),
                              element_at<T>(compare_values_, offset_)};
             update_element(elements.data() + at, change);
-            store_value(std::memset(old_values_ + offset_, 0, sizeof(T)), change.old);
+            if (old_values_) store_value(std::memset(old_values_ + offset_, 0, sizeof(T)), change.old);
         }
     }
 
@@ -273,8 +271,8 @@ private:
     }
 
     Atomic atomic_;
-    Bytes operands_;
-    Bytes compare_values_;
+    const std::byte* operands_;
+    const std::byte* compare_values_;
     std::byte* old_values_;
     std::size_t offset_ = 0;
 };
@@ -285,9 +283,11 @@ bool is_also_host_memory(Accelerator& holder, MutableBytes elements) {
            (pages_allow(elements, Touch::write) && RegionTable::any_has_host_memory(elements));
 }
 
-[[gnu::noinline]] Status apply_in_general(Atomic atomic, const Buffers& targets, Bytes inputs,
-                                          MutableBytes old_values) try {
-    Updater updater(atomic, targets.size(), inputs, old_values);
+}  // namespace
+
+Status Atomic::apply(const Buffers& targets, Bytes inputs, MutableBytes old_values) const try {
+    Updater updater(*this, modifies() ? inputs.data() : nullptr,
+                    compares() ? inputs.data() + targets.size() : nullptr, old_values.data());
     InlineVector<Accelerator*, Buffers::max_parts> copiers;
     InlineVector<Slice, Buffers::max_parts> shared;
     for (const Slice& part : targets.parts()) {
@@ -312,8 +312,6 @@ bool is_also_host_memory(Accelerator& holder, MutableBytes elements) {
     return Status::atomic_blocked;
 }
 
-}  // namespace
-
 constinit const AtomicTypes atomic_types = [] {
     AtomicTypes types;
     for (unsigned datatype = 0; datatype < types.size(); ++datatype) {
@@ -326,14 +324,13 @@ constinit const AtomicTypes atomic_types = [] {
     return types;
 }();
 
-Status Atomic::apply(const Buffers& targets, Bytes inputs, MutableBytes old_values) const {
-    if (!targets.is_plain() || datatype > FI_DOUBLE) [[unlikely]]
-        return apply_in_general(*this, targets, inputs, old_values);
-    Updater updater(*this, targets.size(), inputs, old_values);
-    with_type(datatype, [&]<class T>(T) {
-        if constexpr (is_ordered<T> && sizeof(T) < widest_word) updater.update<T>(targets.plain());
+void Atomic::apply_to_each_word(Atomic atomic, MutableBytes elements, const std::byte* operands,
+                                const std::byte* compare_values, std::byte* old_values) noexcept {
+    Updater updater(atomic, atomic.modifies() ? operands : nullptr,
+                    atomic.compares() ? compare_values : nullptr, old_values);
+    with_type(atomic.datatype, [&]<class T>(T) {
+        if constexpr (is_ordered<T> && sizeof(T) < widest_word) updater.update<T>(elements);
     });
-    return Status::ok;
 }
 
 }  // namespace srd::rdm

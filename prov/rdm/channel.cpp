@@ -3,8 +3,8 @@
 namespace srd::rdm {
 namespace {
 
-// More than credit allows, with room for the answers and throttles that requests can cause.
-constexpr std::uint32_t max_early_distance = 4 * Credit::most_in_use / Credit::cost(0);
+// By which all of an endpoint's peers together may have their windows widened.
+constexpr std::size_t max_widenings = 256 * MiB / Credit::step;
 
 }  // namespace
 
@@ -34,7 +34,7 @@ void Channel::reserve_replies() {
 bool Channel::find_room_for_replies() try {
     if (!failed() && !(overflow_ && overflow_->has_room())) reserve_replies();
     return true;
-} catch (const wire::NoMemory&) {
+} catch (const wire::NotNow&) {
     starved_ = true;
     context_.activity.wake_soon();
     return false;
@@ -42,12 +42,20 @@ bool Channel::find_room_for_replies() try {
 
 [[gnu::always_inline]] inline bool Channel::try_send(Bytes head, Bytes tail) {
     const std::size_t size = head.size() + tail.size();
-    MutableBytes packet = link_->reserve(size, size);
+    MutableBytes packet = link_->reserve_in_lane(size);
+    const bool in_lane = !packet.empty();
+    if (!in_lane) packet = link_->reserve(size, size);
     if (packet.empty()) return false;
     put_bytes(packet, head);
     put_bytes(packet, tail);
-    link_->commit(size);
+    in_lane ? link_->commit_in_lane(size) : link_->commit(size);
     return true;
+}
+
+bool Channel::try_send_credit(bool widens) {
+    const bool sent = try_send(bytes_of(wire::Header{wire::Kind::credit, 0, widens, next_number_}), {});
+    next_number_ += sent;
+    return sent;
 }
 
 bool Channel::flush_replies() {
@@ -60,9 +68,15 @@ bool Channel::flush_replies() {
         trim_overflow();
     }
     // Credit is never queued, so a peer that does not read gets none.
-    for (; credit_.due() && !withholding_; credit_.give_back(), ++next_number_) {
-        if (!try_send(bytes_of(wire::Header{.kind = wire::Kind::credit, .number = next_number_}), {}))
-            return false;
+    while (credit_.due() && !withholding_) {
+        if (!try_send_credit(false)) return false;
+        credit_.give_back();
+        // A window that is being used doubles in each round trip, until it fills the path.
+        if (credit_.is_narrower_than(link_->path_capacity()) && context_.widenings < max_widenings &&
+            try_send_credit(true)) {
+            credit_.widen();
+            ++context_.widenings;
+        }
     }
     return true;
 }
@@ -90,7 +104,8 @@ bool Channel::admit_other(const wire::Header& header, Bytes packet) {
         wire::require(!overflow_ || !overflow_->early.contains(header.number), "a request came twice");
         consume_number(header.kind, packet.size());
     } else {
-        wire::require(header.number - expected_number_ < max_early_distance, "a request is far out of order");
+        wire::require(header.number - expected_number_ < credit_.most_held() / Credit::cost(0),
+                      "a request is far out of order");
         const auto keep = [&] {
             return overflow().early.try_emplace(header.number, packet.begin(), packet.end()).second;
         };

@@ -10,6 +10,7 @@ namespace srd::rdm {
 class Channel : public Hook<> {
 public:
     Channel(Context& context, Peer& peer, Link& link) : context_(context), peer_(peer), link_(&link) {}
+    ~Channel() { context_.widenings -= credit_.widenings(); }
 
     Context& context() const { return context_; }
     Peer& peer() const { return peer_; }
@@ -18,6 +19,9 @@ public:
     Link& link() const { return *link_; }
     void set_link(Link* link) { link_ = link; }
 
+    void revoke_grants() {
+        if (link_) link_->revoke_grants();
+    }
     // As Link::recall(), for all that has been lent.
     bool recall_all() { return link_->recall(link_->take_ticket(Urgency::relaxed)); }
 
@@ -55,7 +59,7 @@ public:
     // For a signal that can be done without, when the link has no room.
     void try_signal(wire::Kind kind, std::uint8_t flags = 0);
     std::size_t unsent_replies() const { return overflow_ ? overflow_->replies.size() : 0; }
-    // Afterwards the replies that one packet causes need no allocation. Throws wire::NoMemory.
+    // Afterwards the replies that one packet causes need no allocation. Throws wire::NotNow.
     void reserve_replies();
     // The same for a request that admit() has let in. It takes the quick way if the channel holds nothing.
     void reserve_answer() {
@@ -64,21 +68,25 @@ public:
     }
     // For a reply that no packet causes: whether a few need no allocation. If not it must wait, and the
     // channel is starved until the session's next tick tries again.
-    bool can_reply() { return (!overflow_ && context_.spare_overflow) || find_room_for_replies(); }
+    bool can_reply() { return can_reply_at_once() || find_room_for_replies(); }
+    bool can_reply_at_once() const { return !overflow_ && context_.spare_overflow; }
     bool starved() const { return starved_; }
     bool end_starvation() { return std::exchange(starved_, false); }
     // Sends the replies that wait, and the credit that is due. False if the link is full, or has failed.
     bool flush() { return (!stalled_ && !credit_.due()) || flush_replies(); }
 
-    // For the quick way in: whether a request is the very next, and then taking it.
-    bool is_next(const wire::Header& request) const { return request.number == expected_number_ && quick_; }
+    // For the quick way in: whether it is open, which request is next, and then taking that.
+    bool takes_quickly() const { return quick_; }
+    std::uint32_t expected_number() const { return expected_number_; }
     void take_next(std::size_t packet_size) {
         ++expected_number_;
         credit_.use(packet_size);
     }
+    void take_next_answer() { ++expected_number_; }
     // Whether any packet is to be handled now. If not, next_early() gives it in its turn.
     bool admit(const wire::Header& header, Bytes packet) {
-        if (header.kind >= wire::Kind::segment || !is_next(header)) return admit_other(header, packet);
+        if (header.kind >= wire::Kind::segment || header.number != expected_number_ || !quick_)
+            return admit_other(header, packet);
         take_next(packet.size());
         return true;
     }
@@ -96,7 +104,8 @@ public:
         segments_due_ = static_cast<std::uint32_t>(size);
         update_quick();
     }
-    void on_credit() { credit_.refund(); }
+    void on_credit(bool widens) { widens ? credit_.on_widened() : credit_.refund(); }
+    std::uint32_t most_credit_in_use() const { return credit_.most_in_use(); }
 
     // A request that is still being served keeps some of its credit.
     void hold_credit() { credit_.hold(0); }
@@ -115,6 +124,7 @@ private:
     [[gnu::noinline]] void send(Bytes head, Bytes tail);
     bool try_send(Bytes head, Bytes tail);
     bool flush_replies();
+    bool try_send_credit(bool widens);
     bool find_room_for_replies();
     bool admit_other(const wire::Header& header, Bytes packet);
     void consume_number(wire::Kind kind, std::size_t packet_size);

@@ -22,6 +22,7 @@ struct Context {
     StashPool stashes;
     std::unique_ptr<Overflow> spare_overflow;  // so that a channel has one even when memory has run out
     std::size_t withholding = 0;               // channels that keep their peer's credit
+    std::size_t widenings = 0;                 // of its peers' credit, in steps
     List<Channel> awake;                       // their sessions have work that no event will prompt
     std::size_t long_waits = 0;                // see LongWait
     bool closing = false;

@@ -48,8 +48,10 @@ bool Endpoint::any_session(const auto& holds) {
 // The program's calls.
 
 template <class AnyRequest>
-bool Endpoint::enqueue(const AnyRequest& request, std::size_t backlog_limit) {
+bool Endpoint::send(const AnyRequest& request, std::size_t backlog_limit) {
     Peer& peer = peers_.at(request.peer);
+    context_.reporter.admit();
+    if (peer.session && peer.session->sender().try_now<Way::full>(request)) return true;
     const auto backlog =
         peer.session ? peer.session->sender().backlog(request.kind) : datagrams_.backlog(peer);
     if (backlog && *backlog >= backlog_limit) return false;
@@ -66,10 +68,11 @@ bool Endpoint::enqueue(const AnyRequest& request, std::size_t backlog_limit) {
     }
     return true;
 }
-template bool Endpoint::enqueue(const Request&, std::size_t);
-template bool Endpoint::enqueue(const RemoteRequest&, std::size_t);
+template bool Endpoint::send(const Request&, std::size_t);
+template bool Endpoint::send(const RemoteRequest&, std::size_t);
 
-void Endpoint::receive_unexpected(const Request& request) {
+void Endpoint::receive(const Request& request) {
+    check_peer(request);
     if (request.flags & FI_PEEK) {
         poll(QueuePair::Depth::quick);
         activity().wake_soon();
@@ -83,9 +86,9 @@ void Endpoint::post_unattended(const RemoteRequest& request) {
         if (request.kind & FI_RECV)
             receive(message);
         else if (request.kind & FI_SEND)
-            std::ignore = send(message) || enqueue(message, SIZE_MAX);
+            send(message, SIZE_MAX);
         else
-            std::ignore = access(request) || enqueue(request, SIZE_MAX);
+            send(request, SIZE_MAX);
     } catch (const Error& error) {
         context_.reporter.failed(message.report(), error.code());
     } catch (const std::bad_alloc&) {
@@ -109,7 +112,12 @@ bool Endpoint::revoke(const MemoryOwner& region) {
 
 void Endpoint::on_insert(fi_addr_t index, const Address&) { shared_.receiver.watch_again(index); }
 
-void Endpoint::on_remove(fi_addr_t, const Address&) {
+void Endpoint::on_remove(fi_addr_t, const Address& address) {
+    peers_.for_each_at(address.place(), [&](Peer& peer) {
+        if (peer.session) peer.session->revoke_grants();
+        for (auto [other, end] = standby_.equal_range(&peer); other != end; ++other)
+            other->second->revoke_grants();
+    });
     if (peers_.has_implicit()) activity().wake_soon();
 }
 
@@ -200,6 +208,10 @@ bool Endpoint::on_packet(Link& link, Bytes packet) {
     return true;
 }
 
+unsigned Endpoint::on_ring(Link& link, RingReader& ring, std::size_t span) {
+    return session_of(link).on_ring(ring, span);
+}
+
 void Endpoint::on_advance(Link& link) {
     closing_.on_advance();
     link.abilities().lossy ? datagrams_.on_advance(link) : session_of(link).on_advance();
@@ -227,8 +239,10 @@ void Endpoint::on_failure(Link& link, Status status) {
 void Endpoint::on_declined(const QueuePair& by, Link& link) try {
     Session& session = session_of(link);
     Peer& peer = session.peer();
-    Link* const other =
-        session.depends_on_peer() && !session.failed() ? queue_pairs_.connect(peer.address, &by) : nullptr;
+    // When hellos cross, a spare link is declined. A receive is then watched through the one that stays.
+    const bool needed =
+        !session.failed() && (!session.sender().idle() || (peer.links == 1 && session.depends_on_peer()));
+    Link* const other = needed ? queue_pairs_.connect(peer.address, &by) : nullptr;
     if (other && !other->abilities().lossy) return session.move_to(*other);
     if (other) {
         adopt_or_close(peer, *other);

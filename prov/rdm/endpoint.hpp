@@ -42,24 +42,20 @@ public:
     // For a request that is about to be posted or cancelled.
     void retain(std::unique_ptr<Relay> relay) { relays_.add(std::move(relay)); }
 
-    // These throw for an unknown peer, and give false when its backlog is full. What is not inlined takes a
-    // copy, so that the request can stay in registers.
-    [[nodiscard, gnu::always_inline]] bool send(const Request& request) {
-        Session* const session = peers_.at(request.peer).session;
-        context_.reporter.admit();
-        return (session && session->sender().try_now(request)) || enqueue(request.copy(), backlog_limit_);
+    // The quick way, for a send, an access and a receive.
+    [[nodiscard, gnu::always_inline]] bool try_send(const auto& request) {
+        const Peer* const peer = peers_.known(request.peer);
+        return peer && peer->session && context_.reporter.admit_quickly() &&
+               peer->session->sender().try_now<Way::quick>(request);
     }
-    [[nodiscard, gnu::always_inline]] bool access(const RemoteRequest& request) {
-        Session* const session = peers_.at(request.peer).session;
-        context_.reporter.admit();
-        return (session && session->sender().try_now(request)) ||
-               enqueue(RemoteRequest(request), backlog_limit_);
+    [[nodiscard, gnu::always_inline]] bool try_receive(const Request& request) {
+        return (request.peer == FI_ADDR_UNSPEC || peers_.known(request.peer)) &&
+               shared_.receiver.try_post(request);
     }
-    [[gnu::always_inline]] void receive(const Request& request) {
-        check_peer(request);
-        if (!shared_.receiver.try_post(request)) [[unlikely]]
-            receive_unexpected(request.copy());
-    }
+    // The full way. These throw for an unknown peer, and give false when its backlog is full.
+    [[nodiscard]] bool send(const Request& request) { return send(request, backlog_limit_); }
+    [[nodiscard]] bool access(const RemoteRequest& request) { return send(request, backlog_limit_); }
+    void receive(const Request& request);
     void check_peer(const Request& request) {
         if (!(request.kind & FI_RECV) || request.peer != FI_ADDR_UNSPEC) peers_.at(request.peer);
     }
@@ -123,6 +119,7 @@ public:
 private:
     bool on_accept(Link& link, const Address& address) override;
     bool on_packet(Link& link, Bytes packet) override;
+    unsigned on_ring(Link& link, RingReader& ring, std::size_t span) override;
     void on_advance(Link& link) override;
     void on_alive(Link& link) override;
     void on_rdma_done(Link& link, PoolId token, Status status) override;
@@ -133,8 +130,7 @@ private:
     void on_remove(fi_addr_t index, const Address& address) override;
 
     template <class AnyRequest>
-    [[gnu::noinline]] bool enqueue(const AnyRequest& request, std::size_t backlog_limit);
-    [[gnu::noinline]] void receive_unexpected(const Request& request);
+    bool send(const AnyRequest& request, std::size_t backlog_limit);
     bool connect(Peer& peer);
     void adopt(Peer& peer, Link& link);
     void adopt_or_close(Peer& peer, Link& link);

@@ -74,7 +74,7 @@ void Inbox::hold(const wire::Message& head, Bytes payload) {
 // Credit that is given after a throttle is heard after it, so a peer can overrun one by its window at most.
 void Inbox::count_unheeded(std::size_t size) {
     unheeded_ += Credit::cost(size);
-    wire::require(unheeded_ <= Credit::most_in_use, "the peer ignores a throttle");
+    wire::require(unheeded_ <= channel().most_credit_in_use(), "the peer ignores a throttle");
 }
 
 void Inbox::require_room_past_limits() {
@@ -83,7 +83,7 @@ void Inbox::require_room_past_limits() {
     const std::size_t things = receiver_.unexpected_messages() + (queue ? queue->size() : 0);
     const std::size_t held = receiver_.unexpected_bytes() + things * Credit::cost(0);
     if (held > most_after_farewells && held - most_after_farewells > context.settings.unexpected_bytes)
-        throw wire::NoMemory{};
+        throw wire::NotNow{};
 }
 
 void Inbox::on_farewell() {

@@ -14,10 +14,7 @@ class Inbox : public Hook<> {
 public:
     Inbox(Receiver& receiver, Transfers& transfers) : receiver_(receiver), transfers_(transfers) {}
 
-    // As in Receiver. `from` is the channel's peer, which the caller has at hand.
-    [[gnu::always_inline]] bool try_deliver(const wire::Header& header, Bytes body, const Peer& from) {
-        return receiver_.try_deliver(header, body, from);
-    }
+    Receiver& receiver() const { return receiver_; }
     void on_message(const wire::Header& header, Bytes body);
     // For the message that is being held.
     void on_segment(Bytes payload);

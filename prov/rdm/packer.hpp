@@ -29,18 +29,24 @@ public:
         const bool lend = lending_ && (split == Split::allowed || in_run == end - next);
         const std::size_t headers = head.size(), most = headers + (lend ? in_run : end - next);
         MutableBytes packet = link.reserve(split == Split::never ? most : headers + 1, most,
-                                           reinterpret_cast<std::uintptr_t>(run.start) - headers);
+                                           Link::line_up(headers, run.start, in_run));
         if (packet.empty()) return {Result::no_room};
         Packed packed{Result::sent, packet.size()};
-        head.write(packet);
+        MutableBytes room = packet.subspan(headers);
+        const std::size_t size = room.size();
         if (lend) {
-            link.gather(headers, run.first(packet.size()));
+            head.write(packet);
+            link.gather(headers, run.first(size));
             has_lent_ = true;
         } else {
-            if (!staging_.read(payload, next, packet, end)) return {Result::unreadable};
+            if (!payload.accelerator() && size <= in_run)
+                link.put_payload(room, run.first(size).bytes());
+            else if (!staging_.read(payload, next, room, end))
+                return {Result::unreadable};
+            head.write(packet);  // last, since a reader may be polling that line
             packed.handover = link.commit(packed.size);
         }
-        next += packet.size();
+        next += size;
         return packed;
     }
 

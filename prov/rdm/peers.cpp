@@ -37,6 +37,7 @@ void PeerTable::on_remove(fi_addr_t index, const Address& address) {
 Peer& PeerTable::first_use(fi_addr_t index) {
     const Address& address = addresses_->at(index).address;
     if (index >= by_index_.size()) by_index_.resize(index + 1);
+    indices_ = by_index_.size();
     Peer* peer = find(address, index);
     by_index_[index] =
         peer ? peer : &peers_.emplace(Place::Hash{}(address.place()), Peer{address, index})->second;

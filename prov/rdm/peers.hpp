@@ -30,15 +30,21 @@ public:
 
     void attach(AddressTable& addresses);
 
+    // Null until at() has given it.
+    Peer* known(fi_addr_t index) const { return index < indices_ ? by_index_[index] : nullptr; }
     // Throws if the index is not in the address vector.
     Peer& at(fi_addr_t index) {
-        if (index < by_index_.size() && by_index_[index]) [[likely]]
-            return *by_index_[index];
-        return first_use(index);
+        Peer* const peer = known(index);
+        return peer ? *peer : first_use(index);
     }
 
     // Null where at() throws.
     Peer* find(fi_addr_t index) { return addresses_->find(index) ? &at(index) : nullptr; }
+    void for_each_at(const Place& place, auto visit) {
+        for (auto [at, end] = peers_.equal_range(Place::Hash{}(place)); at != end; ++at) {
+            if (at->second.address.place() == place) visit(at->second);
+        }
+    }
     bool has_implicit() const { return implicit_ > 0; }
 
     // The peer that has just contacted us, or null if there are too many implicit ones.
@@ -56,6 +62,7 @@ private:
     void forget(Peer& peer);
 
     std::vector<Peer*> by_index_;
+    std::size_t indices_ = 0;  // its size, which would take three instructions to work out
     std::unordered_multimap<std::size_t, Peer> peers_;  // by the hash of its place, which is smaller
     AddressTable* addresses_ = nullptr;
     std::size_t implicit_ = 0;

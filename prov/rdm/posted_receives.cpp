@@ -4,7 +4,7 @@
 
 namespace srd::rdm {
 
-Receive* PostedReceives::search(std::uint64_t tag, const Peer& from) {
+Receive* PostedReceives::find(std::uint64_t tag, const Peer& from) {
     if (Receive* filed = filed_.empty() ? nullptr : search_filed(tag, from)) return filed;
     int passed = 0;
     for (Receive& receive : recent_) {

@@ -31,11 +31,18 @@ struct Filing : Hook<ByPattern>, Hook<ByContext>, Hook<ByPeer>, Hook<ToWatch> {
 struct Receive : Hook<>, Hook<ByRegion> {
     enum class State : std::uint16_t { posted, full, withdrawn };
 
-    explicit Receive(const Request& from) : request(from.copy()) {}
+    explicit Receive(const Request& from)
+        : request(from.copy()), simple_below(is_simple(from) ? from.buffers.size() + 1 : 0) {}
+    // A message needs only to be copied, and to make an entry.
+    static bool is_simple(const Request& request) {
+        return request.buffers.is_plain() &&
+               (request.flags & (FI_MULTI_RECV | FI_COMPLETION)) == FI_COMPLETION && !request.counter;
+    }
     bool takes(std::uint64_t tag, const Peer& from) const { return Pattern::of(request).takes(tag, from); }
     std::uint64_t region_key() const { return request.buffers.region_key(); }
 
     Request request;
+    std::size_t simple_below;  // the length of a message
     Time seen{};
     std::size_t used = 0;
     std::uint32_t slices = 0;  // that have not ended; the buffer is handed back only after them
@@ -52,16 +59,18 @@ public:
     }
     static void remove(Receive& receive) {
         receive.Hook<>::unlink();
-        if (receive.filing) [[unlikely]]
-            unfile(receive);
+        if (rarely(receive.filing.has_value())) unfile(receive);
     }
 
     // The earliest that takes the message.
-    Receive* find(std::uint64_t tag, const Peer& from) {
+    Receive* find(std::uint64_t tag, const Peer& from);
+    // Null too where that would need a search. It gives one that is not filed.
+    [[gnu::always_inline]] Receive* find_at_front(std::uint64_t tag, const Peer& from) {
+        if (!filed_.empty() || recent_.empty()) [[unlikely]]
+            return nullptr;
         Receive* const first = recent_.front();
-        if (filed_.empty() && first && first->takes(tag, from)) [[likely]]
-            return first;
-        return search(tag, from);
+        assume(first);
+        return first->takes(tag, from) ? first : nullptr;
     }
     Receive* find_with_context(const void* context);
     Receive* find_directed_at(fi_addr_t peer);
@@ -115,7 +124,6 @@ private:
         std::uint64_t operator()(const Filing& filing) const { return filing.receive.request.peer; }
     };
 
-    [[gnu::noinline]] Receive* search(std::uint64_t tag, const Peer& from);
     Receive* search_filed(std::uint64_t tag, const Peer& from);
     void file(Receive& receive);
     void file_all();

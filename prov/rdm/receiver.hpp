@@ -21,35 +21,45 @@ public:
 
     Receiver(Context& context, PeerTable& peers) : context_(context), peers_(peers) {}
 
-    // If no message waits at all. Otherwise it has changed nothing, and post() takes it.
+    // The quick way, if no message waits at all.
     [[gnu::always_inline]] bool try_post(const Request& request) {
         Queues& queues = queues_for(request.kind & FI_TAGGED);
-        if ((request.flags & (FI_PEEK | FI_CLAIM)) || !queues.messages.empty()) return false;
-        context_.reporter.admit();
-        add(queues, request);
+        if ((request.flags & (FI_PEEK | FI_CLAIM)) || !queues.messages.empty() || !receives_.has_spare() ||
+            !context_.reporter.admit_quickly())
+            return false;
+        enqueue(queues, receives_.create_in_spare(request));
         return true;
     }
     void post(const Request& request);
     std::size_t min_multi_receive() const { return min_multi_receive_; }
     void set_min_multi_receive(std::size_t size) { min_multi_receive_ = size; }
 
-    // A message that is one packet, and fits a receive of one range of host memory, is delivered at once.
-    // Otherwise this has changed nothing, and what follows takes it.
-    [[gnu::always_inline]] bool try_deliver(const wire::Header& header, Bytes body, const Peer& from) {
-        if (header.flags & (wire::extended | wire::rendezvous)) return false;
-        const auto head = wire::Message::read(header, body);
-        Receive* const receive = find_receive(head, from);
-        if (!receive) return false;
-        const Request& request = receive->request;
-        if ((request.flags & FI_MULTI_RECV) || !request.buffers.is_plain() ||
-            body.size() > request.buffers.size()) [[unlikely]]
+    // A whole message that fits a simple receive is delivered at once. Otherwise this has changed nothing,
+    // and what follows takes it. The quick way tries only the earliest receive.
+    template <Way way>
+    [[gnu::always_inline]] bool try_deliver(const wire::Message& head, Bytes payload, const Peer& from) {
+        PostedReceives& posted = queues_for(head.flags & wire::tagged).receives;
+        Receive* const receive =
+            way == Way::quick ? posted.find_at_front(head.tag, from) : posted.find(head.tag, from);
+        CompletionQueue& queue = context_.reporter.simple_queue();
+        if (!receive || payload.size() >= receive->simple_below || !queue.has_room()) [[unlikely]]
             return false;
-        ++context_.stats.messages_received;
-        copy_bytes(request.buffers.start(), body.data(), body.size());
-        context_.reporter.received(report_for(request, head), from);
-        PostedReceives::remove(*receive);
+        const Request& request = receive->request;
+        const fi_cq_tagged_entry entry{
+            request.context, request.kind | (head.flags & wire::has_data ? FI_REMOTE_CQ_DATA : 0),
+            payload.size(),  request.buffers.start(),
+            head.data,       head.tag};
+        if (way == Way::full) PostedReceives::remove(*receive);
+        assume(!receive->filing && (way == Way::full || receive->Hook<>::linked()));
         receives_.destroy(*receive);
+        queue.push_quietly(entry);
+        copy_bytes(static_cast<std::byte*>(entry.buf), payload.data(), payload.size());
+        if (way == Way::full) after_quick_deliveries(1);
         return true;
+    }
+    void after_quick_deliveries(unsigned count) {
+        context_.stats.messages_received += count;
+        context_.reporter.simple_queue().notify();
     }
     Receive* find_receive(const wire::Message& head, const Peer& from) {
         return queues_for(head.flags & wire::tagged).receives.find(head.tag, from);
@@ -128,11 +138,14 @@ private:
                 receive.buffers.start()};
     }
     Queues& queues_for(bool tagged) { return queues_[tagged]; }
-    [[gnu::always_inline]] Receive& add(Queues& queues, const Request& request) {
-        Receive& receive = receives_.create(request);
-        queues.receives.add(receive);
+    Receive& add(Queues& queues, const Request& request) {
+        return enqueue(queues, receives_.create(request));
+    }
+    [[gnu::always_inline]] Receive& enqueue(Queues& queues, Receive& receive) {
+        const bool directed = receive.request.peer != FI_ADDR_UNSPEC;
         ++posts_;
-        if (request.peer != FI_ADDR_UNSPEC) context_.activity.wake_soon();  // somebody must watch that peer
+        queues.receives.add(receive);
+        if (directed) context_.activity.wake_soon();  // somebody must watch that peer
         return receive;
     }
     Unexpected* find_message(Queues& queues, const Request& request);

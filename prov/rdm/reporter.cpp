@@ -25,7 +25,8 @@ void Reporter::bind(const Bindings& bindings, std::function<std::size_t()> count
     admissions_ = 0;
     bound_ = bindings;
     count_open_ = std::move(count_open);
-    plain_queue_ = bound_.report_source || bound_.unknown_source_is_error ? nullptr : bound_.receive_queue;
+    const bool simple = bound_.receive_queue && !bound_.report_source && !bound_.unknown_source_is_error;
+    simple_queue_ = simple ? bound_.receive_queue : &CompletionQueue::with_no_room();
     if (bound_.transmit_queue) rooms_.push_back({bound_.transmit_queue});
     if (bound_.receive_queue && bound_.receive_queue != bound_.transmit_queue)
         rooms_.push_back({bound_.receive_queue});

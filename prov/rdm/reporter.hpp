@@ -38,14 +38,17 @@ public:
     // Before anything is accepted that will make an entry. Throws std::bad_alloc if the queues cannot have
     // room for it. They set that aside for many at a time.
     [[gnu::always_inline]] void admit() {
-        if (--admissions_ < 0) [[unlikely]]
+        if (!admit_quickly()) [[unlikely]]
             admit_more();
     }
+    // If not, admit() must follow.
+    [[nodiscard, gnu::always_inline]] bool admit_quickly() { return --admissions_ >= 0; }
     [[nodiscard]] bool try_admit();
     // For a receive that takes a held message, and so frees memory. It may use the last of the room.
     void admit_relief();
     // The one that peers can add to, if there is one.
     const CompletionQueue* receive_queue() const { return bound_.receive_queue; }
+    bool counts_served() const { return bound_.remote_reads || bound_.remote_writes; }
     // As in CompletionQueue.
     std::size_t trim();
     bool is_swollen() const;
@@ -56,16 +59,10 @@ public:
                 {{report.context, report.kind, report.length, nullptr, 0, report.tag}});
         count(report);
     }
-    // For a receive that is neither a probe nor a slice, and that took all of its message.
-    [[gnu::always_inline]] void received(const Report& report, const Peer& from) {
-        if (!plain_queue_ || !plain_queue_->has_room() || !(report.flags & FI_COMPLETION) || report.counter)
-            [[unlikely]]
-            return received(Report(report), report.length, from);
-        const std::uint64_t flags = report.kind | (report.flags & FI_REMOTE_CQ_DATA);
-        plain_queue_->push({{report.context, flags, report.length, report.buffer, report.data, report.tag}});
-    }
+    // For receives. It has no room if there is none, or if their entries must name the source.
+    CompletionQueue& simple_queue() const { return *simple_queue_; }
     // For any receive. The report has the message's length, which may be over the `capacity` of the buffers.
-    [[gnu::noinline]] void received(const Report& report, std::size_t capacity, const Peer& from);
+    void received(const Report& report, std::size_t capacity, const Peer& from);
 
     // A peer's RMA or atomic has ended well here. `report.kind` has FI_REMOTE_READ or FI_REMOTE_WRITE.
     [[gnu::always_inline]] void served(const Report& report, const Peer& from) {
@@ -99,8 +96,8 @@ private:
         std::size_t entries = 0;
     };
 
-    std::ptrdiff_t admissions_ = 0;           // that the room still allows
-    CompletionQueue* plain_queue_ = nullptr;  // for receives, if their entries say nothing of the source
+    std::ptrdiff_t admissions_ = 0;  // that the room still allows
+    CompletionQueue* simple_queue_ = &CompletionQueue::with_no_room();
     Bindings bound_;
     bool silent_ = false;
     Stats& stats_;

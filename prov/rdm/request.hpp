@@ -12,6 +12,10 @@ namespace srd::rdm {
 // The completion levels at which a send waits for a receipt.
 inline constexpr std::uint64_t receipt_levels = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 
+// A request is first tried the quick way, which calls out only after it has succeeded, and so keeps all in
+// registers. Wherever the full way would have more to do, it gives up and has changed nothing.
+enum class Way { quick, full };
+
 // All that it takes to tell the program how an operation ended.
 struct Report {
     std::uint64_t kind = 0;
@@ -51,7 +55,8 @@ struct Request {
     wire::Message head(std::uint32_t number = 0) const {
         const int bits =
             (kind & FI_TAGGED ? wire::tagged : 0) | (flags & FI_REMOTE_CQ_DATA ? wire::has_data : 0);
-        return {static_cast<std::uint8_t>(bits), number, tag, data, buffers.size()};
+        return {static_cast<std::uint8_t>(bits), number, tag, flags & FI_REMOTE_CQ_DATA ? data : 0,
+                buffers.size()};
     }
 };
 

@@ -263,9 +263,12 @@ void Sender::on_throttle(wire::Throttle level) {
 
 // Completing.
 
-void Sender::await_delivery(const Report& report) {
+// The quick way has set no memory aside, but comes here only when its peer is closing.
+void Sender::await_delivery(const Report& report) try {
     await_delivery(pools_.pending_.create(report, Buffers()), Handover::staged);
     kick(report.flags);
+} catch (const std::bad_alloc&) {
+    channel_.context().reporter.failed(report, Status::internal_error, channel_.peer());
 }
 
 void Sender::await_delivery(Pending& message, Handover handover) {

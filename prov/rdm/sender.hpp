@@ -4,6 +4,7 @@
 
 #include <variant>
 
+#include "rdm/mapped_access.hpp"
 #include "rdm/packer.hpp"
 #include "rdm/transfer.hpp"
 
@@ -23,10 +24,12 @@ public:
         update_gate();
     }
 
-    // A request that is one packet, and has nothing to wait for, goes at once. If these give false they have
-    // changed nothing, and enqueue() takes it.
-    inline bool try_now(const Request& request);
-    inline bool try_now(const RemoteRequest& request);
+    // A request that is one packet or needs none, and has nothing to wait for, goes at once. If these give
+    // false they have changed nothing, and enqueue() takes it.
+    template <Way way>
+    bool try_now(const Request& request);
+    template <Way way>
+    bool try_now(const RemoteRequest& request);
     void enqueue(const Request& request);
     void enqueue(const RemoteRequest& request);
     // The unsent requests that one of this kind would wait behind. RMA and atomics pass paused messages.
@@ -116,7 +119,14 @@ private:
 
     enum class Step { done, blocked };
 
-    inline MutableBytes reserve_now(const Request& request, std::size_t size);
+    bool may_go_now(const Request& request) const {
+        return open_ && channel_.can_send() && !(request.flags & FI_FENCE) && request.buffers.is_plain();
+    }
+    template <Way way>
+    MutableBytes reserve_now(const Request& request, std::size_t headers, Bytes payload, Bytes more = {});
+    template <Way way>
+    Handover send_now(const Request& request, MutableBytes packet, const auto& head, Bytes payload,
+                      Bytes more = {});
     [[gnu::noinline]] void await_delivery(const Report& report);
     void await_delivery(Pending& message, Handover handover);
     void kick(std::uint64_t flags);
@@ -199,60 +209,79 @@ private:
     Index<Queued, Unsent, ContextKey> unsent_;
 };
 
-[[gnu::always_inline]] inline MutableBytes Sender::reserve_now(const Request& request, std::size_t size) {
-    if (!open_ || !channel_.can_send() || (request.flags & FI_FENCE) || !request.buffers.is_plain())
-        [[unlikely]]
-        return {};
+template <Way way>
+[[gnu::always_inline]] inline MutableBytes Sender::reserve_now(const Request& request, std::size_t headers,
+                                                               Bytes payload, Bytes more) {
     Link& link = channel_.link();
+    const std::size_t size = headers + payload.size() + more.size();
+    if (way == Way::quick)
+        return payload.size() < long_payload_size ? link.reserve_in_lane(size) : MutableBytes();
     if (size > guaranteed_packet_size &&
         (size > link.abilities().packet_size ||
          (!(request.flags & FI_INJECT) && link.borrows(request.buffers.plain_slice()))))
         return {};
-    pools_.pending_.reserve();
-    return link.reserve(size, size);
+    return link.reserve(size, size, Link::line_up(headers, payload.data(), payload.size()));
 }
 
-[[gnu::always_inline]] inline bool Sender::try_now(const Request& request) {
-    if (request.flags & receipt_levels) return false;
-    const std::size_t size = request.head().size() + request.buffers.size();
-    MutableBytes packet = reserve_now(request, size);
-    if (packet.empty()) return false;
-    request.head(channel_.next_number()).write(packet);
+template <Way way>
+[[gnu::always_inline]] inline Handover Sender::send_now(const Request& request, MutableBytes packet,
+                                                        const auto& head, Bytes payload, Bytes more) {
+    Link& link = channel_.link();
+    const std::size_t size = packet.size();
     channel_.count_request(size);
-    put_bytes(packet, request.buffers.plain());
-    const Handover handover = channel_.link().commit(size);
-
     count(request.kind);
-    if (handover == Handover::done && !(request.flags & FI_TRANSMIT_COMPLETE)) [[likely]]
-        channel_.context().reporter.transmitted(request.report());
-    else
+    // A reader polls the first line, and would take it back between the headers and the commit.
+    MutableBytes rest = packet.subspan(head.size());
+    link.put_payload(rest, payload);
+    put_bytes(rest, more);
+    head.write(packet);
+    return way == Way::quick ? link.commit_in_lane(size) : link.commit(size);
+}
+
+template <Way way>
+[[gnu::always_inline]] inline bool Sender::try_now(const Request& request) {
+    if ((request.flags & receipt_levels) || !may_go_now(request)) return false;
+    if (way == Way::full) pools_.pending_.reserve();
+    Reporter& reporter = channel_.context().reporter;
+    const MutableBytes packet = reserve_now<way>(request, request.head().size(), request.buffers.plain());
+    if (packet.empty()) return false;
+    const Handover handover =
+        send_now<way>(request, packet, request.head(channel_.next_number()), request.buffers.plain());
+    if (rarely(handover != Handover::done) || rarely(request.flags & FI_TRANSMIT_COMPLETE))
         await_delivery(request.report());
+    else
+        reporter.transmitted(request.report());
     return true;
 }
 
+template <Way way>
 [[gnu::always_inline]] inline bool Sender::try_now(const RemoteRequest& request) {
+    if (!may_go_now(request) || !request.compares.is_plain()) return false;
+    // Atomics must keep their order.
+    if (unanswered_.empty() && try_mapped_access(channel_.link().lane(), request)) {
+        count(request.kind);
+        ++channel_.context().stats.shm_mapped_accesses;
+        channel_.context().reporter.transmitted(request.report());
+        return true;
+    }
     const bool reading = request.is_read();
     // A device that can reach the region may do the rest by itself.
     if (request.buffers.size() > (reading ? wire::max_short_read_size : wire::max_ordered_write_size) ||
-        !request.compares.is_plain() || !open_ || !channel_.can_send() ||
         (reading && channel_.link().abilities().program_regions))
         return false;
+    if (way == Way::full) pools_.pending_.reserve();
+    if (!pools_.pending_.has_spare()) return false;
     const wire::Access head = request.head(channel_.next_number());
     const Bytes payload = reading ? Bytes() : request.buffers.plain();
-    const std::size_t size = head.size() + payload.size() + request.compares.size();
-    MutableBytes packet = reserve_now(request, size);
+    const MutableBytes packet = reserve_now<way>(request, head.size(), payload, request.compares.plain());
     if (packet.empty()) return false;
-    head.write(packet);
-    channel_.count_request(size);
-    put_bytes(packet, payload);
-    put_bytes(packet, request.compares.plain());
-    const Handover handover = channel_.link().commit(size);
+    const Handover handover = send_now<way>(request, packet, head, payload, request.compares.plain());
 
     if (Pending* last = unanswered_.back(); last && last->is_repeated_by(request.report(), head.number)) {
         ++last->count;
         ++pools_.repeats_;
     } else {
-        Pending& pending = pools_.pending_.create(request.report(), request.destination());
+        Pending& pending = pools_.pending_.create_in_spare(request.report(), request.destination());
         pending.number = head.number;
         unanswered_.push_back(pending);
         if (request.destination().region_key() != Buffers::no_region) {
@@ -260,11 +289,7 @@ private:
             pools_.by_region_.add(pending);
         }
     }
-    count(request.kind);
-    if (handover == Handover::done) [[likely]]
-        channel_.context().activity.wake_soon();
-    else
-        kick(request.flags);
+    rarely(handover != Handover::done) ? kick(request.flags) : channel_.context().activity.wake_soon();
     return true;
 }
 

@@ -29,7 +29,7 @@ Session::Session(Shared& shared, Peer& peer, Link& link)
     case Kind::receipt: return sender_.on_receipt(Status{header.detail}, body);
     case Kind::throttle: sender_.on_throttle(wire::Throttle{header.detail}); return pump();
     case Kind::farewell: return inbox_.on_farewell();
-    case Kind::credit: on_credit(); return pump();
+    case Kind::credit: on_credit(header.detail != 0); return pump();
     case Kind::pull: transfers_.on_packet(header, body); return pump();
     case Kind::offer:
     case Kind::data:
@@ -43,9 +43,75 @@ Session::Session(Shared& shared, Peer& peer, Link& link)
 
 [[gnu::always_inline]] inline void Session::handle(const wire::Header& header, Bytes packet) try {
     dispatch(header, packet.subspan(sizeof header));
-} catch (const wire::NoMemory&) {
+} catch (const wire::NotNow&) {
     put_back(header, packet.size());
     throw;
+}
+
+// The quick way in, for the usual kinds of packet when they are next in order. If these give false they have
+// changed nothing.
+template <Way way>
+[[gnu::always_inline]] inline bool Session::try_take_message(Receiver& receiver, Bytes packet) {
+    const std::optional<wire::Message> head = wire::Message::read_whole(packet);
+    if (!head || head->number != expected_number() ||
+        !receiver.try_deliver<way>(*head, packet.last(head->length), peer())) [[unlikely]]
+        return false;
+    take_next(packet.size());
+    return true;
+}
+
+[[gnu::always_inline]] inline bool Session::try_take(Bytes packet) {
+    using wire::Kind;
+    Bytes body = packet;
+    const auto header = wire::expect<wire::Header>(body);
+    if (!takes_quickly() || header.number != expected_number()) return false;
+    if (header.kind == Kind::message) return try_take_message<Way::full>(inbox_.receiver(), packet);
+    if (header.kind == Kind::answer) {
+        sender_.on_answer(Status{header.detail}, body);
+        take_next_answer();
+        return true;
+    }
+    const bool taken = header.kind == Kind::write
+                           ? target_.try_write(header, body)
+                           : header.kind == Kind::atomic && target_.try_atomic(header, body);
+    if (taken) take_next(packet.size());
+    return taken;
+}
+
+bool Session::on_packet(Bytes packet) try {
+    liveness_.on_heard();
+    if (!try_take(packet)) take_packet(packet);
+    if (needs_draining()) drain(packet);
+    return true;
+} catch (...) {
+    return on_exception();
+}
+
+bool Session::try_take_from_ring(Bytes packet) noexcept try { return try_take(packet); } catch (...) {
+    on_exception();
+    return false;
+}
+
+unsigned Session::on_ring(RingReader& ring, std::size_t span) {
+    if (!takes_quickly()) return 0;
+    Receiver& receiver = inbox_.receiver();
+    const std::uint32_t first = expected_number();
+    unsigned others = 0;
+    ring.take_plain(
+        span, [&](Bytes packet) __attribute__((always_inline)) {
+            return !rarely(!try_take_message<Way::quick>(receiver, packet)) ||
+                   (try_take_from_ring(packet) && ++others);
+        });
+    const unsigned taken = expected_number() - first;
+    if (taken == 0) return 0;
+    if (taken > others) receiver.after_quick_deliveries(taken - others);
+    liveness_.on_heard();
+    try {
+        if (rarely(needs_draining())) drain({});  // of credit alone, since nothing has come early
+    } catch (...) {
+        on_exception();
+    }
+    return taken;
 }
 
 void Session::take_packet(Bytes packet) {
@@ -63,12 +129,12 @@ void Session::drain(Bytes cause) try {
         handle(wire::expect<wire::Header>(body), packet);
     }
     flush();
-} catch (const wire::NoMemory&) {
+} catch (const wire::NotNow&) {
     await_repeat(wire::expect<wire::Header>(cause));
     throw;
 }
 
-bool Session::on_exception() try { throw; } catch (const wire::NoMemory&) {
+bool Session::on_exception() try { throw; } catch (const wire::NotNow&) {
     liveness_.on_refused();
     return false;
 } catch (const wire::Violation& violation) {

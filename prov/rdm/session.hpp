@@ -39,27 +39,13 @@ public:
     using Channel::failed;
     using Channel::failure;
     using Channel::peer;
+    using Channel::revoke_grants;
     using Channel::stop_taking;
     Sender& sender() { return sender_; }
 
     // The link's events.
-    [[gnu::always_inline]] bool on_packet(Bytes packet) try {
-        liveness_.on_heard();
-        Bytes body = packet;
-        const auto header = wire::expect<wire::Header>(body);
-        if (is_next(header) && (header.kind == wire::Kind::message
-                                    ? inbox_.try_deliver(header, body, peer())
-                                    : header.kind == wire::Kind::write && target_.try_write(packet)))
-            [[likely]]
-            take_next(packet.size());
-        else
-            take_packet(packet);
-        if (needs_draining()) [[unlikely]]
-            drain(packet);
-        return true;
-    } catch (...) {
-        return on_exception();
-    }
+    bool on_packet(Bytes packet);
+    unsigned on_ring(RingReader& ring, std::size_t span);
     bool on_immediate(std::uint32_t immediate, std::size_t length);
     void on_advance();
     void on_alive();
@@ -88,6 +74,10 @@ public:
     void describe(Census& census);
 
 private:
+    template <Way way>
+    bool try_take_message(Receiver& receiver, Bytes packet);
+    inline bool try_take(Bytes packet);
+    [[gnu::noinline]] bool try_take_from_ring(Bytes packet) noexcept;
     [[gnu::noinline]] void take_packet(Bytes packet);
     [[gnu::noinline]] void drain(Bytes cause);
     [[gnu::noinline]] bool on_exception();

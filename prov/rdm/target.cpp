@@ -16,16 +16,26 @@ bool changes_bytes(const wire::Access& access) {
            (access.kind == wire::Kind::atomic && access.atomic.modifies());
 }
 
+AtomicForm form_of(const wire::Header& atomic) {
+    return !(atomic.flags & wire::fetching)             ? AtomicForm::base
+           : wire::Access::atomic_of(atomic).compares() ? AtomicForm::compare
+                                                        : AtomicForm::fetch;
+}
+
+bool suits(Atomic atomic, std::size_t length, Bytes inputs) {
+    return length <= wire::max_atomic_size &&
+           inputs.size() == length * (atomic.modifies() + atomic.compares());
+}
+
 }  // namespace
 
-const Region* RegionLookup::find_anew(std::uint64_t address, std::uint64_t length, std::uint64_t key,
-                                      std::uint64_t rights) {
+const Region* RegionLookup::find_anew(const RemoteRange& range, std::uint64_t rights) {
     removals_ = table_.removals();  // first, since another thread may remove this very one
-    key_ = key;
-    last_ = table_.find(key);
+    key_ = range.key;
+    last_ = table_.find(key_);
     if (!last_ || !last_->mapping || last_->mapping->passed()) return last_;
     const Region* const region = std::exchange(last_, nullptr);  // so that the next access is checked too
-    const std::optional<Slice> part = region->resolve({address, length, key}, rights);
+    const std::optional<Slice> part = region->resolve(range, rights);
     const Touch touch = rights & FI_REMOTE_WRITE ? Touch::write : Touch::read;
     return part && region->mapping->admits(part->bytes(), touch) ? region : nullptr;
 }
@@ -38,11 +48,7 @@ bool Target::is_refused_as_stranger() const {
     return peer.address.qkey == Address::any_qkey && channel().link().abilities().leads_elsewhere;
 }
 
-void Target::admit_entry() {
-    wire::or_come_again([this] { channel().context().reporter.admit(); });
-}
-
-[[gnu::always_inline]] inline Report Target::Authorized::report() const {
+Report Target::Authorized::report() const {
     const std::uint64_t kind = (access.kind == wire::Kind::atomic ? FI_ATOMIC : FI_RMA) |
                                (gives_bytes(access) ? FI_REMOTE_READ : FI_REMOTE_WRITE);
     return {.kind = kind,
@@ -51,7 +57,7 @@ void Target::admit_entry() {
             .data = access.data};
 }
 
-[[gnu::always_inline]] inline Target::Authorized Target::authorize(const wire::Header& header, Bytes& body) {
+Target::Authorized Target::authorize(const wire::Header& header, Bytes& body) {
     Authorized request{wire::Access::read(header, body), Status::ok, Buffers()};
     const std::uint64_t rights = (gives_bytes(request.access) ? FI_REMOTE_READ : 0) |
                                  (changes_bytes(request.access) ? FI_REMOTE_WRITE : 0);
@@ -63,23 +69,27 @@ void Target::admit_entry() {
     for (std::size_t index = 0; index < request.access.ranges.size() && !refused; ++index) {
         const RemoteRange range = request.access.ranges[index];
         const Region* region = regions_.find(range, rights);
-        if (const auto memory = region ? region->resolve(range, rights) : std::nullopt) [[likely]]
-            request.buffers.add(*memory);
-        else
+        const auto memory = region ? region->resolve(range, rights) : std::nullopt;
+        if (!memory) {
             request.status = Status::remote_access;
+            break;
+        }
+        request.buffers.add(*memory);
+        // We could not count the loads and stores of a peer that maps it.
+        if (region->heap && !channel().context().reporter.counts_served())
+            channel().link().grant(range.key, *region);
     }
     if (request.status != Status::ok) [[unlikely]]
         request.buffers = {};
     if (request.status != Status::ok || gives_bytes(request.access)) channel().reserve_answer();
     request.buffers.find_accelerator();
-    if (header.flags & wire::has_data) admit_entry();
+    if (header.flags & wire::has_data) wire::or_come_again([this] { channel().context().reporter.admit(); });
     return request;
 }
 
-[[gnu::always_inline]] inline void Target::report(const Report& report, const wire::Ranges& ranges,
-                                                  bool changed) {
+void Target::report(const Report& report, const wire::Ranges& ranges, bool changed) {
     channel().context().reporter.served(report, channel().peer());
-    if (changed && regions_.table().any_observed()) tell_observers(wire::Ranges(ranges));
+    if (changed && regions_.table().any_observed()) tell_observers(ranges);
 }
 
 // An operation counts once, however many of its ranges share a counter.
@@ -120,38 +130,56 @@ void Target::Served::finish(const Report& report, Status status) const {
     target.channel().release_credit();
 }
 
-[[gnu::always_inline]] inline void Target::write(const Authorized& request, Bytes body) {
-    if (request.status != Status::ok) [[unlikely]]
-        return answer(request.access.number, request.status);
-    // Programs poll the last bytes of a small write to learn that the rest has come.
-    const bool ordered = body.size() <= wire::max_ordered_write_size;
-    if (ordered && request.buffers.is_plain()) [[likely]]
-        copy_ascending(request.buffers.start(), body);
-    else if (const Buffers target = request.buffers;
-             !(ordered ? target.write_ascending(body) : target.write(0, body)))
-        return answer(request.access.number, Status::remote_access);
-    report(request.report(), request.access.ranges, true);
-    answer(request.access.number, Status::ok);
+// Takes one range off `body`. Empty unless that is granted, and is plain memory that nobody watches.
+[[gnu::always_inline]] inline MutableBytes Target::find_usual(Bytes& body, std::uint64_t rights) const {
+    const auto range = wire::expect<RemoteRange>(body);
+    const Region* const region = regions_.recall(range.key);
+    if (!region || region->heap || region->observer || (region->owner && region->owner->accelerator) ||
+        !channel().peer().inserted() || channel().context().guards_regions)
+        return {};
+    return region->resolve(range, rights).value_or(Slice{}).bytes();
 }
 
-// The usual case is spelt out, so that the compiler can cut a copy of write() down to it.
-bool Target::try_write(Bytes packet) {
-    Bytes body = packet;
-    const auto header = wire::expect<wire::Header>(body);
-    const wire::Header usual = wire::Access::with_one_range({wire::Kind::write, 0, 0, header.number});
-    if (header.flags != usual.flags || header.detail != usual.detail) return false;
-    const Authorized request = authorize(usual, body);
-    if (body.size() != request.access.length) return false;
-    write(request, body);
+bool Target::try_write(wire::Header header, Bytes body) {
+    if (header.flags != 0 || header.detail != wire::Access::detail(1)) return false;
+    const MutableBytes target = find_usual(body, FI_REMOTE_WRITE);
+    if (target.empty() || target.size() != body.size() || body.size() > wire::max_ordered_write_size)
+        return false;
+    copy_ascending(target.data(), body);
+    answer(header.number, Status::ok);
+    channel().context().reporter.served({.kind = FI_REMOTE_WRITE}, channel().peer());
+    return true;
+}
+
+bool Target::try_atomic(wire::Header header, Bytes body) {
+    const Atomic atomic = wire::Access::atomic_of(header);
+    const bool fetching = header.flags & wire::fetching;
+    if ((header.flags & ~wire::fetching) || header.detail != wire::Access::detail(1, atomic) ||
+        !atomic.valid(form_of(header)) || !channel().can_reply_at_once())
+        return false;
+    const MutableBytes target =
+        find_usual(body, (fetching ? FI_REMOTE_READ : 0) | (atomic.modifies() ? FI_REMOTE_WRITE : 0));
+    if (target.empty() || !atomic.is_in_words(target) || !suits(atomic, target.size(), body)) return false;
+    std::array<std::byte, wire::max_atomic_size> storage;
+    const MutableBytes old_values(storage.data(), fetching ? target.size() : 0);
+    atomic.apply_in_words(target, body, body.last(atomic.compares() ? target.size() : 0), old_values);
+    answer(header.number, Status::ok, old_values);
+    channel().context().reporter.served({.kind = fetching ? FI_REMOTE_READ : FI_REMOTE_WRITE},
+                                        channel().peer());
     return true;
 }
 
 void Target::on_write(const wire::Header& header, Bytes body) {
-    const Authorized request =
-        authorize({wire::Kind::write, header.flags, header.detail, header.number}, body);
-    if ((header.flags & wire::rendezvous) || body.size() != request.access.length)
-        return begin_long_write(request, body);
-    write(request, body);
+    const Authorized write = authorize(header, body);
+    if ((header.flags & wire::rendezvous) || body.size() != write.access.length)
+        return begin_long_write(write, body);
+    if (write.status != Status::ok) return answer(header.number, write.status);
+    // Programs poll the last bytes of a small write to learn that the rest has come.
+    const bool ordered = body.size() <= wire::max_ordered_write_size;
+    if (!(ordered ? write.buffers.write_ascending(body) : write.buffers.write(0, body)))
+        return answer(header.number, Status::remote_access);
+    report(write.report(), write.access.ranges, true);
+    answer(header.number, Status::ok);
 }
 
 void Target::begin_long_write(const Authorized& write, Bytes payload) {
@@ -167,7 +195,7 @@ void Target::begin_long_write(const Authorized& write, Bytes payload) {
 }
 
 void Target::on_read(const wire::Header& header, Bytes body) {
-    const Authorized read = authorize({wire::Kind::read, header.flags, header.detail, header.number}, body);
+    const Authorized read = authorize(header, body);
     const wire::Access& access = read.access;
     const bool is_long = access.flags & wire::rendezvous;
     wire::require(is_long == (access.length > wire::max_short_read_size), "a read has a wrong length");
@@ -183,21 +211,16 @@ void Target::on_read(const wire::Header& header, Bytes body) {
     answer(access.number, Status::ok, bytes);
 }
 
-[[gnu::always_inline]] inline void Target::update(const wire::Header& header, Bytes body) {
+void Target::on_atomic(const wire::Header& header, Bytes body) {
     const Authorized request = authorize(header, body);
     const Atomic atomic = request.access.atomic;
     const bool fetching = header.flags & wire::fetching;
-    wire::require(atomic.valid(!fetching           ? AtomicForm::base
-                               : atomic.compares() ? AtomicForm::compare
-                                                   : AtomicForm::fetch),
-                  "an atomic is of no known kind");
     const std::size_t length = request.access.length;
-    wire::require(
-        length <= wire::max_atomic_size && body.size() == length * (atomic.modifies() + atomic.compares()),
-        "an atomic has a wrong length");
+    wire::require(atomic.valid(form_of(header)), "an atomic is of no known kind");
+    wire::require(suits(atomic, length, body), "an atomic has a wrong length");
     if (request.status != Status::ok) return answer(header.number, request.status);
 
-    const Buffers targets = request.buffers;
+    const Buffers& targets = request.buffers;
     for (const Slice& part : targets.parts()) {
         wire::require(part.size % atomic.element_size() == 0, "an atomic has part of an element");
         if (reinterpret_cast<std::uintptr_t>(part.start) % atomic.alignment() != 0)
@@ -205,20 +228,11 @@ void Target::on_read(const wire::Header& header, Bytes body) {
     }
     alignas(std::max_align_t) std::array<std::byte, wire::max_atomic_size> old_values;
     if (const Status status = atomic.apply(targets, body, old_values); status != Status::ok) {
-        if (status == Status::receiver_not_ready) throw wire::NoMemory{};  // so that only this peer waits
+        if (status == Status::receiver_not_ready) throw wire::NotNow{};  // so that only this peer waits
         return answer(header.number, status);
     }
     answer(header.number, Status::ok, Bytes(old_values).first(fetching ? length : 0));
     report(request.report(), request.access.ranges, atomic.modifies());
-}
-
-// As in try_write().
-void Target::on_atomic(const wire::Header& header, Bytes body) {
-    const wire::Header usual = wire::Access::with_one_range(
-        {wire::Kind::atomic, std::uint8_t(header.flags & wire::fetching), header.detail, header.number});
-    if (header.flags == usual.flags && header.detail == usual.detail) [[likely]]
-        return update(usual, body);
-    update({wire::Kind::atomic, header.flags, header.detail, header.number}, body);
 }
 
 }  // namespace srd::rdm

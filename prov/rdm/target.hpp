@@ -13,16 +13,18 @@ public:
     explicit RegionLookup(const RegionTable& table) : table_(table) {}
 
     const RegionTable& table() const { return table_; }
+    // Null unless it is the last that was found, and needs no further check.
+    const Region* recall(std::uint64_t key) const {
+        return key == key_ && removals_ == table_.removals() ? last_ : nullptr;
+    }
     // Null if there is no such region, or if touching its memory so would fault.
     const Region* find(const RemoteRange& range, std::uint64_t rights) {
-        if (!last_ || range.key != key_ || removals_ != table_.removals()) [[unlikely]]
-            return find_anew(range.address, range.length, range.key, rights);
-        return last_;
+        const Region* const last = recall(range.key);
+        return last ? last : find_anew(range, rights);
     }
 
 private:
-    [[gnu::noinline]] const Region* find_anew(std::uint64_t address, std::uint64_t length, std::uint64_t key,
-                                              std::uint64_t rights);
+    const Region* find_anew(const RemoteRange& range, std::uint64_t rights);
 
     const RegionTable& table_;
     const Region* last_ = nullptr;
@@ -34,8 +36,10 @@ class Target {
 public:
     Target(RegionLookup& regions, Transfers& transfers) : regions_(regions), transfers_(transfers) {}
 
-    // For a write of one range that is one packet, and has no data. Otherwise it has changed nothing.
-    bool try_write(Bytes packet);
+    // For the usual kind, which is one packet with one range and no data, and succeeds. Otherwise these have
+    // changed nothing.
+    bool try_write(wire::Header header, Bytes body);
+    bool try_atomic(wire::Header header, Bytes body);
     void on_write(const wire::Header& header, Bytes body);
     void on_read(const wire::Header& header, Bytes body);
     void on_atomic(const wire::Header& header, Bytes body);
@@ -65,16 +69,14 @@ private:
     };
 
     Channel& channel() const { return transfers_.channel(); }
-    inline Authorized authorize(const wire::Header& header, Bytes& body);
-    [[gnu::noinline]] bool is_refused_as_stranger() const;
-    [[gnu::noinline]] void admit_entry();
-    inline void write(const Authorized& request, Bytes body);
-    inline void update(const wire::Header& header, Bytes body);
-    [[gnu::noinline]] void begin_long_write(const Authorized& write, Bytes payload);
+    inline MutableBytes find_usual(Bytes& body, std::uint64_t rights) const;
+    Authorized authorize(const wire::Header& header, Bytes& body);
+    bool is_refused_as_stranger() const;
+    void begin_long_write(const Authorized& write, Bytes payload);
     template <class Kind>
     Kind& open(const Authorized& request, std::optional<std::uint32_t> to_answer = {});
-    inline void report(const Report& report, const wire::Ranges& ranges, bool changed);
-    [[gnu::noinline]] void tell_observers(const wire::Ranges& written);
+    void report(const Report& report, const wire::Ranges& ranges, bool changed);
+    void tell_observers(const wire::Ranges& written);
     inline void answer(std::uint32_t request, Status status, Bytes fetched = {});
 
     RegionLookup& regions_;

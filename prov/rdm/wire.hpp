@@ -10,7 +10,7 @@
 //   answer    Header  Answer  [fetched bytes]
 //   throttle  Header
 //   farewell  Header              I am closing, and can wait no longer: take what you have held back
-//   credit    Header              you may send Credit::step more
+//   credit    Header              you may send Credit::step more, which widens your window if `detail` is 1
 // The rest are handled as they come, and all but `ping` and `pong` name a message or a transfer by its id.
 #pragma once
 
@@ -41,12 +41,12 @@ struct Violation {
     const char* what;
 };
 
-// Thrown for a packet that there is no memory for, before it has changed anything. It will come again.
-struct NoMemory {};
+// Thrown for a packet that must wait, mostly for memory, before it has changed anything. It will come again.
+struct NotNow {};
 
 // Runs the allocations that a packet needs.
 decltype(auto) or_come_again(auto allocate) try { return allocate(); } catch (const std::bad_alloc&) {
-    throw NoMemory{};
+    throw NotNow{};
 }
 
 inline void require(bool condition, const char* otherwise) {
@@ -129,6 +129,23 @@ struct Message {
         put(packet, id);
         if (flags & rendezvous) put(packet, window);
     }
+    // Nothing unless the packet is a message and has all of it. It takes the peer's word for an unused tag or
+    // data.
+    [[gnu::always_inline]] static std::optional<Message> read_whole(Bytes packet) {
+        if (packet.size() < Message{}.size()) [[unlikely]]
+            return std::nullopt;
+        const auto next = [&]<class T>(T value) {
+            std::memcpy(&value, packet.data(), sizeof value);
+            packet = packet.subspan(sizeof value);
+            return value;
+        };
+        const auto kind_and_flags = static_cast<std::uint16_t>(next(std::uint32_t{}));
+        static_assert(Kind::message == Kind{} && offsetof(Header, flags) == 1);
+        if (kind_and_flags & ~((tagged | has_data) << 8)) [[unlikely]]
+            return std::nullopt;
+        return Message{static_cast<std::uint8_t>(kind_and_flags >> 8), next(std::uint32_t{}),
+                       next(std::uint64_t{}), next(std::uint64_t{}), packet.size()};
+    }
     // Leaves the payload in `body`.
     [[gnu::always_inline]] static Message read(const Header& header, Bytes& body) {
         const auto [tag, data] = expect<std::array<std::uint64_t, 2>>(body);
@@ -167,9 +184,8 @@ struct Access {
     static constexpr std::uint16_t detail(std::size_t ranges, Atomic atomic = {}) {
         return static_cast<std::uint16_t>(ranges | atomic.datatype << 4 | atomic.op << 10);
     }
-    static constexpr Header with_one_range(const Header& header) {
-        return {header.kind, header.flags, static_cast<std::uint16_t>((header.detail & ~15U) | 1),
-                header.number};
+    static Atomic atomic_of(const Header& header) {
+        return {header.detail >> 4 & 63U, header.detail >> 10 & 63U};
     }
     void announce(PoolId transfer, const Window& exposed) {
         flags |= rendezvous;
@@ -194,7 +210,7 @@ struct Access {
     }
     [[gnu::always_inline]] static Access read(const Header& header, Bytes& body) {
         Access access(header.kind, header.flags, header.number);
-        access.atomic = {header.detail >> 4 & 63U, header.detail >> 10 & 63U};
+        access.atomic = atomic_of(header);
         if (header.flags & has_data) access.data = expect<std::uint64_t>(body);
         const unsigned count = header.detail & 15U;
         require(count <= max_ranges, "a request has too many ranges");

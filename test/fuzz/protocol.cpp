@@ -152,7 +152,7 @@ private:
     void reap() {
         while (!queue_.empty()) {
             const rdm::Completion completion = queue_.front();
-            if (completion.failed)
+            if (completion.failed())
                 queue_.pop_failure();
             else
                 queue_.pop();
@@ -161,7 +161,7 @@ private:
             check(found != posted_.end(), "an operation completes only once");
             const Posted& posted = found->second;
             if (posted.must_succeed)
-                check(!completion.failed && is_all(posted.buffer, ~filler),
+                check(!completion.failed() && is_all(posted.buffer, ~filler),
                       "another peer's transfers are undisturbed");
             if (!posted.receives_many || (completion.entry.flags & FI_MULTI_RECV)) posted_.erase(found);
         }

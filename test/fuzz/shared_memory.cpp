@@ -16,13 +16,11 @@ bool lies_within(Bytes part, Bytes whole) {
 
 // A record's first word, stamped so that a reader on that lap takes it.
 void forge_record(Input& input, std::byte* ring, std::uint64_t position) {
-    const std::uint32_t to_the_end =
-        shm::ring_capacity - position % shm::ring_capacity - shm::record::header_size;
+    const std::uint32_t to_the_end = ring_capacity - position % ring_capacity - record::header_size;
     const auto size = input.one_of({input.any<std::uint32_t>(), std::uint32_t{input.any<std::uint16_t>()},
-                                    to_the_end + input.any<std::int8_t>(), shm::record::skip_to_start});
+                                    to_the_end + input.any<std::int8_t>(), record::skip_to_start});
     const std::uint32_t skew = input.flag() ? std::uint32_t{input.any<std::uint8_t>()} << 24 : 0;
-    shm::record::word_at(ring, position) =
-        shm::record::Word{shm::record::stamp(position)} << 32 | size | skew;
+    record::word_at(ring, position) = record::Word{record::stamp(position)} << 32 | size | skew;
 }
 
 int open_descriptors() {
@@ -57,7 +55,7 @@ private:
     }
 
     void take_step() {
-        switch (input_.below(8)) {
+        switch (input_.below(9)) {
         case 0: socket_ = shm::connect_to(victim_.address().place()); return greet(shm::connector);
         case 1: return be_called();
         case 2: return greet(side_);
@@ -65,6 +63,7 @@ private:
         case 4: return write_packet();
         case 5: return victim_sends();
         case 6: socket_ = {}; return;
+        case 7: return grant();
         default: victim_.queue_pair->arm(); victim_.poll();
         }
     }
@@ -80,7 +79,7 @@ private:
 
     void use_segment(const Descriptor& memory, shm::LinkEnd side) {
         side_ = side;
-        mapping_ = shm::map_shared_memory(memory, sizeof(shm::SharedSegment));
+        mapping_ = map_shared_memory(memory, sizeof(shm::SharedSegment));
         segment_ = mapping_.as<shm::SharedSegment>();
         writer_ = {segment_->rings[side], segment_->controls[side]};
         segment_->signals[side].flags = shm::Signals::confirmed;
@@ -89,7 +88,7 @@ private:
     // Usually the memory that is due.
     Descriptor choose_file(Descriptor due, std::size_t size) {
         switch (input_.below(12)) {
-        case 8: return shm::create_shared_memory(size + input_.any<std::int8_t>());
+        case 8: return create_shared_memory(size + input_.any<std::int8_t>());
         case 9: return shm::open_pidfd(::getpid());
         case 10: return Descriptor(::open("/dev/null", O_RDONLY | O_CLOEXEC));
         case 11: {
@@ -103,9 +102,9 @@ private:
 
     void greet(shm::LinkEnd side) {
         std::vector<Descriptor> files;
-        files.push_back(choose_file(shm::create_shared_memory(sizeof(shm::Bell)), sizeof(shm::Bell)));
+        files.push_back(choose_file(create_shared_memory(sizeof(shm::Bell)), sizeof(shm::Bell)));
         if (side == shm::connector) {
-            Descriptor segment = shm::create_shared_memory(sizeof(shm::SharedSegment));
+            Descriptor segment = create_shared_memory(sizeof(shm::SharedSegment));
             use_segment(segment, side);
             files.push_back(choose_file(std::move(segment), sizeof(shm::SharedSegment)));
         }
@@ -137,6 +136,17 @@ private:
         ::sendmsg(socket_.get(), &header, MSG_NOSIGNAL);
     }
 
+    void grant() {
+        const std::size_t size = input_.any<std::uint16_t>();
+        const Descriptor memory =
+            choose_file(create_shared_memory(MappedHeap::file_size(size)), MappedHeap::file_size(size));
+        const shm::Grant grant{.key = input_.below(4), .size = size, .access = FI_REMOTE_READ};
+        Packet message(bytes_of(grant).begin(), bytes_of(grant).end());
+        meddler_.spoil(message);
+        send_with(message, std::array{memory.get()});
+        victim_.poll();
+    }
+
     void scribble() {
         if (!segment_) return;
         if (input_.flag()) return forge_record(input_, segment_->rings[side_], writer_.position());
@@ -163,22 +173,22 @@ private:
     shm::LinkEnd side_ = shm::connector;
     Mapping mapping_;
     shm::SharedSegment* segment_ = nullptr;
-    shm::RingWriter writer_;
+    RingWriter writer_;
 };
 
 }  // namespace
 
 void rings(Input& input) {
-    static Packet ring(shm::ring_capacity);  // fresh pages would take most of the time
+    static Packet ring(ring_capacity);  // fresh pages would take most of the time
     std::memset(ring.data(), 0, ring.size());
-    shm::RingControl control{};
-    shm::RingWriter writer(ring.data(), control);
-    shm::RingReader reader(ring.data(), control);
+    RingControl control{};
+    RingWriter writer(ring.data(), control);
+    RingReader reader(ring.data(), control);
     while (!input.empty()) {
         Bytes packet;
         switch (input.below(6)) {
         case 0: {
-            const std::size_t least = 1 + input.below(shm::RingWriter::largest_narrow_packet);
+            const std::size_t least = 1 + input.below(RingWriter::largest_narrow_packet);
             const MutableBytes room = writer.reserve(least, least + input.any<std::uint16_t>());
             if (room.empty()) break;
             check(room.size() >= least && lies_within(room, ring), "a writer's room lies within the ring");
@@ -186,7 +196,7 @@ void rings(Input& input) {
             break;
         }
         case 1:
-            if (reader.next(packet) == shm::RingReader::Found::packet)
+            if (reader.next(packet) == RingReader::Found::packet)
                 check(lies_within(packet, ring), "a packet lies within the ring");
             reader.release();
             break;

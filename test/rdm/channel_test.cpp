@@ -51,7 +51,7 @@ TEST_CASE_METHOD(ChannelRig, "a channel gives numbered packets in their order, a
     CHECK_FALSE(admit(Kind::message, 1));
     CHECK(admit(Kind::ping, 0));
     CHECK(channel.next_early().empty());
-    CHECK_FALSE(channel.is_next({Kind::message, 0, 0, 3}));
+    CHECK_FALSE(channel.takes_quickly());
     CHECK(admit(Kind::message, 0));
     CHECK(header_of(channel.next_early()).number == 1);
     CHECK(header_of(channel.next_early()).number == 2);
@@ -83,6 +83,37 @@ TEST_CASE_METHOD(ChannelRig, "credit goes back in steps, but not while it is hel
     CHECK_FALSE(context.awake.empty());
     CHECK(channel.flush());
     CHECK(link.sent == Packets{packet(Header{Kind::credit})});
+}
+
+TEST_CASE_METHOD(Rig, "a window widens to fill its path, within the limits for a peer and for all", "[rdm]") {
+    // In steps, after the peer has used a great deal.
+    const auto window_of = [&](Channel& channel) {
+        link.sent.clear();
+        for (int step = 0; step < 200; ++step) {
+            channel.take_next(Credit::step - Credit::cost(0));
+            REQUIRE(channel.flush());
+        }
+        return Credit::limit + (link.sent.size() - 200) * Credit::step;
+    };
+    std::deque<Channel> channels;
+    const auto next_window = [&] { return window_of(channels.emplace_back(context, peer, link)); };
+    CHECK(next_window() == Credit::limit);
+    link.capacity_of_path = 10 * MiB;
+    CHECK(next_window() == 10 * MiB);
+    link.capacity_of_path = SIZE_MAX;
+    for (int count = 0; count < 4; ++count) CHECK(next_window() == Credit::widest);
+    CHECK(next_window() == 14 * MiB);
+    CHECK(next_window() == Credit::limit);
+    channels.clear();
+    CHECK(next_window() == Credit::widest);
+}
+
+TEST_CASE("a peer cannot widen our window without end", "[rdm]") {
+    Credit credit;
+    for (std::size_t window = Credit::limit; window < Credit::widest; window += Credit::step)
+        credit.on_widened();
+    CHECK_THROWS_AS(credit.on_widened(), wire::Violation);
+    CHECK_THROWS_AS(credit.refund(), wire::Violation);
 }
 
 TEST_CASE_METHOD(ChannelRig, "a peer lives by its own packets, not by what its device takes", "[rdm]") {

@@ -144,6 +144,28 @@ TEST_CASE_METHOD(Announced, "a device that acknowledges for a stopped peer does 
     CHECK_FALSE(links[1].closed);
 }
 
+TEST_CASE("a spare link that is declined opens none over the network, but the last does", "[rdm]") {
+    std::array<FakeLink, 1> local, network;
+    FakeLink spare;
+    LinkEvents* events = nullptr;
+    const QueuePair* first = nullptr;
+    Host host([&](const QueuePairContext& context) {
+        events = &context.events;
+        QueuePairs pairs(std::make_unique<FakeQueuePair>(context.events, network));
+        pairs.prefer(std::make_unique<FakeQueuePair>(context.events, local));
+        first = pairs.begin()->get();
+        return pairs;
+    });
+    host.endpoint.receive({.kind = FI_MSG | FI_RECV, .peer = host.addresses.insert(loopback_address(1))});
+    for (FakeLink* link : {local.data(), &spare}) REQUIRE(events->on_accept(*link, loopback_address(1)));
+    host.endpoint.tick();
+    events->on_declined(*first, spare);
+    CHECK_FALSE(network[0].owner);
+    events->on_declined(*first, local[0]);
+    CHECK(network[0].owner);
+    CHECK(host.queue.empty());
+}
+
 TEST_CASE_METHOD(Announced, "a sender stops at its credit, and goes on when some comes back", "[rdm]") {
     const Request message{.kind = FI_MSG | FI_SEND, .peer = 0, .buffers = {payload.data(), KiB}};
     for (std::size_t posted = 0; posted < 2 * Credit::limit; posted += KiB)
@@ -185,7 +207,7 @@ TEST_CASE_METHOD(Announced, "a peer that would make us hold ever more loses its 
         feed(links[0], {numbered(number)});
     CHECK(links[0].closed);
     CHECK(host.endpoint.stats().protocol_violations == 1);
-    CHECK(host.endpoint.stats().unexpected_bytes <= MiB + Credit::most_in_use);
+    CHECK(host.endpoint.stats().unexpected_bytes <= MiB + Credit().most_in_use());
     CHECK_FALSE(links[1].closed);
 }
 

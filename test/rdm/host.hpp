@@ -8,7 +8,8 @@ namespace srd::rdm {
 
 // An endpoint with all that it is bound to.
 struct Host {
-    explicit Host(const std::function<std::unique_ptr<QueuePair>(const QueuePairContext&)>& open)
+    // `open` gives one queue pair, or QueuePairs.
+    explicit Host(const std::invocable<const QueuePairContext&> auto& open)
         : endpoint(settings, regions, alarm,
                    {[&](const auto& context) { return QueuePairs(open(context)); }}) {
         endpoint.defer_to(deferred);

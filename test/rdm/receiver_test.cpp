@@ -15,7 +15,8 @@ struct ReceiverRig : ChannelRig {
     }
     void arrive(const wire::Message& head, Bytes payload = {}) {
         const Packet bytes = encode(head, payload);
-        if (!inbox.try_deliver(header_of(bytes), body_of(bytes), peer))
+        const auto whole = wire::Message::read_whole(bytes);
+        if (!whole || !receiver.try_deliver<Way::full>(*whole, payload, peer))
             inbox.on_message(header_of(bytes), body_of(bytes));
     }
     void segment(Bytes payload) {

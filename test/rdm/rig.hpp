@@ -96,6 +96,7 @@ struct FakeLink final : Link {
         return true;
     }
     void close() override { closed = true; }
+    std::size_t path_capacity() const override { return capacity_of_path; }
 
     Abilities& can() { return abilities_; }
     void acknowledge_all() { acknowledged = sent.size(); }
@@ -107,6 +108,7 @@ struct FakeLink final : Link {
     FetchMethod method = FetchMethod::read;
     Registrar* pinning = nullptr;
     std::size_t capacity = SIZE_MAX, least_loan = SIZE_MAX, borrowed = 0, acknowledged = 0, recalls = 0;
+    std::size_t capacity_of_path = 0;
     bool closed = false, advanced = false, full = false, recallable = true, withdrawable = true;
 };
 
@@ -137,7 +139,7 @@ struct Rig {
         while (!queue.empty()) {
             last = queue.front().entry;
             Failure why;
-            if (queue.front().failed)
+            if (queue.front().failed())
                 why = queue.pop_failure().value_or(std::pair<Completion, Failure>()).second;
             else
                 queue.pop();

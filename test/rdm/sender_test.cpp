@@ -7,7 +7,7 @@ namespace {
 
 struct SenderRig : ChannelRig {
     void post(const auto& any) {
-        if (!sender.try_now(any)) sender.enqueue(any);
+        if (!sender.try_now<Way::full>(any)) sender.enqueue(any);
     }
     void send(Packet& buffer, std::uint64_t flags = 0) {
         post(request(FI_MSG | FI_SEND, buffer, flags, &region));

@@ -100,7 +100,7 @@ private:
     std::pair<rdm::Completion, rdm::Failure> pop_entry() {
         const HostMemory::Use use(&memory);
         const std::pair<rdm::Completion, rdm::Failure> entry(queue_.front(), {});
-        if (entry.first.failed) return queue_.pop_failure().value_or(entry);
+        if (entry.first.failed()) return queue_.pop_failure().value_or(entry);
         queue_.pop();
         return entry;
     }

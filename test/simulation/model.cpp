@@ -262,7 +262,7 @@ void Model::on_completion(Process& process, const rdm::Completion& completion, c
         record.require(record.cancelling || lost_memory(record), "was cancelled unasked");
     else if (record.kind == Kind::receive)
         on_received(record, completion, failure);
-    else if (completion.failed)
+    else if (failure.error != 0)
         on_failure(record, failure.status);
     else
         on_success(record);

@@ -146,10 +146,12 @@ Figures deep_buffer(std::uint64_t seed) {
     return {{"throughput", throughput, at_least, 0.9}, {"mean ms in the queue", queueing, at_most, 0.5}};
 }
 
-// A round trip of 20 ms at 10 Gb/s holds 25 MB, and the switch a sixth of that. Only
-// rendezvous can fill it: credit bounds what is sent unasked.
+// A round trip of 20 ms at 10 Gb/s holds 25 MB, and the switch a sixth of that. Messages that are sent
+// unasked fill it only if their credit grows.
+template <std::size_t message_size>
 Figures long_path(std::uint64_t seed) {
-    Testbed bed(seed, {.message_size = 2 * MiB, .sends = 40, .receives = 40});
+    constexpr std::size_t under_way = 80 * MiB / message_size;
+    Testbed bed(seed, {.message_size = message_size, .sends = under_way, .receives = under_way});
     bed.network.conditions = {.delay = 10ms,
                               .time_per_byte = Simulation::Picoseconds(800),
                               .queue_bytes = 4 * MiB,
@@ -185,8 +187,8 @@ std::size_t size_of_hub(std::uint64_t seed, std::uint64_t count) {
     };
 
     auto hub = std::make_unique<SimulatedHost>(network, host_address(count), 1500);
-    hub->on_completion = [&](const rdm::Completion& completion, const rdm::Failure&) {
-        if (completion.failed) throw Objection("the hub lost a peer");
+    hub->on_completion = [&](const rdm::Completion& completion, const rdm::Failure& failure) {
+        if (failure.error != 0) throw Objection("the hub lost a peer");
         send(*hub, completion.source, completion.entry.tag);
         receive(*hub);
     };
@@ -197,8 +199,9 @@ std::size_t size_of_hub(std::uint64_t seed, std::uint64_t count) {
         SimulatedHost& peer = peers.emplace_back(network, host_address(number), 1500);
         peer.addresses.insert(hub->endpoint.address());
         hub->addresses.insert(peer.endpoint.address());
-        peer.on_completion = [&answers, number](const rdm::Completion& completion, const rdm::Failure&) {
-            answers += !completion.failed && completion.entry.tag == number;
+        peer.on_completion = [&answers, number](const rdm::Completion& completion,
+                                                const rdm::Failure& failure) {
+            answers += failure.error == 0 && completion.entry.tag == number;
         };
     }
     for (int round = 0; round < 2; ++round) {
@@ -240,7 +243,8 @@ constexpr Scenario all_scenarios[] = {
     {"mtu-black-hole-1500", shrinking_mtu<1500, Report::silent, Family::ipv4>},
     {"mtu-black-hole-1280", shrinking_mtu<1280, Report::silent, Family::ipv6>},
     {"deep-buffer", deep_buffer},
-    {"long-path", long_path},
+    {"long-path", long_path<2 * MiB>},
+    {"long-path-eager", long_path<64 * KiB>},
     {"random-loss", random_loss},
     {"many-peers", many_peers},
 };

@@ -34,9 +34,8 @@ public:
             flow.host =
                 std::make_unique<SimulatedHost>(network, host_address(number + 1, shape.family), shape.mtu);
             flow.host->addresses.insert(receiver_.endpoint.address());
-            flow.host->on_completion = [this, number](const rdm::Completion& completion,
-                                                      const rdm::Failure&) {
-                if (completion.failed) throw Objection("a send failed");
+            flow.host->on_completion = [this, number](const rdm::Completion&, const rdm::Failure& failure) {
+                if (failure.error != 0) throw Objection("a send failed");
                 send(number);
             };
             flow.buffers.resize(shape.receives * shape.message_size);
@@ -116,11 +115,11 @@ private:
                                     .buffers = {buffer, shape_.message_size}});
     }
 
-    void on_received(const rdm::Completion& completion, const rdm::Failure&) {
+    void on_received(const rdm::Completion& completion, const rdm::Failure& failure) {
         const std::size_t number = completion.entry.tag;
         Flow& flow = flows_.at(number);
-        if (completion.failed || std::memcmp(completion.entry.buf, message(number, completion.entry.data),
-                                             shape_.message_size) != 0)
+        if (failure.error != 0 || std::memcmp(completion.entry.buf, message(number, completion.entry.data),
+                                              shape_.message_size) != 0)
             throw Objection("a message failed, or has wrong bytes");
         received_ += shape_.message_size;
         any_finished_ |= ++flow.received == flow.wanted;

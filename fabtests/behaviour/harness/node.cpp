@@ -232,6 +232,12 @@ Region::Region(Node& node, void* start, size_t size, uint64_t access) {
     key_ = fi_mr_key(mr);
 }
 
+const fi_srd_ops_heap& heap_of(Node& node) {
+    void* ops = nullptr;
+    OK(fi_open_ops(node.domain.id(), FI_SRD_HEAP_OPS, 0, &ops, nullptr));
+    return *static_cast<fi_srd_ops_heap*>(ops);
+}
+
 Completion deliver(Node& from, fi_addr_t address, Node& to, Where where) {
     Buffer out = pattern(8), in(8);
     to.receive(in, marker_tag, FI_ADDR_UNSPEC, where);

@@ -170,6 +170,8 @@ private:
     uint64_t key_;
 };
 
+const fi_srd_ops_heap& heap_of(Node& node);
+
 // Two nodes that know each other.
 struct Pair {
     explicit Pair(const Options& options = {}) : a(options), b(options) {}

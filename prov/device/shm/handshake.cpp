@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 
 namespace srd::shm {
@@ -16,7 +15,29 @@ local_socket::Name socket_name(const Place& place) {
 
 // What sendmsg and recvmsg take: a message, and room for descriptors.
 struct SocketMessage {
-    explicit SocketMessage(FirstMessage& body) : data{&body, sizeof body} {}
+    template <WireFormat Body>
+    explicit SocketMessage(Body& body) : data{&body, sizeof body} {}
+
+    ssize_t send(const Descriptor& socket, std::span<const int> descriptors) {
+        cmsghdr* rights = CMSG_FIRSTHDR(&header);
+        *rights = {.cmsg_len = CMSG_LEN(descriptors.size_bytes()),
+                   .cmsg_level = SOL_SOCKET,
+                   .cmsg_type = SCM_RIGHTS};
+        std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
+        header.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+        return uncancelled(::sendmsg, socket.get(), &header, MSG_NOSIGNAL);
+    }
+    // `keep` gets each descriptor that comes, and must not throw.
+    ssize_t receive(const Descriptor& socket, auto keep) {
+        const ssize_t size = uncancelled(::recvmsg, socket.get(), &header, MSG_CMSG_CLOEXEC);
+        const cmsghdr* rights = size < 0 ? nullptr : CMSG_FIRSTHDR(&header);
+        if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
+            Bytes numbers(reinterpret_cast<const std::byte*>(CMSG_DATA(rights)),
+                          rights->cmsg_len - CMSG_LEN(0));
+            while (const auto fd = take<int>(numbers)) keep(Descriptor(*fd));
+        }
+        return size;
+    }
 
     iovec data;
     alignas(cmsghdr) char control[CMSG_SPACE(max_descriptors * sizeof(int))]{};
@@ -50,13 +71,7 @@ Descriptor open_pidfd(pid_t process) {
 }
 
 bool send_greeting(const Descriptor& socket, FirstMessage message, std::span<const int> descriptors) {
-    SocketMessage io(message);
-    cmsghdr* rights = CMSG_FIRSTHDR(&io.header);
-    *rights = {
-        .cmsg_len = CMSG_LEN(descriptors.size_bytes()), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
-    io.header.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
-    const ssize_t sent = uncancelled(::sendmsg, socket.get(), &io.header, MSG_NOSIGNAL);
+    const ssize_t sent = SocketMessage(message).send(socket, descriptors);
     if (sent < 0 && errno == ETOOMANYREFS) return false;
     checked(sent, "sending the greeting");
     return true;
@@ -66,15 +81,10 @@ std::optional<ReceivedGreeting> receive_greeting(const Descriptor& socket) {
     FirstMessage body;
     ReceivedGreeting received;
     SocketMessage io(body);
-    // Descriptors that come must find an owner before anything can throw.
     received.descriptors.reserve(sizeof io.control / sizeof(int));
-    const ssize_t size = uncancelled(::recvmsg, socket.get(), &io.header, MSG_CMSG_CLOEXEC);
+    const ssize_t size =
+        io.receive(socket, [&](Descriptor kept) { received.descriptors.push_back(std::move(kept)); });
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
-    const cmsghdr* rights = size < 0 ? nullptr : CMSG_FIRSTHDR(&io.header);
-    if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
-        Bytes numbers(reinterpret_cast<const std::byte*>(CMSG_DATA(rights)), rights->cmsg_len - CMSG_LEN(0));
-        while (const auto fd = take<int>(numbers)) received.descriptors.emplace_back(*fd);
-    }
     if (size <= 0) refuse(FI_ECONNRESET, "the peer hung up");
     if (body.version != layout_version)
         refuse(FI_EINVAL, "the peer has shared-memory version ", body.version, " and we have ",
@@ -86,20 +96,19 @@ std::optional<ReceivedGreeting> receive_greeting(const Descriptor& socket) {
     return received;
 }
 
-Descriptor create_shared_memory(std::size_t size) {
-    Descriptor memory(checked(::memfd_create("srd", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create"));
-    checked(::ftruncate(memory.get(), static_cast<off_t>(size)), "ftruncate");
-    checked(::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), "sealing memory");
-    return memory;
+bool send_grant(const Descriptor& socket, Grant grant, const Descriptor& memory) {
+    return SocketMessage(grant).send(socket, std::array{memory.get()}) >= 0;
 }
 
-Mapping map_shared_memory(const Descriptor& memory, std::size_t size) {
-    struct stat status {};
-    checked(::fstat(memory.get(), &status), "fstat");
-    const int seals = ::fcntl(memory.get(), F_GET_SEALS);
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || status.st_size != static_cast<off_t>(size))
-        refuse(FI_EINVAL, "the peer's memory is unsealed or of the wrong size");
-    return Mapping(size, memory.get());
+Notice receive_notice(const Descriptor& socket) {
+    using enum Notice::Kind;
+    Notice notice;
+    const ssize_t size = SocketMessage(notice.grant).receive(socket, [&](Descriptor kept) {
+        notice.memory = std::move(kept);
+    });
+    if (size < 0 && (errno == EAGAIN || errno == EINTR)) return notice;
+    notice.kind = size <= 0 ? hang_up : size == sizeof notice.grant ? grant : wake_up;
+    return notice;
 }
 
 }  // namespace srd::shm

@@ -10,6 +10,7 @@
 
 #include "base/local_socket.hpp"
 #include "device/shm/layout.hpp"
+#include "memory/sealed_memory.hpp"
 
 namespace srd::shm {
 
@@ -37,8 +38,16 @@ struct ReceivedGreeting {
 // Nothing if no message has come yet. Throws if the peer hung up or sent something else.
 std::optional<ReceivedGreeting> receive_greeting(const Descriptor& socket);
 
-Descriptor create_shared_memory(std::size_t size);
-// Refuses memory that its creator could shrink, which would raise SIGBUS in us.
-Mapping map_shared_memory(const Descriptor& memory, std::size_t size);
+// Once a link is up, its socket carries single bytes that wake the peer, and grants.
+[[nodiscard]] bool send_grant(const Descriptor& socket, Grant grant, const Descriptor& memory);
+
+struct Notice {
+    enum class Kind { none, wake_up, grant, hang_up };
+
+    Kind kind = Kind::none;
+    Grant grant;
+    Descriptor memory;  // of a grant, if a descriptor was free
+};
+Notice receive_notice(const Descriptor& socket);
 
 }  // namespace srd::shm

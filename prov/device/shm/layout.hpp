@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "device/greeting.hpp"
+#include "device/lane.hpp"
 #include "device/shm/bell.hpp"
-#include "device/shm/ring.hpp"
 
 namespace srd::shm {
 
@@ -21,7 +21,9 @@ struct Signals {
     static constexpr std::uint32_t confirmed = 8;  // the connector has taken the welcome
 
     alignas(2 * cache_line) std::atomic<std::uint32_t> flags;
+    std::atomic<std::uint32_t> grant_epoch;  // grants of an earlier one are void
 };
+static_assert(Lane::urgent_signals == (Signals::ring_for_packets | Signals::closed));
 
 // Memory of one side that the other may write. single_copy.hpp has the rules.
 struct WriteSlot {
@@ -66,5 +68,14 @@ struct FirstMessage {
     ShmGreeting greeting;
 };
 static_assert(sizeof(FirstMessage) == 80 && WireFormat<FirstMessage>);
+
+// Lets the peer map a region. It carries the file of a MappedHeap.
+struct Grant {
+    std::uint64_t key = 0;
+    std::uint64_t first_address = 0;
+    std::uint64_t size = 0;
+    std::uint32_t access = 0;
+    std::uint32_t epoch = 0;
+};
 
 }  // namespace srd::shm

@@ -29,7 +29,9 @@ ShmLink::ShmLink(ShmLinkContext& shared, State state, Descriptor socket, const A
                  std::uint64_t bell_bit)
     : shared_(shared), state_(state), peer_(peer), bell_bit_(bell_bit), socket_(std::move(socket)) {
     abilities_ = {
-        .packet_size = RingWriter::largest_narrow_packet, .rdma_size = rdma_size, .sees_death = true};
+        .packet_size = RingWriter::largest_packet - cache_line, .rdma_size = rdma_size, .sees_death = true};
+    lane_ = &own_lane_;
+    own_lane_.packets_sent = &shared_.stats.shm_packets_sent;
     shared_.watch(socket_, this);
 }
 
@@ -52,7 +54,7 @@ void ShmLink::map_segment(const Descriptor& memory, LinkEnd side) {
     segment_ = map_shared_memory(memory, sizeof(SharedSegment));
     SharedSegment& segment = *segment_.as<SharedSegment>();
     const std::size_t other = 1 - side;
-    writer_ = RingWriter(segment.rings[side], segment.controls[side]);
+    writer() = RingWriter(segment.rings[side], segment.controls[side]);
     reader_ = RingReader(segment.rings[other], segment.controls[other]);
     own_signals_ = &segment.signals[side];
     peer_signals_ = &segment.signals[other];
@@ -65,6 +67,7 @@ void ShmLink::map_segment(const Descriptor& memory, LinkEnd side) {
 
 void ShmLink::meet(const ShmGreeting& greeting, const Descriptor& bell, Descriptor pidfd, bool single_copy) {
     peer_bell_ = map_shared_memory(bell, sizeof(Bell));
+    own_lane_.peer_signals = &peer_signals_->flags;
     peer_bell_bit_ = greeting.parameters.bell_bit;
     peer_ = greeting.sender;
     process_.id = process_at(socket_);
@@ -115,19 +118,20 @@ void ShmLink::take_socket_of(ShmLink& other) {
 
 MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::uintptr_t like) {
     // A skew can push the headers into a second line, whose miss a short packet would not make up for.
-    const std::size_t skew =
-        like && most > RingWriter::largest_narrow_packet ? RingWriter::skew_to_match(like) : 0;
-    room_ = {};
-    if (!writable()) return {};
-    if (most > RingWriter::largest_narrow_packet) {
+    const std::size_t skew = like && most >= long_payload_size ? RingWriter::skew_to_match(like) : 0;
+    if (!writable()) {
+        writer().forget_room();
+        return {};
+    }
+    if (most >= long_payload_size) {
         carried_bulk_ = true;
-        if (!writer_.wide() && shared_.wide_rings < max_wide_rings) {
-            writer_.widen();
+        if (!writer().wide() && shared_.wide_rings < max_wide_rings) {
+            writer().widen();
             shared_.wide.push_back(*this);
             ++shared_.wide_rings;
         }
     }
-    const MutableBytes room = writer_.reserve(least, most, skew);
+    const MutableBytes room = writer().reserve(least, most, skew);
     if (room.empty()) [[unlikely]] {
         // The reader must get past a skip record, which no commit has told it of.
         if (peer_signals(Signals::ring_for_packets)) ring_peers_bell();
@@ -137,9 +141,8 @@ MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::uintpt
 }
 
 void ShmLink::narrow_if_idle() {
-    if (std::exchange(carried_bulk_, false) || !writer_.consumed(writer_.position())) return;
-    room_ = {};
-    const MutableBytes spare = writer_.narrow();
+    if (std::exchange(carried_bulk_, false) || !writer().consumed(writer().position())) return;
+    const MutableBytes spare = writer().narrow();
     const auto start = reinterpret_cast<std::uintptr_t>(spare.data());
     const MutableBytes pages = spare.subspan(round_up(start, page_size()) - start);
     ::madvise(pages.data(), pages.size() / page_size() * page_size(), MADV_REMOVE);
@@ -147,32 +150,39 @@ void ShmLink::narrow_if_idle() {
     --shared_.wide_rings;
 }
 
-// The signals are read after the record is published, which seal() relies on.
 Handover ShmLink::commit(std::size_t size) {
-    writer_.commit(size);
-    room_ = writer_.clear_room();
-    if (std::exchange(last_commit_poll_, shared_.polls) == shared_.polls) writer_.prefetch_ahead();
-    ++shared_.stats.shm_packets_sent;
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (peer_signals(Signals::ring_for_packets | Signals::closed)) [[unlikely]]
-        return heed_signals();
-    return Handover::done;
+    writer().commit(size);
+    return own_lane_.after_commit() ? heed_signals() : Handover::done;
 }
 
 Handover ShmLink::heed_signals() {
     if (peer_signals(Signals::ring_for_packets)) ring_peers_bell();
     if (!peer_signals(Signals::closed)) return Handover::done;
-    room_ = {};
+    close_lane();
     return Handover::staged;
+}
+
+void ShmLink::close_lane() {
+    writer().forget_room();
+    own_lane_.regions = {};
+}
+
+void ShmLink::grant(std::uint64_t key, const Region& region) {
+    if (writable() && !seal_)
+        grants_given_.offer(loop_back_socket_ ? loop_back_socket_ : socket_, key, region);
+}
+
+void ShmLink::revoke_grants() {
+    if (own_signals_) grants_given_.revoke_all(*own_signals_);
 }
 
 Ticket ShmLink::take_ticket(Urgency) {
     wait_for_reader();
-    return Ticket{writer_.position()};
+    return Ticket{writer().position()};
 }
 
 bool ShmLink::delivered(Ticket ticket) {
-    if (writer_.consumed(static_cast<std::uint64_t>(ticket))) return true;
+    if (writer().consumed(static_cast<std::uint64_t>(ticket))) return true;
     wait_for_reader();
     return false;
 }
@@ -210,6 +220,7 @@ void ShmLink::copy(LinkEvents& events) {
 bool ShmLink::seal() {
     if (!seal_) {
         signal(Signals::closed, true);
+        revoke_grants();
         seal_ = Seal{Clock::now() + sealing_time, reader_.position() + ring_capacity};
     }
     if (Clock::now() >= seal_->settles_at) {
@@ -246,41 +257,32 @@ void ShmLink::close() {
     Hook<Copying>::unlink();
     Hook<Ungreeted>::unlink();
     Hook<Wide>::unlink();
-    if (writer_.wide()) --shared_.wide_rings;
+    if (writer().wide()) --shared_.wide_rings;
     stop_watching_peer();
     ::shutdown(socket_.get(), SHUT_RDWR);  // reaches the peer although a forked child holds the socket
 }
 
 void ShmLink::stop_watching_peer() {
-    room_ = {};
+    close_lane();
+    revoke_grants();
     if (own_signals_) signal(Signals::closed, true);
     shared_.unwatch(socket_);
     shared_.unwatch(process_.pidfd);
 }
 
-ShmLink::Drained ShmLink::drain(LinkEvents& events, unsigned budget) {
-    Drained result = Drained::nothing;
-    while (state_ == State::up) {
-        Bytes packet;
-        const RingReader::Found found = reader_.next(packet);
-        if (found == RingReader::Found::nothing) break;
-        if (found == RingReader::Found::corruption) return Drained::corrupt;
-        if (result != Drained::nothing) reader_.prefetch_ahead();
-        result = Drained::everything;
-        if (found == RingReader::Found::packet) {
-            if (!events.on_packet(*this, packet)) [[unlikely]]
-                return offer_again_later();
-            ++shared_.stats.shm_packets_received;
-        }
-        reader_.release();
-        if (--budget == 0) {
-            result = Drained::budget_spent;
-            break;
-        }
+ShmLink::Drained ShmLink::take_one(LinkEvents& events) {
+    Bytes packet;
+    const RingReader::Found found = reader_.next(packet);
+    // Only a peer that changes a published record makes it vanish.
+    if (found == RingReader::Found::corruption || found == RingReader::Found::nothing)
+        return Drained::corrupt;
+    if (found == RingReader::Found::packet) {
+        if (!events.on_packet(*this, packet)) [[unlikely]]
+            return offer_again_later();
+        ++shared_.stats.shm_packets_received;
     }
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (result != Drained::nothing && peer_signals(Signals::ring_for_room)) ring_peers_bell();
-    return result;
+    reader_.release();
+    return Drained::everything;
 }
 
 ShmLink::Drained ShmLink::offer_again_later() {
@@ -293,11 +295,14 @@ ShmLink::Drained ShmLink::offer_again_later() {
 }
 
 bool ShmLink::peer_is_gone() {
-    char wake_up = 0;
-    const ssize_t size = uncancelled(::recv, socket_.get(), &wake_up, sizeof wake_up, 0);
-    if (size > 0) return false;
-    peer_gone_ = size == 0 || (errno != EAGAIN && errno != EINTR) || peer_has_died();
-    if (peer_gone_) room_ = {};
+    const Notice notice = receive_notice(socket_);
+    if (notice.kind == Notice::Kind::grant && state_ == State::up) {
+        grants_held_.add(notice.grant, notice.memory, *peer_signals_);
+        own_lane_.regions = grants_held_.regions();
+    }
+    peer_gone_ =
+        notice.kind == Notice::Kind::hang_up || (notice.kind == Notice::Kind::none && peer_has_died());
+    if (peer_gone_) close_lane();
     return peer_gone_;
 }
 

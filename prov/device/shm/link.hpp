@@ -6,7 +6,9 @@
 #include "base/descriptor.hpp"
 #include "base/list.hpp"
 #include "device/queue_pair.hpp"
+#include "device/shm/copier.hpp"
 #include "device/shm/fetch_policy.hpp"
+#include "device/shm/grants.hpp"
 #include "device/shm/handshake.hpp"
 #include "device/shm/layout.hpp"
 #include "device/shm/single_copy.hpp"
@@ -40,7 +42,6 @@ struct ShmLinkContext {
     List<ShmLink, Later> to_revisit;  // the earliest first
     List<ShmLink, Later> closed;
     WindowTable read_windows;
-    unsigned polls = 0;
     unsigned wide_rings = 0;
     bool has_chores = false;  // some link may be ungreeted, to be revisited, or closed
     bool allows_writes = !under_memcheck();
@@ -68,6 +69,8 @@ public:
     ~ShmLink();
 
     Handover commit(std::size_t size) override;
+    void grant(std::uint64_t key, const Region& region) override;
+    void revoke_grants() override;
     void ring_doorbell() override {}
     Ticket take_ticket(Urgency urgency) override;
     bool delivered(Ticket ticket) override;
@@ -103,17 +106,17 @@ public:
     void take_socket_of(ShmLink& other);
 
     bool has_packets() const { return reader_.ready(); }
-    Drained drain(LinkEvents& events, unsigned budget);
+    inline Drained drain(LinkEvents& events, unsigned budget);
     void copy(LinkEvents& events);
     // Says whether the reader has moved since this last said so.
     bool take_readers_move() {
-        if (!writer_.reader_moved()) return false;
-        writer_.note_move();
+        if (!writer().reader_moved()) return false;
+        writer().note_move();
         return true;
     }
     // For a link that has left the waiting, and had its reader ring instead.
     void wait_again_if_reader_moved() {
-        if ((own_flags_ & Signals::ring_for_room) && writer_.reader_moved()) wait_for_reader();
+        if ((own_flags_ & Signals::ring_for_room) && writer().reader_moved()) wait_for_reader();
     }
     // Gives back a wide ring's memory if it has carried no bulk data since the last call.
     void narrow_if_idle();
@@ -135,7 +138,7 @@ public:
         own_signals_->flags.store(flags);
         return true;
     }
-    // Consumes wake-up bytes, and says whether the peer has closed the link or died.
+    // Takes what has come on the socket, and says whether the peer has closed the link or died.
     bool peer_is_gone();
     bool peer_has_died() const { return peer_gone_ || process_.dead(); }
 
@@ -149,27 +152,30 @@ public:
     Time greet_by{};
 
 private:
+    RingWriter& writer() { return own_lane_.writer; }
     bool peer_signals(std::uint32_t flag) const {
         return peer_signals_->flags.load(std::memory_order_relaxed) & flag;
     }
     // A peer that has closed will read nothing more, and the failure is on its way.
     bool writable() const { return state_ == State::up && !peer_gone_ && !peer_signals(Signals::closed); }
     MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) override;
-    [[gnu::noinline]] Handover heed_signals();
+    void copy_in(std::byte* room, Bytes payload) override { copier_.copy(room, payload); }
+    [[gnu::noinline]] Handover heed_signals() override;
+    void close_lane();
     void ring_peers_bell();
     void wait_for_reader();
     void stop_watching_peer();
-    [[gnu::noinline]] Drained offer_again_later();
+    [[gnu::noinline]] Drained take_one(LinkEvents& events);
+    Drained offer_again_later();
 
     ShmLinkContext& shared_;
     State state_;
-    RingWriter writer_;
+    Lane own_lane_;
     RingReader reader_;
     Signals* own_signals_ = nullptr;
     const Signals* peer_signals_ = nullptr;
     std::uint32_t own_flags_ = 0;
     std::uint32_t interrupted_sleep_ = 0;
-    unsigned last_commit_poll_ = 0;
     bool peer_gone_ = false;
     bool carried_bulk_ = false;
 
@@ -188,6 +194,9 @@ private:
     PeerProcess process_;
     Rdma rdma_{};
     FetchPolicy fetch_policy_;
+    Copier copier_;
+    GrantsGiven grants_given_;
+    GrantsHeld grants_held_;
     WriteWindows write_windows_;
     WriteSlots* own_slots_ = nullptr;
     WriteSlots* peer_slots_ = nullptr;
@@ -197,5 +206,24 @@ private:
 
     Descriptor loop_back_socket_;  // the other end of socket_, on a link to ourselves
 };
+
+[[gnu::always_inline]] inline ShmLink::Drained ShmLink::drain(LinkEvents& events, unsigned budget) {
+    constexpr unsigned lines_per_release = 64;  // a writer that waits for room hears of it this often
+    Drained result = Drained::nothing;
+    while (budget > 0 && state_ == State::up && reader_.ready()) {
+        const unsigned taken =
+            events.on_ring(*this, reader_, std::min(budget, lines_per_release) * cache_line);
+        shared_.stats.shm_packets_received += taken;
+        if (const Drained one = taken > 0 ? Drained::everything : take_one(events);
+            one != Drained::everything)
+            return one;
+        budget -= std::max(taken, 1U);
+        result = budget > 0 ? Drained::everything : Drained::budget_spent;
+    }
+    writer().end_burst();
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (result != Drained::nothing && peer_signals(Signals::ring_for_room)) ring_peers_bell();
+    return result;
+}
 
 }  // namespace srd::shm

@@ -1,12 +1,6 @@
 #include "device/shm/presence.hpp"
 
-#include <fcntl.h>
-
-#include <array>
-#include <cstdio>
-
-#include "base/cancellation.hpp"
-#include "base/descriptor.hpp"
+#include "memory/page_map.hpp"
 
 namespace srd::shm {
 namespace {
@@ -27,14 +21,6 @@ bool is_vouched_for(const Rdma& rdma) {
     return age < vouched_moments && fits_within(rdma.offset, rdma.local.size, vouched_bytes);
 }
 
-// A write to a present page can still wait, for its file system or for a userfaultfd.
-bool is_fit(std::uint64_t page_map_entry, Direction direction) {
-    constexpr std::uint64_t present = 1ULL << 63, of_a_file = 1ULL << 61, write_protected = 1ULL << 57;
-    const std::uint64_t examined =
-        direction == Direction::read ? present : present | of_a_file | write_protected;
-    return (page_map_entry & examined) == present;
-}
-
 }  // namespace
 
 void bring_in(MutableBytes memory, Direction direction) {
@@ -52,24 +38,14 @@ std::uint64_t vouch_for(MutableBytes memory, Direction direction) {
     return (moment & moment_mask) << vouching_shift;
 }
 
-bool is_present(pid_t owner, const Rdma& rdma) {
-    if (is_vouched_for(rdma)) return true;
-    const Uncancellable uncancellable;
-    char path[32];
-    std::snprintf(path, sizeof path, "/proc/%d/pagemap", owner);
-    const Descriptor page_map(::open(path, O_RDONLY | O_CLOEXEC));
-    const std::uint64_t start = rdma.remote.address + rdma.offset;
-    const std::uint64_t end = (start + rdma.local.size - 1) / page_size() + 1;
-    std::array<std::uint64_t, 256> storage;
-    for (std::uint64_t page = start / page_size(); page < end; page += storage.size()) {
-        const std::span entries(storage.data(), std::min<std::uint64_t>(storage.size(), end - page));
-        const ssize_t size = ::pread(page_map.get(), entries.data(), entries.size_bytes(),
-                                     static_cast<off_t>(page * sizeof storage[0]));
-        if (size != static_cast<ssize_t>(entries.size_bytes()) ||
-            !std::ranges::all_of(entries, [&](std::uint64_t entry) { return is_fit(entry, rdma.direction); }))
-            return false;
-    }
-    return true;
+bool is_present(pid_t owner, const Rdma& rdma) try {
+    const Bytes theirs(reinterpret_cast<const std::byte*>(rdma.remote.address + rdma.offset),
+                       rdma.local.size);
+    return is_vouched_for(rdma) ||
+           (fits_within(rdma.remote.address + rdma.offset, theirs.size(), PTRDIFF_MAX) &&
+            PageMap(owner).is_ready(theirs, rdma.direction == Direction::write ? Touch::write : Touch::read));
+} catch (const std::exception&) {
+    return false;
 }
 
 }  // namespace srd::shm

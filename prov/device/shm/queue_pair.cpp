@@ -29,7 +29,7 @@ ShmQueuePair::ShmQueuePair(const QueuePairContext& context, const Address& addre
     shared_.watch(listener_, nullptr);
 }
 
-bool ShmQueuePair::poll(Depth depth) {
+[[gnu::flatten]] bool ShmQueuePair::poll(Depth depth) {
     bool worked = false;
     for (ShmLink& link : polled_) {
         if (link.has_packets()) worked |= drain(link);
@@ -37,7 +37,7 @@ bool ShmQueuePair::poll(Depth depth) {
     if (bell_.has_rung()) worked |= answer_bell();
     if (!shared_.waiting.empty()) worked |= wake_writers();
     if (!shared_.copying.empty()) worked |= run_copies();
-    if (++shared_.polls % polls_per_idle_check == 0) [[unlikely]]
+    if (++polls_ % polls_per_idle_check == 0) [[unlikely]]
         stop_polling_idle_links();
     if (depth == Depth::thorough) {
         worked |= handle_descriptors();

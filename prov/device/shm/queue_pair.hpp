@@ -50,12 +50,12 @@ private:
 
     // Moving packets: queue_pair.cpp
     bool drain(ShmLink& link);
-    bool answer_bell();
-    bool wake_writers();
-    bool run_copies();
-    void stop_polling_idle_links();
+    [[gnu::noinline]] bool answer_bell();
+    [[gnu::noinline]] bool wake_writers();
+    [[gnu::noinline]] bool run_copies();
+    [[gnu::noinline]] void stop_polling_idle_links();
     void stop_polling(ShmLink& link);
-    void narrow_idle_rings();
+    [[gnu::noinline]] void narrow_idle_rings();
     [[gnu::noinline]] bool do_chores();
     bool revisit(ShmLink& link);
     void remove_closed_links();
@@ -67,6 +67,7 @@ private:
     Bell& bell_;
     List<ShmLink, Polled> polled_;
     unsigned polled_count_ = 0;
+    unsigned polls_ = 0;
     std::uint32_t sleeps_ = 0;
 
     Time settled_at_{};  // until then, a request for the bell may have been missed

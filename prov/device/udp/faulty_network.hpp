@@ -24,6 +24,7 @@ public:
     Sent send(const Place& to, PathIndex path, const Train& train) override;
     bool receive(DatagramEvents& events, bool thorough) override;
     int descriptor() const override { return inner_->descriptor(); }
+    bool use_only_descriptor() override { return inner_->use_only_descriptor(); }
     Time deadline() const override { return held_.empty() ? never : held_.begin()->first; }
 
 private:

@@ -41,6 +41,9 @@ UdpLink::~UdpLink() {
     if (sending_) --shared_.send_state_count;
 }
 
+// At 100 Gbit/s, which is more than one socket takes.
+std::size_t UdpLink::path_capacity() const { return history_.round_trip.least() / 1us * 12'500; }
+
 LinkHealth UdpLink::health() const {
     const RoundTrip& round_trip = history_.round_trip;
     return {"udp", round_trip.least() > 0s ? round_trip.smoothed() : 0s, packets_sent_, resends_,
@@ -61,10 +64,12 @@ void UdpLink::flush(Time now) {
     report_advance();
     if (state_ == State::up) {
         if (sending_) sending_->window.seal();
-        if (sending_ && sending_->window.has_output() && !send_data(shared_.network.now()))
+        if (sending_ && sending_->window.has_output() && !send_data(shared_.network.now())) {
             abort(Status::local_access);
-        else if (ack_at_ <= now)
+        } else if (ack_at_ <= now) {
+            if (sending_) sending_->habit.on_ack_sent(now);
             send_ack();
+        }
     }
     schedule();
 }

@@ -5,6 +5,7 @@
 #include "base/timer_heap.hpp"
 #include "device/udp/challenger.hpp"
 #include "device/udp/receive_window.hpp"
+#include "device/udp/reply_habit.hpp"
 #include "device/udp/send_window.hpp"
 #include "device/udp/size_search.hpp"
 
@@ -21,6 +22,7 @@ struct SendState : Hook<> {
     std::unique_ptr<SendState>& holder;
     SendWindow window;
     SizeSearch size_search;
+    ReplyHabit habit;
     unsigned full_batches = 0;
     std::uint64_t resumes_at_poll = 0;
     Time last_doorbell{};
@@ -73,6 +75,7 @@ public:
     void knock() override;
     bool seal() override;
     void close() override { close(Status::remote_abort); }
+    std::size_t path_capacity() const override;
     LinkHealth health() const override;
 
     State state() const { return state_; }

@@ -53,6 +53,8 @@ public:
     virtual void trim() {}
 
     virtual int descriptor() const = 0;
+    // Has all that comes from now on make it readable. False until receive() has taken what came another way.
+    virtual bool use_only_descriptor() { return true; }
     // When receive() must be called although the descriptor is quiet.
     virtual Time deadline() const { return never; }
 };

@@ -9,6 +9,7 @@ using State = UdpLink::State;
 constexpr Duration busy_time = 1s;
 // Further peers go unanswered, and so try again.
 constexpr std::size_t max_half_open = 16 * 1024;
+constexpr Duration read_interval = 5us;
 constexpr Duration absence = 1ms;
 constexpr unsigned max_catch_up_reads = 256;
 // Fewer packets take too little memory to wake up for.
@@ -50,7 +51,19 @@ void UdpQueuePair::remove_link(UdpLink& link) {
     shared_.timers.shrink_to(links_.size());
 }
 
+// A read of the socket takes several times as long as a message within the host, so while those flow and the
+// socket has had nothing, it is read only now and then.
+bool UdpQueuePair::gives_way() {
+    const std::uint64_t packets = shared_.context.stats.packets_within_host();
+    const bool flowing = std::exchange(packets_within_host_, packets) != packets;
+    if (!flowing && gives_way_until_ <= now_) return false;
+    const Time now = network_->now();
+    if (flowing) gives_way_until_ = now + read_interval;
+    return now - now_ < read_interval && last_work_ < now_ && shared_.dirty.empty();
+}
+
 bool UdpQueuePair::move_datagrams(Depth depth) {
+    if (depth == Depth::quick && gives_way()) return false;
     ++shared_.polls;
     now_is_fresh_ = false;
     const Time last_poll = now_;
@@ -73,7 +86,8 @@ bool UdpQueuePair::move_datagrams(Depth depth) {
     shared_.context.activity.satisfied();
 
     if (worked) last_work_ = now_;
-    if (depth == Depth::thorough && now_ - last_work_ > busy_time && shared_.timers.empty())
+    if (depth == Depth::thorough && now_ - last_work_ > busy_time && shared_.timers.empty() &&
+        network_->use_only_descriptor())
         shared_.busy.store(false, std::memory_order_relaxed);
     return worked;
 }
@@ -88,7 +102,10 @@ void UdpQueuePair::trim_after_burst() {
     trim_at_ = done ? never : now_ + calm_time;
 }
 
-Time UdpQueuePair::arm() { return std::min({shared_.timers.next(), network_->deadline(), trim_at_}); }
+Time UdpQueuePair::arm() {
+    if (!network_->use_only_descriptor()) return Time{};
+    return std::min({shared_.timers.next(), network_->deadline(), trim_at_});
+}
 
 bool UdpQueuePair::drained() const {
     return network_->deadline() == never && shared_.closing == 0 &&

@@ -27,6 +27,7 @@ public:
 
 private:
     [[gnu::noinline]] bool move_datagrams(Depth depth);
+    bool gives_way();
     void trim_after_burst();
     void on_datagram(const Place& from, Bytes datagram, Congestion congestion) override;
     void on_refusal(Bytes quoted) override;
@@ -48,6 +49,8 @@ private:
     Time now_{};  // of this poll
     bool now_is_fresh_ = false;
     Time last_work_{};
+    Time gives_way_until_{};
+    std::uint64_t packets_within_host_ = 0;
     Time trim_at_ = never;
     std::uint64_t packets_counted_ = 0;
     bool leaving_ = false;

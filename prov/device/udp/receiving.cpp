@@ -8,7 +8,7 @@ namespace {
 
 using Arrival = ReceiveWindow::Arrival;
 
-constexpr unsigned datagrams_per_ack = 32;
+constexpr unsigned datagrams_per_ack = 32, most_datagrams_per_ack = 128;
 // Between tries of what a peer had no memory for.
 constexpr Duration held_pause = 2ms;
 
@@ -69,8 +69,11 @@ bool UdpLink::on_data(const UdpHeader& header, Bytes frames, Congestion congesti
     }
     arrivals_.record(header.sequence);
 
-    const bool prompt = arrival != Arrival::in_order || (header.flags & UdpHeader::ack_now) ||
-                        ++unacknowledged_ >= datagrams_per_ack;
+    if (unacknowledged_ < UINT8_MAX) ++unacknowledged_;
+    const bool asked = (header.flags & UdpHeader::ack_now) || unacknowledged_ >= datagrams_per_ack;
+    const bool prompt = arrival != Arrival::in_order || (header.flags & UdpHeader::resent) ||
+                        unacknowledged_ >= most_datagrams_per_ack ||
+                        (asked && !(sending_ && sending_->habit.on_asked(now)));
     // It outlasts the next ack, which may be lost.
     saw_resend_ = (header.flags & UdpHeader::resent) || (saw_resend_ && ack_at_ != never);
     ack_at_ = std::min(ack_at_, prompt ? now : now + ack_delay);

@@ -138,6 +138,7 @@ bool UdpLink::send_data(Time now) {
             resends_ = (resends_ + batch.count) & (UINT64_MAX >> 16);
             shared_.context.stats.udp_resends += batch.count;
         }
+        sending_->habit.on_data_sent(now);
         if (probe_at_ == never) expect_answer(now);
         if (!arrivals_.has_gaps()) note_ack_sent();
 

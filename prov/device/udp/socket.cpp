@@ -19,6 +19,7 @@ namespace {
 
 constexpr std::size_t buffer_size = 64 * KiB;  // what receive offload can join
 constexpr unsigned buffer_count = 8;
+constexpr unsigned inlet_reads_per_turn = 8;  // of the receiver
 constexpr unsigned max_reads_before_refusals = 256;
 
 Place bound_place(const Descriptor& socket) {
@@ -174,11 +175,22 @@ Network::Sent Socket::send(const Place& to, PathIndex path, const Train& train) 
 
 bool Socket::receive(DatagramEvents& events, bool thorough) {
     const bool received = receive_datagrams(events, thorough);
-    errors_queued_ |= outlets_.take_error_sign();
+    errors_queued_ |= outlets_.take_error_sign() || inlet_.has_errors();
     return ((errors_queued_ || (thorough && !received)) && receive_refusals(events)) || received;
 }
 
 bool Socket::receive_datagrams(DatagramEvents& events, bool thorough) {
+    if (!inlet_.is_open()) return read_receiver(events, thorough);
+    const bool received = inlet_.receive(buffers_.bytes().first(buffer_size), events);
+    // A short datagram's reply does not wait for that, unless it has been put off for long.
+    const bool others_turn =
+        thorough || !inlet_.is_open() || ++inlet_reads_ >= inlet_reads_per_turn * (received ? 2 : 1);
+    if (!others_turn) return received;
+    inlet_reads_ = 0;
+    return read_receiver(events, thorough) || received;
+}
+
+bool Socket::read_receiver(DatagramEvents& events, bool thorough) {
     struct Slot {
         SocketAddress from;
         iovec data;
@@ -194,11 +206,12 @@ bool Socket::receive_datagrams(DatagramEvents& events, bool thorough) {
             {slot.from.get(), SocketAddress::capacity, &slot.data, 1, slot.control, sizeof slot.control}};
     }
     const int count = receive_messages(socket_, std::span(messages, wanted));
-    was_idle_ = count <= 0;
+    const bool alone = std::exchange(was_idle_, count <= 0) && count == 1;
     if (count < 0) {
         if (errno == EAGAIN) return false;
         return errors_queued_ = true;
     }
+    if (count > 0) inlet_.on_received(slots[0].from.place(), messages[0].msg_len, alone);
     for (int index = 0; index < count; ++index) {
         const Place from = slots[index].from.place();
         Bytes rest(static_cast<const std::byte*>(slots[index].data.iov_base), messages[index].msg_len);
@@ -217,7 +230,7 @@ bool Socket::receive_refusals(DatagramEvents& events) {
     bool found = false;
     unsigned reads = 0;
     errors_queued_ = false;
-    outlets_.for_each_with_errors([&](const Descriptor& socket) {
+    const auto read_errors = [&](const Descriptor& socket) {
         std::array<std::byte, sizeof(UdpHeader)> quoted;
         while (const std::optional<std::size_t> size = take_error(socket, quoted)) {
             found = true;
@@ -226,7 +239,9 @@ bool Socket::receive_refusals(DatagramEvents& events) {
             while (reads < max_reads_before_refusals && receive_datagrams(events, true)) ++reads;
             events.on_refusal(Bytes(quoted).first(*size));
         }
-    });
+    };
+    outlets_.for_each_with_errors(read_errors);
+    inlet_.visit_errors(read_errors);
     return found;
 }
 

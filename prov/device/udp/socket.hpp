@@ -3,6 +3,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/settings.hpp"
+#include "device/udp/inlet.hpp"
 #include "device/udp/outlets.hpp"
 
 namespace srd::udp {
@@ -29,15 +30,22 @@ public:
     void expect_refusals() override { errors_queued_ = true; }
     void trim() override;
     int descriptor() const override { return socket_.get(); }
+    bool use_only_descriptor() override {
+        inlet_.retire();
+        return !inlet_.is_open();
+    }
 
 private:
     void bind(const Place& place, PortRange ports);
     bool receive_datagrams(DatagramEvents& events, bool thorough);
+    bool read_receiver(DatagramEvents& events, bool thorough);
     bool receive_refusals(DatagramEvents& events);
 
     Descriptor socket_;
     Place place_;
     Outlets outlets_{socket_, place_};
+    Inlet inlet_{socket_, place_};
+    unsigned inlet_reads_ = 0;
     std::size_t receive_window_ = 0;
     bool segmenting_;
     bool errors_queued_ = false;

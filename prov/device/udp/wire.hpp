@@ -33,7 +33,7 @@ constexpr Sequence expand(std::uint32_t low_bits, Sequence near) {
 }
 
 // No datagram is sent further than this beyond the first unacknowledged one.
-inline constexpr std::size_t max_span = 4096;
+inline constexpr std::size_t max_span = 8192;
 
 enum class UdpKind : std::uint8_t {
     reset,

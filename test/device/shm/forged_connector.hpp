@@ -12,9 +12,9 @@ namespace srd::test {
 class ForgedConnector {
 public:
     ForgedConnector(const Address& own, Node& to) : socket_(shm::connect_to(to.address().place())) {
-        const Descriptor bell = shm::create_shared_memory(sizeof(shm::Bell));
-        const Descriptor segment = shm::create_shared_memory(sizeof(shm::SharedSegment));
-        segment_ = shm::map_shared_memory(segment, sizeof(shm::SharedSegment));
+        const Descriptor bell = create_shared_memory(sizeof(shm::Bell));
+        const Descriptor segment = create_shared_memory(sizeof(shm::SharedSegment));
+        segment_ = map_shared_memory(segment, sizeof(shm::SharedSegment));
         const Descriptor process = shm::open_pidfd(::getpid());
         std::vector files{bell.get(), segment.get()};
         if (process) files.push_back(process.get());
@@ -30,6 +30,7 @@ public:
     }
     void hang_up() { socket_ = {}; }
 
+    const Descriptor& socket() const { return socket_; }
     shm::SharedSegment& segment() const { return *segment_.as<shm::SharedSegment>(); }
 
 private:

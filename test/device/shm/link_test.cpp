@@ -23,7 +23,7 @@ struct ForgedLink {
 
     ForgedConnector peer;
     shm::SharedSegment& segment = peer.segment();
-    shm::RingWriter writer{segment.rings[shm::connector], segment.controls[shm::connector]};
+    RingWriter writer{segment.rings[shm::connector], segment.controls[shm::connector]};
     End* end;
 };
 
@@ -46,10 +46,10 @@ TEST_CASE("a link that is no longer polled is looked at once more, even in sleep
     Node& node = cluster.add();
     // A packet that is there with the confirmation needs no bell.
     std::deque<ForgedConnector> peers;
-    std::vector<shm::RingWriter> writers;
+    std::vector<RingWriter> writers;
     for (int count = 0; count < 2; ++count) {
         shm::SharedSegment& segment = peers.emplace_back(unique_address(), node).segment();
-        shm::RingWriter& writer = writers.emplace_back(segment.rings[0], segment.controls[0]);
+        RingWriter& writer = writers.emplace_back(segment.rings[0], segment.controls[0]);
         writer.commit(writer.reserve(8, 8).size());
         peers.back().confirm();
         while (node.poll()) continue;
@@ -101,7 +101,7 @@ TEST_CASE("a link that ends while its peer is inside a write fails afterwards, a
     if (closing) {
         link.end->link->close();
     } else {
-        shm::record::word_at(link.segment.rings[0], 0) = shm::record::Word{shm::record::stamp(0)} << 32 | MiB;
+        record::word_at(link.segment.rings[0], 0) = record::Word{record::stamp(0)} << 32 | MiB;
         link.peer.hang_up();
     }
     CHECK(cluster.carry(*other, *others_far, 100));
@@ -137,15 +137,15 @@ TEST_CASE("a ring gives back what bulk data took, and still works", "[shm]") {
     Node& node = cluster.add();
     ForgedLink link(cluster, node);
     const MutableBytes segment(reinterpret_cast<std::byte*>(&link.segment), sizeof link.segment);
-    shm::RingReader reader(link.segment.rings[shm::acceptor], link.segment.controls[shm::acceptor]);
+    RingReader reader(link.segment.rings[shm::acceptor], link.segment.controls[shm::acceptor]);
     const auto stream = [&] {
-        for (int count = 0; count < 21; ++count) {
-            const MutableBytes room = link.end->link->reserve(1, 30 * KiB);
-            REQUIRE(room.size() == 30 * KiB);
+        for (int count = 0; count < 42; ++count) {
+            const MutableBytes room = link.end->link->reserve(1, 15 * KiB);
+            REQUIRE(room.size() == 15 * KiB);
             std::memset(room.data(), count, room.size());
             link.end->link->commit(room.size());
             Bytes packet;
-            while (reader.next(packet) == shm::RingReader::Found::skip) continue;
+            while (reader.next(packet) == RingReader::Found::skip) continue;
             REQUIRE(packet.size() == room.size());
             REQUIRE(packet.back() == std::byte(count));
             reader.release();
@@ -154,8 +154,32 @@ TEST_CASE("a ring gives back what bulk data took, and still works", "[shm]") {
     stream();
     REQUIRE(resident_bytes(segment) > 200 * KiB);
     CHECK(cluster.run_until([&] { return Cluster::serve(node) == never; }, 5s));
-    CHECK(resident_bytes(segment) <= shm::narrow_ring_capacity + 4 * page_size());
+    CHECK(resident_bytes(segment) <= narrow_ring_capacity + 4 * page_size());
     stream();
+}
+
+TEST_CASE("a grant that is malformed is dropped, and its link goes on", "[shm]") {
+    Cluster cluster(shm_device);
+    Node& node = cluster.add();
+    ForgedLink link(cluster, node);
+    const MappedHeap heap(MiB);
+    const auto is_taken = [&](shm::Grant grant, const Descriptor& memory) {
+        REQUIRE(shm::send_grant(link.peer.socket(), grant, memory));
+        cluster.settle();
+        return link.end->link->lane().find(grant.key) != nullptr;
+    };
+    const Descriptor unsealed(::memfd_create("unsealed", MFD_CLOEXEC));
+    REQUIRE(::ftruncate(unsealed.get(), static_cast<off_t>(MappedHeap::file_size(MiB))) == 0);
+    REQUIRE(::pwrite(unsealed.get(), "\1", 1, MiB) == 1);
+    CHECK_FALSE(is_taken({.key = 1, .size = MiB}, unsealed));
+    CHECK_FALSE(is_taken({.key = 2, .size = 2 * MiB}, heap.file()));
+    CHECK_FALSE(is_taken({.key = 3, .size = UINT64_MAX}, heap.file()));
+    CHECK_FALSE(is_taken({.key = 4, .size = MiB, .epoch = 9}, heap.file()));
+    CHECK(is_taken({.key = 5, .size = MiB}, heap.file()));
+    for (std::uint64_t key = 6; key < 6 + shm::max_grants; ++key)
+        REQUIRE(shm::send_grant(link.peer.socket(), {.key = key, .size = MiB}, heap.file()));
+    CHECK_FALSE(is_taken({.key = 1000, .size = MiB}, heap.file()));
+    CHECK_FALSE(link.end->failure);
 }
 
 TEST_CASE("the table of windows gives back what a flood took", "[shm]") {

@@ -1,4 +1,4 @@
-#include "device/shm/ring.hpp"
+#include "device/ring.hpp"
 
 #include <deque>
 #include <random>
@@ -6,21 +6,18 @@
 #include "base/descriptor.hpp"
 #include "support/catch.hpp"
 
-namespace srd::shm {
+namespace srd {
 namespace {
 
 using Found = RingReader::Found;
 
 struct Ring {
     bool write(std::size_t size, int fill, std::size_t skew = 0) {
-        const MutableBytes clear = std::exchange(clear_room, {});
-        const MutableBytes room = skew == 0 && !clear.empty() && size <= clear.size()
-                                      ? clear.first(size)
-                                      : writer.reserve(size, size, skew);
+        const MutableBytes known = skew == 0 ? writer.reserve_known(size) : MutableBytes();
+        const MutableBytes room = known.empty() ? writer.reserve(size, size, skew) : known;
         if (room.empty()) return false;
         std::memset(room.data(), fill, size);
-        writer.commit(size);
-        clear_room = writer.clear_room();
+        known.empty() ? writer.commit(size) : writer.commit_known(size);
         return true;
     }
     Found read() {
@@ -42,16 +39,20 @@ struct Ring {
     std::byte* bytes = memory.as<std::byte>();
     RingWriter writer{bytes, control};
     RingReader reader{bytes, control};
-    MutableBytes clear_room;
     Bytes packet;
 };
 
 TEST_CASE_METHOD(Ring, "a ring keeps records whole and in order over many laps", "[shm]") {
     const bool wide = GENERATE(false, true);
     if (wide) writer.widen();
-    const std::size_t largest = wide ? RingWriter::largest_wide_packet : RingWriter::largest_narrow_packet;
+    const std::size_t largest = wide ? RingWriter::largest_packet : RingWriter::largest_narrow_packet;
     std::mt19937 random(1);
     std::deque<std::pair<std::size_t, int>> unread;
+    const auto check_oldest = [&] {
+        REQUIRE_FALSE(unread.empty());
+        REQUIRE(packet_is(unread.front().first, unread.front().second));
+        unread.pop_front();
+    };
     for (int step = 0; step < 5000; ++step) {
         const std::size_t size = 1 + random() % (step % 2 ? largest : 100);
         if (random() % 4 != 0 && write(size, step, step % 3 ? 0 : random() % cache_line)) {
@@ -59,10 +60,16 @@ TEST_CASE_METHOD(Ring, "a ring keeps records whole and in order over many laps",
         } else if (unread.empty()) {
             REQUIRE(read() == Found::nothing);
             REQUIRE(writer.reserve(largest, largest).size() == largest);
+        } else if (step % 5 == 0) {
+            reader.take_plain(random() % (8 * KiB), [&](Bytes plain) {
+                if (random() % 8 == 0) return false;
+                packet = plain;
+                check_oldest();
+                return true;
+            });
         } else {
             REQUIRE(read() == Found::packet);
-            REQUIRE(packet_is(unread.front().first, unread.front().second));
-            unread.pop_front();
+            check_oldest();
         }
     }
     CHECK(writer.position() > 10 * ring_capacity);
@@ -98,6 +105,10 @@ TEST_CASE_METHOD(Ring, "a size that leaves the ring is corruption", "[shm]") {
     const auto size = GENERATE(as<std::uint32_t>{}, ring_capacity - cache_line - 7,
                                1 << record::skew_shift | (ring_capacity - cache_line - 8), UINT32_MAX - 1);
     record::word_at(bytes, cache_line).store(word(cache_line, size));
+    reader.take_plain(ring_capacity, [](Bytes) {
+        FAIL("it was taken");
+        return false;
+    });
     CHECK(read() == Found::corruption);
 }
 
@@ -119,4 +130,4 @@ TEST_CASE_METHOD(Ring, "a reader cannot claim to have consumed what was never wr
 }
 
 }  // namespace
-}  // namespace srd::shm
+}  // namespace srd
