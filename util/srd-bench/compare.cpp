@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <span>
-#include <sstream>
 
 #include "progress.hpp"
+#include "rows.hpp"
 #include "ucx.hpp"
 
 namespace bench {
@@ -13,85 +14,9 @@ namespace {
 
 constexpr double default_loss = 0.01;
 
-Row row(const std::string& name, Metric metric, Test test, std::uint64_t size) {
-    return {name + ", " + format_size(size), metric, Job{.test = test, .size = size}};
-}
-
-Row latency(std::uint64_t size) { return row("Latency", Metric::mean_time, Test::latency, size); }
-Row message_rate() { return row("Message rate", Metric::rate, Test::rate, 8); }
-Row bandwidth(std::uint64_t size) { return row("Bandwidth", Metric::bandwidth, Test::bandwidth, size); }
-Row write() { return row("Write", Metric::bandwidth, Test::write, MiB); }
-Row read() { return row("Read", Metric::bandwidth, Test::read, MiB); }
-
-std::vector<Row> growth_rows(bool one_host) {
-    const std::uint32_t peers = one_host ? 63 : 1000;
-    return {latency(8),
-            {"With 10000 other tags posted", Metric::mean_time, Job{.posted_tags = 10'000}},
-            {"With " + std::to_string(peers) + " idle peers", Metric::mean_time, Job{.idle_peers = peers}},
-            {"With FI_THREAD_SAFE", Metric::mean_time, Job{.thread_safe = 1}}};
-}
-
-std::vector<Row> thread_rows(unsigned most) {
-    std::vector<Row> rows;
-    for (unsigned threads = 1; threads < 2 * most; threads *= 2) {
-        Row& row = rows.emplace_back(message_rate());
-        row.job.thread_safe = 1;
-        row.job.threads = static_cast<std::uint16_t>(std::min(threads, most));
-        row.label += ", " + std::to_string(row.job.threads) + (threads == 1 ? " thread" : " threads");
-    }
-    return rows;
-}
-
-std::vector<Row> speed_rows(bool one_host) {
-    if (!one_host) return {latency(8), message_rate(), bandwidth(64 * KiB), bandwidth(MiB), write(), read()};
-    return {latency(8),
-            latency(4 * KiB),
-            message_rate(),
-            bandwidth(64 * KiB),
-            bandwidth(MiB),
-            write(),
-            read(),
-            row("Write rate", Metric::rate, Test::write, 8),
-            {"Fetch-add round trip", Metric::mean_time, Job{.test = Test::fetch_add}}};
-}
-
-std::vector<Row> chosen_rows(const ComparisonPlan& plan, bool one_host) {
-    if (plan.growth) return growth_rows(one_host);
-    if (plan.threads != 0) return thread_rows(plan.threads);
-    if (plan.sizes.empty())
-        return plan.quick ? std::vector{latency(8), message_rate(), bandwidth(MiB)} : speed_rows(one_host);
-    std::vector<Row> rows;
-    for (const auto kind : {latency, bandwidth})
-        for (const std::uint64_t size : plan.sizes) rows.push_back(kind(size));
-    return rows;
-}
-
-void add_loss_rows(std::vector<Row>& rows, double loss) {
-    for (Row lossy : {row("mean latency", Metric::mean_time, Test::latency, 8),
-                      row("p99 round trip", Metric::p99_round_trip, Test::latency, 8),
-                      row("bandwidth", Metric::bandwidth, Test::bandwidth, MiB)}) {
-        std::ostringstream label;
-        label << loss * 100 << "% loss: " << lossy.label;
-        lossy.label = label.str();
-        lossy.lossy = true;
-        rows.push_back(std::move(lossy));
-    }
-}
-
-std::vector<Row> limit_rows(bool one_host) {
-    if (!one_host)
-        return {row("Raw UDP latency", Metric::mean_time, Test::udp_latency, 8),
-                row("Raw UDP with GSO and GRO", Metric::bandwidth, Test::udp_bandwidth, MiB)};
-    return {row("Cache-line latency", Metric::mean_time, Test::cache_line, 8),
-            row("Copy through a ring", Metric::bandwidth, Test::ring, 64 * KiB),
-            row("Copy through a ring", Metric::bandwidth, Test::ring, MiB),
-            row("Cross-memory copy", Metric::bandwidth, Test::cross_memory, MiB),
-            row("Cross-memory copy, half each", Metric::bandwidth, Test::split_cross_memory, MiB)};
-}
-
 void apply_defaults(ComparisonPlan& plan, bool one_host) {
     if (plan.rounds == 0) plan.rounds = plan.quick ? 3 : 5;
-    if (plan.seconds == 0) plan.seconds = plan.quick || !plan.sizes.empty() ? 0.1 : 0.5;
+    if (plan.seconds == 0) plan.seconds = plan.quick || !plan.sizes.empty() ? 0.1 : 0.2;
     if (!plan.providers.empty()) return;
     if (plan.growth)
         plan.providers = {"srd"};  // a thousand endpoints of some providers take gigabytes
@@ -124,8 +49,10 @@ std::optional<double> advantage_over(const Cell& peer, const Row& row) {
     return less_is_better ? median_ratio(peer, row.cells.front()) : median_ratio(row.cells.front(), peer);
 }
 
-// The peer that leaves the least advantage.
+// The peer that leaves the least advantage, or one that works but has no run to tell by.
 const Cell* best_of(std::span<const Cell> peers, const Row& row) {
+    for (const Cell& peer : peers)
+        if (peer.values.empty() && !peer.failure) return &peer;
     const auto best = std::min_element(peers.begin(), peers.end(), [&](const Cell& a, const Cell& b) {
         const auto rank = [&](const Cell& peer) {
             return std::pair(advantage_over(peer, row).value_or(HUGE_VAL), peer.values.empty());
@@ -139,7 +66,7 @@ const Cell* best_of(std::span<const Cell> peers, const Row& row) {
 std::vector<std::span<Row>> group_by_run(std::vector<Row>& rows) {
     std::vector<std::span<Row>> groups;
     for (auto first = rows.begin(), last = first; first != rows.end(); first = last) {
-        while (last != rows.end() && last->job == first->job && last->lossy == first->lossy) ++last;
+        while (last != rows.end() && last->job == first->job && last->network == first->network) ++last;
         groups.emplace_back(first, last);
     }
     return groups;
@@ -157,11 +84,18 @@ void run_once(std::span<Row> rows, std::size_t column, const ComparisonPlan& pla
     };
     if (cell(rows.front()).failure) return;
     const std::string name = cell(rows.front()).name;
+    Distances distances;
+    const auto probe = [&] {
+        if (job.threads == 0) distances.add(testbed.distance_ns());
+    };
     try {
+        probe();
         const Result result = column < first_ucx
                                   ? testbed.run({name, column < providers ? "" : plan.baseline}, job)
                                   : ucx.run(name, job);
+        probe();
         for (Row& row : rows) {
+            cell(row).distances.push_back(distances);
             cell(row).values.push_back(value_of(row, result.figures));
             cell(row).resolved_provider = result.provider;
         }
@@ -183,6 +117,30 @@ std::optional<double> Cell::median() const {
     std::vector<double> sorted = values;
     std::sort(sorted.begin(), sorted.end());
     return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+}
+
+Row Row::when(Closeness closeness) const {
+    Row kept = *this;
+    const auto keep_runs = [&](Cell& cell) {
+        const std::vector<double> values = std::exchange(cell.values, {});
+        const std::vector<Distances> distances = std::exchange(cell.distances, {});
+        for (std::size_t run = 0; run < values.size(); ++run) {
+            if (distances[run].closeness() != closeness) continue;
+            cell.values.push_back(values[run]);
+            cell.distances.push_back(distances[run]);
+        }
+    };
+    std::ranges::for_each(kept.cells, keep_runs);
+    std::ranges::for_each(kept.ucx, keep_runs);
+    if (kept.baseline) keep_runs(*kept.baseline);
+    return kept;
+}
+
+std::optional<double> Row::distance_ns() const {
+    Cell means;
+    for (const Distances& run : cells.front().distances)
+        if (const auto mean = run.mean_ns()) means.values.push_back(*mean);
+    return means.median();
 }
 
 std::optional<double> Row::advantage() const {
@@ -208,6 +166,20 @@ std::optional<double> Comparison::growth_of_baseline(const Row& row) const {
     return median_ratio(*row.baseline, *rows.front().baseline);
 }
 
+Comparison Comparison::when(Closeness closeness) const {
+    Comparison kept{plan, placement};
+    for (const auto& [all, some] : {std::pair{&rows, &kept.rows}, {&limits, &kept.limits}})
+        for (const Row& row : *all)
+            if (Row part = row.when(closeness); part.runs() > 0) some->push_back(std::move(part));
+    return kept;
+}
+
+const Row* Comparison::worst() const {
+    const auto advantage = [](const Row& row) { return row.advantage().value_or(HUGE_VAL); };
+    const auto found = std::ranges::min_element(rows, {}, advantage);
+    return found != rows.end() && found->advantage() ? &*found : nullptr;
+}
+
 std::optional<ExitError> Comparison::failure() const {
     bool measured = false;
     for (const Row& row : rows) {
@@ -222,19 +194,20 @@ Comparison compare(ComparisonPlan plan, JobPlacement placement, std::optional<bo
     const bool one_host = placement.one_host();
     apply_defaults(plan, one_host);
 
-    std::vector<Row> rows = chosen_rows(plan, one_host);
+    const bool full_table = !plan.quick && !plan.growth && plan.sizes.empty();
+    if (placement.namespaces && full_table && placement.loss == 0) placement.loss = default_loss;
+    std::vector<Row> rows = rows_for(plan, placement);
     std::vector<Row> limits = plan.limits ? limit_rows(one_host) : std::vector<Row>();
 
-    // Loss has rows and a network of its own; the other rows never see it.
-    std::optional<Testbed> lossy;
-    const bool full_table = !plan.quick && !plan.growth && plan.sizes.empty();
-    if (placement.namespaces && (placement.loss > 0 || full_table)) {
-        if (placement.loss == 0) placement.loss = default_loss;
-        add_loss_rows(rows, placement.loss);
-        lossy.emplace(placement);
+    const double loss = std::exchange(placement.loss, 0);
+    std::map<Network, Testbed> testbeds;
+    testbeds.try_emplace(Network::plain, placement);
+    for (const Row& row : rows) {
+        JobPlacement own = placement;
+        if (row.network == Network::lossy) own.loss = loss;
+        if (row.network == Network::jumbo) own.mtu = jumbo_mtu;
+        testbeds.try_emplace(row.network, own);
     }
-    placement.loss = 0;
-    const Testbed clean(placement);
 
     Ucx ucx(plan.ucx, placement);
 
@@ -256,7 +229,7 @@ Comparison compare(ComparisonPlan plan, JobPlacement placement, std::optional<bo
             progress.begin_step("round " + std::to_string(round + 1) + ": " + row.label);
             const std::size_t columns = row.cells.size() + row.baseline.has_value() + row.ucx.size();
             for (std::size_t turn = 0; turn < columns; ++turn)  // each gets to go first
-                run_once(run, (round + turn) % columns, plan, row.lossy ? *lossy : clean, ucx);
+                run_once(run, (round + turn) % columns, plan, testbeds.at(row.network), ucx);
         }
     return {std::move(plan), std::move(placement), std::move(rows), std::move(limits)};
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "distance.hpp"
 #include "job.hpp"
 #include "testbed.hpp"
 
@@ -15,6 +16,7 @@ namespace bench {
 struct ComparisonPlan {
     std::vector<std::string> providers;
     std::vector<std::uint64_t> sizes;  // a sweep in place of the usual rows
+    std::vector<std::string> only;     // the rows whose names have one of these in them
     std::string ucx;                   // the path of ucx_perftest, to set UCX beside the providers
     std::string baseline;              // a directory with another build of the first provider
     unsigned threads = 0;              // rates of up to this many in place of the usual rows
@@ -23,6 +25,7 @@ struct ComparisonPlan {
     bool quick = false;
     bool growth = false;
     bool limits = false;
+    bool cold = false;
 };
 
 enum class Metric { mean_time, p99_round_trip, rate, bandwidth };
@@ -33,21 +36,32 @@ const char* unit_of(Metric metric);
 struct Cell {
     std::string name;  // the provider, or the setting that UCX ran with
     std::vector<double> values;
+    std::vector<Distances> distances;  // for each of those
     std::string resolved_provider;
     std::optional<ExitError> failure;
 
     std::optional<double> median() const;
 };
 
+// Between namespaces, each is a veth pair of its own.
+enum class Network { plain, jumbo, lossy };
+constexpr unsigned jumbo_mtu = 9000;
+
 struct Row {
     std::string label;
     Metric metric;
     Job job;
-    bool lossy = false;
+    Network network = Network::plain;
     std::vector<Cell> cells;  // by provider; a limit has one
 
     std::optional<Cell> baseline;
     std::vector<Cell> ucx;  // by setting
+
+    // With only the runs in which the cores were so. Those of different columns then pair up in their order.
+    Row when(Closeness closeness) const;
+    // These are of the first column.
+    std::size_t runs() const { return cells.front().values.size(); }
+    std::optional<double> distance_ns() const;
 
     // How many times better the first provider is than the best of the others, than its baseline, and than
     // UCX at its best.
@@ -64,6 +78,13 @@ struct Comparison {
     JobPlacement placement;
     std::vector<Row> rows;
     std::vector<Row> limits;
+
+    // As in Row, and without the rows that have no such run.
+    Comparison when(Closeness closeness) const;
+    // The row with the least advantage. Null if none has any.
+    const Row* worst() const;
+    // Whether its rows are set against the first, and so need all their rounds.
+    bool shows_growth() const { return plan.growth || plan.threads != 0; }
 
     // A row's figure for one provider, as a multiple of the first row's.
     std::optional<double> growth(const Row& row, std::size_t provider) const;

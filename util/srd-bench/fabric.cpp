@@ -1,6 +1,7 @@
 #include "fabric.hpp"
 
 #include <rdma/fi_cm.h>
+#include <rdma/fi_ext_srd.h>
 #include <rdma/fi_tagged.h>
 
 #include <cstring>
@@ -23,7 +24,7 @@ Owned<Object> open(const char* name, auto call) {
 }
 
 std::uint64_t one_sided_capability(Test test) {
-    if (test == Test::write || test == Test::read) return FI_RMA;
+    if (test == Test::write || test == Test::read || test == Test::write_latency) return FI_RMA;
     return test == Test::fetch_add ? FI_ATOMIC : 0;
 }
 
@@ -139,6 +140,24 @@ Owned<fid_mr> FabricDomain::register_memory(std::span<std::byte> memory, fid_ep&
     return region;
 }
 
+Owned<fid_mr> FabricDomain::open_mapped_heap(std::size_t size, void*& base) {
+    const std::string provider = info_->fabric_attr->prov_name;
+    fi_srd_ops_heap* heaps = nullptr;
+    if (provider != "srd" ||
+        fi_open_ops(&domain_->fid, FI_SRD_HEAP_OPS, 0, reinterpret_cast<void**>(&heaps), nullptr) != 0 ||
+        heaps->size <= offsetof(fi_srd_ops_heap, open_mapped))
+        throw ExitError(Exit::unavailable, provider + " has no mapped heap");
+    return open<fid_mr>("open_mapped", [&](auto out) {
+        return heaps->open_mapped(domain_.get(), size, FI_REMOTE_READ | FI_REMOTE_WRITE, ++last_key_, 0,
+                                  &base, out, nullptr);
+    });
+}
+
+RemoteMemory FabricDomain::name_for_peers(fid_mr& region, const void* start) const {
+    const bool by_address = (info_->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
+    return {.address = by_address ? reinterpret_cast<std::uintptr_t>(start) : 0, .key = fi_mr_key(&region)};
+}
+
 EndpointGroup::EndpointGroup(FabricDomain& domain, Heartbeat& heartbeat)
     : heartbeat_(heartbeat), domain_(domain), cq_(domain.open_queue(4 * operations_.size())) {
     for (Operation& operation : operations_) operation.next = std::exchange(spare_, &operation);
@@ -148,9 +167,7 @@ RemoteMemory EndpointGroup::expose(std::span<std::byte> memory, fid_ep* endpoint
     region_ = domain_.register_memory(memory, *endpoint);
     if (!region_) return {};
     descriptor_ = fi_mr_desc(region_.get());
-    const bool by_address = (domain_.info().domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
-    return {.address = by_address ? reinterpret_cast<std::uintptr_t>(memory.data()) : 0,
-            .key = fi_mr_key(region_.get())};
+    return domain_.name_for_peers(*region_, memory.data());
 }
 
 void EndpointGroup::post_other_tags(fid_ep* endpoint, std::uint64_t first_tag, std::size_t count) {

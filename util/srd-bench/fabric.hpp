@@ -49,6 +49,8 @@ public:
     Owned<fid_ep> open_endpoint(fid_cq& queue);
     // Null unless the job or the provider needs memory to be registered.
     Owned<fid_mr> register_memory(std::span<std::byte> memory, fid_ep& endpoint);
+    Owned<fid_mr> open_mapped_heap(std::size_t size, void*& base);
+    RemoteMemory name_for_peers(fid_mr& region, const void* start) const;
 
 private:
     bool target_of_rma_;

@@ -30,32 +30,43 @@ enum class Test : std::uint32_t {
     write,
     read,
     fetch_add,
+    write_latency,
     // The machine's limits: plain loops, with no libfabric.
     cache_line,
+    line_stream,
     cross_memory,
     split_cross_memory,
     ring,
     udp_latency,
     udp_bandwidth,
+    tcp_bandwidth,
 };
 
 std::string_view name_of(Test test);
 constexpr bool is_limit(Test test) { return test >= Test::cache_line; }
 constexpr bool is_ping_pong(Test test) {
-    return test == Test::latency || test == Test::cache_line || test == Test::udp_latency;
+    return test == Test::latency || test == Test::write_latency || test == Test::cache_line ||
+           test == Test::udp_latency;
 }
 // Whether the figure is a time, rather than a throughput.
 constexpr bool is_round_trip(Test test) { return is_ping_pong(test) || test == Test::fetch_add; }
+// These work on one word.
+constexpr bool can_run_cold(Test test) { return test != Test::fetch_add && test != Test::write_latency; }
+
+// Several times this machine's largest cache.
+std::uint64_t cold_buffer_size();
 
 // Plain data, since a client sends it to its server as it is.
 struct Job {
     Test test = Test::latency;
     std::uint32_t posted_tags = 0;
     std::uint32_t idle_peers = 0;
-    std::uint16_t thread_safe = 0;
-    std::uint16_t threads = 0;  // if any, they run in one process, in place of the two sides
+    std::uint8_t thread_safe = 0;
+    std::uint8_t mapped_heap = 0;  // the target's word is in srd's mapped heap
+    std::uint16_t threads = 0;     // if any, they run in one process, in place of the two sides
     std::uint64_t size = 8;
     double seconds = 1;
+    std::uint64_t cold_bytes = 0;  // if any, each message takes the next part of a buffer this large
 
     bool operator==(const Job&) const = default;
 };

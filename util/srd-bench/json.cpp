@@ -17,7 +17,8 @@ Json describe(const JobPlacement& placement) {
 Json describe(const Job& job) {
     return {{"test", name_of(job.test)},      {"size", job.size},
             {"seconds", job.seconds},         {"thread_safe", job.thread_safe != 0},
-            {"posted_tags", job.posted_tags}, {"idle_peers", job.idle_peers}};
+            {"posted_tags", job.posted_tags}, {"idle_peers", job.idle_peers},
+            {"cold", job.cold_bytes != 0},    {"mapped_heap", job.mapped_heap != 0}};
 }
 
 Json describe(const Row& row) {
@@ -29,35 +30,15 @@ Json describe(const Row& row) {
 
 Json describe(const Cell& cell) {
     Json entry = {{"median", or_null(cell.median())}, {"rounds", cell.values}};
+    for (const Distances& run : cell.distances) entry["distances_ns"].push_back(or_null(run.mean_ns()));
     if (!cell.resolved_provider.empty()) entry["ran_as"] = cell.resolved_provider;
     if (cell.failure) entry["reason"] = cell.failure->what();
     return entry;
 }
 
-}  // namespace
-
-void print_json(std::span<const Measurement> sweep, const JobPlacement& placement) {
-    Json document = describe(placement);
-    for (const auto& [job, result] : sweep) {
-        Json entry = describe(job);
-        entry["provider"] = result.provider;
-        entry["operations"] = result.figures.operations;
-        if (is_round_trip(job.test)) {
-            entry["mean_us"] = result.figures.mean_us;
-            entry["p50_us"] = result.figures.p50_us;
-            entry["p99_us"] = result.figures.p99_us;
-        } else {
-            entry["million_per_second"] = result.figures.million_per_second();
-            entry["gigabytes_per_second"] = result.figures.gigabytes_per_second(job.size);
-        }
-        document["results"].push_back(entry);
-    }
-    print(document);
-}
-
-void print_json(const Comparison& comparison) {
-    Json document = describe(comparison.placement);
-    const bool grows = comparison.plan.growth || comparison.plan.threads != 0;
+Json figures_of(const Comparison& comparison) {
+    Json document = Json::object();
+    const bool grows = comparison.shows_growth();
     for (const Row& row : comparison.rows) {
         Json entry = describe(row);
         for (std::size_t i = 0; i < row.cells.size(); ++i) {
@@ -85,6 +66,38 @@ void print_json(const Comparison& comparison) {
         entry.update(describe(row.cells.front()));
         document["limits"].push_back(entry);
     }
+    if (const Row* worst = grows ? nullptr : comparison.worst())
+        document["worst"] = {{"label", worst->label}, {"advantage", or_null(worst->advantage())}};
+    return document;
+}
+
+}  // namespace
+
+void print_json(std::span<const Measurement> sweep, const JobPlacement& placement) {
+    Json document = describe(placement);
+    for (const auto& [job, result] : sweep) {
+        Json entry = describe(job);
+        entry["provider"] = result.provider;
+        entry["operations"] = result.figures.operations;
+        if (is_round_trip(job.test)) {
+            entry["mean_us"] = result.figures.mean_us;
+            entry["p50_us"] = result.figures.p50_us;
+            entry["p99_us"] = result.figures.p99_us;
+        } else {
+            entry["million_per_second"] = result.figures.million_per_second();
+            entry["gigabytes_per_second"] = result.figures.gigabytes_per_second(job.size);
+        }
+        document["results"].push_back(entry);
+    }
+    print(document);
+}
+
+void print_json(const Comparison& comparison) {
+    Json document = describe(comparison.placement);
+    document.update(figures_of(comparison));
+    if (!comparison.shows_growth())
+        for (const Closeness closeness : {Closeness::near, Closeness::far})
+            document[name_of(closeness)] = figures_of(comparison.when(closeness));
     print(document);
 }
 

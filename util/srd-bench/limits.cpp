@@ -1,11 +1,14 @@
 #include "limits.hpp"
 
+#include <arpa/inet.h>
 #include <netinet/udp.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 
 #include <algorithm>
+
+#include "tcp.hpp"
 
 namespace bench {
 namespace {
@@ -55,8 +58,6 @@ public:
         }
     }
 
-    bool arrived_intact() const override { return payload_.arrived_intact(); }
-
 private:
     void put(std::uint64_t message) {
         std::memcpy(ours_.data.data(), payload_.outgoing(message).data(), role_.job.size);
@@ -66,6 +67,34 @@ private:
         await_count(count);
         std::memcpy(payload_.incoming(message).data(), theirs_.data.data(), role_.job.size);
     }
+};
+
+// A line for each message, and a reply for each window.
+class LineStream final : public Limit {
+public:
+    LineStream(const Role& role, SharedBuffers& shared) : Limit(role, shared), lines_(shared.lines) {}
+
+    void lead(std::uint64_t iterations, Laps&) override {
+        for (std::uint64_t message = 0; message < iterations * window;) {
+            SharedBuffers::Message& line = lines_[count_ % lines_.size()];
+            std::memcpy(&line.word, payload_.outgoing(message).data(), sizeof line.word);
+            line.count.store(++count_, std::memory_order_release);
+            if (++message % window == 0) await_count(count_);
+        }
+    }
+
+    void follow(std::uint64_t iterations) override {
+        for (std::uint64_t message = 0; message < iterations * window;) {
+            const std::uint64_t next = count_ + message % window;
+            const SharedBuffers::Message& line = lines_[next % lines_.size()];
+            while (line.count.load(std::memory_order_acquire) <= next) continue;
+            std::memcpy(payload_.incoming(message).data(), &line.word, sizeof line.word);
+            if (++message % window == 0) advance(window);
+        }
+    }
+
+private:
+    std::span<SharedBuffers::Message> lines_;
 };
 
 // The partner's payload, reached with one system call for each copy.
@@ -104,7 +133,6 @@ public:
     }
 
     void follow(std::uint64_t) override {}
-    bool arrived_intact() const override { return !role_.leads() || payload_.arrived_intact(); }
 
 private:
     PartnerMemory partner_;
@@ -130,8 +158,6 @@ public:
                           payload_.outgoing_offset(message) + half_);
         meet();
     }
-
-    bool arrived_intact() const override { return role_.leads() || payload_.arrived_intact(); }
 
 private:
     void meet() {
@@ -174,8 +200,6 @@ public:
                           advance();
                       });
     }
-
-    bool arrived_intact() const override { return role_.leads() || payload_.arrived_intact(); }
 
 private:
     std::byte* slot() { return ring_[count_ % ring_.size()].data(); }
@@ -242,8 +266,6 @@ public:
         }
     }
 
-    bool arrived_intact() const override { return payload_.arrived_intact(); }
-
 private:
     UdpSocket socket_;
 };
@@ -281,12 +303,50 @@ public:
             }
     }
 
-    bool arrived_intact() const override { return role_.leads() || payload_.arrived_intact(); }
-
 private:
     UdpSocket socket_;
     std::size_t burst_;
     std::size_t in_flight_;
+};
+
+// One connection with the kernel's defaults, polled without sleeping.
+class TcpBandwidth final : public Limit {
+public:
+    TcpBandwidth(const Role& role, SharedBuffers& shared, in_addr address)
+        : Limit(role, shared), socket_(connect_sides(role, inet_ntoa(address))) {}
+
+    void lead(std::uint64_t iterations, Laps&) override {
+        for (std::uint64_t message = 0; message < iterations * window; ++message)
+            move_all(::send, payload_.outgoing(message));
+        await_count(++count_);
+    }
+
+    void follow(std::uint64_t iterations) override {
+        for (std::uint64_t message = 0; message < iterations * window; ++message)
+            move_all(::recv, payload_.incoming(message));
+        advance();
+    }
+
+private:
+    static ControlSocket connect_sides(const Role& role, const std::string& own_address) {
+        if (role.leads()) {
+            const std::string address = role.partner.receive_bytes();
+            return connect_to(address, role.partner.receive<std::uint16_t>(), Seconds(10));
+        }
+        Listener listener(own_address, 0);
+        role.partner.send_bytes(own_address);
+        role.partner.send(listener.port());
+        return listener.accept();
+    }
+
+    void move_all(auto call, std::span<std::byte> rest) const {
+        while (!rest.empty()) {
+            const ssize_t moved = call(socket_.fd(), rest.data(), rest.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+            if (moved >= 0 || errno != EAGAIN) rest = rest.subspan(or_fail(moved, "move bytes by TCP"));
+        }
+    }
+
+    ControlSocket socket_;
 };
 
 }  // namespace
@@ -294,6 +354,8 @@ private:
 std::unique_ptr<Workload> make_limit(const Role& role, SharedBuffers& shared, in_addr address) {
     switch (role.job.test) {
     case Test::cache_line: return std::make_unique<CacheLine>(role, shared);
+    case Test::line_stream: return std::make_unique<LineStream>(role, shared);
+    case Test::tcp_bandwidth: return std::make_unique<TcpBandwidth>(role, shared, address);
     case Test::cross_memory: return std::make_unique<CrossMemory>(role);
     case Test::split_cross_memory: return std::make_unique<SplitCrossMemory>(role, shared);
     case Test::ring: return std::make_unique<Ring>(role, shared);

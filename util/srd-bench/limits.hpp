@@ -18,11 +18,16 @@ struct SharedBuffers {
         std::atomic<std::uint64_t> count;
         std::array<std::byte, 56> data;
     };
+    struct alignas(64) Message {
+        std::atomic<std::uint64_t> count;
+        std::uint64_t word;
+    };
     using Slot = std::array<std::byte, 32 * KiB>;
 
     Line from_leader;
     Line from_follower;
     std::array<Slot, 16> ring;
+    std::array<Message, 512> lines;
 };
 
 // `address` is this side's own, for the limits that use the network.

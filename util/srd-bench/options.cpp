@@ -29,6 +29,8 @@ constexpr const char* examples = R"(Examples:
 Exit codes: 0 done, 1 a run failed, 2 bad usage, 3 provider, operation or namespaces
 not available, 4 a payload arrived wrong.)";
 
+constexpr const char* cold_help = "Each message takes the next part of a buffer far larger than the caches";
+
 struct TestCommand {
     Test test;
     const char* summary;
@@ -42,6 +44,7 @@ constexpr TestCommand test_commands[] = {
     {Test::write, "Rate and bandwidth of RMA writes", "1MiB"},
     {Test::read, "Rate and bandwidth of RMA reads", "1MiB"},
     {Test::fetch_add, "The round trip of a 64-bit atomic fetch-add", nullptr},
+    {Test::write_latency, "Half a round trip of 8-byte RMA writes, which each side watches for", nullptr},
 };
 
 std::uint64_t parse_size(const std::string& text) {
@@ -144,6 +147,12 @@ void add_test(CLI::App& app, const TestCommand& test, Options& options, std::vec
         ->capture_default_str();
     command.add_flag_callback(
         "--thread-safe", [&] { job.thread_safe = 1; }, "Ask for FI_THREAD_SAFE in place of FI_THREAD_DOMAIN");
+    if (can_run_cold(test.test))
+        command.add_flag_callback(
+            "--cold", [&] { job.cold_bytes = cold_buffer_size(); }, cold_help);
+    else
+        command.add_flag_callback(
+            "--mapped-heap", [&] { job.mapped_heap = 1; }, "Put the target in srd's mapped heap");
     command
         .add_option("--posted-tags", job.posted_tags, "Receives for other tags that each side posts first")
         ->check(between(0, max_posted_tags));
@@ -171,7 +180,7 @@ void add_compare(CLI::App& app, Options& options, std::vector<std::string>& size
         ->check(between(1, 1000));
     command
         .add_option("-t,--seconds", plan.seconds,
-                    "Time for each run (default: 0.5, or 0.1 if quick or a sweep)")
+                    "Time for each run (default: 0.2, or 0.1 if quick or a sweep)")
         ->check(between(0.001, max_seconds));
     command.add_flag("--quick", plan.quick, "Latency, rate and bandwidth only, in about ten seconds");
     auto* growth = command.add_flag("--growth", plan.growth,
@@ -195,6 +204,12 @@ void add_compare(CLI::App& app, Options& options, std::vector<std::string>& size
                                     "The message rate of 1 and of up to this many threads in one domain")
                         ->check(between(1, max_threads))
                         ->excludes(growth, sweep, ucx);
+    command.add_flag("--cold", plan.cold, cold_help)->excludes(growth, threads);
+    command.add_option("--only", plan.only, "Measure only the rows whose names have one of these in them")
+        ->type_name("WORDS")
+        ->delimiter(',')
+        ->check(not_empty)
+        ->excludes(growth, threads);
     auto* baseline = command
                          .add_option("--baseline", plan.baseline,
                                      "Also measure the first provider as built in this directory")

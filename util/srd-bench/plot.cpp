@@ -40,7 +40,7 @@ std::vector<Series> series_of(const Comparison& comparison) {
     for (const Row& row : comparison.rows) {
         const auto add = [&](Series& series, const Cell& cell) {
             const auto median = cell.median();
-            if (!median || row.lossy || row.job.size == 0) return;
+            if (!median || row.network != Network::plain || row.job.size == 0) return;
             (row.metric == Metric::bandwidth ? series.bandwidth : series.latency)
                 .push_back({static_cast<double>(row.job.size), *median});
         };
@@ -181,7 +181,9 @@ void write_plot(std::ostream& out, const Comparison& comparison) {
     draw_legend(drawing, all);
     draw_panel(drawing, 60, all, Metric::mean_time);
     draw_panel(drawing, 495, all, Metric::bandwidth);
-    drawing.text({page_width / 2, page_height - 10}, "Tagged messages by size: " + caption_of(comparison),
+    drawing.text({page_width / 2, page_height - 10},
+                 std::string(comparison.plan.cold ? "Cold" : "Tagged") +
+                     " messages by size: " + caption_of(comparison),
                  "text-anchor='middle'");
     out << "</svg>\n";
 }

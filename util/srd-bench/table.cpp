@@ -92,6 +92,45 @@ void print_notes(const Comparison& comparison) {
     }
 }
 
+// `closeness` is that of all its rounds, if they were chosen by it.
+void print_rows(const Comparison& comparison, std::optional<Closeness> closeness) {
+    const ComparisonPlan& plan = comparison.plan;
+    const std::string title = closeness ? std::string("Cores ") + name_of(*closeness) : "";
+    Line heading{title};
+    for (const std::string& provider : plan.providers) heading.push_back(printable(provider));
+    const bool has_peers = plan.providers.size() > 1;
+    if (plan.growth || has_peers) heading.push_back(heading[1] + (plan.growth ? " growth" : " advantage"));
+    if (!plan.baseline.empty()) heading.insert(heading.end(), {"baseline", "over baseline"});
+    if (!plan.ucx.empty()) heading.insert(heading.end(), {"UCX", "over UCX"});
+    if (closeness) heading.insert(heading.end(), {"runs", "apart (ns)"});
+    std::vector<Line> lines{heading};
+    for (const Row& row : comparison.rows) {
+        lines.push_back(medians(row));
+        if (plan.growth || has_peers)
+            lines.back().push_back(figure(plan.growth ? comparison.growth(row, 0) : row.advantage(), "x"));
+        if (row.baseline)
+            lines.back().insert(lines.back().end(),
+                                {figure(row.baseline->median()), figure(row.advantage_over_baseline(), "x")});
+        if (const Cell* ucx = row.best_ucx())
+            lines.back().insert(lines.back().end(),
+                                {figure(ucx->median()), figure(row.advantage_over_ucx(), "x")});
+        if (!closeness) continue;
+        lines.back().resize(heading.size() - 2);
+        lines.back().insert(lines.back().end(), {std::to_string(row.runs()), figure(row.distance_ns())});
+    }
+    for (const Row& row : comparison.rows)
+        if (row.job.threads > 1) lines.push_back(thread_ratios(comparison, row));
+    if (!comparison.rows.empty()) print_aligned(lines);
+    if (const Row* worst = comparison.shows_growth() ? nullptr : comparison.worst())
+        std::cout << "The worst is " << figure(worst->advantage(), "x") << ": " << worst->label << '\n';
+
+    if (!comparison.limits.empty()) {
+        lines = {{title, "limit"}};
+        for (const Row& row : comparison.limits) lines.push_back(medians(row));
+        print_aligned(lines);
+    }
+}
+
 }  // namespace
 
 void print_heading(const Measurement& first, const JobPlacement& placement) {
@@ -115,40 +154,32 @@ void print_line(const Measurement& measurement) {
 
 std::string caption_of(const Comparison& comparison) {
     const unsigned rounds = comparison.plan.rounds;
-    return "libfabric " + libfabric_version() + ", " + comparison.placement.description() + ", median of " +
-           std::to_string(rounds) + (rounds == 1 ? " round" : " rounds");
+    std::string caption = "libfabric " + libfabric_version() + ", " + comparison.placement.description() +
+                          ", median of " + std::to_string(rounds) + (rounds == 1 ? " round" : " rounds");
+    for (const Closeness closeness : {Closeness::near, Closeness::far}) {
+        std::size_t count = 0;
+        for (const Row& row : comparison.rows) count += row.when(closeness).runs();
+        if (count > 0)
+            caption += ", " + std::to_string(100 * count / (rounds * comparison.rows.size())) + "% " +
+                       name_of(closeness);
+    }
+    return caption;
 }
 
 void print_table(const Comparison& comparison) {
-    const ComparisonPlan& plan = comparison.plan;
     std::cout << caption_of(comparison) << '\n';
-
-    Line heading{""};
-    for (const std::string& provider : plan.providers) heading.push_back(printable(provider));
-    const bool has_peers = plan.providers.size() > 1;
-    if (plan.growth || has_peers) heading.push_back(heading[1] + (plan.growth ? " growth" : " advantage"));
-    if (!plan.baseline.empty()) heading.insert(heading.end(), {"baseline", "over baseline"});
-    if (!plan.ucx.empty()) heading.insert(heading.end(), {"UCX", "over UCX"});
-    std::vector<Line> lines{heading};
-    for (const Row& row : comparison.rows) {
-        lines.push_back(medians(row));
-        if (plan.growth || has_peers)
-            lines.back().push_back(figure(plan.growth ? comparison.growth(row, 0) : row.advantage(), "x"));
-        if (row.baseline)
-            lines.back().insert(lines.back().end(),
-                                {figure(row.baseline->median()), figure(row.advantage_over_baseline(), "x")});
-        if (const Cell* ucx = row.best_ucx())
-            lines.back().insert(lines.back().end(),
-                                {figure(ucx->median()), figure(row.advantage_over_ucx(), "x")});
-    }
-    for (const Row& row : comparison.rows)
-        if (row.job.threads > 1) lines.push_back(thread_ratios(comparison, row));
-    print_aligned(lines);
-
-    if (!comparison.limits.empty()) {
-        lines = {{"", "limit"}};
-        for (const Row& row : comparison.limits) lines.push_back(medians(row));
-        print_aligned(lines);
+    if (comparison.shows_growth() || !comparison.rows.front().distance_ns()) {
+        print_rows(comparison, std::nullopt);
+    } else {
+        Comparison rest = comparison;
+        for (const Closeness closeness : {Closeness::near, Closeness::far})
+            print_rows(comparison.when(closeness), closeness);
+        const auto is_shown = [](const Row& row) {
+            return row.when(Closeness::near).runs() + row.when(Closeness::far).runs() > 0;
+        };
+        std::erase_if(rest.rows, is_shown);
+        std::erase_if(rest.limits, is_shown);
+        print_rows(rest, Closeness::unsteady);
     }
     print_notes(comparison);
 }

@@ -5,6 +5,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "distance.hpp"
 #include "limits.hpp"
 #include "measure.hpp"
 #include "supervisor.hpp"
@@ -44,7 +45,7 @@ std::vector<int> cpus_for(std::size_t threads, const std::array<int, 2>& first) 
 Job receive_job(ControlSocket& client) {
     const auto job = client.receive<Job>();
     if (is_limit(job.test) || job.threads != 0 || job.size > max_size || job.posted_tags > max_posted_tags ||
-        job.idle_peers > max_idle_peers)
+        job.idle_peers > max_idle_peers || job.cold_bytes > max_size)
         throw ExitError(Exit::usage, "the server does not run such a job");
     return job;
 }
@@ -70,6 +71,10 @@ Testbed::Testbed(JobPlacement placement) : placement_(std::move(placement)) {
 Result Testbed::run(const Provider& provider, const Job& job) const {
     if (job.threads != 0) return run_threads(provider, job);
     return placement_.host.empty() ? run_here(provider, job) : run_with_server(provider.name, job);
+}
+
+std::optional<double> Testbed::distance_ns() const {
+    return placement_.host.empty() ? measure_distance_ns(placement_.cpus) : std::nullopt;
 }
 
 Result Testbed::run_threads(const Provider& provider, const Job& job) const {

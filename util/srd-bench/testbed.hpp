@@ -34,6 +34,8 @@ public:
 
     // Measures once, in fresh processes.
     Result run(const Provider& provider, const Job& job) const;
+    // Of the two sides' cores, if both are here.
+    std::optional<double> distance_ns() const;
 
 private:
     Result run_here(const Provider& provider, const Job& job) const;

@@ -21,7 +21,9 @@ enum class Phase { opening, warming_up, measuring, over };
 class Loop {
 public:
     Loop(FabricDomain& domain, std::size_t size, Heartbeat& heartbeat)
-        : sent_(Side::leader, size), received_(Side::follower, size), group_(domain, heartbeat) {
+        : sent_(Side::leader, {.test = Test::rate, .size = size}),
+          received_(Side::follower, {.test = Test::rate, .size = size}),
+          group_(domain, heartbeat) {
         domain.insert(address_of(sender_));
         group_.expose(received_.memory(), receiver_);
         peer_ = domain.insert(address_of(receiver_));

@@ -141,8 +141,6 @@ public:
         }
         group_.finish_transmits();
     }
-
-    bool arrived_intact() const override { return payload_.arrived_intact(); }
 };
 
 class Stream final : public FabricWorkload {
@@ -151,7 +149,7 @@ public:
 
     void lead(std::uint64_t iterations, Laps&) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
-            for (unsigned message = 0; message < window; ++message) send(message);
+            for (unsigned message = 0; message < window; ++message) send(i * window + message);
             flow_.await_note();
             group_.finish_transmits();
         }
@@ -159,20 +157,18 @@ public:
 
     // Receives are posted a window ahead, so that no message is unexpected and no reply waits for them.
     void follow(std::uint64_t iterations) override {
-        expect_window();
+        expect_window(0);
         for (std::uint64_t i = 1; i <= iterations; ++i) {
             const bool more = i < iterations;
-            if (more) expect_window();
+            if (more) expect_window(i);
             group_.finish_receives(more ? window : 0);
             flow_.send_note();
         }
     }
 
-    bool arrived_intact() const override { return role_.leads() || payload_.arrived_intact(); }
-
 private:
-    void expect_window() {
-        for (unsigned message = 0; message < window; ++message) expect(message);
+    void expect_window(std::uint64_t iteration) {
+        for (unsigned message = 0; message < window; ++message) expect(iteration * window + message);
     }
 };
 
@@ -182,7 +178,7 @@ public:
 
     void lead(std::uint64_t iterations, Laps&) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
-            for (unsigned message = 0; message < window; ++message) write(message);
+            for (unsigned message = 0; message < window; ++message) write(i * window + message);
             group_.finish_transmits();
             flow_.send_note();
             flow_.await_note();
@@ -195,8 +191,6 @@ public:
             flow_.send_note();
         }
     }
-
-    bool arrived_intact() const override { return role_.leads() || payload_.arrived_intact(); }
 
 private:
     void write(std::uint64_t message) {
@@ -221,14 +215,13 @@ public:
 
     void lead(std::uint64_t iterations, Laps&) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
-            for (unsigned message = 0; message < window; ++message) read(message);
+            for (unsigned message = 0; message < window; ++message) read(i * window + message);
             group_.finish_transmits();
         }
         flow_.send_note();
     }
 
     void follow(std::uint64_t) override { flow_.await_note(); }
-    bool arrived_intact() const override { return !role_.leads() || payload_.arrived_intact(); }
 
 private:
     void read(std::uint64_t message) {
@@ -241,30 +234,97 @@ private:
     }
 };
 
-// Counts up in the follower's incoming buffer; the leader's receives each value fetched.
-class FetchAdd final : public FabricWorkload {
+// Each side has one word for the other to change: in its payload, or else in a mapped heap.
+class OnOneWord : public FabricWorkload {
 public:
-    FetchAdd(const std::string& provider, const Role& role) : FabricWorkload(provider, role) {
-        std::size_t count = 0;
-        if (fi_fetch_atomicvalid(flow_.endpoint, FI_UINT64, FI_SUM, &count) != 0)
-            throw ExitError(Exit::unavailable, provider + " has no 64-bit fetch-add");
+    OnOneWord(const std::string& provider, const Role& role) : FabricWorkload(provider, role) {
         operand_ = 1;
-        value_ = 0;
+        result_ = 0;
+        target_ = {remote_.address + payload_.incoming_offset(0), remote_.key};
+        if (!role.job.mapped_heap) return;
+        void* base = nullptr;
+        heap_ = domain_.open_mapped_heap(sizeof *word_, base);
+        word_ = static_cast<std::uint64_t*>(base);
+        target_ = role.partner.exchange(domain_.name_for_peers(*heap_, base));
     }
 
     void prepare(const Batch&) override {}
 
+protected:
+    std::uint64_t own_word() const { return std::atomic_ref(*word_).load(std::memory_order_acquire); }
+
+    std::uint64_t& operand_ = *reinterpret_cast<std::uint64_t*>(payload_.outgoing(0).data());
+    std::uint64_t& result_ = *reinterpret_cast<std::uint64_t*>(payload_.incoming(0).data());
+    RemoteMemory target_;
+
+private:
+    std::uint64_t* word_ = &result_;
+    Owned<fid_mr> heap_;
+};
+
+// Each side watches its word, and answers by writing the same count to the other's.
+class WritePingPong final : public OnOneWord {
+public:
+    using OnOneWord::OnOneWord;
+
     void lead(std::uint64_t iterations, Laps& laps) override {
-        const std::uint64_t counter = remote_.address + payload_.incoming_offset(0);
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            write(++count_);
+            laps.mark();
+            await(count_);
+        }
+    }
+
+    void follow(std::uint64_t iterations) override {
+        for (std::uint64_t i = 0; i < iterations; ++i) {
+            await(++count_);
+            write(count_);
+        }
+    }
+
+    bool arrived_intact() const override { return own_word() == count_; }
+
+private:
+    void write(std::uint64_t value) {
+        group_.inject("fi_inject_write", [&] {
+            return fi_inject_write(flow_.endpoint, &value, sizeof value, flow_.peer, target_.address,
+                                   target_.key);
+        });
+    }
+
+    // On a mapped heap only the first writes need their target's help, so there it polls as seldom as UCX's
+    // test.
+    void await(std::uint64_t value) {
+        const unsigned looks_per_poll = role_.job.mapped_heap ? 1024 : 1;
+        for (unsigned left = looks_per_poll; own_word() != value;) {
+            if (--left > 0) continue;
+            group_.poll();
+            left = looks_per_poll;
+        }
+    }
+
+    std::uint64_t count_ = 0;
+};
+
+// Counts up in the follower's word.
+class FetchAdd final : public OnOneWord {
+public:
+    FetchAdd(const std::string& provider, const Role& role) : OnOneWord(provider, role) {
+        std::size_t count = 0;
+        if (fi_fetch_atomicvalid(flow_.endpoint, FI_UINT64, FI_SUM, &count) != 0)
+            throw ExitError(Exit::unavailable, provider + " has no 64-bit fetch-add");
+    }
+
+    void lead(std::uint64_t iterations, Laps& laps) override {
         void* descriptor = group_.descriptor();
         for (std::uint64_t i = 0; i < iterations; ++i) {
             group_.transmit("fi_fetch_atomic", [&](void* context) {
-                return fi_fetch_atomic(flow_.endpoint, &operand_, 1, descriptor, &value_, descriptor,
-                                       flow_.peer, counter, remote_.key, FI_UINT64, FI_SUM, context);
+                return fi_fetch_atomic(flow_.endpoint, &operand_, 1, descriptor, &result_, descriptor,
+                                       flow_.peer, target_.address, target_.key, FI_UINT64, FI_SUM, context);
             });
             laps.mark();
             group_.finish_transmits();
-            all_in_sequence_ &= value_ == additions_++;
+            all_in_sequence_ &= result_ == additions_++;
         }
         flow_.send_note();
     }
@@ -274,11 +334,11 @@ public:
         additions_ += iterations;
     }
 
-    bool arrived_intact() const override { return role_.leads() ? all_in_sequence_ : value_ == additions_; }
+    bool arrived_intact() const override {
+        return role_.leads() ? all_in_sequence_ : own_word() == additions_;
+    }
 
 private:
-    std::uint64_t& operand_ = *reinterpret_cast<std::uint64_t*>(payload_.outgoing(0).data());
-    std::uint64_t& value_ = *reinterpret_cast<std::uint64_t*>(payload_.incoming(0).data());
     std::uint64_t additions_ = 0;
     bool all_in_sequence_ = true;
 };
@@ -291,6 +351,7 @@ std::unique_ptr<Workload> make_transfer(const std::string& provider, const Role&
     case Test::write: return std::make_unique<Write>(provider, role);
     case Test::read: return std::make_unique<Read>(provider, role);
     case Test::fetch_add: return std::make_unique<FetchAdd>(provider, role);
+    case Test::write_latency: return std::make_unique<WritePingPong>(provider, role);
     default: return std::make_unique<Stream>(provider, role);
     }
 }

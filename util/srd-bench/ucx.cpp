@@ -76,15 +76,16 @@ Figures read_figures(const std::string& line, Test test) {
     for (double& column : columns) (text >> column).ignore(1);
     const double latency = columns[3], rate = columns[7];
     if (!(latency > 0 && rate > 0)) throw ExitError(Exit::failed, "ucx_perftest gave no figures: " + line);
-    return {.mean_us = test == Test::latency ? latency : 1e6 / rate};
+    return {.mean_us = is_ping_pong(test) ? latency : 1e6 / rate};
 }
 
 }  // namespace
 
 std::vector<std::string> Ucx::settings_for(const Job& job) {
     const bool tagged = job.test == Test::latency || job.test == Test::rate || job.test == Test::bandwidth;
-    const bool plain = job.posted_tags == 0 && job.idle_peers == 0 && job.thread_safe == 0;
-    if (!tagged || !plain || job.size == 0) return {};
+    const bool plain =
+        job.posted_tags == 0 && job.idle_peers == 0 && job.thread_safe == 0 && job.cold_bytes == 0;
+    if (!(tagged || job.mapped_heap) || !plain || job.size == 0) return {};
     // Where UCX would choose a rendezvous, copying through its ring can be several times faster.
     return job.size > 4 * KiB ? Words{"", "UCX_RNDV_THRESH=inf"} : Words{""};
 }
@@ -105,7 +106,10 @@ Result Ucx::run(const std::string& setting, const Job& job) {
 Result Ucx::run_iterations(const std::string& setting, const Job& job, std::uint64_t iterations) const {
     Words client{program_, "127.0.0.1", "-f", "-v", "-s", std::to_string(job.size)};
     client.insert(client.end(), {"-n", std::to_string(iterations), "-w", std::to_string(1 + iterations / 5)});
-    if (is_ping_pong(job.test))
+    if (job.mapped_heap)
+        client.insert(client.end(),
+                      {"-t", job.test == Test::fetch_add ? "ucp_fadd" : "ucp_put_lat", "-O", "1"});
+    else if (is_ping_pong(job.test))
         client.insert(client.end(), {"-t", "tag_lat"});
     else
         client.insert(client.end(), {"-t", "tag_bw", "-O", std::to_string(window)});

@@ -33,7 +33,7 @@ struct Laps {
 
 class Workload {
 public:
-    explicit Workload(const Role& role) : role_(role), payload_(role.side, role.job.size) {}
+    explicit Workload(const Role& role) : role_(role), payload_(role.side, role.job) {}
     Workload(const Workload&) = delete;
     Workload& operator=(const Workload&) = delete;
     virtual ~Workload() = default;
@@ -42,7 +42,7 @@ public:
     // An iteration is a round trip, or a window of operations.
     virtual void lead(std::uint64_t iterations, Laps& laps) = 0;
     virtual void follow(std::uint64_t iterations) = 0;
-    virtual bool arrived_intact() const = 0;
+    virtual bool arrived_intact() const { return payload_.arrived_intact(); }
 
     // Called between batches, when the partner may still need our acknowledgements.
     virtual void progress() {}
