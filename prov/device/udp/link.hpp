@@ -4,6 +4,7 @@
 #include "base/list.hpp"
 #include "base/timer_heap.hpp"
 #include "device/udp/challenger.hpp"
+#include "device/udp/hold_limit.hpp"
 #include "device/udp/receive_window.hpp"
 #include "device/udp/reply_habit.hpp"
 #include "device/udp/send_window.hpp"
@@ -45,6 +46,7 @@ struct UdpLinkContext {
     std::size_t closing = 0;
     Time next_knock{};
     std::uint64_t polls = 0;
+    HoldLimit hold_limit;
     // Quick polls read the socket. Otherwise it is left to the thread, and local traffic needs no system
     // call.
     std::atomic<bool> busy = false;
@@ -121,6 +123,7 @@ private:
     bool on_data(const UdpHeader& header, Bytes frames, Congestion congestion, Time now);
     bool on_piece(const UdpHeader& header, Bytes body, Congestion congestion, Time now);
     // False if some packet of the datagram has not been taken.
+    void plan_ack(const UdpHeader& header, bool in_order, Time now);
     bool raise_packets(std::uint32_t sequence, Bytes frames);
     bool on_ack(const UdpHeader& header, Bytes bitmap, Time now);
     void on_held(Time now);

@@ -84,6 +84,7 @@ bool UdpQueuePair::move_datagrams(Depth depth) {
     shared_.free_idle_send_states();
     trim_after_burst();
     shared_.context.activity.satisfied();
+    shared_.hold_limit.on_poll(now_);
 
     if (worked) last_work_ = now_;
     if (depth == Depth::thorough && now_ - last_work_ > busy_time && shared_.timers.empty() &&

@@ -69,15 +69,21 @@ bool UdpLink::on_data(const UdpHeader& header, Bytes frames, Congestion congesti
     }
     arrivals_.record(header.sequence);
 
-    if (unacknowledged_ < UINT8_MAX) ++unacknowledged_;
-    const bool asked = (header.flags & UdpHeader::ack_now) || unacknowledged_ >= datagrams_per_ack;
-    const bool prompt = arrival != Arrival::in_order || (header.flags & UdpHeader::resent) ||
-                        unacknowledged_ >= most_datagrams_per_ack ||
-                        (asked && !(sending_ && sending_->habit.on_asked(now)));
     // It outlasts the next ack, which may be lost.
     saw_resend_ = (header.flags & UdpHeader::resent) || (saw_resend_ && ack_at_ != never);
-    ack_at_ = std::min(ack_at_, prompt ? now : now + ack_delay);
+    plan_ack(header, arrival == Arrival::in_order, now);
     return true;
+}
+
+void UdpLink::plan_ack(const UdpHeader& header, bool in_order, Time now) {
+    if (unacknowledged_ < UINT8_MAX) ++unacknowledged_;
+    const bool many = unacknowledged_ >= datagrams_per_ack, asked = header.flags & UdpHeader::ack_now;
+    const bool urgent =
+        !in_order || (header.flags & UdpHeader::resent) || unacknowledged_ >= most_datagrams_per_ack;
+    if (urgent || ((many || asked) && !(sending_ && sending_->habit.on_asked(now, !asked))))
+        ack_at_ = std::min(ack_at_, now);
+    else if (ack_at_ == never || (many && ack_at_ > now))  // no answer comes before a long message ends
+        ack_at_ = now + ack_delay;
 }
 
 bool UdpLink::raise_packets(std::uint32_t sequence, Bytes frames) {

@@ -10,8 +10,10 @@ namespace srd::udp {
 
 class ReplyHabit {
 public:
-    // The peer wants an ack. Says whether that should wait for an answer, for up to ack_delay.
-    bool on_asked(Time now) {
+    // The peer wants an ack, perhaps only because much has come and more follows. Says whether that should
+    // wait for an answer, for up to ack_delay.
+    bool on_asked(Time now, bool more_follows = false) {
+        if (std::exchange(more_follows_, more_follows)) asked_at_ = never;
         if (asked_at_ != never && now - asked_at_ > 2 * ack_delay) on_missed(now);
         asked_at_ = std::min(asked_at_, now);
         return has_formed();
@@ -48,6 +50,7 @@ private:
     Time asked_at_ = never;      // and not answered
     std::uint64_t answers_ = 0;  // in a row
     std::uint64_t answers_needed_ = least_needed;
+    bool more_follows_ = false;
 };
 
 }  // namespace srd::udp

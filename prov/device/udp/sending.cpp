@@ -6,10 +6,8 @@
 namespace srd::udp {
 namespace {
 
-// A doorbell this soon after the last, with no poll between, is part of a burst and may wait for company...
+// A doorbell this soon after the last, with no poll between, is part of a burst and may wait for company.
 constexpr Duration burst_gap = 3us;
-// ...but no longer than this, even if the program makes no further call.
-constexpr Duration max_hold = 250us;
 
 constexpr Duration batch_time = 20us;
 // Then the link waits for a poll, whose acks free blocks while they are still in the CPU's cache.
@@ -95,12 +93,13 @@ void UdpLink::ring_doorbell() {
     const Time now = shared_.network.now();
     if (sending.last_doorbell_poll == shared_.polls && now - sending.last_doorbell < burst_gap) {
         sending.last_doorbell = now;
-        return shared_.context.activity.wake_by(now + max_hold);
+        return shared_.context.activity.wake_by(shared_.hold_limit.on_held(now));
     }
     sending.window.seal();
     send_data(now);
     schedule();
-    if (retry_at_ != never) shared_.context.activity.wake_by(std::max(retry_at_, now + max_hold));
+    if (retry_at_ != never)
+        shared_.context.activity.wake_by(std::max(retry_at_, shared_.hold_limit.on_held(now)));
     sending.last_doorbell = shared_.network.now();
     sending.last_doorbell_poll = shared_.polls;
 }

@@ -94,6 +94,21 @@ TEST_CASE("an ack waits for an answer only from a program that has been giving t
     CHECK(waits_in(800, [](int count) { return count % 8 == 7 ? 5000us : 1us; }) < 20);
 }
 
+TEST_CASE("datagrams wait longer for a poll only while polls keep coming", "[udp]") {
+    udp::HoldLimit limit;
+    Time now{};
+    const auto hold_until_poll_after = [&](Duration time) {
+        const Duration allowed = limit.on_held(now) - now;
+        limit.on_poll(now += time);
+        return allowed;
+    };
+    CHECK(hold_until_poll_after(100us) == 250us);
+    for (int count = 0; count < 1000; ++count) hold_until_poll_after(100us);
+    CHECK(hold_until_poll_after(1ms) == 8ms);
+    CHECK(hold_until_poll_after(1ms) == 250us);
+    CHECK(hold_until_poll_after(1ms) == 250us);
+}
+
 TEST_CASE_METHOD(Pair, "while packets flow within the host, the socket is read less often, but is read",
                  "[udp]") {
     network.conditions.delay = 1us;
