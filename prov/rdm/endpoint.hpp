@@ -78,7 +78,10 @@ public:
     // For a program that polls. True if it should yield its core, once it has let go of the lock.
     [[nodiscard]] bool progress() {
         activity().note_poll();
-        if (!poll(QueuePair::Depth::quick)) return context_.long_waits > 0 && idled_long();
+        if (!poll(QueuePair::Depth::quick)) {
+            shared_.receiver.on_idle();
+            return context_.long_waits > 0 && idled_long();
+        }
         activity().wake_soon();
         idleness_ = 0;
         return false;

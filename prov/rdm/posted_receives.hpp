@@ -72,6 +72,7 @@ public:
         assume(first);
         return first->takes(tag, from) ? first : nullptr;
     }
+    Receive* oldest_unfiled() { return recent_.front(); }
     Receive* find_with_context(const void* context);
     Receive* find_directed_at(fi_addr_t peer);
     // `visit` may remove the one that it is given.

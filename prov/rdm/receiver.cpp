@@ -197,6 +197,16 @@ void Receiver::revoke(const MemoryOwner& region) {
         queues.receives.for_users_of(region, [&](Receive& user) { withdraw(user); });
 }
 
+void Receiver::warm_buffers() {
+    warmed_at_ = posts_;
+    for (Queues& queues : queues_) {
+        const Receive* const receive = queues.receives.oldest_unfiled();
+        const std::size_t size = receive ? std::min(receive->simple_below, 4 * KiB) : 0;
+        for (std::size_t at = 0; at + 1 < size; at += cache_line)
+            __builtin_prefetch(receive->request.buffers.start() + at, 1);
+    }
+}
+
 bool Receiver::awaits(const Peer& peer) {
     return peer.inserted() && std::ranges::any_of(queues_, [&](Queues& queues) {
                return queues.receives.find_directed_at(peer.index) != nullptr;

@@ -31,6 +31,10 @@ public:
         return true;
     }
     void post(const Request& request);
+    // Has the CPU fetch the start of the buffers that are likeliest to be filled next.
+    void on_idle() {
+        if (rarely(warmed_at_ != posts_)) warm_buffers();
+    }
     std::size_t min_multi_receive() const { return min_multi_receive_; }
     void set_min_multi_receive(std::size_t size) { min_multi_receive_ = size; }
 
@@ -148,6 +152,7 @@ private:
         if (directed) context_.activity.wake_soon();  // somebody must watch that peer
         return receive;
     }
+    void warm_buffers();
     Unexpected* find_message(Queues& queues, const Request& request);
     void post_multi_receive(Queues& queues, const Request& request);
     void prepare_to_deliver(const Unexpected& message);
@@ -168,6 +173,7 @@ private:
     Pool<Receive> receives_;
     Pool<Unexpected> unexpected_;
     std::uint64_t posts_ = 0;
+    std::uint64_t warmed_at_ = 0;  // that count
     std::size_t min_multi_receive_ = 64;
 };
 
