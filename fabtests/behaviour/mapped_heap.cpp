@@ -120,6 +120,32 @@ TEST_CASE_METHOD(MappedPair, "a mapped heap is shut by its close and by removal 
     CHECK(mapped_heaps() == (over_shm() ? 2 : 1));
 }
 
+TEST_CASE("a read that meets a mapped heap's close gives its bytes or an error", "[memory]") {
+    Process reader;
+    Node owner;
+    reader.connect(owner);
+    for (uint64_t round = 0; round < 10; ++round) {
+        MappedHeap heap(owner, any_access, round);
+        std::memset(heap.base, 1, heap_size);
+        heap.word() = 0;
+        reader.start([start = heap.start](Child& child) {
+            const Remote from{child.parent, start.addr, start.key};
+            map_heap(child.node, from);
+            Buffer in(heap_size);
+            for (try_write(child.node, from, 8);;) {
+                child.node.read(in, from);
+                if (const Completion entry = child.node.result(&in); entry.err)
+                    return entry == access_refused;
+                if (in[heap_size - 1] != 1) return false;
+            }
+        });
+        until([&] { return heap.word() != 0; });
+        settle(1ms);
+        OK(heap.mr.close());
+        CHECK(reader.finish());
+    }
+}
+
 TEST_CASE("a mapped heap's owner still hears of what it counts, and of CQ data", "[memory]") {
     const bool by_endpoint = GENERATE(false, true);
     Pair pair({.caps = usual_caps | FI_RMA_EVENT, .counted = by_endpoint ? FI_REMOTE_WRITE : 0});

@@ -83,3 +83,14 @@ TEST_CASE_METHOD(WarmPair, "in a long run of calls, a wrong one is still refused
     CHECK(fi_tinject(a.ep, word.data(), 8, to_b, 0) == -FI_EINVAL);
     CHECK(b.quiet());
 }
+
+TEST_CASE("in a long run of datagrams, one that is too long is still refused", "[bad input]") {
+    if (!over_shm()) SKIP_BECAUSE("only shared memory has a shorter way");
+    Pair pair({.caps = FI_MSG, .type = FI_EP_DGRAM, .order = 0});
+    Buffer out(pair.a.info->ep_attr->max_msg_size + 1);
+    for (int round = 0; round < warm_rounds; ++round) {
+        POST(fi_send(pair.a.ep, out.data(), 8, nullptr, pair.to_b, &out));
+        pair.a.done(&out);
+        REQUIRE(fi_send(pair.a.ep, out.data(), out.size(), nullptr, pair.to_b, &out) == -FI_EMSGSIZE);
+    }
+}

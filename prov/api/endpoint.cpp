@@ -214,7 +214,8 @@ void EndpointHandle::update_gate() {
     const auto kinds_if = [&](bool usual) {
         return static_cast<std::uint8_t>(usual ? caps & (FI_MSG | FI_TAGGED) : 0);
     };
-    const bool sends = (caps & FI_SEND) && !setup_.counter(EndpointSetup::sends);
+    const bool sends = (caps & FI_SEND) && !setup_.counter(EndpointSetup::sends) &&
+                       setup_.max_message_size() >= long_payload_size;
     gate_ = {.core = &setup_.core(),
              .sends = kinds_if(sends && (flags(transmit) & ~FI_INJECT_COMPLETE) == FI_COMPLETION),
              .injects = kinds_if(sends),

@@ -5,19 +5,25 @@
 #include <span>
 
 #include "device/ring.hpp"
+#include "memory/mapped_heap.hpp"
 #include "memory/regions.hpp"
 
 namespace srd {
 
 struct MappedRegion {
-    // The owner ends a grant by changing either word: one is the region's, and one the link's.
+    // The owner ends a grant by changing either word: one is the heap's, and one the link's.
     bool is_granted() const {
-        return open->load(std::memory_order_relaxed) != 0 &&
+        return state->load(std::memory_order_relaxed) == HeapState::open &&
                epoch->load(std::memory_order_relaxed) == granted_in;
+    }
+    // After loads: whether they found the heap's own bytes, and not the zeros that follow its close.
+    bool was_there() const {
+        std::atomic_thread_fence(std::memory_order_acquire);
+        return state->load(std::memory_order_relaxed) != HeapState::gone;
     }
 
     std::uint64_t key;
-    const std::atomic<std::uint32_t>* open;
+    const std::atomic<HeapState>* state;
     const std::atomic<std::uint32_t>* epoch;
     std::uint32_t granted_in;
     Region region;  // in our own address space
@@ -35,9 +41,9 @@ struct Lane {
         return peer_signals->load(std::memory_order_relaxed) & urgent_signals;
     }
 
-    [[gnu::always_inline]] const Region* find(std::uint64_t key) const {
+    [[gnu::always_inline]] const MappedRegion* find(std::uint64_t key) const {
         for (const MappedRegion& mapped : regions) {
-            if (mapped.key == key && mapped.is_granted()) return &mapped.region;
+            if (mapped.key == key && mapped.is_granted()) return &mapped;
         }
         return nullptr;
     }

@@ -31,18 +31,18 @@ MappedHeap::MappedHeap(std::size_t size)
       mapping_(file_size(size), file_.get()) {
     ::madvise(mapping_.as<void>(), mapping_.bytes().size(),
               MADV_HUGEPAGE);  // if this is refused, small pages will do
-    open_word(mapping_) = 1;
+    state_in(mapping_) = HeapState::open;
 }
 
 // Peers may keep their mappings for a while, but not the pages.
 MappedHeap::~MappedHeap() {
-    withdraw();
+    state_in(mapping_) = HeapState::gone;
     ::madvise(mapping_.as<void>(), mapping_.bytes().size(), MADV_REMOVE);
 }
 
 void MappedHeap::withdraw() {
     open_ = false;
-    open_word(mapping_) = 0;
+    state_in(mapping_) = HeapState::withdrawn;
 }
 
 }  // namespace srd

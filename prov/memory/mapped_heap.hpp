@@ -10,6 +10,8 @@
 
 namespace srd {
 
+enum class HeapState : std::uint32_t { gone, open, withdrawn };
+
 class MappedHeap : public std::enable_shared_from_this<MappedHeap> {
 public:
     // Zeroed. Throws FI_EINVAL for 0, and FI_ENOMEM for more than the kernel will map.
@@ -24,8 +26,8 @@ public:
 
     // For a peer, which maps the file of a heap of this size.
     static std::size_t file_size(std::size_t size) { return round_up(size, page_size()) + page_size(); }
-    static std::atomic<std::uint32_t>& open_word(const Mapping& file) {
-        return *reinterpret_cast<std::atomic<std::uint32_t>*>(file.bytes().last(page_size()).data());
+    static std::atomic<HeapState>& state_in(const Mapping& file) {
+        return *reinterpret_cast<std::atomic<HeapState>*>(file.bytes().last(page_size()).data());
     }
 
 private:

@@ -169,6 +169,7 @@ void WorkerGroup::revoke(const MemoryOwner& region) {
                 if (endpoint->revoke(region)) continue;
                 done = false;
                 worked |= endpoint->poll(QueuePair::Depth::thorough);
+                endpoint->activity().wake_soon();
             }
         }
         if (!done && !worked) pause_for(nap);

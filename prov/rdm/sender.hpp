@@ -257,11 +257,14 @@ template <Way way>
 template <Way way>
 [[gnu::always_inline]] inline bool Sender::try_now(const RemoteRequest& request) {
     if (!may_go_now(request) || !request.compares.is_plain()) return false;
-    // Atomics must keep their order.
-    if (unanswered_.empty() && try_mapped_access(channel_.link().lane(), request)) {
+    // It must not pass those that went by packet.
+    if (const auto status =
+            unanswered_.empty() ? try_mapped_access(channel_.link().lane(), request) : std::nullopt) {
         count(request.kind);
         ++channel_.context().stats.shm_mapped_accesses;
-        channel_.context().reporter.transmitted(request.report());
+        Reporter& reporter = channel_.context().reporter;
+        rarely(status != Status::ok) ? reporter.failed(request.report(), *status, channel_.peer())
+                                     : reporter.transmitted(request.report());
         return true;
     }
     const bool reading = request.is_read();

@@ -45,7 +45,7 @@ void GrantsHeld::add(const Grant& grant, const Descriptor& memory, const Signals
         mappings_.emplace_back(map_shared_memory(memory, MappedHeap::file_size(grant.size)));
     ::madvise(mapping.as<void>(), mapping.bytes().size(), MADV_DONTDUMP);
     regions_.push_back({grant.key,
-                        &MappedHeap::open_word(mapping),
+                        &MappedHeap::state_in(mapping),
                         &peers.grant_epoch,
                         grant.epoch,
                         {mapping.bytes().first(grant.size), grant.first_address, grant.access}});

@@ -63,6 +63,7 @@ void ShmLink::map_segment(const Descriptor& memory, LinkEnd side) {
     own_flags_ = 0;
     signal(Signals::ring_for_packets, true);
     signal(Signals::closed, seal_.has_value());
+    revoke_grants();  // which gives this segment our epoch
 }
 
 void ShmLink::meet(const ShmGreeting& greeting, const Descriptor& bell, Descriptor pidfd, bool single_copy) {

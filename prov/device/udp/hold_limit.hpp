@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "base/clock.hpp"
 
@@ -15,19 +16,21 @@ public:
     // Something is being held. Gives the time by which it must go.
     Time on_held(Time now) {
         held_at_ = std::min(held_at_, now);
-        prompt_since_ = std::min(prompt_since_, now);
-        return held_at_ + std::clamp((held_at_ - prompt_since_) / 8, shortest, longest);
+        return held_at_ + limit_;
     }
     void on_poll(Time now) {
-        if (held_at_ != never && now - held_at_ >= shortest) prompt_since_ = never;
-        held_at_ = never;
+        if (held_at_ == never) return;
+        const Duration saving = std::min(now - std::exchange(ended_at_, now), shortest) / 8;
+        limit_ =
+            now - std::exchange(held_at_, never) < shortest ? std::min(limit_ + saving, longest) : shortest;
     }
 
 private:
     static constexpr Duration shortest = 250us, longest = 8ms;
 
     Time held_at_ = never;
-    Time prompt_since_ = never;
+    Time ended_at_{};  // the hold before
+    Duration limit_ = shortest;
 };
 
 }  // namespace srd::udp

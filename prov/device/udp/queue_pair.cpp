@@ -10,7 +10,7 @@ constexpr Duration busy_time = 1s;
 // Further peers go unanswered, and so try again.
 constexpr std::size_t max_half_open = 16 * 1024;
 constexpr Duration read_interval = 5us;
-constexpr Duration absence = 1ms;
+constexpr Duration short_absence = 100us, absence = 1ms;
 constexpr unsigned max_catch_up_reads = 256;
 // Fewer packets take too little memory to wake up for.
 constexpr std::uint64_t least_burst = 32;
@@ -67,8 +67,11 @@ bool UdpQueuePair::move_datagrams(Depth depth) {
     ++shared_.polls;
     now_is_fresh_ = false;
     const Time last_poll = now_;
-    const bool received = network_->receive(*this, depth == Depth::thorough);
+    bool received = network_->receive(*this, depth == Depth::thorough);
     if (!now_is_fresh_) now_ = network_->now();
+    // A quick read may pass over some peers, which only the next poll's being soon makes up for.
+    if (depth == Depth::quick && now_ - last_poll > short_absence) received |= network_->receive(*this, true);
+    if (received) shared_.busy.store(true, std::memory_order_relaxed);
     // After an absence, the answers that the timers wait for may be in the socket already.
     if (received && now_ - last_poll > absence && shared_.timers.next() <= now_) [[unlikely]] {
         for (unsigned reads = 0; reads < max_catch_up_reads && network_->receive(*this, true);) ++reads;

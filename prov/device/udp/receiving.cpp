@@ -82,7 +82,8 @@ void UdpLink::plan_ack(const UdpHeader& header, bool in_order, Time now) {
         !in_order || (header.flags & UdpHeader::resent) || unacknowledged_ >= most_datagrams_per_ack;
     if (urgent || ((many || asked) && !(sending_ && sending_->habit.on_asked(now, !asked))))
         ack_at_ = std::min(ack_at_, now);
-    else if (ack_at_ == never || (many && ack_at_ > now))  // no answer comes before a long message ends
+    else if (ack_at_ > now + ack_delay ||
+             (many && ack_at_ > now))  // no answer comes before a long message ends
         ack_at_ = now + ack_delay;
 }
 

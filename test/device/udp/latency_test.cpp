@@ -103,6 +103,8 @@ TEST_CASE("datagrams wait longer for a poll only while polls keep coming", "[udp
         return allowed;
     };
     CHECK(hold_until_poll_after(100us) == 250us);
+    now += 1s;
+    CHECK(hold_until_poll_after(100us) < 300us);
     for (int count = 0; count < 1000; ++count) hold_until_poll_after(100us);
     CHECK(hold_until_poll_after(1ms) == 8ms);
     CHECK(hold_until_poll_after(1ms) == 250us);
