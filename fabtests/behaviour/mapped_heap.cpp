@@ -141,7 +141,9 @@ TEST_CASE("a read that meets a mapped heap's close gives its bytes or an error",
         });
         until([&] { return heap.word() != 0; });
         settle(1ms);
+        reader.stop();  // most likely in mid-copy
         OK(heap.mr.close());
+        reader.resume();
         CHECK(reader.finish());
     }
 }
@@ -164,6 +166,18 @@ TEST_CASE("a mapped heap's owner still hears of what it counts, and of CQ data",
         settle(1ms);
     }
     CHECK(fi_cntr_read(counter) == 20);
+}
+
+TEST_CASE("an access to a mapped heap that follows a fence sees an earlier send", "[memory]") {
+    MappedPair pair({.caps = usual_caps | FI_FENCE, .progress = FI_PROGRESS_MANUAL});
+    Buffer out = pattern(8), fence(8), in(8);
+    POST(fi_trecv(pair.b.ep, pair.heap.base, 8, nullptr, FI_ADDR_UNSPEC, 0, 0, &pair.heap));
+    pair.a.send(out, pair.to_b);
+    pair.a.send(fence, pair.to_b, 1, FI_FENCE);
+    pair.a.read(in, pair.start);
+    for (const Buffer* buffer : {&out, &fence, &in}) pair.a.done(buffer);
+    pair.b.done(&pair.heap);
+    CHECK(in == out);
 }
 
 TEST_CASE("atomics on a mapped heap keep their order when only some need its owner", "[memory]") {

@@ -50,6 +50,7 @@ CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr address, std::s
                                        unsigned long long flags);
 CUresult cuPointerGetAttribute(void* value, int attribute, CUdeviceptr address);
 CUresult cuPointerGetAttributes(unsigned count, const int* attributes, void** values, CUdeviceptr address);
+CUresult cuPointerSetAttribute(const void* value, int attribute, CUdeviceptr address);
 CUresult cuMemHostRegister_v2(void* address, std::size_t size, unsigned flags);
 CUresult cuMemHostUnregister(void* address);
 
@@ -67,7 +68,9 @@ struct CudaSubstituteCounts {
     std::uint64_t bytes;          // in those copies
     std::uint64_t async_copies;   // on a stream
     std::uint64_t pinned_copies;  // on a stream, and touching no pageable memory
-    std::uint64_t allocations;    // that exist now, like the next two
+    std::uint64_t pcie_exports_refused;
+    std::uint64_t allocations;  // that exist now, like the rest
+    std::uint64_t synchronous_allocations;
     std::uint64_t pinned_ranges;
     std::uint64_t streams;
 };

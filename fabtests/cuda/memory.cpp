@@ -1,7 +1,9 @@
 // Device memory, pinned memory and copies.
 //
-// An allocation is an inaccessible mapping, whose address the caller gets, followed by a hidden one that
-// holds the bytes. A copy on a stream happens as late as CUDA allows, so that a missing wait shows.
+// An allocation is an inaccessible mapping, whose address the caller gets, followed by a hidden one of
+// the same file, which also serves as its dma-buf. A copy on a stream happens as late as CUDA allows, so that
+// a missing wait shows.
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,6 +11,7 @@
 #include <map>
 #include <mutex>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "cuda.hpp"
@@ -39,6 +42,8 @@ using Ranges = std::map<CUdeviceptr, std::size_t>;
 struct State {
     std::mutex mutex;
     Ranges allocations;
+    std::map<CUdeviceptr, int> files;  // of the allocations
+    std::set<CUdeviceptr> synchronous;
     Ranges pinned;
     std::set<CUstream> streams;
     CUstream_st default_stream;
@@ -124,14 +129,19 @@ CUresult cuMemAlloc_v2(CUdeviceptr* address, std::size_t size) {
         if (size == 0) return CUDA_ERROR_INVALID_VALUE;
         if (size > SIZE_MAX / 4) return CUDA_ERROR_OUT_OF_MEMORY;
         std::size_t half = whole_pages(size);
-        void* base = mmap(nullptr, 2 * half, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (base == MAP_FAILED) return CUDA_ERROR_OUT_OF_MEMORY;
-        if (mprotect(static_cast<char*>(base) + half, half, PROT_READ | PROT_WRITE) != 0) {
-            munmap(base, 2 * half);
+        const int file = memfd_create("cuda", MFD_CLOEXEC);
+        void* base = ftruncate(file, static_cast<off_t>(half)) == 0
+                         ? mmap(nullptr, 2 * half, PROT_NONE, MAP_SHARED, file, 0)
+                         : MAP_FAILED;
+        if (base == MAP_FAILED || mmap(static_cast<char*>(base) + half, half, PROT_READ | PROT_WRITE,
+                                       MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED) {
+            if (base != MAP_FAILED) munmap(base, 2 * half);
+            close(file);
             return CUDA_ERROR_OUT_OF_MEMORY;
         }
         *address = reinterpret_cast<CUdeviceptr>(base);
         state.allocations[*address] = size;
+        state.files[*address] = file;
         return CUDA_SUCCESS;
     });
 }
@@ -141,6 +151,8 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
         auto allocation = state.allocations.extract(address);
         if (!allocation) return CUDA_ERROR_INVALID_VALUE;
         state.finish_all();
+        close(state.files.extract(address).mapped());
+        state.synchronous.erase(address);
         munmap(reinterpret_cast<void*>(address), 2 * whole_pages(allocation.mapped()));
         return CUDA_SUCCESS;
     });
@@ -156,8 +168,33 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr* base, std::size_t* size, CUdevicep
     });
 }
 
-CUresult cuMemGetHandleForAddressRange(void*, CUdeviceptr, std::size_t, int, unsigned long long) {
-    return in_context([] { return CUDA_ERROR_NOT_SUPPORTED; });
+CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr address, std::size_t size, int type,
+                                       unsigned long long flags) {
+    return in_context([&] {
+        constexpr int dma_buffer = 1;
+        const auto* range = overlap(state.allocations, address);
+        if (type != dma_buffer || !range || whole_pages(address) != address || whole_pages(size) != size ||
+            size > range->first + whole_pages(range->second) - address)
+            return CUDA_ERROR_INVALID_VALUE;
+        // As on most GPUs, there is no mapping by PCIe beside the usual one.
+        state.counts.pcie_exports_refused += flags != 0;
+        if (flags != 0) return CUDA_ERROR_NOT_SUPPORTED;
+        const std::string path = "/proc/self/fd/" + std::to_string(state.files.at(range->first));
+        const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
+        if (lseek(file, static_cast<off_t>(address - range->first), SEEK_SET) < 0)
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        *static_cast<int*>(handle) = file;
+        return CUDA_SUCCESS;
+    });
+}
+
+CUresult cuPointerSetAttribute(const void* value, int attribute, CUdeviceptr address) {
+    constexpr int sync_memops = 6;
+    std::lock_guard lock(state.mutex);
+    const auto* range = overlap(state.allocations, address);
+    if (attribute != sync_memops || !range) return CUDA_ERROR_INVALID_VALUE;
+    if (*static_cast<const unsigned*>(value)) state.synchronous.insert(range->first);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuPointerGetAttribute(void* value, int attribute, CUdeviceptr address) {
@@ -254,5 +291,6 @@ void cuda_substitute_counts(CudaSubstituteCounts* counts) {
     *counts = state.counts;
     counts->allocations = state.allocations.size();
     counts->pinned_ranges = state.pinned.size();
+    counts->synchronous_allocations = state.synchronous.size();
     counts->streams = state.streams.size();
 }

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <filesystem>
 
 #include "launch.hpp"
 
@@ -43,6 +44,7 @@ TEST_CASE("each device has an fi_info, with its nic and PCI details", "[devices]
         CHECK(nic->bus_attr->attr.pci.device_id == 6);
         CHECK(nic->link_attr->state == FI_LINK_UP);
         CHECK(nic->link_attr->mtu > 0);
+        CHECK(nic->link_attr->speed == 100'000'000'000);
 
         const std::string text = fi_tostr(copies[i].get(), FI_TYPE_INFO);
         INFO(text);
@@ -56,6 +58,42 @@ TEST_CASE("each device has an fi_info, with its nic and PCI details", "[devices]
         CHECK(chosen->nic->link_attr->address == std::string(nic->link_attr->address));
     }
     CHECK(copies[0]->nic->link_attr->address != std::string(copies[1]->nic->link_attr->address));
+}
+
+TEST_CASE("FI_SRD_IFACE chooses a device by its name or PCI address", "[devices][bad input]") {
+    if (!in_launch({"--devices", "2"})) return;
+    const Setting device("FI_SRD_DEVICE", GENERATE("efa", "auto"));
+    for (const char* name : {"efa_1", " EFA_1\r", "0000:01:06.0"}) {
+        const Setting choice("FI_SRD_IFACE", name);
+        const Info chosen = query(hints_for());
+        REQUIRE((chosen && !chosen->next));
+        CHECK(chosen->domain_attr->name == std::string("efa_1"));
+    }
+    const std::string absent = std::string("efa_2") + getenv("FI_SRD_DEVICE");
+    const Setting choice("FI_SRD_IFACE", absent);
+    const CapturedStderr captured;
+    fi_info* none = nullptr;
+    CHECK(fi_getinfo(api_version, nullptr, nullptr, 0, hints_for().get(), &none) != 0);
+    CHECK(contains(captured.text(), "the EFA devices here are efa_0 efa_1"));
+}
+
+TEST_CASE("a device's domains share one opening of it, which ends with the last", "[devices]") {
+    if (!in_launch()) return;
+    const auto openings = [] {
+        int count = 0;
+        std::error_code closed;
+        for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+            count += contains(std::filesystem::read_symlink(entry, closed), "memfd:efasim");
+        return count;
+    };
+    query(hints_for());
+    const int of_other_providers = openings();
+    {
+        Pair pair;
+        deliver(pair.a, pair.to_b, pair.b);
+        CHECK(openings() == of_other_providers + 1);
+    }
+    CHECK(openings() == of_other_providers);
 }
 
 TEST_CASE("auto takes EFA, unless the program asks for a port", "[devices]") {

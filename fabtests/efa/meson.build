@@ -6,12 +6,15 @@ endif
 
 efa_tests = executable(
   'srd-efa',
+  'accelerators.cpp',
   'descriptors.cpp',
   'devices.cpp',
   'launch.cpp',
+  'shortcomings.cpp',
   'statuses.cpp',
   'transfers.cpp',
-  dependencies: harness,
+  '../behaviour/harness/memory.cpp',
+  dependencies: [harness, cuda_substitute_dep],
   override_options: ['optimization=0'],
 )
 

@@ -39,6 +39,55 @@ TEST_CASE("RMA is the device's own where it has the operation, and sends otherwi
     }
 }
 
+TEST_CASE("upstream's options say what the device does by itself", "[transfers]") {
+    const Generation generation = GENERATE(from_range(generations));
+    if (!in_launch({"--generation", generation.name})) return;
+    enum { emulated_read = 1, emulated_write, emulated_atomics, sends_in_order = 5, writes_in_order };
+    const auto name_of = [](int option) { return option - (0xefa << 16); };
+    const Node direct(device_rma), served_by_us;
+    const auto is_true = [&](const Node& node, int option) {
+        bool answer = false;
+        size_t size = sizeof answer;
+        OK(fi_getopt(node.ep.id(), FI_OPT_ENDPOINT, name_of(option), &answer, &size));
+        return answer;
+    };
+    CHECK(is_true(direct, emulated_read) == !generation.reads);
+    CHECK(is_true(direct, emulated_write) == !generation.writes());
+    CHECK(is_true(direct, emulated_atomics));
+    CHECK(is_true(served_by_us, emulated_write));
+    for (const int option : {sends_in_order, writes_in_order}) {
+        for (const bool wanted : {false, true})
+            CHECK(fi_setopt(direct.ep.id(), FI_OPT_ENDPOINT, name_of(option), &wanted, sizeof wanted) ==
+                  (wanted ? -FI_EOPNOTSUPP : 0));
+    }
+}
+
+TEST_CASE("accesses behind a fence see an earlier send, and then go back to the device", "[transfers]") {
+    if (!in_launch()) return;
+    Pair pair({.caps = usual_caps | FI_FENCE, .mr_mode = basic_mr_mode, .progress = FI_PROGRESS_MANUAL});
+    Buffer memory(2 * KiB), fenced(memory.size()), later(memory.size());
+    const Region region(pair.b, memory);
+    const Remote remote = region.at(pair.to_b);
+    for (uint64_t round = 0; round < 20; ++round) {
+        Buffer out = pattern(memory.size(), round);
+        deliver(pair.a, pair.to_b, pair.b);
+        pair.b.receive(memory);
+        pair.b.polled = false;  // its thread takes over only after a while
+        pair.a.send(out, pair.to_b);
+        pair.a.read(fenced, remote, FI_FENCE);
+        pair.a.read(later, remote);
+        for (const Buffer* buffer : {&out, &fenced, &later}) pair.a.done(buffer);
+        pair.b.polled = true;
+        pair.b.done(&memory);
+        REQUIRE(fenced == out);
+        REQUIRE(later == out);
+    }
+    const uint64_t reads = pair.a.stat("efa_rdma_reads");
+    pair.a.read(fenced, remote, FI_FENCE);
+    pair.a.done(&fenced);
+    CHECK(pair.a.stat("efa_rdma_reads") == reads + 1);
+}
+
 TEST_CASE("RMA that the target must see is not left to its device", "[transfers]") {
     if (!in_launch()) return;
     Pair pair({.caps = usual_caps | FI_RMA_EVENT,

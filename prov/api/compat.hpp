@@ -38,6 +38,15 @@ enum Option {
     inject_atomic_size,
 };
 
+// From rdma/fi_ext.h, where they are meant for upstream's efa provider.
+enum EfaOption {
+    efa_emulated_read = -(0xefa << 16) + 1,
+    efa_emulated_write,
+    efa_emulated_atomics,
+    efa_sends_in_order_128 = efa_emulated_read + 4,
+    efa_writes_in_order_128,
+};
+
 struct MrDmabuf {
     int fd;
     std::uint64_t offset;

@@ -65,6 +65,11 @@ int get_option(fid* object, int level, int name, void* buffer, std::size_t* size
         return give_option(!handle.domain().accelerators().overridden(), buffer, size);
     if (name == compat::shared_memory_permitted)
         return give_option(endpoint.uses_shared_memory(), buffer, size);
+    if (name == compat::efa_emulated_read || name == compat::efa_emulated_write) {
+        const Direction access = name == compat::efa_emulated_read ? Direction::read : Direction::write;
+        return give_option(!handle.domain().device().serves(access), buffer, size);
+    }
+    if (name == compat::efa_emulated_atomics) return give_option(true, buffer, size);
     if (const std::optional<std::size_t> limit = size_limit(endpoint, name))
         return give_option(*limit, buffer, size);
     refuse_option(level, name);
@@ -81,6 +86,10 @@ int set_option(fid* object, int level, int name, const void* buffer, std::size_t
         if (!take_option<bool>(buffer, size) && !handle.domain().accelerators().overridden())
             refuse(FI_EOPNOTSUPP,
                    "srd reaches GPU memory with CUDA's copies, unless fi_hmem_override_ops is set");
+    } else if (name == compat::efa_sends_in_order_128 || name == compat::efa_writes_in_order_128) {
+        if (take_option<bool>(buffer, size))
+            refuse(FI_EOPNOTSUPP,
+                   "any transfer may be copied, and then its blocks of 128 bytes do not land whole");
     } else if (name == compat::shared_memory_permitted) {
         if (!take_option<bool>(buffer, size)) endpoint.forbid_shared_memory();
     } else if (const std::optional<std::size_t> limit = size_limit(endpoint, name)) {

@@ -148,10 +148,19 @@ void MemoryRegion::register_with_device(const Region& region, std::optional<DmaB
     if (owner_.accelerator && !buffer) exported = owner_.accelerator->export_dma_buffer(region.memory);
     if (exported)
         buffer = {exported.get(), reinterpret_cast<std::uintptr_t>(region.memory.data()) % ::getpagesize()};
-    const auto pin = [&](Registrar& registrar, Rights rights) {
-        SharedRegistration made =
-            buffer ? registrar.register_dma_buffer(region.memory, *buffer, rights) : nullptr;
-        return made || owner_.accelerator ? made : registrar.register_memory(region.memory, rights);
+    const auto pin = [&](Registrar& registrar, Rights rights) -> SharedRegistration {
+        if (SharedRegistration made =
+                buffer ? registrar.register_dma_buffer(region.memory, *buffer, rights) : nullptr)
+            return made;
+        if (owner_.accelerator && !owner_.accelerator->has_peer_memory()) return nullptr;
+        try {
+            return registrar.register_memory(region.memory, rights);
+        } catch (const Error& error) {
+            // Closing other regions would not help, as it does when a limit has been reached.
+            if (error.code() != FI_EFAULT && !owner_.accelerator) throw;
+            log::info("a region will be copied, since ", error.what());
+            return nullptr;
+        }
     };
 
     const auto pin_for_requests = [&](Rights rights) {
@@ -170,6 +179,8 @@ void MemoryRegion::register_with_device(const Region& region, std::optional<DmaB
     if (local == serving) served_ = pin_for_requests(remote);
     if (serving && !served_) served_ = pin(*serving, remote);
     if (local && local != serving) pin_for_requests({});
+    if (owner_.accelerator && (served_ || owner_.registration))
+        owner_.accelerator->share_with_device(region.memory);
 }
 
 void MemoryRegion::bind(::fid* other, std::uint64_t flags) {

@@ -90,6 +90,21 @@ bool apply_faults(Settings& settings, std::string_view text) {
     return true;
 }
 
+std::string_view variable(const std::string& name) {
+    const char* const value = std::getenv(name.c_str());
+    return parse::trim(value ? value : "");
+}
+
+// One that fi_mr(3) has for every provider. Others read it as C reads a number, so sites set -1 for no limit.
+std::optional<std::uint64_t> common_limit(const char* name) {
+    const std::string text(variable(name));
+    char* end = nullptr;
+    const std::uint64_t number = std::strtoull(text.c_str(), &end, 0);
+    if (text.empty()) return std::nullopt;
+    if (*end != '\0' && !parse::size(text)) log::warn(name, " is ignored, since ", text, " is not a number");
+    return *end == '\0' ? number : parse::size(text);
+}
+
 constexpr const char* a_size = "a size such as 4096, 64K or 1MiB";
 constexpr const char* yes_or_no = "1, yes, on, true, 0, no, off or false";
 
@@ -98,8 +113,8 @@ constexpr SettingSpec specs[] = {
     {"SHM", "Reach peers on this host through shared memory", yes_or_no, "1", apply_flag<&Settings::shm>},
     {"SINGLE_COPY", "Let large local transfers use cross-memory attach", yes_or_no, "1",
      apply_flag<&Settings::single_copy>},
-    {"IFACE", "The network interface", "auto, a name, an address or a subnet such as 10.0.0.0/8", "auto",
-     apply_interface},
+    {"IFACE", "The network interface or EFA device",
+     "auto, a name, an address or a subnet such as 10.0.0.0/8", "auto", apply_interface},
     {"PORTS", "The UDP ports that endpoints may take", "any, a port or a range such as 9000-9100", "any",
      apply_ports},
     {"PATHS", "The UDP source ports over which a stream is spread", "1 to 16", "8", apply_paths},
@@ -136,13 +151,18 @@ void refuse_setting(std::string_view name, std::string_view value, std::string_v
 
 Settings Settings::from_environment() {
     Settings settings;
+    const std::optional<std::uint64_t> common_count = common_limit("FI_MR_CACHE_MAX_COUNT");
+    assign(settings.cache_count, common_count);
+    if (const auto size = common_limit("FI_MR_CACHE_MAX_SIZE"); size != 0U)
+        assign(settings.cache_bytes, size);
     for (const SettingSpec& spec : specs) {
         const char* value = std::getenv((std::string("FI_SRD_") + spec.name).c_str());
         const std::string_view text = parse::trim(value ? value : "");
         if (!text.empty() && !spec.apply(settings, text))
             refuse_setting(spec.name, value, concat("it accepts ", spec.accepts));
     }
-
+    if (common_count == 0U || parse::lowercase(variable("FI_MR_CACHE_MONITOR")) == "disabled")
+        settings.cache_count = 0;
     return settings;
 }
 

@@ -31,6 +31,11 @@ public:
         if (!symbol.address) refuse(error_, name, " is missing; ", remedy_);
         return symbol;
     }
+    // A preloaded library's, if there is one.
+    Symbol find_as_program_would(const char* name) const {
+        void* const global = ::dlsym(RTLD_DEFAULT, name);
+        return global ? Symbol{global} : find(name);
+    }
 
 private:
     void* handle_;

@@ -29,6 +29,8 @@ public:
     virtual Registrar* local_registrar() { return nullptr; }
     // For the program's regions, as targets. Null unless peers reach them without the protocol's knowledge.
     virtual Registrar* region_registrar() { return nullptr; }
+    // Whether it does that to such regions by itself.
+    virtual bool serves(Direction /*access*/) const { return false; }
 };
 
 }  // namespace srd

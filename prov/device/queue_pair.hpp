@@ -50,6 +50,13 @@ struct Rdma {
     std::optional<std::uint32_t> immediate;  // for a write, if the link has them
 };
 
+// What a peer's write says once it has landed.
+struct Immediate {
+    std::uint32_t data;
+    std::size_t length;
+    bool source_is_known = true;  // if not, it comes on the link of one peer that may have written
+};
+
 // Stands for every packet committed to a link so far. Later tickets are never smaller.
 enum class Ticket : std::uint64_t {};
 
@@ -218,7 +225,7 @@ public:
     // A failure here is that request's alone. It also says that the link has room for another.
     virtual void on_rdma_done(Link& link, PoolId token, Status status) = 0;
     // The peer's write with immediate has landed. False is as for a packet.
-    virtual bool on_immediate(Link& link, std::uint32_t immediate, std::size_t length) = 0;
+    virtual bool on_immediate(Link& link, const Immediate& immediate) = 0;
     // No RDMA is under way, nothing is borrowed, and withdraw() and recall() give true at once. The link must
     // not be used after this one.
     virtual void on_failure(Link& link, Status status) = 0;

@@ -37,7 +37,7 @@ std::vector<Placement> list_placements(const Settings& settings, const Placement
             if (chosen && error.code() == FI_ENODEV)
                 refuse_setting("DEVICE", parse::lowercase(driver->name),
                                concat(error.what(), "; it accepts auto or udp here"));
-            if (chosen || error.is_shortage()) throw;
+            if (chosen || error.is_shortage() || error.code() == FI_EINVAL) throw;
             log::info("using ", driver[1].name, ", since ", error.what());
         }
     }

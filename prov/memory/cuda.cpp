@@ -13,8 +13,9 @@ using Handle = void*;
 
 constexpr unsigned stream_non_blocking = 1;
 constexpr unsigned host_register_portable = 1;
-constexpr int attribute_host_pointer = 4, attribute_is_managed = 8;
+constexpr int attribute_host_pointer = 4, attribute_sync_memops = 6, attribute_is_managed = 8;
 constexpr int range_handle_dma_buffer = 1;
+constexpr std::uint64_t mapping_by_pcie = 1;
 
 struct Driver {
     Driver() {
@@ -36,6 +37,7 @@ struct Driver {
     CuResult (*pin)(void*, std::size_t, unsigned) = library.find("cuMemHostRegister_v2");
     CuResult (*unpin)(void*) = library.find("cuMemHostUnregister");
     CuResult (*get_attribute)(void*, int, const void*) = library.find_if_there("cuPointerGetAttribute");
+    CuResult (*set_attribute)(const void*, int, const void*) = library.find_if_there("cuPointerSetAttribute");
     CuResult (*export_range)(void*, std::uintptr_t, std::size_t, int,
                              std::uint64_t) = library.find_if_there("cuMemGetHandleForAddressRange");
 };
@@ -85,10 +87,25 @@ public:
         const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
         const std::size_t size = round_up(start % page + memory.size(), page);
         int fd = -1;
-        const CuResult error = in_context([&] {
-            return driver_.export_range(&fd, start - start % page, size, range_handle_dma_buffer, 0);
-        });
-        return Descriptor(error == 0 ? fd : -1);
+        const auto export_with = [&](std::uint64_t flags) {
+            return in_context([&] {
+                       return driver_.export_range(&fd, start - start % page, size, range_handle_dma_buffer,
+                                                   flags);
+                   }) == 0;
+        };
+        // Where a GPU has another way to the CPU, its usual mapping would take the NIC round by that.
+        return Descriptor(export_with(mapping_by_pcie) || export_with(0) ? fd : -1);
+    }
+
+    bool has_peer_memory() const override { return true; }
+
+    // Otherwise cuMemcpy may return before the bytes are there. Memory from cuMemCreate has no such
+    // attribute.
+    void share_with_device(Bytes memory) override {
+        const unsigned on = 1;
+        const auto set = [&] { return driver_.set_attribute(&on, attribute_sync_memops, memory.data()); };
+        if (!driver_.set_attribute || in_context(set) != 0)
+            log::info("CUDA's copies into a region are not synchronous; wait for them before it is sent");
     }
 
 private:

@@ -327,7 +327,9 @@ std::unique_ptr<Registrar> no_cache(const auto&... reason) {
 }  // namespace
 
 std::unique_ptr<Registrar> with_cache(Registrar& device, CacheLimits limits) {
-    if (limits.count == 0) return no_cache("FI_SRD_MR_CACHE_COUNT is 0");
+    if (limits.count == 0)
+        return no_cache(
+            "FI_SRD_MR_CACHE_COUNT is 0, or FI_MR_CACHE_MAX_COUNT or FI_MR_CACHE_MONITOR says so");
     if (limits.bytes == 0) return no_cache("FI_SRD_MR_CACHE_BYTES is 0");
     if (!device.pins()) return no_cache("registration by ", device.name(), " pins nothing");
     try {

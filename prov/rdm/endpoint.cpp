@@ -225,8 +225,8 @@ void Endpoint::on_rdma_done(Link& link, PoolId token, Status status) {
     session_of(link).on_rdma_done(token, status);
 }
 
-bool Endpoint::on_immediate(Link& link, std::uint32_t immediate, std::size_t length) {
-    return link.abilities().lossy || session_of(link).on_immediate(immediate, length);
+bool Endpoint::on_immediate(Link& link, const Immediate& immediate) {
+    return link.abilities().lossy || session_of(link).on_immediate(immediate);
 }
 
 void Endpoint::on_failure(Link& link, Status status) {

@@ -126,7 +126,7 @@ private:
     void on_advance(Link& link) override;
     void on_alive(Link& link) override;
     void on_rdma_done(Link& link, PoolId token, Status status) override;
-    bool on_immediate(Link& link, std::uint32_t immediate, std::size_t length) override;
+    bool on_immediate(Link& link, const Immediate& immediate) override;
     void on_failure(Link& link, Status status) override;
     void on_declined(const QueuePair& by, Link& link) override;
     void on_insert(fi_addr_t index, const Address& address) override;

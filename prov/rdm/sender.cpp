@@ -39,6 +39,7 @@ bool ends_when_copied(const Report& report) {
 void Sender::LongRequest::finish(const Report&, Status status) const {
     Sender& sender = *request.sender;
     --sender.long_count_;
+    if (status == Status::ok) sender.follows_messages_ = false;
     sender.finish(request, status);
     if (!sender.backlog_.empty()) sender.channel_.wake();  // a fence may have lifted
 }
@@ -112,6 +113,10 @@ bool Sender::pump_backlog() {
             continue;
         }
         if ((fenced && (has_started() || !paused_.empty())) || !channel_.has_credit()) return true;
+        if (fenced) {
+            follows_messages_ |= sent_since_fence_ || !channel_.link().abilities().program_regions;
+            sent_since_fence_ = false;
+        }
         try {
             if (std::visit([&](const auto& head) { return start(*request, head); }, request->head) ==
                 Step::blocked)
@@ -141,8 +146,9 @@ Sender::Step Sender::start(Queued& request, const wire::Access& head) {
     const bool reading = head.kind == wire::Kind::read;
     const Buffers& local = reading ? request.in_use : request.payload;
     const Abilities& link = channel_.link().abilities();
-    const bool takes_credit = request.unregistrable || (throttled() && (head.flags & wire::has_data));
-    if (auto rdma = takes_credit ? std::nullopt : DirectAccess::plan(link, head, local)) {
+    const bool by_packets =
+        follows_messages_ || request.unregistrable || (throttled() && (head.flags & wire::has_data));
+    if (auto rdma = by_packets ? std::nullopt : DirectAccess::plan(link, head, local)) {
         const auto memory = transfers_.registered(request.lease, rdma->local, {.local_write = reading});
         if (!memory) return Step::blocked;
         request.unregistrable = memory->size == 0;
@@ -273,6 +279,7 @@ void Sender::await_delivery(const Report& report) try {
 
 void Sender::await_delivery(Pending& message, Handover handover) {
     const Report& report = message.report;
+    sent_since_fence_ = true;
     if (handover == Handover::done && !(report.flags & FI_TRANSMIT_COMPLETE))
         return finish(message, Status::ok);
     // It may still fail, and that is a second entry.
@@ -303,6 +310,7 @@ void Sender::on_advance() {
 
 void Sender::on_answer(Status status, Bytes body) {
     const std::uint32_t number = wire::expect<wire::Answer>(body).request;
+    follows_messages_ = false;
     for (bool last = false; !last;) {
         Pending* const request = unanswered_.front();
         wire::require(request && static_cast<std::int32_t>(number - request->number) >= 0,

@@ -175,7 +175,11 @@ private:
     std::uint32_t long_count_ = 0;  // in transfers
     wire::Throttle throttle_ = wire::Throttle::none;
     bool open_ = false;  // to try_now()
-    bool said_farewell_ = false;
+    bool said_farewell_ : 1 = false;
+    bool sent_since_fence_ : 1 = false;  // a message that was staged
+    // A send completes before its peer has handled it. So after a fence, accesses go behind it as packets
+    // until one has ended.
+    bool follows_messages_ : 1 = false;
 };
 
 inline std::uint64_t Sender::Pending::region_key() const {
@@ -258,8 +262,9 @@ template <Way way>
 [[gnu::always_inline]] inline bool Sender::try_now(const RemoteRequest& request) {
     if (!may_go_now(request) || !request.compares.is_plain()) return false;
     // It must not pass those that went by packet.
-    if (const auto status =
-            unanswered_.empty() ? try_mapped_access(channel_.link().lane(), request) : std::nullopt) {
+    if (const auto status = unanswered_.empty() && !follows_messages_
+                                ? try_mapped_access(channel_.link().lane(), request)
+                                : std::nullopt) {
         count(request.kind);
         ++channel_.context().stats.shm_mapped_accesses;
         Reporter& reporter = channel_.context().reporter;

@@ -149,12 +149,14 @@ bool Session::on_exception() try { throw; } catch (const wire::NotNow&) {
     return true;
 }
 
-bool Session::on_immediate(std::uint32_t immediate, std::size_t length) try {
+bool Session::on_immediate(const Immediate& immediate) try {
     inbox_.mind_queue();
     wire::or_come_again([this] { context().reporter.admit(); });
-    context().reporter.served(
-        {.kind = FI_RMA | FI_REMOTE_WRITE, .flags = FI_REMOTE_CQ_DATA, .length = length, .data = immediate},
-        peer());
+    context().reporter.served({.kind = FI_RMA | FI_REMOTE_WRITE,
+                               .flags = FI_REMOTE_CQ_DATA,
+                               .length = immediate.length,
+                               .data = immediate.data},
+                              immediate.source_is_known ? peer() : Peer{});
     return true;
 } catch (...) {
     return on_exception();

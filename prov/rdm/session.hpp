@@ -46,7 +46,7 @@ public:
     // The link's events.
     bool on_packet(Bytes packet);
     unsigned on_ring(RingReader& ring, std::size_t span);
-    bool on_immediate(std::uint32_t immediate, std::size_t length);
+    bool on_immediate(const Immediate& immediate);
     void on_advance();
     void on_alive();
     void on_rdma_done(PoolId token, Status status);

@@ -51,6 +51,26 @@ TEST_CASE("values are parsed in any letter case, with spaces and units", "[base]
     CHECK(parse::probability("0.25") == 0.25);
 }
 
+TEST_CASE("the cache obeys libfabric's own settings, as sites write them", "[base]") {
+    const auto limits = [](const char* name, const char* value, const char* our_count = "") {
+        ::setenv(name, value, 1);
+        const Settings settings = with("MR_CACHE_COUNT", our_count);
+        ::unsetenv(name);
+        return std::array{settings.cache_count, settings.cache_bytes};
+    };
+    const auto [count, bytes] = std::array{Settings{}.cache_count, Settings{}.cache_bytes};
+    using Limits = std::array<std::uint64_t, 2>;
+    CHECK(limits("FI_MR_CACHE_MAX_COUNT", " 0x10\r") == Limits{16, bytes});
+    CHECK(limits("FI_MR_CACHE_MAX_COUNT", "16", "8") == Limits{8, bytes});
+    CHECK(limits("FI_MR_CACHE_MAX_COUNT", "0", "8") == Limits{0, bytes});
+    CHECK(limits("FI_MR_CACHE_MAX_COUNT", "many") == Limits{count, bytes});
+    CHECK(limits("FI_MR_CACHE_MAX_SIZE", "64M") == Limits{count, 64 * MiB});
+    CHECK(limits("FI_MR_CACHE_MAX_SIZE", "-1") == Limits{count, UINT64_MAX});
+    CHECK(limits("FI_MR_CACHE_MAX_SIZE", "0") == Limits{count, bytes});
+    CHECK(limits("FI_MR_CACHE_MONITOR", "Disabled") == Limits{0, bytes});
+    CHECK(limits("FI_MR_CACHE_MONITOR", "memhooks") == Limits{count, bytes});
+}
+
 TEST_CASE("bad and overflowing values are not parsed", "[base]") {
     for (const char* text : {"", "-1", "1.5", "1 2", "0x10", "18446744073709551616"})
         CHECK_FALSE(parse::integer(text));

@@ -65,8 +65,12 @@ void efa_packets(Input& input) {
             node.refuses = [refusing = input.flag()] { return refusing; };
             node.poll();
         } else if (choice == 2) {
-            events.on_receive(
-                {{}, sender.gid, sender.qpn, {}, input.any<std::uint32_t>(), input.any<std::size_t>()});
+            const auto handle = input.flag() ? std::optional(input.any<std::uint16_t>()) : std::nullopt;
+            events.on_receive({handle,
+                               {},
+                               sender.qpn,
+                               {},
+                               Immediate{input.any<std::uint32_t>(), input.any<std::size_t>()}});
         } else {
             Packet packet = make_efa_packet(input, node, sender);
             meddler.spoil(packet);

@@ -63,7 +63,7 @@ struct Tap final : LinkEvents {
     void on_rdma_done(Link& link, PoolId token, Status status) override {
         endpoint->on_rdma_done(link, token, status);
     }
-    bool on_immediate(Link&, std::uint32_t, std::size_t) override { return true; }
+    bool on_immediate(Link&, const Immediate&) override { return true; }
     void on_failure(Link& link, Status status) override { endpoint->on_failure(link, status); }
 
     Meddler& meddler;

@@ -111,9 +111,9 @@ struct Node final : LinkEvents {
     void on_rdma_done(Link& link, PoolId token, Status status) override {
         end_of(link).rdma_results[token] = status;
     }
-    bool on_immediate(Link& link, std::uint32_t immediate, std::size_t) override {
+    bool on_immediate(Link& link, const Immediate& immediate) override {
         if (refuses()) return false;
-        end_of(link).immediates.push_back(immediate);
+        end_of(link).immediates.push_back(immediate.data);
         return true;
     }
     void on_failure(Link& link, Status status) override { end_of(link).failure = status; }

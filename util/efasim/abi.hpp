@@ -144,7 +144,7 @@ struct CqRequest {
 };
 
 struct CqReply {
-    std::uint64_t mask = 0x1;  // it has a doorbell
+    std::uint64_t has_doorbell;
     std::uint64_t ring_key;
     std::uint64_t ring_size;
     std::uint32_t number;

@@ -38,6 +38,13 @@ Command::Command(std::uint64_t ioctl_argument) {
     const auto header = read_at<ib_uverbs_ioctl_hdr>(ioctl_argument);
     if (header.length != sizeof header + header.num_attrs * sizeof(ib_uverbs_attr))
         srd::refuse(EINVAL, "an ioctl's length disagrees with its count of attributes");
+    if (header.object_id == UVERBS_OBJECT_MR && header.method_id == UVERBS_METHOD_REG_DMABUF_MR) {
+        number_ = register_dma_buffer;
+        for (std::size_t offset = sizeof header; offset < header.length; offset += sizeof(ib_uverbs_attr))
+            attribute_addresses_[read_at<ib_uverbs_attr>(ioctl_argument + offset).attr_id] =
+                ioctl_argument + offset;
+        return;
+    }
     if (header.object_id != UVERBS_OBJECT_DEVICE || header.method_id != UVERBS_METHOD_INVOKE_WRITE)
         srd::refuse(EPROTONOSUPPORT, "only INVOKE_WRITE is served");
 
@@ -54,6 +61,25 @@ Command::Command(std::uint64_t ioctl_argument) {
                 srd::refuse(EPROTONOSUPPORT, "there is no attribute ", attribute.attr_id);
         }
     }
+}
+
+std::uint64_t Command::address_of(std::uint16_t attribute) const {
+    const auto found = attribute_addresses_.find(attribute);
+    if (found == attribute_addresses_.end()) srd::refuse(EINVAL, "attribute ", attribute, " is missing");
+    return found->second;
+}
+
+std::uint64_t Command::value(std::uint16_t attribute) const {
+    return read_at<ib_uverbs_attr>(address_of(attribute)).data;
+}
+
+void Command::give_handle(std::uint16_t attribute, std::uint64_t handle) const {
+    write(memory_at(address_of(attribute) + offsetof(ib_uverbs_attr, data), sizeof handle), &handle,
+          sizeof handle);
+}
+
+void Command::give_output(std::uint16_t attribute, std::uint32_t output) const {
+    write(cleared_output_of(read_at<ib_uverbs_attr>(address_of(attribute))), &output, sizeof output);
 }
 
 void Command::expect_reply(std::size_t size) const {

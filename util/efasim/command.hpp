@@ -1,6 +1,8 @@
-// One command of the kernel's verbs interface, as libibverbs wraps it in the INVOKE_WRITE ioctl.
+// One command of the kernel's verbs interface, as libibverbs wraps it in the INVOKE_WRITE ioctl, or the one
+// ioctl method that has no such form.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "memory.hpp"
@@ -9,6 +11,8 @@ namespace efasim {
 
 class Command {
 public:
+    static constexpr std::uint32_t register_dma_buffer = UINT32_MAX - 1;  // in place of a number
+
     // Refuses every other ioctl method in the way that makes libibverbs fall back to this one.
     explicit Command(std::uint64_t ioctl_argument);
 
@@ -31,7 +35,13 @@ public:
     void reply(const auto& part) const { write(core_output_, &part, sizeof part); }
     void driver_reply(const auto& part) const { write(driver_output_, &part, sizeof part); }
 
+    // For the attributes of a method of its own.
+    std::uint64_t value(std::uint16_t attribute) const;
+    void give_handle(std::uint16_t attribute, std::uint64_t handle) const;
+    void give_output(std::uint16_t attribute, std::uint32_t output) const;
+
 private:
+    std::uint64_t address_of(std::uint16_t attribute) const;
     template <class Part>
     static Part front(Bytes input) {
         Part part{};
@@ -42,6 +52,7 @@ private:
     static void write(MutableBytes output, const void* part, std::size_t size);
 
     std::uint32_t number_ = UINT32_MAX;
+    std::map<std::uint16_t, std::uint64_t> attribute_addresses_;
     std::vector<std::byte> core_input_, driver_input_;
     MutableBytes core_output_, driver_output_;
 };

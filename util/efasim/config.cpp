@@ -17,7 +17,8 @@ void for_each_field(auto& config, auto visit) {
     const auto each = [&](auto&... fields) { (visit(fields), ...); };
     each(config.launch, config.ipv4, config.generation, config.devices, config.reorder, config.loss,
          config.seed, config.forced_status, config.forced_request, config.force_rdma_only, config.timeout_ms,
-         config.max_qp, config.max_ah, config.max_mr, config.reuse_keys, config.verbose);
+         config.max_qp, config.max_ah, config.max_mr, config.max_locked, config.failing_request,
+         config.missing_features, config.quirks, config.reuse_keys, config.verbose);
 }
 
 Config decode(const char* text) {

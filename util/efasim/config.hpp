@@ -11,6 +11,11 @@ namespace efasim {
 
 enum Generation : unsigned { no_rdma, rdma_read, rdma_write };
 
+// What a device or its kernel may lack, in the order of their names in options.cpp.
+enum class Feature { cq_events, source_gid, rnr_retry, dma_buf, peer_memory, copy_on_fork };
+// Ways in which one may differ from what we believe of the real one, likewise.
+enum class Quirk { late_handles, reused_qpns, short_addresses, fragile_qps, unchecked_handles };
+
 // The low half of a GID: 24 bits that the launch drew, 8 for the device, and the wire's IPv4 address.
 enum class DeviceId : std::uint64_t {};
 
@@ -38,12 +43,18 @@ struct Config {
     unsigned max_qp = 256;
     unsigned max_ah = 8192;
     unsigned max_mr = 262'144;
+    std::uint64_t max_locked = UINT64_MAX;
+    std::uint64_t failing_request = UINT64_MAX;  // of the process, counted from 1
+    unsigned missing_features = 0;               // a bit for each
+    unsigned quirks = 0;
     bool reuse_keys = false;
     bool verbose = false;
 
     DeviceId device_id(unsigned device) const {
         return DeviceId{std::uint64_t{launch} << 40 | std::uint64_t{device} << 32 | ipv4};
     }
+    bool has(Feature feature) const { return !(missing_features >> static_cast<unsigned>(feature) & 1); }
+    bool has(Quirk quirk) const { return quirks >> static_cast<unsigned>(quirk) & 1; }
     unsigned part_id() const { return 0xefa0 + generation; }
 
     std::string encode() const;

@@ -51,6 +51,12 @@ void check_rings(const EmulatedQp::Shape& shape, const driver::QpRequest& rings)
         refuse(EINVAL, "the receive queue is beyond the device's limits");
 }
 
+bool destroys(std::uint32_t command) {
+    return command == IB_USER_VERBS_CMD_DEALLOC_PD || command == IB_USER_VERBS_CMD_DEREG_MR ||
+           command == IB_USER_VERBS_CMD_DESTROY_AH || command == IB_USER_VERBS_CMD_DESTROY_CQ ||
+           command == IB_USER_VERBS_CMD_DESTROY_QP;
+}
+
 // A counter, scrambled one to one: no key comes again until all have been used, so a stale key fails, and a
 // good one's neighbour is all but sure to.
 std::uint32_t next_key() {
@@ -79,8 +85,14 @@ void UserContext::add_to(Usage& usage) const {
 
 Usage UserContext::usage() const { return nic_.usage(device_); }
 
+void UserContext::lose_pages_to_child() {
+    for (const auto& [key, domain] : regions_) domain->regions.at(key).memory.lose_pages_to_child();
+}
+
 void UserContext::execute(const Command& command) {
+    if (nic_.has_failed() && !destroys(command.number())) refuse(EIO, "the device has failed");
     switch (command.number()) {
+    case Command::register_dma_buffer: return register_dma_buffer(command);
     case IB_USER_VERBS_CMD_GET_CONTEXT: return get_context(command);
     case IB_USER_VERBS_CMD_QUERY_DEVICE: return query_device(command, device_);
     case extended(IB_USER_VERBS_EX_CMD_QUERY_DEVICE): return query_device_extended(command, device_);
@@ -121,6 +133,31 @@ void UserContext::deallocate_domain(const Command& command) {
 void UserContext::register_region(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_reg_mr_resp));
     const auto request = command.request<ib_uverbs_reg_mr>();
+    const std::uint32_t key = add_region(request, [&] {
+        return PinnedMemory::of_program(request.start, request.length,
+                                        request.access_flags & IBV_ACCESS_LOCAL_WRITE);
+    });
+    command.reply(ib_uverbs_reg_mr_resp{.mr_handle = key, .lkey = key, .rkey = key});
+}
+
+void UserContext::register_dma_buffer(const Command& command) {
+    if (!Config::current().has(Feature::dma_buf)) refuse(EOPNOTSUPP, "this kernel registers no dma-buf");
+    const ib_uverbs_reg_mr request{
+        .start = command.value(UVERBS_ATTR_REG_DMABUF_MR_OFFSET),
+        .length = command.value(UVERBS_ATTR_REG_DMABUF_MR_LENGTH),
+        .hca_va = command.value(UVERBS_ATTR_REG_DMABUF_MR_IOVA),
+        .pd_handle = static_cast<std::uint32_t>(command.value(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE)),
+        .access_flags = static_cast<std::uint32_t>(command.value(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS))};
+    const auto file = static_cast<int>(command.value(UVERBS_ATTR_REG_DMABUF_MR_FD));
+    const std::uint32_t key =
+        add_region(request, [&] { return PinnedMemory::of_dma_buffer(file, request.start, request.length); });
+    command.give_handle(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, key);
+    command.give_output(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, key);
+    command.give_output(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, key);
+}
+
+std::uint32_t UserContext::add_region(const ib_uverbs_reg_mr& request,
+                                      const std::function<PinnedMemory()>& pin) {
     const Domain& domain = find(domains_, request.pd_handle);
     const unsigned access = request.access_flags & (IBV_ACCESS_OPTIONAL_FIRST - 1);
     const bool writable = access & IBV_ACCESS_LOCAL_WRITE;
@@ -133,8 +170,10 @@ void UserContext::register_region(const Command& command) {
         (request.start - request.hca_va) % MappedRing::page_size() != 0)
         refuse(EINVAL, "a region cannot have that address and length");
     check_limit(usage().regions, Config::current().max_mr, "memory regions");
-    if (!can_pin(request.start, request.length, writable))
-        refuse(EFAULT, "the memory is not mapped for that access");
+    PinnedMemory memory = pin();
+    if (nic_.locked_bytes() + memory.locked_size() > Config::current().max_locked)
+        refuse(ENOMEM, "only ", Config::current().max_locked, " bytes may be locked");
+    locked_bytes_ += memory.locked_size();
 
     std::uint32_t key = 0;
     if (!keys_to_reuse_.empty()) {
@@ -143,13 +182,13 @@ void UserContext::register_region(const Command& command) {
     }
     while (key == 0 || regions_.contains(key)) key = next_key();
     regions_[key] = domain;
-    domain->regions[key] = {memory_at(request.start, request.length), request.hca_va, access};
-    command.reply(ib_uverbs_reg_mr_resp{.mr_handle = key, .lkey = key, .rkey = key});
+    domain->regions[key] = {std::move(memory), request.hca_va, access};
+    return key;
 }
 
 void UserContext::deregister_region(const Command& command) {
     const std::uint32_t key = command.request<ib_uverbs_dereg_mr>().mr_handle;
-    find(regions_, key)->regions.erase(key);
+    locked_bytes_ -= find(regions_, key)->regions.extract(key).mapped().memory.locked_size();
     regions_.erase(key);
     if (Config::current().reuse_keys) keys_to_reuse_.push_back(key);
 }
@@ -200,6 +239,8 @@ void UserContext::create_cq(const Command& command) {
         (ring.entry_size != sizeof(CompletionEntry) && !short_entries) ||
         request.comp_vector >= limits::completion_vectors)
         refuse(EINVAL, "the completion queue is beyond the device's limits");
+    const bool has_events = Config::current().has(Feature::cq_events);
+    if (request.comp_channel >= 0 && !has_events) refuse(EOPNOTSUPP, "this device has no interrupts");
     check_limit(usage().completion_queues, limits::completion_queues, "completion queues");
 
     const auto queue = std::make_shared<EmulatedCq>(
@@ -208,7 +249,8 @@ void UserContext::create_cq(const Command& command) {
     completion_queues_[++last_handle_] = queue;
     command.reply(ib_uverbs_ex_create_cq_resp{.base = {.cq_handle = last_handle_, .cqe = request.cqe},
                                               .response_length = sizeof(ib_uverbs_ex_create_cq_resp)});
-    command.driver_reply(driver::CqReply{.ring_key = queue->ring().key(),
+    command.driver_reply(driver::CqReply{.has_doorbell = has_events,
+                                         .ring_key = queue->ring().key(),
                                          .ring_size = queue->ring().mapped_size(),
                                          .number = last_handle_ & UINT16_MAX,
                                          .doorbell_key = queue->ring().doorbell_key()});
@@ -268,8 +310,15 @@ std::unique_ptr<Wire> UserContext::open_wire() {
     std::vector<bool> taken(slots);
     for (const auto& [handle, queue_pair] : queue_pairs_) taken[queue_pair->wire().qpn() % slots] = true;
     for (unsigned attempt = 0; attempt < 64 * slots; ++attempt) {
-        auto wire = std::make_unique<Wire>(nic_.poller(), config.device_id(device_));
-        if (!taken[wire->qpn() % slots]) return wire;
+        // The lowest that is free, of a range that other launches are unlikely to use.
+        const unsigned port = config.has(Quirk::reused_qpns) ? 10'000 + config.launch % 20'000 + attempt : 0;
+        try {
+            auto wire = std::make_unique<Wire>(nic_.poller(), config.device_id(device_),
+                                               static_cast<std::uint16_t>(port));
+            if (!taken[wire->qpn() % slots]) return wire;
+        } catch (const srd::Error& error) {
+            if (port == 0 || error.code() != EADDRINUSE) throw;
+        }
     }
     refuse(ENOMEM, "no free UDP port makes a usable queue-pair number");
 }

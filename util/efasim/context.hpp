@@ -1,6 +1,8 @@
 // The driver: one opening of a device, and the objects that its commands make.
 #pragma once
 
+#include <functional>
+
 #include "command.hpp"
 #include "queue_pair.hpp"
 
@@ -26,6 +28,8 @@ public:
 
     unsigned device() const { return device_; }
     void add_to(Usage& usage) const;
+    std::size_t locked_bytes() const { return locked_bytes_; }
+    void lose_pages_to_child();
 
     // Throws the errno with which the driver would refuse.
     void execute(const Command& command);
@@ -48,6 +52,9 @@ private:
     void allocate_domain(const Command& command);
     void deallocate_domain(const Command& command);
     void register_region(const Command& command);
+    void register_dma_buffer(const Command& command);
+    // Gives its key.
+    std::uint32_t add_region(const ib_uverbs_reg_mr& request, const std::function<PinnedMemory()>& pin);
     void deregister_region(const Command& command);
     void create_address_handle(const Command& command);
     void destroy_address_handle(const Command& command);
@@ -71,6 +78,7 @@ private:
     Table<Domain> domains_;
     Table<Domain> regions_;  // a region's handle is its key
     std::vector<std::uint32_t> keys_to_reuse_;
+    std::size_t locked_bytes_ = 0;
     Table<AddressHandle> address_handles_;
     Table<std::shared_ptr<EventChannel>> channels_;  // by the program's descriptor
     Table<std::shared_ptr<EmulatedCq>> completion_queues_;

@@ -150,8 +150,13 @@ int socket(int domain, int type, int protocol) noexcept {
     return NEXT(socket)(domain, type, protocol);
 }
 
-// libibverbs would ask netlink. Nothing is pinned, so fork() is as safe as on a current kernel.
-ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+// libibverbs would ask netlink, and without an answer says what it does on an old kernel.
+ibv_fork_status ibv_is_fork_initialized() {
+    if (efasim::Config::current().has(efasim::Feature::copy_on_fork)) return IBV_FORK_UNNEEDED;
+    void* const library = ::dlopen("libibverbs.so.1", RTLD_LAZY);
+    void* const its_own = library ? ::dlsym(library, "ibv_is_fork_initialized") : nullptr;
+    return its_own ? reinterpret_cast<ibv_fork_status (*)()>(its_own)() : IBV_FORK_DISABLED;
+}
 }
 #pragma GCC visibility pop
 // NOLINTEND(bugprone-reserved-identifier)

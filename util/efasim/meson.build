@@ -49,6 +49,7 @@ efasim_preload = shared_library(
   'log.cpp',
   'memory.cpp',
   'nic.cpp',
+  'pinning.cpp',
   'queries.cpp',
   'queue_pair.cpp',
   'wire.cpp',

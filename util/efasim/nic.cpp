@@ -85,9 +85,7 @@ const bool EmulatedNic::handles_forks = ::pthread_atfork(
                                             [] {
                                                 if (EmulatedNic* const nic = current) Visit::enter(*nic);
                                             },
-                                            [] {
-                                                if (visiting) Visit::leave(*current);
-                                            },
+                                            in_forking_parent,
                                             [] {
                                                 if (current) in_forked_child();
                                             }) == 0;
@@ -169,6 +167,15 @@ void EmulatedNic::before_exit() {
     });
 }
 
+void EmulatedNic::in_forking_parent() {
+    if (!visiting) return;
+    EmulatedNic& nic = *current;
+    if (!Config::current().has(Feature::copy_on_fork)) {
+        for (auto& [descriptor, context] : nic.contexts_) context.lose_pages_to_child();
+    }
+    Visit::leave(nic);
+}
+
 // If the child kept the sockets, the parent's queue pairs would seem to outlive it.
 void EmulatedNic::in_forked_child() {
     EmulatedNic* const parent = current.exchange(new EmulatedNic);
@@ -185,6 +192,12 @@ Usage EmulatedNic::usage(unsigned device) const {
         if (context.device() == device) context.add_to(usage);
     }
     return usage;
+}
+
+std::size_t EmulatedNic::locked_bytes() const {
+    std::size_t bytes = 0;
+    for (const auto& [descriptor, context] : contexts_) bytes += context.locked_bytes();
+    return bytes;
 }
 
 Poller& EmulatedNic::poller() {

@@ -23,6 +23,8 @@ public:
 
     // For contexts, which run under the lock.
     Usage usage(unsigned device) const;
+    std::size_t locked_bytes() const;
+    bool has_failed() const { return engine_ && engine_->poller.has_failed(); }
     Poller& poller();
     void drain(std::unique_ptr<Wire> wire) { departing_.push_back(std::move(wire)); }
 
@@ -45,6 +47,7 @@ private:
 
     static void before_exit();
     static const bool handles_forks;
+    static void in_forking_parent();
     static void in_forked_child();
 
     std::mutex mutex_;

@@ -46,6 +46,20 @@ void add_probability(CLI::App& app, const std::string& name, const std::string& 
     });
 }
 
+// Sets the bit of each name in a list.
+void add_set(CLI::App& app, const std::string& name, const std::string& meaning, unsigned& bits,
+             const std::vector<std::string>& names) {
+    const std::string choices = CLI::detail::join(names, ", ");
+    add(app, name, "LIST", meaning + ": " + choices, "a list of " + choices,
+        [&bits, names](const std::string& text) {
+            return std::ranges::all_of(CLI::detail::split(text, ','), [&](const std::string& word) {
+                const auto found = std::ranges::find(names, parse::lowercase(parse::trim(word)));
+                bits |= 1U << (found - names.begin());
+                return found != names.end();
+            });
+        });
+}
+
 bool read_generation(const std::string& text, Config& config) {
     const std::array names{"none", "read", "write"};
     const auto found = std::find(names.begin(), names.end(), parse::lowercase(parse::trim(text)));
@@ -92,6 +106,19 @@ std::optional<LaunchOptions> parse_options(int argc, char** argv) {
     add_number(app, "--max-qp", "Queue pairs", config.max_qp, 1, 4096);
     add_number(app, "--max-ah", "Address handles", config.max_ah, 0, 65'535);
     add_number(app, "--max-mr", "Memory regions", config.max_mr, 0, 1 << 22);
+    add(app, "--max-locked", "SIZE", "Memory that a process's regions may pin, as under ulimit -l",
+        "a size such as 64K or 8MiB", [&](const std::string& text) {
+            config.max_locked = parse::size(text).value_or(0);
+            return parse::size(text).has_value();
+        });
+    add(app, "--fail-at", "N", "A process's devices stop for good at its Nth request", "a number from 1 on",
+        [&](const std::string& text) {
+            return (config.failing_request = parse::integer(text).value_or(0)) > 0;
+        });
+    add_set(app, "--without", "What the device or the kernel lacks", config.missing_features,
+            {"cq-events", "source-gid", "rnr-retry", "dma-buf", "peer-memory", "copy-on-fork"});
+    add_set(app, "--quirks", "How the device differs from the usual one", config.quirks,
+            {"late-handles", "reused-qpns", "short-addresses", "fragile-qps", "unchecked-handles"});
     app.add_flag("--reuse-keys", config.reuse_keys, "A new region gets the key that was last given up");
     app.add_flag("-v,--verbose", config.verbose, "Say why commands are refused and requests fail");
     app.add_option("COMMAND", "What to run, after --")->type_name("");

@@ -5,12 +5,12 @@
 
 #include "abi.hpp"
 #include "config.hpp"
-#include "memory.hpp"
+#include "pinning.hpp"
 
 namespace efasim {
 
 struct EmulatedMr {
-    MutableBytes memory;
+    PinnedMemory memory;
     std::uint64_t address;  // by which requests name its first byte
     unsigned access;
 };
@@ -24,10 +24,13 @@ public:
         const auto found = regions.find(buffer.key);
         if (found == regions.end()) return std::nullopt;
         const EmulatedMr& region = found->second;
-        const std::uint64_t offset = buffer.address - region.address;
-        if ((access & ~region.access) || !srd::fits_within(offset, buffer.length, region.memory.size()))
+        const std::uint64_t heeded =
+            Config::current().has(Quirk::short_addresses) ? (1ULL << 48) - 1 : UINT64_MAX;
+        const std::uint64_t offset = (buffer.address - region.address) & heeded;
+        const MutableBytes memory = region.memory.bytes();
+        if ((access & ~region.access) || !srd::fits_within(offset, buffer.length, memory.size()))
             return std::nullopt;
-        return region.memory.subspan(offset, buffer.length);
+        return memory.subspan(offset, buffer.length);
     }
 
     std::size_t peer_count() const { return peers_.size(); }
@@ -35,6 +38,14 @@ public:
     std::uint16_t handle_for(DeviceId device) const {
         const auto found = handles_.find(device);
         return found == handles_.end() ? no_address_handle : found->second;
+    }
+
+    // The one that a completion names.
+    std::uint16_t reported_handle_for(DeviceId device) const {
+        const std::uint16_t handle = handle_for(device);
+        const bool late = handle != no_address_handle && Config::current().has(Quirk::late_handles) &&
+                          srd::Clock::now() < peers_.at(handle).since + std::chrono::seconds(10);
+        return late ? no_address_handle : handle;
     }
 
     std::optional<DeviceId> peer_at(std::uint16_t handle) const {
@@ -67,6 +78,7 @@ private:
     struct Peer {
         DeviceId device{};
         std::size_t holders = 0;
+        srd::Time since = srd::Clock::now();
     };
     std::unordered_map<std::uint16_t, Peer> peers_;
     std::unordered_map<DeviceId, std::uint16_t> handles_;

@@ -36,8 +36,8 @@ void get_context(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_get_context_resp));
     // The driver raises no asynchronous events, so nothing ever writes to this.
     const auto events = static_cast<std::uint32_t>(srd::checked(::eventfd(0, EFD_CLOEXEC), "eventfd"));
-    command.reply(
-        ib_uverbs_get_context_resp{.async_fd = events, .num_comp_vectors = limits::completion_vectors});
+    const std::uint32_t vectors = Config::current().has(Feature::cq_events) ? limits::completion_vectors : 1;
+    command.reply(ib_uverbs_get_context_resp{.async_fd = events, .num_comp_vectors = vectors});
     const bool newest = Config::current().generation == rdma_write;
     command.driver_reply(
         driver::ContextReply{.wide_inline_size = newest ? wide_inline_size : narrow_inline_size});
@@ -58,9 +58,12 @@ void query_device_extended(const Command& command, unsigned device) {
     command.reply(reply);
 
     using Reply = driver::DeviceReply;
-    const unsigned generation = Config::current().generation;
-    Reply abilities{.rdma_size = generation == no_rdma ? 0 : limits::rdma_size,
-                    .capabilities = Reply::rnr_retry | Reply::cq_events | Reply::source_gid};
+    const Config& config = Config::current();
+    const unsigned generation = config.generation;
+    Reply abilities{.rdma_size = generation == no_rdma ? 0 : limits::rdma_size};
+    if (config.has(Feature::rnr_retry)) abilities.capabilities |= Reply::rnr_retry;
+    if (config.has(Feature::cq_events)) abilities.capabilities |= Reply::cq_events;
+    if (config.has(Feature::source_gid)) abilities.capabilities |= Reply::source_gid;
     if (generation >= rdma_read) abilities.capabilities |= Reply::read;
     if (generation >= rdma_write) abilities.capabilities |= Reply::write | Reply::unsolicited_write;
     command.driver_reply(abilities);

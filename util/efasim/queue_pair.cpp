@@ -76,6 +76,8 @@ void EmulatedQp::modify(const ib_uverbs_modify_qp& change) {
         srd::refuse(EOPNOTSUPP, "the only pkey index is 0");
     if ((mask & IBV_QP_QKEY) && (change.qkey & privileged_qkey))
         srd::refuse(EPERM, "that qkey is privileged");
+    if ((mask & IBV_QP_RNR_RETRY) && !Config::current().has(Feature::rnr_retry))
+        srd::refuse(EOPNOTSUPP, "this device cannot limit its RNR retries");
     if ((mask & IBV_QP_RNR_RETRY) && (shape_.datagram || change.rnr_retry > 7))
         srd::refuse(EINVAL, "rnr_retry is for SRD, and from 0 to 7");
 
@@ -109,6 +111,8 @@ void EmulatedQp::describe(ib_uverbs_query_qp_resp& reply) const {
 }
 
 bool EmulatedQp::poll_doorbells() {
+    if (std::exchange(breaking_, false)) enter(IBV_QPS_ERR);
+    if (wire_->has_failed()) return false;
     const std::uint16_t sends = announced(send_ring_, sends_fetched_);
     const std::uint16_t descriptors = announced(receive_ring_, descriptors_taken_);
     // Past this, the rings hold nothing that we could trust enough to complete.
@@ -129,7 +133,7 @@ bool EmulatedQp::poll_doorbells() {
                                   .qpn = wire_->qpn()});
     }
     if (state_ != IBV_QPS_RTS && state_ != IBV_QPS_ERR) return false;
-    for (unsigned count = 0; count < sends; ++count) fetch_send();
+    for (unsigned count = 0; count < sends && wire_->count_request(); ++count) fetch_send();
     return sends > 0;
 }
 
@@ -223,6 +227,7 @@ void EmulatedQp::complete(const WorkRequest& request, Status status) {
         srd::log::info("a request of queue pair ", wire_->qpn(), " ends with status ",
                        static_cast<int>(status), ", ", srd::describe(status).name);
     --sends_outstanding_;
+    breaking_ |= status != Status::ok && Config::current().has(Quirk::fragile_qps);
     shape_.send_cq->stage({.request_id = request.program_id,
                            .status = static_cast<std::uint8_t>(status),
                            .flags = completion_flags(CompletionEntry::of_send, request.packet.operation),
@@ -265,7 +270,9 @@ Status EmulatedQp::admit(const Packet& packet) {
         return has_receive() ? Status::ok : Status::receiver_not_ready;
     }
     if (!device_has(packet.operation)) return Status::feature_mismatch;
-    if (domain().handle_for(packet.from) == no_address_handle) return Status::unknown_peer;
+    if (domain().handle_for(packet.from) == no_address_handle &&
+        !Config::current().has(Quirk::unchecked_handles))
+        return Status::unknown_peer;
     if (!packet.completes_at_target()) return Status::ok;
     if (bool(packet.flags & Packet::unsolicited) != shape_.unsolicited) return Status::feature_mismatch;
     return shape_.unsolicited || has_receive() ? Status::ok : Status::receiver_not_ready;
@@ -277,7 +284,7 @@ Status EmulatedQp::deliver(const Packet& packet, Bytes message) {
     CompletionEntry completion{.flags = completion_flags(CompletionEntry::of_receive, packet.operation),
                                .qpn = wire_->qpn(),
                                .length = static_cast<std::uint16_t>(length),
-                               .address_handle = domain().handle_for(packet.from),
+                               .address_handle = domain().reported_handle_for(packet.from),
                                .source_qpn = packet.source_qpn,
                                .immediate = packet.immediate};
     if (packet.flags & Packet::has_immediate) completion.flags |= CompletionEntry::has_immediate;

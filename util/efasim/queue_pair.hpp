@@ -69,6 +69,7 @@ private:
     std::uint32_t qkey_ = 0;
     std::uint32_t first_psn_ = 0;
     std::uint8_t rnr_retry_ = 7;
+    bool breaking_ = false;  // the wire is in use when a request fails
 
     // These wrap as the doorbells do.
     std::uint16_t sends_fetched_ = 0;

@@ -29,11 +29,10 @@ srd::Settings wire_settings(std::uint64_t ordinal) {
     return settings;
 }
 
-// On any free port of the device's address. The wire has no qkeys, and nobody knows a QPN before it exists.
-std::unique_ptr<srd::QueuePair> open_software_srd(srd::QueuePairContext context, DeviceId device) {
+// The wire has no qkeys, and nobody knows a QPN before it exists.
+std::unique_ptr<srd::QueuePair> open_software_srd(srd::QueuePairContext context, const srd::Place& place) {
     context.open_to_strangers = true;
     context.awaits_services = false;
-    const srd::Place place = place_of(device, 0);
     return srd::udp::open_queue_pair(context, place, place.gid);
 }
 
@@ -44,11 +43,11 @@ std::uint32_t carried(const Packet& packet) {
 
 }  // namespace
 
-Wire::Wire(Poller& poller, DeviceId device)
+Wire::Wire(Poller& poller, DeviceId device, std::uint16_t qpn)
     : poller_(poller),
       settings_(wire_settings(poller.wires_opened++)),
       random_(~settings_.faults.seed),
-      srd_(open_software_srd({*this, settings_, stats_, poller.activity}, device)) {
+      srd_(open_software_srd({*this, settings_, stats_, poller.activity}, place_of(device, qpn))) {
     epoll_event event{.events = EPOLLIN, .data = {.ptr = this}};
     srd::checked(::epoll_ctl(poller.epoll.get(), EPOLL_CTL_ADD, descriptor(), &event), "epoll_ctl");
 }
@@ -56,6 +55,7 @@ Wire::Wire(Poller& poller, DeviceId device)
 Wire::~Wire() { ::epoll_ctl(poller_.epoll.get(), EPOLL_CTL_DEL, descriptor(), nullptr); }
 
 bool Wire::service(Time now) {
+    if (owner_ && has_failed()) leave();
     if (!readable_ && !has_output_ && now < deadline() && goodbye_at_ == never) return false;
     while (!postponed_.empty() && postponed_.begin()->first <= now) {
         const auto found = requests_.find(postponed_.extract(postponed_.begin()).mapped());

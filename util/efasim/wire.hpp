@@ -21,6 +21,9 @@ struct Poller {
     srd::Alarm alarm;
     srd::Activity activity{alarm};
     std::uint64_t wires_opened = 0;
+    std::uint64_t requests = 0;
+
+    bool has_failed() const { return requests >= Config::current().failing_request; }
 };
 
 class Wire final : private srd::LinkEvents {
@@ -39,12 +42,21 @@ public:
         ~Owner() = default;
     };
 
-    Wire(Poller& poller, DeviceId device);
+    // With a `qpn` of 0 it takes any.
+    Wire(Poller& poller, DeviceId device, std::uint16_t qpn);
     ~Wire();
 
     std::uint16_t qpn() const { return srd_->address().qpn; }
     int descriptor() const { return srd_->descriptor(); }
     void attach(Owner& owner) { owner_ = &owner; }
+
+    // Whether the device has stopped for good. To its peers, its queue pairs have gone.
+    bool has_failed() const { return poller_.has_failed(); }
+    // False if it fails at this one.
+    bool count_request() {
+        ++poller_.requests;
+        return !has_failed();
+    }
 
     // Owner::complete() follows, except for a datagram.
     void submit(WorkRequest request);
@@ -90,7 +102,7 @@ private:
     void on_failure(srd::Link& link, Status status) override;
     // The links' own RDMA knows nothing of EFA's rules, and is not used.
     void on_rdma_done(srd::Link&, srd::PoolId, Status) override {}
-    bool on_immediate(srd::Link&, std::uint32_t, std::size_t) override { return true; }
+    bool on_immediate(srd::Link&, const srd::Immediate&) override { return true; }
 
     void transmit(Peer& peer);
     bool send_notice(Peer& peer);

@@ -39,6 +39,13 @@ Json as_json(const StatusInfo& it) {
             {"err_name", error_name(it.error)},      {"cause", it.cause}, {"remedy", it.remedy}};
 }
 
+Json as_json(const Assumption& it) {
+    return {{"name", it.name},
+            {"claim", it.claim},
+            {"verdict", name_of(it.verdict)},
+            {"found", unless_empty(it.found)}};
+}
+
 const auto array_of = [](const auto& elements) {
     Json array = Json::array();
     for (const auto& element : elements) array.push_back(as_json(element));
@@ -78,6 +85,26 @@ void print_json(const PathReport& report) {
                  {"expected_mtu", or_null(report.expected_mtu)},
                  {"mtu", or_null(report.mtu)},
                  {"reached_endpoint", or_null(report.reached_endpoint)}});
+}
+
+void print_json(const SelfTest& test) {
+    Json devices = Json::array();
+    for (const auto& [device, assumptions] : test.devices) {
+        devices.push_back({{"name", device.name},
+                           {"device_id", device.nic.device_id},
+                           {"pci_address", device.nic.pci_address},
+                           {"firmware", device.nic.firmware},
+                           {"bits_per_second", device.nic.bits_per_second},
+                           {"packet_size", device.packet_size},
+                           {"rdma_read", device.rdma_read},
+                           {"rdma_write", device.rdma_write},
+                           {"fork_safety", name_of(device.fork_safety)},
+                           {"assumptions", array_of(assumptions)}});
+    }
+    tool::print({{"version", SRD_VERSION},
+                 {"kernel", test.kernel},
+                 {"instance_type", unless_empty(test.instance_type)},
+                 {"devices", devices}});
 }
 
 void print_json(const Place& server) {

@@ -10,11 +10,12 @@ namespace {
 constexpr const char* examples = R"(Examples:
   srd-info                      devices, settings, and advice about this host
   srd-info explain 14           what a status means, by number or name
+  srd-info --self-test          tries what srd assumes on this host's EFA devices
   srd-info --server             on one host, and on another:
   srd-info --connect HOST       finds a blocked port, an MTU black hole or a wrong job key
 
-Exit codes: 0 done, whatever the advice; 1 the path has a fault; 2 bad usage or a bad setting;
-3 no endpoint opens. The manual is srd-info(1).)";
+Exit codes: 0 done, whatever the advice; 1 the path has a fault, or an assumption is broken; 2 bad usage or a bad
+setting; 3 no endpoint opens, or there is no device to test. The manual is srd-info(1).)";
 
 std::span<const StatusInfo> find_statuses(const std::optional<std::string>& wanted) {
     if (!wanted) return status_table();
@@ -30,8 +31,23 @@ std::span<const StatusInfo> find_statuses(const std::optional<std::string>& want
                           "'" + *wanted + "' is not a status; 'srd-info explain' lists them");
 }
 
+void test_devices(const auto& print) {
+    SelfTest test;
+    try {
+        test = run_self_test();
+    } catch (const Error& error) {
+        throw tool::ExitError(tool::Exit::unavailable, error.what());
+    }
+    print(test);
+    for (const DeviceTest& device : test.devices) {
+        if (std::ranges::count(device.assumptions, Assumption::Verdict::broken, &Assumption::verdict) > 0)
+            throw tool::ExitError(tool::Exit::failed,
+                                  "an assumption is broken; please report all of the above");
+    }
+}
+
 void run(int argc, char** argv) {
-    bool json = false, serving = false;
+    bool json = false, serving = false, self_test = false;
     PathOptions path;
     double timeout = 3;
     std::optional<std::string> status;
@@ -56,9 +72,12 @@ void run(int argc, char** argv) {
         ->check(tool::between(0.1, 3600))
         ->needs(connect)
         ->capture_default_str();
+    auto* test = app.add_flag("--self-test", self_test, "Try what srd assumes on each EFA device")
+                     ->excludes(server)
+                     ->excludes(connect);
     auto* explain = app.add_subcommand("explain", "Tell what a status means, and what to do");
     explain->add_option("STATUS", status, "A number or a name (default: all)")->type_name("");
-    explain->fallthrough()->excludes(server)->excludes(connect);
+    explain->fallthrough()->excludes(server)->excludes(connect)->excludes(test);
     if (!app.read(argc, argv)) return;
     if (*port && !serving && (!*connect || path.port == 0))
         throw tool::ExitError(tool::Exit::usage,
@@ -72,6 +91,7 @@ void run(int argc, char** argv) {
         tool::flush_output();
     };
     if (*explain) return print(find_statuses(status));
+    if (self_test) return test_devices(print);
     if (serving) serve_path_checks(path, print);
     if (!*connect) return print(take_survey(provider_path_given));
     const PathReport report = check_path(path);

@@ -6,9 +6,10 @@ srd_info = executable(
   'main.cpp',
   'open.cpp',
   'path.cpp',
+  efa_found ? 'self_test.cpp' : 'self_test_absent.cpp',
   'survey.cpp',
   'text.cpp',
-  dependencies: [core, tool_common, dependency('dl')],
+  dependencies: [core, verbs, tool_common, dependency('dl')],
   override_options: ['optimization=0'],
   install: true,
 )

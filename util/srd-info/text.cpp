@@ -25,6 +25,14 @@ void print_section(const char* title, const Rows& rows) {
     print_rows(rows, 2);
 }
 
+std::string abilities_of(const efa::DeviceInfo& device) {
+    const char* const rdma = device.rdma_write ? "read and write" : device.rdma_read ? "read" : "none";
+    return concat("packets of ", device.packet_size, " B, RDMA: ", rdma,
+                  device.fork_safety == efa::ForkSafety::none
+                      ? ", since a fork would corrupt it on this kernel; see RDMAV_FORK_SAFE in the manual"
+                      : "");
+}
+
 Rows ability_rows(const Survey& survey) {
     const EndpointAbilities& abilities = survey.abilities;
     Rows rows{{"capabilities", ""}};
@@ -39,17 +47,21 @@ Rows ability_rows(const Survey& survey) {
                                        size_text(abilities.remote_data_size), " of remote data")});
     rows.push_back({"backlog", concat(abilities.transmit_queue_size, " operations for each peer")});
     for (const DeviceReport& device : survey.devices) {
-        if (!device.efa) continue;
-        const char* const rdma = device.efa->rdma_write  ? "read and write"
-                                 : device.efa->rdma_read ? "read"
-                                                         : "none";
-        rows.push_back({device.name, concat("packets of ", device.efa->packet_size, " B, RDMA: ", rdma)});
+        if (device.efa) rows.push_back({device.name, abilities_of(*device.efa)});
     }
     rows.push_back({"registration", survey.registration});
     return rows;
 }
 
 }  // namespace
+
+const char* name_of(Assumption::Verdict verdict) {
+    return std::array{"holds", "broken", "untried"}.at(static_cast<std::size_t>(verdict));
+}
+
+const char* name_of(efa::ForkSafety safety) {
+    return std::array{"kernel", "withheld pages", "none"}.at(static_cast<std::size_t>(safety));
+}
 
 std::string error_name(int error) {
     switch (error) {
@@ -100,6 +112,24 @@ void print_text(const PathReport& report) {
     if (report.reached_endpoint)
         rows.push_back({"srd", "ok", "a message reached " + *report.reached_endpoint});
     print_rows(rows, 0);
+}
+
+void print_text(const SelfTest& test) {
+    print_rows({{"srd " SRD_VERSION " on Linux " + test.kernel, test.instance_type}}, 0);
+    for (const auto& [device, assumptions] : test.devices) {
+        const NicDetails& nic = device.nic;
+        std::cout << '\n';
+        print_rows({{concat(device.name, ": ", nic.device_id, " at ", nic.pci_address, ", ",
+                            nic.bits_per_second / 1'000'000'000, " Gb/s, firmware ", nic.firmware)},
+                    {concat(abilities_of(device), "; fork safety: ", name_of(device.fork_safety))}},
+                   0);
+        Rows rows;
+        for (const Assumption& it : assumptions) {
+            rows.push_back({it.name, name_of(it.verdict), it.claim});
+            if (!it.found.empty()) rows.push_back({"", "", "but " + it.found});
+        }
+        print_rows(rows, 2);
+    }
 }
 
 void print_text(const Place& server) {

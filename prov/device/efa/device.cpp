@@ -5,13 +5,15 @@
 
 namespace srd::efa {
 
-EfaDevice::EfaDevice(DeviceInfo info, Owned<ibv_context> context, const Settings& settings,
+EfaDevice::EfaDevice(DeviceInfo info, std::shared_ptr<ibv_context> context, const Settings& settings,
                      bool serve_regions)
     : info_(std::move(info)),
       context_(std::move(context)),
       domain_(*context_, info_),
-      cache_(with_cache(domain_, {settings.cache_count, settings.cache_bytes})),
       serve_regions_(serve_regions && info_.rdma_read) {
+    // A child would lack the pages that a cache kept, long after their transfers.
+    if (info_.fork_safety == ForkSafety::kernel)
+        cache_ = with_cache(domain_, {settings.cache_count, settings.cache_bytes});
     if (settings.strict_ah && serve_regions_) strict_domain_.emplace(*context_, info_);
 }
 

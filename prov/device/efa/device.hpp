@@ -11,13 +11,19 @@ namespace srd::efa {
 
 class EfaDevice final : public Device {
 public:
-    EfaDevice(DeviceInfo info, Owned<ibv_context> context, const Settings& settings, bool serve_regions);
+    EfaDevice(DeviceInfo info, std::shared_ptr<ibv_context> context, const Settings& settings,
+              bool serve_regions);
 
     std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Address& hint) override;
     DeviceResource admit(const Address& peer) override;
     Registrar* registrar() override { return cache_ ? cache_.get() : &domain_; }
-    Registrar* local_registrar() override { return &domain_; }
+    Registrar* local_registrar() override {
+        return info_.fork_safety == ForkSafety::none ? nullptr : &domain_;
+    }
     Registrar* region_registrar() override { return serve_regions_ ? &region_domain() : nullptr; }
+    bool serves(Direction access) const override {
+        return serve_regions_ && (access == Direction::read || info_.rdma_write);
+    }
 
     const DeviceInfo& info() const { return info_; }
     ibv_context& context() const { return *context_; }
@@ -29,7 +35,7 @@ private:
     ProtectionDomain& region_domain() { return strict_domain_ ? *strict_domain_ : domain_; }
 
     DeviceInfo info_;
-    Owned<ibv_context> context_;
+    std::shared_ptr<ibv_context> context_;
     ProtectionDomain domain_;
     std::optional<ProtectionDomain> strict_domain_;
     std::unique_ptr<Registrar> cache_;

@@ -2,6 +2,8 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/parse.hpp"
+#include "base/per_process.hpp"
 #include "device/efa/device.hpp"
 
 namespace srd::efa {
@@ -13,6 +15,58 @@ void for_each_device(Visit visit) {
     int count = 0;
     const Owned<ibv_device*> list(Verbs::get().get_device_list(&count));
     for (int index = 0; list && index < count; ++index) visit(*list.get()[index]);
+}
+
+// The port gives its width and the rate of a lane each as one bit.
+std::size_t bits_per_second(const ibv_port_attr& port) {
+    constexpr std::array<std::size_t, 9> lanes{1, 4, 8, 12, 2};
+    constexpr std::array<std::size_t, 9> megabits{2500,   5000,   10'000, 10'000,
+                                                  14'000, 25'000, 50'000, 100'000};
+    return lanes[std::countr_zero(port.active_width)] * megabits[std::countr_zero(port.active_speed)] *
+           1'000'000;
+}
+
+ForkSafety fork_safety() {
+    const ibv_fork_status status = uncancelled(Verbs::get().fork_status);
+    if (status != IBV_FORK_DISABLED)
+        return status == IBV_FORK_ENABLED ? ForkSafety::withheld_pages : ForkSafety::kernel;
+    log::warn(
+        "EFA will copy all payloads, since a fork would corrupt RDMA on this kernel; use Linux 5.13, or set "
+        "RDMAV_FORK_SAFE=1 if no forked child touches the pages of communication buffers");
+    return ForkSafety::none;
+}
+
+// All domains of a device share one, as each takes a page of the device's doorbells.
+std::shared_ptr<ibv_context> open_context(const std::string& name) {
+    struct Contexts {
+        std::mutex mutex;
+        std::map<std::string, std::weak_ptr<ibv_context>> by_name;
+    };
+    auto& contexts = per_process<Contexts>();
+    const std::lock_guard lock(contexts.mutex);
+    std::shared_ptr<ibv_context> context = contexts.by_name[name].lock();
+    if (context) return context;
+    for_each_device([&](ibv_device& device) {
+        if (name == device.name) context = Owned<ibv_context>(Verbs::get().open_device(&device));
+    });
+    if (!context) refuse(FI_ENODEV, "cannot open ", name, "; check that ibv_devinfo still lists it");
+    contexts.by_name[name] = context;
+    return context;
+}
+
+// FI_SRD_IFACE may be meant for UDP, and then allows every device.
+std::vector<DeviceInfo> chosen_by(const std::string& selector, std::vector<DeviceInfo> devices) {
+    const auto is_named = [&](const DeviceInfo& device) {
+        return parse::lowercase(selector) == parse::lowercase(device.name) ||
+               parse::lowercase(selector) == device.nic.pci_address;
+    };
+    if (selector.empty()) return devices;
+    if (const auto named = std::ranges::find_if(devices, is_named); named != devices.end()) return {*named};
+    const bool is_for_efa = selector.starts_with("efa_") || selector.starts_with("rdmap");
+    if (!is_for_efa) return devices;
+    std::string names;
+    for (const DeviceInfo& device : devices) names += ' ' + device.name;
+    refuse_setting("IFACE", selector, "the EFA devices here are" + names);
 }
 
 std::optional<DeviceInfo> examine(ibv_device& device) {
@@ -40,12 +94,16 @@ std::optional<DeviceInfo> examine(ibv_device& device) {
     nic.firmware = general.fw_ver;
     nic.link_address = to_string(std::bit_cast<Gid>(gid));
     nic.mtu = port.max_msg_sz;
+    nic.bits_per_second = bits_per_second(port);
+    const ForkSafety safety = fork_safety();
+    if (safety == ForkSafety::none) efa.device_caps &= ~(EFADV_DEVICE_ATTR_CAPS_RDMA_READ | caps_rdma_write);
     return DeviceInfo{
         .name = device.name,
         .address = {.transport = Transport::efa, .gid = std::bit_cast<Gid>(gid)},
         .nic = nic,
         .part_id = general.vendor_part_id,
 
+        .fork_safety = safety,
         .packet_size = port.max_msg_sz,
         .rdma_read = (efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ) != 0,
         .rdma_write = (efa.device_caps & caps_rdma_write) != 0,
@@ -84,8 +142,8 @@ const std::vector<DeviceInfo>& list_devices() {
     return devices;
 }
 
-std::vector<Placement> list_placements(const Settings&, const PlacementHints& hints) {
-    const std::vector<DeviceInfo>& devices = list_devices();
+std::vector<Placement> list_placements(const Settings& settings, const PlacementHints& hints) {
+    const std::vector<DeviceInfo> devices = chosen_by(settings.interface, list_devices());
     if (hints.needs_ip || !hints.allow(Transport::efa))
         refuse(FI_ENODATA, "EFA has no host names, ports or socket addresses");
     std::vector<Placement> placements;
@@ -100,12 +158,7 @@ std::vector<Placement> list_placements(const Settings&, const PlacementHints& hi
 }
 
 std::unique_ptr<Device> open_device(const DeviceInfo& info, const Settings& settings, bool serve_regions) {
-    Owned<ibv_context> context;
-    for_each_device([&](ibv_device& device) {
-        if (info.name == device.name) context.reset(Verbs::get().open_device(&device));
-    });
-    if (!context) refuse(FI_ENODEV, "cannot open ", info.name);
-    return std::make_unique<EfaDevice>(info, std::move(context), settings, serve_regions);
+    return std::make_unique<EfaDevice>(info, open_context(info.name), settings, serve_regions);
 }
 
 }  // namespace srd::efa

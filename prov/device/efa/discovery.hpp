@@ -9,12 +9,20 @@
 
 namespace srd::efa {
 
+// Before Linux 5.13, a write after a fork moves a pinned page away from the device.
+enum class ForkSafety {
+    kernel,
+    withheld_pages,  // rdma-core keeps pinned pages from children, as the program has asked
+    none,            // so we pin none of the program's pages, and do no RDMA
+};
+
 struct DeviceInfo {
     std::string name;
     Address address;  // with no QP number or qkey
     NicDetails nic;
     std::uint32_t part_id = 0;
 
+    ForkSafety fork_safety = ForkSafety::kernel;
     std::size_t packet_size = 0;
 
     bool rdma_read = false;

@@ -234,7 +234,7 @@ void EfaLink::on_arrival(const Received& received) {
 
 bool EfaLink::offer(const Received& received) {
     LinkEvents& events = shared_.context.events;
-    if (received.immediate) return events.on_immediate(*this, *received.immediate, received.written);
+    if (received.immediate) return events.on_immediate(*this, *received.immediate);
     const bool taken = events.on_packet(*this, received.packet);
     shared_.context.stats.efa_packets_received += taken;
     return taken;

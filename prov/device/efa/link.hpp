@@ -20,6 +20,7 @@ struct EfaLinkContext {
     List<EfaLink> changed;  // have news for the layer above, or have ended
     List<EfaLink> starved;  // wait for any work to become free
     TimerHeap<EfaLink> timers;
+    std::uint64_t links_made = 0;
 };
 
 // Tags the list in which links wait their turn for a knock.
@@ -54,6 +55,9 @@ public:
     const Address& peer() const { return peer_; }
     bool established() const { return state_ == State::welcoming || state_ == State::up; }
     bool accepted() const { return accepted_; }
+    std::uint64_t serial() const { return serial_; }
+    // For a packet that names this link. True of the first, which shows that a peer is where its hello said.
+    bool take_proof() { return accepted_ && established() && !std::exchange(proved_, true); }
     bool takes_packets() const { return established() || (owner && peer_id_ != LinkId::none); }
     bool quiet() const { return Clock::now() > pledge_.until(); }
     // Null only on a link that has ended.
@@ -119,6 +123,7 @@ private:
     void set_timer();
 
     EfaLinkContext& shared_;
+    std::uint64_t serial_ = shared_.links_made++;
     State state_ = State::connecting;
     LinkId id_;
     LinkId named_as_;  // in packets: one that turns a peer away takes the id that the peer used
@@ -128,6 +133,7 @@ private:
     Status status_ = Status::ok;  // why it ended
     std::shared_ptr<const AddressHandle> address_handle_;
     bool accepted_ = false;
+    bool proved_ = false;
     bool advanced_ = false;   // since on_advance()
     bool blocked_ = false;    // on_advance() is due once there is room
     bool held_back_ = false;  // by a peer that refuses packets

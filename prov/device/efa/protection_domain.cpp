@@ -83,7 +83,8 @@ SharedRegistration ProtectionDomain::register_memory(MutableBytes memory, Rights
                                      placed.device_address(memory.data()), access_for(rights)));
     if (const int error = errno; !region) {
         refuse_creation(error, "a registration",
-                        concat("the ", memory.size(), " bytes must be mapped, and fit within max_mr (",
+                        concat("the ", memory.size(),
+                               " bytes must be mapped, not from a file on a disk, and fit within max_mr (",
                                info_.max_regions, " regions) and locked memory (", locked_memory_limit(),
                                "); close regions or raise ulimit -l"));
     }

@@ -30,8 +30,8 @@ Link* EfaQueuePair::connect(const Address& peer) {
 }
 
 bool EfaQueuePair::poll(Depth depth) {
-    if (depth == Depth::thorough) queues_->consume_events();
     const bool was_broken = queues_->broken();
+    if (depth == Depth::thorough) queues_->attend(*this);
     bool worked = queues_->poll(*this);
     if (queues_->broken() && !was_broken) {
         log::warn("the EFA device has shut the queue pair down; the endpoint must be closed");
@@ -91,10 +91,12 @@ bool EfaQueuePair::dispatch(const Received& received) {
     } else if (kind == EfaKind::welcome || !link->takes_packets()) {
         return link->state() == EfaLink::State::ended;
     } else if (kind == EfaKind::data) {
+        if (link->take_proof()) end_predecessors(link->peer());
         link->hear(*header);
         link->on_arrival({.packet = body, .buffer = received.buffer});
     } else {
         const auto notice = take<EfaNotice>(body);
+        if (link->take_proof()) end_predecessors(link->peer());
         if (notice) link->on_notice(*header, *notice);
         return notice.has_value();
     }
@@ -156,18 +158,34 @@ bool EfaQueuePair::on_datagram(Bytes body) {
     return true;
 }
 
-bool EfaQueuePair::on_immediate(const Received& received) {
+bool EfaQueuePair::on_immediate(Received received) {
     const std::optional<std::uint16_t> handle = received.source_handle;
     const auto known = handle ? gids_.find(*handle) : gids_.end();
-    const std::optional<Gid> gid = known != gids_.end() ? known->second.gid : received.source_gid;
-    if (!gid) return false;
-    // Of two links, the peer writes on the one that it opened, and that is the one to hold back.
-    const Place place{*gid, received.source_qpn, Transport::efa};
-    EfaLink* link =
-        links_.find(place, [](const EfaLink& one) { return one.established() && one.accepted(); });
-    if (!link) link = links_.find(place, [](const EfaLink& one) { return one.takes_packets(); });
-    if (link) link->on_arrival(received);
-    return link;
+    if (handle && known == gids_.end()) return false;
+    // Of a peer's two links, it writes on the one that it opened. Of two peers at one place, the later is
+    // alive.
+    const auto rank = [](const EfaLink& link) {
+        return std::tuple(link.established(), link.accepted(), link.serial());
+    };
+    EfaLink* best = nullptr;
+    const auto consider = [&](EfaLink& link) {
+        if (!link.takes_packets()) return false;
+        if (best && best->peer().gid != link.peer().gid) received.immediate->source_is_known = false;
+        if (!best || (best->peer().same_endpoint(link.peer()) ? rank(link) > rank(*best)
+                                                              : link.serial() > best->serial()))
+            best = &link;
+        return false;
+    };
+    if (handle) {
+        links_.find({known->second.gid, received.source_qpn, Transport::efa}, consider);
+    } else {
+        // The device has let the write in, so it has a handle, but may be late to report one that is new.
+        links_.for_each([&](EfaLink& link) {
+            if (link.peer().qpn == received.source_qpn) consider(link);
+        });
+    }
+    if (best) best->on_arrival(received);
+    return best;
 }
 
 // Where the device does not tell the source, a greeting does.

@@ -31,7 +31,7 @@ private:
     bool dispatch(const Received& received);
     bool on_hello(const Received& received, const EfaHeader& header, Bytes body);
     bool on_datagram(Bytes body);
-    bool on_immediate(const Received& received);
+    bool on_immediate(Received received);
     void on_unknown_link(const Received& received, const EfaHeader& header, Bytes body);
     void on_other_version(const Received& received, const EfaHeader& header, Bytes body);
 

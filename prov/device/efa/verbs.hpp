@@ -53,6 +53,9 @@ struct Verbs {
     decltype(&::ibv_ack_cq_events) ack_cq_events = ibverbs.find("ibv_ack_cq_events");
     decltype(&::ibv_modify_qp) modify_qp = ibverbs.find("ibv_modify_qp");
     decltype(&::ibv_destroy_qp) destroy_qp = ibverbs.find("ibv_destroy_qp");
+    decltype(&::ibv_query_qp) query_qp = ibverbs.find("ibv_query_qp");
+    decltype(&::ibv_is_fork_initialized) fork_status =
+        ibverbs.find_as_program_would("ibv_is_fork_initialized");
     decltype(&::ibv_qp_to_qp_ex) qp_to_qp_ex = ibverbs.find("ibv_qp_to_qp_ex");
     decltype(&::efadv_query_device) efa_query_device = efa.find("efadv_query_device");
     decltype(&::efadv_query_ah) efa_query_ah = efa.find("efadv_query_ah");

@@ -16,6 +16,10 @@ constexpr std::uint16_t no_address_handle = 0xffff;
 
 constexpr Duration first_back_off = 50us;
 constexpr Duration longest_back_off = 20ms;
+// Without interrupts, a sleeper looks again after an eighth of the time since the last completion.
+constexpr Duration shortest_nap = 50us, longest_nap = 10ms;
+// A device that has failed completes nothing, and only a command shows it.
+constexpr Duration silence_before_check = 500ms;
 
 ibv_sge scatter_entry(Bytes memory, const Registration& registration) {
     return {registration.device_address(memory.data()), static_cast<std::uint32_t>(memory.size()),
@@ -32,6 +36,7 @@ struct WorkQueues::Completion {
 
 void WorkQueues::stage(Work& work) {
     ++in_use_;
+    if (!queue_pair_) work.refusal = Status::flushed;
     work.waited = {};
     (work.refusal == Status::ok ? staged_ : refused_).push_back(work);
 }
@@ -103,7 +108,7 @@ bool WorkQueues::poll(WorkEvents& events) {
     std::array<Completion, batch_size> completions;
     std::size_t count = 0;
     ibv_poll_cq_attr attributes{};
-    int result = ibv_start_poll(completions_.get(), &attributes);
+    int result = queue_pair_ ? ibv_start_poll(completions_.get(), &attributes) : ENOENT;
     if (result == 0) {
         for (; result == 0; result = ibv_next_poll(completions_.get())) {
             completions[count] = read_completion();
@@ -158,16 +163,18 @@ WorkQueues::Completion WorkQueues::read_completion() {
     Received& received = completion.received;
     received.buffer = static_cast<std::uint32_t>(completion.id);
     received.source_qpn = static_cast<std::uint16_t>(ibv_wc_read_src_qp(queue));
+    const bool is_write =
+        ibv_wc_read_opcode(queue) == IBV_WC_RECV_RDMA_WITH_IMM;  // whose length is in the GID's place
     const auto handle = static_cast<std::uint16_t>(ibv_wc_read_slid(queue));
     if (handle != no_address_handle) {
         received.source_handle = handle;
-    } else if (ibv_gid gid; source_reporter_ && efadv_wc_read_sgid(source_reporter_, &gid) == 0) {
+    } else if (ibv_gid gid;
+               !is_write && source_reporter_ && efadv_wc_read_sgid(source_reporter_, &gid) == 0) {
         received.source_gid = std::bit_cast<Gid>(gid);
     }
     const std::size_t size = ibv_wc_read_byte_len(queue);
-    if (ibv_wc_read_opcode(queue) == IBV_WC_RECV_RDMA_WITH_IMM) {
-        received.immediate = be32toh(ibv_wc_read_imm_data(queue));
-        received.written = size;
+    if (is_write) {
+        received.immediate = Immediate{be32toh(ibv_wc_read_imm_data(queue)), size};
     } else {
         const Bytes packet = receive_buffer(received.buffer).first(std::min(size, buffer_size_));
         received.packet = packet.subspan(std::min(packet.size(), context_.datagrams ? sizeof(ibv_grh) : 0));
@@ -208,18 +215,57 @@ void WorkQueues::stage_due_retries() {
 }
 
 Time WorkQueues::arm() {
-    ibv_req_notify_cq(ibv_cq_ex_to_cq(completions_.get()), 0);
-    Time deadline = never;
+    Time deadline = check_at();
+    if (has_interrupts_) {
+        ibv_req_notify_cq(ibv_cq_ex_to_cq(completions_.get()), 0);
+    } else if (queue_pair_) {
+        const Time now = Clock::now();
+        deadline = now + std::clamp((now - read_at_) / 8, shortest_nap, longest_nap);
+    }
     for (const Work& work : retrying_) deadline = std::min(deadline, work.retry_at);
     return deadline;
 }
 
-// Destroying the queue waits for every event that was read to be acknowledged.
-void WorkQueues::consume_events() {
+void WorkQueues::attend(WorkEvents& events) {
+    // Destroying the queue waits for every event that was read to be acknowledged.
     ibv_cq* queue = nullptr;
     void* context = nullptr;
     while (uncancelled(Verbs::get().get_cq_event, channel_.get(), &queue, &context) == 0)
         Verbs::get().ack_cq_events(queue, 1);
+
+    const Time now = Clock::now();
+    if (idle())
+        checked_at_ = never;
+    else if (checked_at_ == never)
+        checked_at_ = now;
+    if (now < check_at()) return;
+    checked_at_ = now;
+    ibv_qp_attr state{};
+    ibv_qp_init_attr shape{};
+    const int error = uncancelled(Verbs::get().query_qp, queue_pair_.get(), &state, IBV_QP_STATE, &shape);
+    if (error == 0 || error == ENOMEM) return;
+    log::tell_user(
+        "srd: an EFA device has stopped answering, and its endpoints' operations fail; see the kernel's log");
+    abandon_work(events);
+}
+
+Time WorkQueues::check_at() const {
+    if (idle() || !queue_pair_) return never;
+    return (checked_at_ == never ? Clock::now() : std::max(read_at_, checked_at_)) + silence_before_check;
+}
+
+void WorkQueues::abandon_work(WorkEvents& events) {
+    while (poll(events) && !idle()) continue;  // what it did complete still counts
+    broken_ = true;
+    queue_pair_.reset();
+    for (List<Work>* unposted : {&staged_, &retrying_}) {
+        while (unposted->pop_front()) continue;
+    }
+    for (Work& work : works_) {
+        if (work.linked()) continue;
+        work.refusal = Status::flushed;
+        refused_.push_back(work);
+    }
 }
 
 }  // namespace srd::efa

@@ -36,8 +36,7 @@ struct Received {
     std::optional<Gid> source_gid;
     std::uint16_t source_qpn = 0;
     Bytes packet;
-    std::optional<std::uint32_t> immediate;  // then there is no packet...
-    std::size_t written = 0;                 // ...but this many bytes were written
+    std::optional<Immediate> immediate;  // then there is no packet
     std::uint32_t buffer = 0;
 };
 
@@ -55,17 +54,15 @@ protected:
 
 class WorkQueues {
 public:
-    // Of each queue. Together they take about 4.5 MiB of locked memory.
+    // Of each queue. Together they take about 4.5 MiB of locked memory, or are shorter if that is refused.
     static constexpr std::uint32_t max_depth = 256;
 
     WorkQueues(EfaDevice& device, const QueuePairContext& context, std::uint32_t qkey);
 
-    std::uint16_t qpn() const { return static_cast<std::uint16_t>(queue_pair_->qp_num); }
-    std::uint16_t region_qpn() const {
-        return static_cast<std::uint16_t>((region_queue_pair_ ? region_queue_pair_ : queue_pair_)->qp_num);
-    }
+    std::uint16_t qpn() const { return qpn_; }
+    std::uint16_t region_qpn() const { return region_qpn_; }
     std::size_t packet_size() const { return packet_size_; }
-    // The device has put the queue pair into its error state.
+    // The device has put the queue pair into its error state, or has itself failed.
     bool broken() const { return broken_; }
 
     // The work that the next stage() will take; null if there is none.
@@ -75,6 +72,7 @@ public:
     void ring_doorbell();
     bool idle() const { return in_use_ == 0; }
 
+    std::size_t receives_posted() const { return receive_depth_; }
     // For on_receive(): its buffer is not posted again until it is given back.
     void withhold_buffer() { withheld_ = true; }
     void give_back(std::uint32_t buffer) { post_receives({&buffer, 1}); }
@@ -89,12 +87,14 @@ public:
     Time read_at() const { return read_at_; }
     Time arm();
     int descriptor() const { return channel_->fd; }
-    void consume_events();
+    // What takes a system call: reads the interrupts, and checks on a device that has fallen silent.
+    void attend(WorkEvents& events);
 
 private:
     struct Completion;
 
-    Owned<ibv_cq_ex> create_completion_queue();
+    void register_buffers();
+    Owned<ibv_cq_ex> create_completion_queue(ibv_comp_channel* channel);
     Owned<ibv_qp> create_queue_pair(const ProtectionDomain& domain, std::uint32_t sends,
                                     std::uint32_t receives, std::uint32_t qkey) const;
     void write_request(const Work& work);
@@ -105,6 +105,8 @@ private:
     bool may_retry(const Work& work) const;
     void retry_later(Work& work);
     void stage_due_retries();
+    Time check_at() const;
+    void abandon_work(WorkEvents& events);
 
     EfaDevice& device_;
     QueuePairContext context_;
@@ -114,7 +116,9 @@ private:
     std::uint32_t receive_depth_;
     bool broken_ = false;
     bool withheld_ = false;
+    bool has_interrupts_ = true;
     Time read_at_{};
+    Time checked_at_ = never;  // or since when work has been waited for
     // Finding the completion queue empty counts as a whole receive queue.
     std::uint64_t receives_read_ = 0;
     std::uint64_t receives_handled_ = 0;
@@ -133,8 +137,10 @@ private:
     efadv_cq* source_reporter_ = nullptr;
     Owned<ibv_cq_ex> completions_;
     Owned<ibv_qp> region_queue_pair_;  // a mere target of RDMA, in the strict protection domain
-    Owned<ibv_qp> queue_pair_;
+    Owned<ibv_qp> queue_pair_;         // null once the device has failed
     ibv_qp_ex* sends_;
+    std::uint16_t qpn_;
+    std::uint16_t region_qpn_;
 };
 
 }  // namespace srd::efa

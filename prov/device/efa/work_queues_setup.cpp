@@ -1,11 +1,13 @@
 // Creating the hardware's queues.
 #include <fcntl.h>
 
+#include "base/log.hpp"
 #include "device/efa/work_queues.hpp"
 
 namespace srd::efa {
 namespace {
 
+constexpr std::uint32_t least_depth = 16;
 constexpr std::size_t datagram_packet_size = 2048;
 // The device puts a routing header before each UD packet.
 constexpr std::size_t datagram_prefix = sizeof(ibv_grh);
@@ -22,12 +24,12 @@ WorkQueues::WorkQueues(EfaDevice& device, const QueuePairContext& context, std::
       buffer_size_(round_up(packet_size_ + datagram_prefix, 2 * cache_line)),
       send_depth_(std::min(max_depth, device.info().send_queue_size)),
       receive_depth_(std::min(max_depth, device.info().receive_queue_size)),
-      buffers_((send_depth_ + receive_depth_) * buffer_size_),
-      works_(send_depth_) {
+      buffers_((send_depth_ + receive_depth_) * buffer_size_) {
     const MutableBytes memory = buffers_.bytes();
     // On a kernel before 5.13, a fork would otherwise leave the device with the child's copy of these pages.
     ::madvise(memory.data(), memory.size(), MADV_DONTFORK);
-    registration_ = device.domain().register_memory(memory, {.local_write = true});
+    register_buffers();
+    works_ = std::vector<Work>(send_depth_);
     for (std::size_t index = 0; index < works_.size(); ++index) {
         works_[index].buffer = memory.subspan(index * buffer_size_, packet_size_);
         free_.push_back(works_[index]);
@@ -36,20 +38,39 @@ WorkQueues::WorkQueues(EfaDevice& device, const QueuePairContext& context, std::
     channel_.reset(Verbs::get().create_comp_channel(&device.context()));
     if (!channel_) refuse_creation(errno, "a completion channel", "raise ulimit -n");
     checked(::fcntl(channel_->fd, F_SETFL, O_NONBLOCK), "fcntl");
-    completions_ = create_completion_queue();
+    completions_ = create_completion_queue(channel_.get());
+    has_interrupts_ = completions_ || errno != EOPNOTSUPP;
+    if (!has_interrupts_) completions_ = create_completion_queue(nullptr);
+    if (!completions_)
+        refuse_creation(errno, "a completion queue",
+                        "its limit is max_cq in ibv_devinfo -v; open fewer endpoints");
     queue_pair_ = create_queue_pair(device.domain(), send_depth_, receive_depth_, qkey);
     sends_ = Verbs::get().qp_to_qp_ex(queue_pair_.get());
     if (device.strict_domain() && !context.datagrams)
         region_queue_pair_ = create_queue_pair(*device.strict_domain(), 1, 1, qkey);
+    qpn_ = static_cast<std::uint16_t>(queue_pair_->qp_num);
+    region_qpn_ = region_queue_pair_ ? static_cast<std::uint16_t>(region_queue_pair_->qp_num) : qpn_;
     for (std::uint32_t index = 0; index < receive_depth_; ++index) post_receives({&index, 1});
     if (broken_) refuse(FI_EIO, "the EFA device refused a receive buffer");
 }
 
-Owned<ibv_cq_ex> WorkQueues::create_completion_queue() {
+void WorkQueues::register_buffers() {
+    for (;; send_depth_ /= 2, receive_depth_ /= 2) {
+        try {
+            const MutableBytes memory = buffers_.bytes().first((send_depth_ + receive_depth_) * buffer_size_);
+            registration_ = device_.domain().register_memory(memory, {.local_write = true});
+            return;
+        } catch (const Error& error) {
+            if (error.code() != ENOMEM || std::min(send_depth_, receive_depth_) <= least_depth) throw;
+            log::warn("an endpoint's queues will be shorter, since ", error.what());
+        }
+    }
+}
+
+Owned<ibv_cq_ex> WorkQueues::create_completion_queue(ibv_comp_channel* channel) {
     // It has room for all the work that can be posted, since the device would not report an overflow.
-    ibv_cq_init_attr_ex attributes{.cqe = send_depth_ + receive_depth_ + 2,
-                                   .channel = channel_.get(),
-                                   .wc_flags = IBV_WC_STANDARD_FLAGS};
+    ibv_cq_init_attr_ex attributes{
+        .cqe = send_depth_ + receive_depth_ + 2, .channel = channel, .wc_flags = IBV_WC_STANDARD_FLAGS};
     Owned<ibv_cq_ex> queue;
     if (device_.info().reports_source_gid) {
         efadv_cq_init_attr with_sources{.wc_flags = EFADV_WC_EX_WITH_SGID};
@@ -58,9 +79,6 @@ Owned<ibv_cq_ex> WorkQueues::create_completion_queue() {
         if (queue) source_reporter_ = Verbs::get().efa_cq_of(queue.get());
     }
     if (!queue) queue.reset(ibv_create_cq_ex(&device_.context(), &attributes));
-    if (!queue)
-        refuse_creation(errno, "a completion queue",
-                        "its limit is max_cq in ibv_devinfo -v; open fewer endpoints");
     return queue;
 }
 

@@ -58,7 +58,7 @@ struct StreamSink final : LinkEvents {
     }
     void on_advance(Link&) override {}
     void on_rdma_done(Link&, PoolId, Status) override {}
-    bool on_immediate(Link&, std::uint32_t, std::size_t) override { return true; }
+    bool on_immediate(Link&, const Immediate&) override { return true; }
     void on_failure(Link&, Status status) override { failure = status; }
 
     std::size_t good_bytes = 0;

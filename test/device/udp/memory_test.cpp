@@ -37,7 +37,7 @@ struct Metered final : LinkEvents {
     void on_advance(Link&) override {}
     void on_alive(Link& link) override { node.on_alive(link); }
     void on_rdma_done(Link&, PoolId, Status) override {}
-    bool on_immediate(Link&, std::uint32_t, std::size_t) override { return true; }
+    bool on_immediate(Link&, const Immediate&) override { return true; }
     void on_failure(Link& link, Status status) override { node.on_failure(link, status); }
 
     HostMemory memory;
