@@ -111,6 +111,7 @@ if efa_found
     'device/efa/discovery.cpp',
     'device/efa/link.cpp',
     'device/efa/link_life.cpp',
+    'device/efa/packet_buffers.cpp',
     'device/efa/protection_domain.cpp',
     'device/efa/queue_pair.cpp',
     'device/efa/work_queues.cpp',

@@ -1,6 +1,7 @@
 #include "launch.hpp"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
 #include <unistd.h>
 
@@ -57,13 +58,22 @@ bool in_launch(const Words& options) {
     return rerun_behind(launcher(options));
 }
 
-bool library_has_write() {
+int library_release() {
     void* library = dlopen("libefa.so.1", RTLD_NOW);
     link_map* details = nullptr;
     if (!library || dlinfo(library, RTLD_DI_LINKMAP, &details) != 0) fail("cannot load libefa");
     // Such as libefa.so.1.2.44.0.
     const std::string release = std::filesystem::canonical(details->l_name).stem().extension();
-    return std::stoi(release.substr(1)) >= 46;
+    return std::stoi(release.substr(1));
+}
+
+bool can_cache() {
+    uint64_t entry = 0;
+    const auto page = reinterpret_cast<uintptr_t>(&entry) / getpagesize();
+    const int pages = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    const bool found = pread(pages, &entry, sizeof entry, static_cast<off_t>(page * sizeof entry)) > 0;
+    close(pages);
+    return found && entry % (1ULL << 55) != 0;
 }
 
 Process other_host(const Options& options, const Words& launch_options) {

@@ -14,8 +14,12 @@ bool rerun_behind(const Words& prefix);
 // The same, under efasim with these options.
 bool in_launch(const Words& options = {});
 
-// Whether the libefa in use passes RDMA writes on, which came with rdma-core 46.
-bool library_has_write();
+// Of the rdma-core in use.
+int library_release();
+inline bool library_has_write() { return library_release() >= 46; }
+
+// Whether the kernel names physical pages to us, which the registration cache needs.
+bool can_cache();
 
 // A node in a launch of its own.
 Process other_host(const Options& options = {}, const Words& launch_options = {});

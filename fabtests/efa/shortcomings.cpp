@@ -111,7 +111,11 @@ TEST_CASE("with little locked memory the queues are shorter, and with too little
     const OwnPages pages;
     check_each_way_in_and_out(pair, pages, Region(pair.b, pages.start, large));
     CHECK(contains(captured.text(), "queues will be shorter"));
-    CHECK_THROWS_WITH(pair.a.open_endpoint(), Catch::Matchers::EndsWith(fi_strerror(FI_ENOMEM)));
+    std::vector<Handle<fid_ep>> more;
+    const auto open_more = [&] {
+        while (more.size() < 4) more.push_back(pair.a.open_endpoint());
+    };
+    CHECK_THROWS_WITH(open_more(), Catch::Matchers::EndsWith(fi_strerror(FI_ENOMEM)));
     CHECK(contains(captured.text(), "raise ulimit -l"));
 }
 

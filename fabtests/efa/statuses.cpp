@@ -155,6 +155,7 @@ TEST_CASE("a strict host's device refuses RDMA with status 14 until it inserts t
 }
 
 TEST_CASE("a rendezvous whose read fails is finished with sends", "[statuses]") {
+    if (!can_cache()) SKIP_BECAUSE("without the registration cache, no message is read");
     if (!in_launch({"--force-status", "3@1:rdma"})) return;
     Pair pair;
     for (const uint64_t reads : {0, 1}) {

@@ -29,13 +29,13 @@ void write_and_read_back(Pair& pair, size_t size) {
 TEST_CASE("RMA is the device's own where it has the operation, and sends otherwise", "[transfers]") {
     const Generation generation = GENERATE(from_range(generations));
     if (!in_launch({"--generation", generation.name, "--reorder", "5%"})) return;
-    for (const size_t size : {size_t{1}, KiB, KiB + 1, medium, large}) {
+    for (const size_t size : {size_t{1}, size_t{8}, size_t{9}, KiB, KiB + 1, medium, large}) {
         CAPTURE(size);
         Pair pair(device_rma);
         write_and_read_back(pair, size);
         CHECK(pair.a.stat("efa_rdma_reads") == generation.reads);
         // A small write's bytes must land in order.
-        CHECK(pair.a.stat("efa_rdma_writes") == (generation.writes() && size > KiB));
+        CHECK(pair.a.stat("efa_rdma_writes") == (generation.writes() && (size > KiB || size <= 8)));
     }
 }
 
@@ -99,19 +99,57 @@ TEST_CASE("RMA that the target must see is not left to its device", "[transfers]
     until([&] { return fi_cntr_read(pair.b.counter(FI_REMOTE_READ)) == 1; });
 }
 
-TEST_CASE("a large message is read by the receiver's device, with any mr_mode", "[transfers]") {
+TEST_CASE("a message of 1 MiB is read by the receiver's device, with any mr_mode, where there is a cache",
+          "[transfers]") {
     const Generation generation = GENERATE(from_range(generations));
     if (!in_launch({"--generation", generation.name})) return;
-    Pair pair({.mr_mode = EACH_MR_MODE});
-    Buffer out = pattern(large), in(large);
+    const auto [mr_mode, size, cache] = GENERATE(table<int, size_t, bool>(
+        {{0, MiB, true}, {basic_mr_mode, large, true}, {0, MiB - 1, true}, {0, large, false}}));
+    const Setting limit("FI_SRD_MR_CACHE_COUNT", cache ? "16" : "0");
+    const bool is_read = generation.reads && size >= MiB && cache && can_cache();
+    Pair pair({.mr_mode = mr_mode});
+    Buffer out = pattern(size), in(size);
     pair.a.send(out, pair.to_b);
     pair.b.receive(in);
     pair.a.done(&out);
     pair.b.done(&in);
     CHECK(in == out);
-    CHECK((pair.b.stat("efa_rdma_reads") > 0) == generation.reads);
-    const size_t packets_to_carry_it = large / pair.a.info->nic->link_attr->mtu;
-    CHECK((pair.a.stat("efa_packets_sent") < packets_to_carry_it) == generation.reads);
+    CHECK((pair.b.stat("efa_rdma_reads") > 0) == is_read);
+    const size_t packets_to_carry_it = size / pair.a.info->nic->link_attr->mtu;
+    CHECK((pair.a.stat("efa_packets_sent") < packets_to_carry_it) == is_read);
+}
+
+TEST_CASE("a message of 8 bytes goes inline", "[transfers]") {
+    if (!in_launch()) return;
+    Pair pair;
+    deliver(pair.a, pair.to_b, pair.b);
+    for (const size_t size : {8, 9}) {
+        const uint64_t before = pair.a.stat("efa_packets_inlined");
+        Buffer out = pattern(size), in(size);
+        for (int count = 0; count < 30; ++count) pair.a.send(out, pair.to_b);
+        for (int count = 0; count < 30; ++count) {
+            pair.b.receive(in);
+            pair.b.done(&in);
+            pair.a.done(&out);
+        }
+        CHECK(in == out);
+        CHECK((pair.a.stat("efa_packets_inlined") - before >= 25) == (size == 8));
+    }
+}
+
+TEST_CASE("the class of low latency is a service level, where rdma-core has those", "[transfers]") {
+    if (!in_launch({"--verbose"})) return;
+    Pair pair;
+    const CapturedStderr captured;
+    const Info hints = hints_for();
+    hints->tx_attr->tclass = FI_TC_LOW_LATENCY;
+    CHECK(query(hints)->tx_attr->tclass == FI_TC_LOW_LATENCY);
+    pair.a.open_endpoint();
+    CHECK_FALSE(contains(captured.text(), "service level"));
+    pair.a.info->tx_attr->tclass = FI_TC_LOW_LATENCY;
+    std::swap(*pair.a.ep.out(), *pair.a.open_endpoint().out());
+    CHECK(contains(captured.text(), "has service level 8") == (library_release() >= 55));
+    CHECK(works(pair.a, pair.to_b, pair.b));
 }
 
 TEST_CASE("hosts of different generations use only what both have", "[transfers]") {

@@ -44,6 +44,7 @@ EndpointSetup::EndpointSetup(Domain& domain, const fi_info& info)
         refuse(FI_EINVAL, "FI_HMEM needs a domain that was opened with FI_MR_HMEM");
     max_message_size_ = answer->ep_attr->max_msg_size;
     queue_size_ = answer->tx_attr->size;
+    low_latency_ = answer->tx_attr->tclass == FI_TC_LOW_LATENCY;
     job_key_ = job_key_of(*info.ep_attr, domain.api_version(), domain.job_key());
 
     open_core(domain.address_format()
@@ -54,7 +55,8 @@ EndpointSetup::EndpointSetup(Domain& domain, const fi_info& info)
 void EndpointSetup::open_core(const Address& name) {
     require_not_enabled();
     if (core_ && core_->address().same_endpoint(name)) return;
-    const auto open = [&](const QueuePairContext& context) {
+    const auto open = [&](QueuePairContext context) {
+        context.low_latency = low_latency_;
         return open_queue_pairs(context, domain_.device(), name, shared_memory_);
     };
     // Whoever is given only a host and a port cannot know the qkey.

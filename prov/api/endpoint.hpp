@@ -60,6 +60,7 @@ private:
     std::size_t queue_size_;
     JobKey job_key_;
     bool shared_memory_;
+    bool low_latency_ = false;
     bool has_accelerators_;
     bool trusts_descriptors_;
     Use<AddressVector> addresses_;

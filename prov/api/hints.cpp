@@ -197,6 +197,9 @@ InfoPointer answer_hints(fi_ep_type type, const fi_info* given, std::uint32_t ap
                  within(tx.caps | rx.caps, possible, "tx_attr->caps or rx_attr->caps");
     answer_queues(*info, tx, rx, reliable ? rdm_order : 0);
     answer_domain(*info->domain_attr, or_empty(hints.domain_attr), info->caps, api_version);
+    // A class is advice, which only EFA takes, and only that of low latency.
+    info->domain_attr->tclass = or_empty(hints.domain_attr).tclass;
+    info->tx_attr->tclass = tx.tclass != FI_TC_UNSPEC ? tx.tclass : info->domain_attr->tclass;
     return info;
 }
 

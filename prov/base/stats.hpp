@@ -41,6 +41,7 @@ namespace srd {
     each(efa_not_ready) \
     each(efa_bad_packets) \
     each(efa_packets_gathered) \
+    each(efa_packets_inlined) \
     each(faults_injected)
 // clang-format on
 

@@ -84,6 +84,8 @@ struct Abilities {
     std::size_t rdma_size = 0;
     // With a registrar: the most that RDMA moves to or from host memory which has no registration.
     std::uint32_t unregistered_rdma_size = 0;
+    // For less than this, packets are cheaper than a window that needs a registration of its own.
+    std::size_t least_window_size = 0;
     // The peer's regions can be reached by RDMA, where their keys are the device's.
     bool program_regions = false;
     // For a datagram endpoint: the link may lose packets, and does not fail when its peer has gone.
@@ -251,6 +253,7 @@ struct QueuePairContext {
     std::uint8_t protocol_version = 0;
     // A link to an address with no qkey keeps trying a closed port, since a named service may be starting.
     bool awaits_services = true;
+    bool low_latency = false;  // the traffic class, where a device has those
 };
 
 class QueuePair {

@@ -38,7 +38,8 @@ bool RdmaTransfer::release_memory(Direction exposed_for) {
 
 std::optional<Slice> Source::prepare(Transfers& transfers, Lease& lease, const Buffers& buffers) {
     const Slice memory = buffers.slice_at(0);
-    if (!transfers.channel().link().abilities().rdma_read || memory.size < buffers.size() ||
+    const Abilities& link = transfers.channel().link().abilities();
+    if (!link.rdma_read || memory.size < std::max(buffers.size(), link.least_window_size) ||
         buffers.accelerator())
         return Slice{};
     return transfers.registered(lease, memory, {.remote_read = true});
@@ -176,7 +177,9 @@ void Sink::begin(PoolId source, const Window& window) {
 }
 
 bool Sink::advance(std::size_t&) {
-    if (!channel().link().abilities().rdma_read || buffers_.accelerator()) remote_ = {};
+    const Abilities& link = channel().link().abilities();
+    const bool is_worth_reading = wanted() >= link.least_window_size || buffers_.slice_at(0).registration();
+    if (!link.rdma_read || !is_worth_reading || buffers_.accelerator()) remote_ = {};
     if (!plan()) return false;
     if (remote_) {
         if (const Copy result = copy(Direction::read); result != Copy::impossible)
@@ -276,8 +279,10 @@ std::optional<Rdma> DirectAccess::plan(const Abilities& link, const wire::Access
     const Window remote{access.ranges[0].address + key->displacement, key->own};
     Rdma rdma{Direction::read, local, remote, 0, PoolId::none, true};
     if (access.kind == wire::Kind::read) return link.rdma_read ? std::optional(rdma) : std::nullopt;
-    // The bytes of a small write must land in order, which a device does not promise.
-    if (!link.rdma_write || local.size <= wire::max_ordered_write_size) return std::nullopt;
+    // The bytes of a small write must land in order, which a device does not promise. One word lands at once.
+    if (!link.rdma_write ||
+        (local.size <= wire::max_ordered_write_size && !wire::is_within_word(access.ranges[0])))
+        return std::nullopt;
     rdma.direction = Direction::write;
     if (access.flags & wire::has_data) {
         if (!link.write_with_immediate || access.data > UINT32_MAX) return std::nullopt;

@@ -273,9 +273,12 @@ template <Way way>
         return true;
     }
     const bool reading = request.is_read();
-    // A device that can reach the region may do the rest by itself.
-    if (request.buffers.size() > (reading ? wire::max_short_read_size : wire::max_ordered_write_size) ||
-        (reading && channel_.link().abilities().program_regions))
+    if (request.buffers.size() > (reading ? wire::max_short_read_size : wire::max_ordered_write_size))
+        return false;
+    // A device that can reach the region may do it by itself. A link with a lane has no such device.
+    const Abilities& link = channel_.link().abilities();
+    if (way == Way::full && link.program_regions && (request.kind & FI_RMA) &&
+        (reading || (link.rdma_write && request.buffers.size() <= sizeof(std::uint64_t))))
         return false;
     if (way == Way::full) pools_.pending_.reserve();
     if (!pools_.pending_.has_spare()) return false;

@@ -71,6 +71,11 @@ void efa_packets(Input& input) {
                                sender.qpn,
                                {},
                                Immediate{input.any<std::uint32_t>(), input.any<std::size_t>()}});
+        } else if (choice == 4 && !node.ends.empty() && !node.ends.back().failure) {
+            const auto id =
+                static_cast<std::uint32_t>(static_cast<const efa::EfaLink*>(node.ends.back().link)->id());
+            const Packet packet(input.any<std::uint8_t>());
+            events.on_receive({.source_qpn = sender.qpn, .packet = packet, .label = id + input.flag()});
         } else {
             Packet packet = make_efa_packet(input, node, sender);
             meddler.spoil(packet);

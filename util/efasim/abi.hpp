@@ -160,6 +160,7 @@ struct QpRequest {
     std::uint32_t send_ring_size;
     std::uint32_t driver_type;  // 0 is SRD
     std::uint16_t flags;
+    std::uint8_t service_level;
 };
 
 struct QpReply {

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/log.hpp"
 #include "base/random.hpp"
 #include "nic.hpp"
 #include "queries.hpp"
@@ -292,6 +293,8 @@ void UserContext::create_qp(const Command& command) {
 
     auto made = std::make_unique<EmulatedQp>(file_, shape, open_wire());
     EmulatedQp& queue_pair = *(queue_pairs_[++last_handle_] = std::move(made));
+    if (rings.service_level != 0)
+        srd::log::info("queue pair ", queue_pair.wire().qpn(), " has service level ", +rings.service_level);
     command.reply(ib_uverbs_ex_create_qp_resp{
         .base = {last_handle_, queue_pair.wire().qpn(), request.max_send_wr, request.max_recv_wr,
                  request.max_send_sge, request.max_recv_sge, request.max_inline_data},

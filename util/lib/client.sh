@@ -79,3 +79,10 @@ expect_traffic() {
         printf '%-22s %s\n' "$name" "$value"
     done
 }
+
+# Whether the kernel names physical pages to us. Without that EFA has no registration cache, and reads no message by RDMA.
+can_cache() {
+    local stack
+    stack=$(awk -F '[- ]' '/\[stack\]/ { print $2 }' /proc/$$/maps)
+    (($(od -An -t d8 -j $(((0x$stack / $(getconf PAGESIZE) - 1) * 8)) -N 8 /proc/$$/pagemap) & ((1 << 55) - 1)))
+}

@@ -85,6 +85,14 @@ const Check checks[] = {
          expect_status(trial.from.post(trial.qpn, 40, gather), Status::ok);
          expect_counting(trial.to.receive().packet, 40 + 4 * KiB);
      }},
+    {"label", "A send's immediate arrives with it",
+     [](Trial& trial) {
+         expect_status(trial.from.post(trial.qpn, 32, [](Work& work) { work.label = 0x89abcdef; }),
+                       Status::ok);
+         const Port::Arrival arrival = trial.to.receive();
+         expect_counting(arrival.packet, 32);
+         expect(arrival.details.label == 0x89abcdefU, "it has none, or another");
+     }},
     {"datagram", "A UD packet follows 40 bytes of header", [](Trial& trial) { trial.deliver(100); }, nullptr,
      true},
     {"source-gid", "A stranger's packet has its GID and queue pair",

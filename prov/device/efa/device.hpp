@@ -26,6 +26,7 @@ public:
     }
 
     const DeviceInfo& info() const { return info_; }
+    bool has_cache() const { return bool(cache_); }
     ibv_context& context() const { return *context_; }
     ProtectionDomain& domain() { return domain_; }
     // Null unless the rule is strict and regions are served.

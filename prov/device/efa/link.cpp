@@ -10,8 +10,8 @@ constexpr std::size_t min_borrowed_size = 2 * KiB;
 // The window of a registration whose key happens to be 0 must still be one.
 constexpr std::uint64_t window_mark = 1ULL << 32;
 constexpr Duration offer_interval = 2ms;
-
-EfaKind kind_of(const Work& work) { return static_cast<EfaKind>(work.buffer[offsetof(EfaHeader, kind)]); }
+// What a link may have in flight whatever others have, and all that it may while its peer is not ready.
+constexpr std::size_t small_share = 32;
 
 }  // namespace
 
@@ -30,15 +30,17 @@ EfaLink::EfaLink(LinkId id, EfaLinkContext& shared, const Address& peer)
     }
 }
 
-// Its share shrinks with what is free, so that many stuck peers together still leave some.
+// Busy links leave a quarter of the queue for small shares. Those shrink with what is free, so that many
+// stuck peers together still leave some.
 bool EfaLink::has_room() const {
-    return state_ == State::up && !held_back_ && (!owed_ || own_in_flight_) && !window_is_full() &&
-           std::max(in_flight_, unended_rdma_) < max_in_flight &&
-           std::size_t{4} * in_flight_ < shared_.queues.free_count();
+    const std::size_t used = std::max(in_flight_, unended_rdma_), free = shared_.queues.free_count();
+    const std::size_t depth = shared_.queues.send_depth();
+    return state_ == State::up && !held_back_ && (!owed_ || own_in_flight_) &&
+           (used < small_share ? 4 * in_flight_ < free : postponed_ == 0 && used < depth && 4 * free > depth);
 }
 
 Work* EfaLink::next_work() {
-    if (has_room()) return shared_.queues.next_free();
+    if (Work* const work = has_room() ? shared_.queues.next_free() : nullptr) return work;
     blocked_ = true;
     wait_for_work();
     return nullptr;
@@ -59,6 +61,9 @@ void EfaLink::stage(Work& work) {
 
 // Gives their size.
 std::size_t EfaLink::write_headers(Work& work, EfaKind kind) {
+    work.kind = kind;
+    // Most packets have no news of pledges, and are then short enough to go inline.
+    if (kind == EfaKind::data && !pledge_.has_news() && !trust_.wants_round()) return work.size = 0;
     MutableBytes output = work.buffer;
     EfaHeader header{wire_version, kind,      static_cast<std::uint16_t>(status_),
                      peer_id_,     named_as_, shared_.address.qkey};
@@ -101,7 +106,7 @@ void EfaLink::gather(std::size_t headers, const Slice& payload) {
         Work& work = *shared_.queues.next_free();
         work.payload = payload.bytes();
         work.registration = payload.registration();
-        borrowing_ |= bit_of(sent_);
+        borrowing_.push_back(work);
         ++shared_.context.stats.efa_packets_gathered;
     }
     commit(headers);
@@ -109,8 +114,7 @@ void EfaLink::gather(std::size_t headers, const Slice& payload) {
 
 // Posted work cannot be taken back, but it leaves the device after one try.
 bool EfaLink::recall(Ticket ticket) {
-    const auto end = static_cast<std::uint64_t>(ticket);
-    return acked_ >= end || (borrowing_ & (bit_of(end) - 1)) == 0;
+    return borrowing_.empty() || borrowing_.front()->number >= static_cast<std::uint64_t>(ticket);
 }
 
 Ticket EfaLink::take_ticket(Urgency) {
@@ -120,20 +124,23 @@ Ticket EfaLink::take_ticket(Urgency) {
 
 // A receiver may stay unready for long, and whoever wants the payload back should not wait for that.
 bool EfaLink::on_postponed(Work& work) {
-    if (state_ == State::ended) return !work.rdma && kind_of(work) == EfaKind::close;
+    if (state_ == State::ended && (work.rdma || work.kind != EfaKind::close)) return false;
+    postponed_ += work.waited == 0s;
     if (work.payload.empty()) return true;
     copy_bytes(work.buffer.data() + work.size, work.payload.data(), work.payload.size());
     work.size += std::exchange(work.payload, {}).size();
     work.registration.reset();
-    borrowing_ &= ~bit_of(work.number);
+    borrowing_.remove(work);
     advanced_ = true;
     shared_.changed.push_back(*this);
     return true;
 }
 
 void EfaLink::stage_packet(Work& work, std::size_t size) {
+    if (work.size == 0) work.label = static_cast<std::uint32_t>(peer_id_);
     work.size += size;
     work.number = sent_++;
+    unacked_.push_back(work);
     stage(work);
 }
 
@@ -153,7 +160,7 @@ bool EfaLink::start(const Rdma& rdma) {
     else if (!work->registration && rdma.direction == Direction::write)
         copy_bytes(work->buffer.data(), rdma.local.start, rdma.local.size);
     try {
-        if (rdma.immediate) doubted_writes_.reserve(max_in_flight);
+        if (rdma.immediate) doubted_writes_.reserve(std::bit_ceil(unended_rdma_ + 1));
     } catch (const std::bad_alloc&) {
         work->refusal = Status::internal_error;
     }
@@ -165,15 +172,18 @@ bool EfaLink::start(const Rdma& rdma) {
 
 void EfaLink::on_completion(Work& work, Status status) {
     --in_flight_;
+    postponed_ -= work.waited > 0s;
     shared_.changed.push_back(*this);
     if (work.rdma) return on_rdma_completion(work, status);
-    borrowing_ &= ~bit_of(work.number);
-    const EfaKind kind = kind_of(work);
+    borrowing_.remove(work);
+    unacked_.remove(work);
+    const EfaKind kind = work.kind;
     const bool own = kind != EfaKind::data && kind != EfaKind::datagram;
     if (own) own_in_flight_ = false;
     // The protocol takes an advance for a sign of life, which our own questions must not give.
     advanced_ |= !own || kind == EfaKind::welcome;
     if (status != Status::ok && !abilities_.lossy) {
+        first_lost_ = std::min(first_lost_, work.number);
         if (status == Status::no_destination) return cut_off(status);
         // The peer would otherwise wait for the lost packet.
         const bool silent = status == Status::unreachable || status == Status::unresponsive;
@@ -181,11 +191,7 @@ void EfaLink::on_completion(Work& work, Status status) {
         return fail(status);
     }
 
-    acked_beyond_ |= bit_of(work.number);
-    const int count = std::countr_one(acked_beyond_);
-    acked_ += count;
-    acked_beyond_ >>= count;
-    borrowing_ >>= count;
+    acked_ = std::min(first_lost_, unacked_.empty() ? sent_ : unacked_.front()->number);
     if (kind == EfaKind::data) acked_at_ = shared_.queues.read_at();
     confirm();
     if (state_ == State::welcoming) state_ = State::up;

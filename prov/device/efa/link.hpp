@@ -92,19 +92,13 @@ public:
     void cut_off(Status status);
 
 private:
-    // A share of the send queue, so that a stuck peer leaves the others room. With a close, it fits in a
-    // bitmap.
-    static constexpr std::uint32_t max_in_flight = 32;
-
     MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) override;
-    bool window_is_full() const { return sent_ - acked_ >= max_in_flight; }
     bool has_room() const;
     Work* next_work();
     void wait_for_work();
     void stage(Work& work);
     std::size_t write_headers(Work& work, EfaKind kind);
     void stage_packet(Work& work, std::size_t size);
-    std::uint64_t bit_of(std::uint64_t packet) const { return 1ULL << (packet - acked_); }
     void on_rdma_completion(Work& work, Status status);
     void end_rdma(PoolId token, Status status);
     void confirm();
@@ -146,11 +140,13 @@ private:
     Duration ask_pause_{};
 
     std::uint64_t sent_ = 0;
-    std::uint64_t awaited_ = 0;       // the last ticket
-    std::uint64_t delivered_ = 0;     // all packets before this
-    std::uint64_t acked_ = 0;         // the same, by the device's word alone
-    std::uint64_t acked_beyond_ = 0;  // bit i: packet acked_ + i
-    std::uint64_t borrowing_ = 0;     // the same bits, for packets whose payload the device may read
+    std::uint64_t awaited_ = 0;    // the last ticket
+    std::uint64_t delivered_ = 0;  // all packets before this
+    std::uint64_t acked_ = 0;      // the same, by the device's word alone
+    std::uint64_t first_lost_ = UINT64_MAX;
+    List<Work, Unacked> unacked_;      // by number
+    List<Work, Borrowing> borrowing_;  // those whose payload the device may read
+    std::uint32_t postponed_ = 0;      // of those in flight, the ones that have found no receive
     std::uint32_t in_flight_ = 0;
     std::uint32_t unended_rdma_ = 0;
     Trust trust_;

@@ -7,6 +7,9 @@ namespace {
 constexpr std::uint32_t first_generation = 0xefa0;
 // A rendezvous registers each piece in turn, so this also bounds what one request pins.
 constexpr std::size_t max_rdma_size = 1024 * MiB;
+// Below this, copying a message takes about as long as a registration's round of checks and the wait for a
+// read. Without a cache, registering costs each side more than copying at any size.
+constexpr std::size_t least_window_size = MiB;
 constexpr Duration first_ask_pause = 100ms;
 constexpr Duration longest_ask_pause = 1s;
 
@@ -66,6 +69,7 @@ void EfaLink::agree_on_abilities(const EfaParameters& theirs) {
             (common & EfaParameters::writes) && (theirs.flags & EfaParameters::takes_immediates),
         .rdma_size = std::min(ours.rdma_size, theirs.rdma_size),
         .unregistered_rdma_size = static_cast<std::uint32_t>(shared_.queues.packet_size()),
+        .least_window_size = shared_.device.has_cache() ? least_window_size : SIZE_MAX,
         .program_regions = (theirs.flags & EfaParameters::serves_regions) != 0,
     };
 }
@@ -133,7 +137,7 @@ void EfaLink::ask_if_due() {
 }
 
 void EfaLink::send_owed() {
-    if (!owed_ || (owed_ != EfaKind::close && (own_in_flight_ || window_is_full()))) return;
+    if (!owed_ || (owed_ != EfaKind::close && own_in_flight_)) return;
     Work* work = shared_.queues.next_free();
     if (!work) return wait_for_work();
     if (asking_ && owed_ == EfaKind::notice) trust_.freshen();
@@ -170,7 +174,7 @@ void EfaLink::raise_events() {
 
     // Until its RDMA and its loans have ended, the device is still using the program's buffers. And a goodbye
     // may have overtaken the acknowledgement of what the peer took.
-    if (!owner || state_ != State::ended || !kept || unended_rdma_ > 0 || borrowing_ != 0 ||
+    if (!owner || state_ != State::ended || !kept || unended_rdma_ > 0 || !borrowing_.empty() ||
         (in_flight_ > 0 && trust_.covers(never)))
         return;
     events.on_failure(*this, status_);

@@ -1,10 +1,11 @@
 // What makes a device's acknowledgement mean that a packet arrives.
 //
-// The device acknowledges even for a link that its provider has ended. So each packet has the number of a
+// The device acknowledges even for a link that its provider has ended. So each header has the number of a
 // round, and echoes the peer's latest. An echo is a pledge to raise whatever our device takes within a term
 // of our hearing that round. The peer counts the term from when it began the round, which was earlier.
 //
-// Eight bits do, since no packet is overtaken by more than 32, and each echo lets at most two rounds begin.
+// Eight bits do, since rounds come only a few to a term, and the timeout ends a packet within a few terms or
+// some tens of seconds.
 #pragma once
 
 #include <algorithm>
@@ -25,10 +26,16 @@ public:
         return settings.timeout == 0s ? 1s : std::min(half, 1000ms);
     }
 
-    std::uint8_t echo() const { return echo_; }
+    // For a header that is about to go.
+    std::uint8_t echo() {
+        echoed_ = true;
+        return echo_;
+    }
+    bool has_news() const { return !echoed_; }
     void hear(std::uint8_t round, Time now, const Settings& settings) {
         if (sealed_ || static_cast<std::int8_t>(round - echo_) <= 0) return;
         echo_ = round;
+        echoed_ = false;
         until_ = now + term(settings);
     }
 
@@ -42,6 +49,7 @@ public:
 private:
     Time until_{};
     std::uint8_t echo_ = 0;
+    bool echoed_ = true;
     bool sealed_ = false;
 };
 
@@ -51,14 +59,15 @@ public:
     // Less an eighth, for clocks that differ and completions that are late.
     void agree_on(Duration term) { term_ = term - term / 8; }
 
-    // For a packet that is about to go.
+    bool wants_round() const { return !open_ && Clock::now() >= began_ + term_ / 4; }
+    // For a header that is about to go.
     std::uint8_t round() {
-        if (!open_) begin_round();
+        if (wants_round()) begin_round();
         return round_;
     }
-    // The round that is open may be too old for its echo to be of use.
+    // For a question. The round that is open may be too old for its echo to be of use.
     void freshen() {
-        if (open_ && std::exchange(may_freshen_, false)) begin_round();
+        if (!open_ || std::exchange(may_freshen_, false)) begin_round();
     }
     // Says whether that has ended the round.
     bool hear(std::uint8_t echo) {

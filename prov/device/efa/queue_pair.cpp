@@ -43,7 +43,7 @@ bool EfaQueuePair::poll(Depth depth) {
     }
     // The starved go first, but only as many as there is work for.
     while (EfaLink* link =
-               (queues_->next_free() && !shared_.starved.empty() ? shared_.starved : shared_.changed)
+               (!shared_.starved.empty() && queues_->next_free() ? shared_.starved : shared_.changed)
                    .pop_front()) {
         worked = true;
         link->report();
@@ -66,6 +66,7 @@ void EfaQueuePair::on_receive(const Received& received) try {
 
 bool EfaQueuePair::dispatch(const Received& received) {
     if (received.immediate) return on_immediate(received);
+    if (received.label) return on_labelled(received, LinkId{*received.label});
     Bytes body = received.packet;
     const auto header = take<EfaHeader>(body);
     if (!header) return false;
@@ -100,6 +101,16 @@ bool EfaQueuePair::dispatch(const Received& received) {
         if (notice) link->on_notice(*header, *notice);
         return notice.has_value();
     }
+    return true;
+}
+
+// It cannot be answered if it is of no link, but its sender then soon asks about that.
+bool EfaQueuePair::on_labelled(const Received& received, LinkId id) {
+    EfaLink* const link = shared_.context.datagrams ? nullptr : links_.find(id);
+    if (!link || link->peer().qpn != received.source_qpn) return false;
+    if (!link->takes_packets()) return link->state() == EfaLink::State::ended;
+    if (link->take_proof()) end_predecessors(link->peer());
+    link->on_arrival({.packet = received.packet, .buffer = received.buffer});
     return true;
 }
 

@@ -30,6 +30,7 @@ private:
     // These give false for a packet that no correct peer of ours sent.
     bool dispatch(const Received& received);
     bool on_hello(const Received& received, const EfaHeader& header, Bytes body);
+    bool on_labelled(const Received& received, LinkId id);
     bool on_datagram(Bytes body);
     bool on_immediate(Received received);
     void on_unknown_link(const Received& received, const EfaHeader& header, Bytes body);

@@ -16,8 +16,10 @@ struct Shelved : Hook<> {
 
 class Shelf {
 public:
-    // More than a peer sends before it has been held back: a receive queue of the longest packets, and some.
-    static constexpr std::size_t capacity = 4 * MiB;
+    // More than a peer sends before it has been held back, which its credit bounds.
+    static constexpr std::size_t capacity = 6 * MiB;
+    // It starts with a record for each receive buffer.
+    static constexpr std::size_t records_size = WorkQueues::max_receives * sizeof(Shelved);
 
     Shelved& put(const Received& received) {
         std::byte* const start = memory_.as<std::byte>();
@@ -41,9 +43,6 @@ public:
     }
 
 private:
-    // It starts with a record for each receive buffer.
-    static constexpr std::size_t records_size = WorkQueues::max_depth * sizeof(Shelved);
-
     Mapping memory_{capacity};
     std::size_t used_ = records_size;
     std::size_t count_ = 0;

@@ -4,6 +4,7 @@
 //
 //   hello, welcome   EfaHeader  Greeting  EfaParameters  Proof
 //   data             EfaHeader  packet
+//                    or the packet alone, with the recipient's id as the send's immediate: its label
 //   notice           EfaHeader  EfaNotice
 //   close            EfaHeader, with a Status; the protocol's version, in 4 bytes
 //   datagram         EfaHeader  Greeting  packet      on a UD queue pair, with no link

@@ -15,7 +15,7 @@ constexpr std::uint64_t receive_mark = 1ULL << 32;  // in a wr_id, beside the bu
 constexpr std::uint16_t no_address_handle = 0xffff;
 
 constexpr Duration first_back_off = 50us;
-constexpr Duration longest_back_off = 20ms;
+constexpr Duration longest_back_off = 20ms;  // unless so many wait that their tries would be a flood
 // Without interrupts, a sleeper looks again after an eighth of the time since the last completion.
 constexpr Duration shortest_nap = 50us, longest_nap = 10ms;
 // A device that has failed completes nothing, and only a command shows it.
@@ -56,11 +56,12 @@ void WorkQueues::ring_doorbell() {
 }
 
 void WorkQueues::write_request(const Work& work) {
-    sends_->wr_id = &work - works_.data();
+    const Registration& own = send_buffers_.registration_of(work.index);
+    sends_->wr_id = work.index;
     sends_->wr_flags = IBV_SEND_SIGNALED;
     Bytes memory = work.buffer.first(work.size);
     if (!work.rdma) {
-        ibv_wr_send(sends_);
+        work.label ? ibv_wr_send_imm(sends_, htobe32(*work.label)) : ibv_wr_send(sends_);
     } else {
         const Rdma& rdma = *work.rdma;
         const auto key = static_cast<std::uint32_t>(rdma.remote.key);
@@ -74,20 +75,17 @@ void WorkQueues::write_request(const Work& work) {
         memory = work.registration ? rdma.local.bytes() : work.buffer.first(rdma.local.size);
     }
     if (!work.payload.empty()) {
-        const ibv_sge entries[] = {scatter_entry(memory, *registration_),
+        const ibv_sge entries[] = {scatter_entry(memory, own),
                                    scatter_entry(work.payload, *work.registration)};
         ibv_wr_set_sge_list(sends_, std::size(entries), entries);
     } else if (!work.rdma && memory.size() <= device_.info().inline_size) {
         ibv_wr_set_inline_data(sends_, work.buffer.data(), memory.size());
+        ++context_.stats.efa_packets_inlined;
     } else {
-        const ibv_sge entry = scatter_entry(memory, work.registration ? *work.registration : *registration_);
+        const ibv_sge entry = scatter_entry(memory, work.registration ? *work.registration : own);
         ibv_wr_set_sge_list(sends_, 1, &entry);
     }
     ibv_wr_set_ud_addr(sends_, work.address_handle, work.qpn, work.qkey);
-}
-
-MutableBytes WorkQueues::receive_buffer(std::size_t index) const {
-    return {buffers_.as<std::byte>() + (send_depth_ + index) * buffer_size_, buffer_size_};
 }
 
 void WorkQueues::post_receives(std::span<const std::uint32_t> indices) {
@@ -95,7 +93,8 @@ void WorkQueues::post_receives(std::span<const std::uint32_t> indices) {
     std::array<ibv_sge, batch_size> buffers;
     std::array<ibv_recv_wr, batch_size> requests;
     for (std::size_t at = 0; at < indices.size(); ++at) {
-        buffers[at] = scatter_entry(receive_buffer(indices[at]), *registration_);
+        buffers[at] =
+            scatter_entry(receive_buffers_[indices[at]], receive_buffers_.registration_of(indices[at]));
         requests[at] = {receive_mark | indices[at], at + 1 < indices.size() ? &requests[at + 1] : nullptr,
                         &buffers[at], 1};
     }
@@ -112,13 +111,18 @@ bool WorkQueues::poll(WorkEvents& events) {
     if (result == 0) {
         for (; result == 0; result = ibv_next_poll(completions_.get())) {
             completions[count] = read_completion();
-            receives_read_ += (completions[count].id & receive_mark) != 0;
+            const bool is_receive = completions[count].id & receive_mark;
+            receives_read_ += is_receive;
+            receives_in_a_row_ += is_receive;
             if (++count == batch_size) break;
         }
         ibv_end_poll(completions_.get());
         read_at_ = Clock::now();
     }
-    if (result == ENOENT) receives_read_ += receive_depth_;
+    // Senders have then probably found no receive.
+    const bool outrun = receives_in_a_row_ >= receives_posted();
+    if (result == ENOENT) receives_read_ += receives_posted();
+    if (result == ENOENT || outrun) receives_in_a_row_ = 0;
 
     std::array<std::uint32_t, batch_size> consumed;
     std::size_t consumed_count = 0;
@@ -142,6 +146,7 @@ bool WorkQueues::poll(WorkEvents& events) {
     }
     receives_handled_ = receives_read_;
     post_receives(std::span(consumed).first(consumed_count));
+    if (outrun || 2 * withheld_count_ > receives_posted()) add_receives(receives_posted());
 
     const bool worked = count > 0 || !refused_.empty();
     while (Work* work = refused_.front()) complete(events, *work, work->refusal);
@@ -176,15 +181,18 @@ WorkQueues::Completion WorkQueues::read_completion() {
     if (is_write) {
         received.immediate = Immediate{be32toh(ibv_wc_read_imm_data(queue)), size};
     } else {
-        const Bytes packet = receive_buffer(received.buffer).first(std::min(size, buffer_size_));
+        if (ibv_wc_read_wc_flags(queue) & IBV_WC_WITH_IMM)
+            received.label = be32toh(ibv_wc_read_imm_data(queue));
+        const Bytes packet = receive_buffers_[received.buffer].first(std::min(size, buffer_size_));
         received.packet = packet.subspan(std::min(packet.size(), context_.datagrams ? sizeof(ibv_grh) : 0));
     }
     return completion;
 }
 
 void WorkQueues::complete(WorkEvents& events, Work& work, Status status) {
-    work.unlink();
+    work.Hook<>::unlink();
     events.on_completion(work, status);
+    work.label.reset();
     work.payload = {};
     work.rdma.reset();
     work.registration.reset();
@@ -201,16 +209,28 @@ bool WorkQueues::may_retry(const Work& work) const {
 
 void WorkQueues::retry_later(Work& work) {
     ++context_.stats.efa_not_ready;
-    const Duration pause = std::clamp(work.waited, first_back_off, longest_back_off);
+    const Duration longest =
+        std::max(longest_back_off, first_back_off * static_cast<long>(++retrying_count_));
+    const Duration pause = std::clamp(work.waited, first_back_off, longest);
     work.waited += pause;
     work.retry_at = Clock::now() + pause;
+    retry_at_ = std::min(retry_at_, work.retry_at);
     retrying_.push_back(work);
 }
 
 void WorkQueues::stage_due_retries() {
     const Time now = Clock::now();
+    if (now < retry_at_) return;
+    retry_at_ = never;
+    // The more there are to look at, the less often.
+    const Time soonest = now + 1us * static_cast<long>(retrying_count_);
     for (Work& work : retrying_) {
-        if (work.retry_at <= now) staged_.push_back(work);
+        if (work.retry_at > now) {
+            retry_at_ = std::min(retry_at_, std::max(work.retry_at, soonest));
+            continue;
+        }
+        --retrying_count_;
+        staged_.push_back(work);
     }
 }
 
@@ -222,8 +242,7 @@ Time WorkQueues::arm() {
         const Time now = Clock::now();
         deadline = now + std::clamp((now - read_at_) / 8, shortest_nap, longest_nap);
     }
-    for (const Work& work : retrying_) deadline = std::min(deadline, work.retry_at);
-    return deadline;
+    return retrying_.empty() ? deadline : std::min(deadline, retry_at_);
 }
 
 void WorkQueues::attend(WorkEvents& events) {
@@ -262,7 +281,7 @@ void WorkQueues::abandon_work(WorkEvents& events) {
         while (unposted->pop_front()) continue;
     }
     for (Work& work : works_) {
-        if (work.linked()) continue;
+        if (work.Hook<>::linked()) continue;
         work.refusal = Status::flushed;
         refused_.push_back(work);
     }

@@ -1,18 +1,25 @@
 // One hardware queue pair with its completion queue and registered buffers. It knows nothing of links.
 #pragma once
 
-#include <vector>
+#include <deque>
 
-#include "base/descriptor.hpp"
 #include "base/list.hpp"
 #include "device/efa/device.hpp"
+#include "device/efa/packet_buffers.hpp"
+#include "device/efa/wire.hpp"
 
 namespace srd::efa {
 
 class EfaLink;
+// Tags of a link's lists.
+struct Unacked;
+struct Borrowing;
 
 // One entry of the send queue.
-struct Work : Hook<> {
+struct Work : Hook<>, Hook<Unacked>, Hook<Borrowing> {
+    std::uint32_t index = 0;
+    EfaKind kind = EfaKind::data;
+    std::optional<std::uint32_t> label;  // a send's immediate
     EfaLink* link = nullptr;
     ibv_ah* address_handle = nullptr;
     std::uint16_t qpn = 0;
@@ -38,6 +45,7 @@ struct Received {
     Bytes packet;
     std::optional<Immediate> immediate;  // then there is no packet
     std::uint32_t buffer = 0;
+    std::optional<std::uint32_t> label;
 };
 
 class WorkEvents {
@@ -54,8 +62,9 @@ protected:
 
 class WorkQueues {
 public:
-    // Of each queue. Together they take about 4.5 MiB of locked memory, or are shorter if that is refused.
-    static constexpr std::uint32_t max_depth = 256;
+    // Each takes a buffer of about 9 KiB, in locked memory, so the queues grow to these only as they are
+    // used.
+    static constexpr std::uint32_t max_sends = 4096, max_receives = 8192;
 
     WorkQueues(EfaDevice& device, const QueuePairContext& context, std::uint32_t qkey);
 
@@ -66,20 +75,27 @@ public:
     bool broken() const { return broken_; }
 
     // The work that the next stage() will take; null if there is none.
-    Work* next_free() { return free_.front(); }
-    std::size_t free_count() const { return send_depth_ - in_use_; }
+    Work* next_free() { return free_.empty() ? add_works() : free_.front(); }
+    std::size_t send_depth() const { return send_buffers_.capacity(); }
+    std::size_t free_count() const { return send_depth() - in_use_; }
     void stage(Work& work);
     void ring_doorbell();
     bool idle() const { return in_use_ == 0; }
 
-    std::size_t receives_posted() const { return receive_depth_; }
+    std::size_t receives_posted() const { return receive_buffers_.count(); }
     // For on_receive(): its buffer is not posted again until it is given back.
-    void withhold_buffer() { withheld_ = true; }
-    void give_back(std::uint32_t buffer) { post_receives({&buffer, 1}); }
+    void withhold_buffer() {
+        withheld_ = true;
+        ++withheld_count_;
+    }
+    void give_back(std::uint32_t buffer) {
+        --withheld_count_;
+        post_receives({&buffer, 1});
+    }
 
     // Stands for all that the device has received so far.
     enum class Horizon : std::uint64_t {};
-    Horizon horizon() const { return Horizon{receives_read_ + receive_depth_}; }
+    Horizon horizon() const { return Horizon{receives_read_ + receives_posted()}; }
     bool has_handled(Horizon horizon) const { return Horizon{receives_handled_} >= horizon; }
 
     bool poll(WorkEvents& events);
@@ -93,13 +109,13 @@ public:
 private:
     struct Completion;
 
-    void register_buffers();
+    Work* add_works() noexcept;
+    void add_receives(std::size_t more);
     Owned<ibv_cq_ex> create_completion_queue(ibv_comp_channel* channel);
     Owned<ibv_qp> create_queue_pair(const ProtectionDomain& domain, std::uint32_t sends,
                                     std::uint32_t receives, std::uint32_t qkey) const;
     void write_request(const Work& work);
     void post_receives(std::span<const std::uint32_t> indices);
-    MutableBytes receive_buffer(std::size_t index) const;
     Completion read_completion();
     void complete(WorkEvents& events, Work& work, Status status);
     bool may_retry(const Work& work) const;
@@ -112,24 +128,26 @@ private:
     QueuePairContext context_;
     std::size_t packet_size_;
     std::size_t buffer_size_;
-    std::uint32_t send_depth_;
-    std::uint32_t receive_depth_;
     bool broken_ = false;
     bool withheld_ = false;
     bool has_interrupts_ = true;
+    std::size_t withheld_count_ = 0;
     Time read_at_{};
     Time checked_at_ = never;  // or since when work has been waited for
     // Finding the completion queue empty counts as a whole receive queue.
     std::uint64_t receives_read_ = 0;
     std::uint64_t receives_handled_ = 0;
+    std::size_t receives_in_a_row_ = 0;  // since it was last empty
 
-    Mapping buffers_;
-    SharedRegistration registration_;
-    std::vector<Work> works_;
+    PacketBuffers send_buffers_;
+    PacketBuffers receive_buffers_;
+    std::deque<Work> works_;
     List<Work> free_;
     List<Work> staged_;
     List<Work> refused_;
     List<Work> retrying_;
+    std::size_t retrying_count_ = 0;
+    Time retry_at_ = never;
     std::size_t in_use_ = 0;
 
     // Last, so that the device stops before the memory above goes.

@@ -1,18 +1,27 @@
 // Creating the hardware's queues.
 #include <fcntl.h>
 
-#include "base/log.hpp"
 #include "device/efa/work_queues.hpp"
 
 namespace srd::efa {
 namespace {
 
-constexpr std::uint32_t least_depth = 16;
+constexpr std::size_t usual_receives = 256;
 constexpr std::size_t datagram_packet_size = 2048;
 // The device puts a routing header before each UD packet.
 constexpr std::size_t datagram_prefix = sizeof(ibv_grh);
 // Few, so that a slow receiver's packets wait here rather than in the network.
 constexpr std::uint8_t hardware_rnr_retries = 3;
+constexpr std::uint8_t low_latency_service_level = 8;
+
+// efadv_qp_init_attr as it is from rdma-core 55. An older one refuses what it takes for reserved.
+struct SrdAttributes {
+    std::uint64_t comp_mask = 0;
+    std::uint32_t driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD;
+    std::uint16_t flags = 0;
+    std::uint8_t service_level = 0;
+    std::uint8_t reserved = 0;
+};
 
 }  // namespace
 
@@ -22,19 +31,9 @@ WorkQueues::WorkQueues(EfaDevice& device, const QueuePairContext& context, std::
       // A receive's length has 16 bits.
       packet_size_(context.datagrams ? datagram_packet_size : std::min(device.info().packet_size, 32 * KiB)),
       buffer_size_(round_up(packet_size_ + datagram_prefix, 2 * cache_line)),
-      send_depth_(std::min(max_depth, device.info().send_queue_size)),
-      receive_depth_(std::min(max_depth, device.info().receive_queue_size)),
-      buffers_((send_depth_ + receive_depth_) * buffer_size_) {
-    const MutableBytes memory = buffers_.bytes();
-    // On a kernel before 5.13, a fork would otherwise leave the device with the child's copy of these pages.
-    ::madvise(memory.data(), memory.size(), MADV_DONTFORK);
-    register_buffers();
-    works_ = std::vector<Work>(send_depth_);
-    for (std::size_t index = 0; index < works_.size(); ++index) {
-        works_[index].buffer = memory.subspan(index * buffer_size_, packet_size_);
-        free_.push_back(works_[index]);
-    }
-
+      send_buffers_(device.domain(), buffer_size_, std::min(max_sends, device.info().send_queue_size)),
+      receive_buffers_(device.domain(), buffer_size_,
+                       std::min(max_receives, device.info().receive_queue_size)) {
     channel_.reset(Verbs::get().create_comp_channel(&device.context()));
     if (!channel_) refuse_creation(errno, "a completion channel", "raise ulimit -n");
     checked(::fcntl(channel_->fd, F_SETFL, O_NONBLOCK), "fcntl");
@@ -44,33 +43,43 @@ WorkQueues::WorkQueues(EfaDevice& device, const QueuePairContext& context, std::
     if (!completions_)
         refuse_creation(errno, "a completion queue",
                         "its limit is max_cq in ibv_devinfo -v; open fewer endpoints");
-    queue_pair_ = create_queue_pair(device.domain(), send_depth_, receive_depth_, qkey);
+    queue_pair_ = create_queue_pair(device.domain(), static_cast<std::uint32_t>(send_depth()),
+                                    static_cast<std::uint32_t>(receive_buffers_.capacity()), qkey);
     sends_ = Verbs::get().qp_to_qp_ex(queue_pair_.get());
     if (device.strict_domain() && !context.datagrams)
         region_queue_pair_ = create_queue_pair(*device.strict_domain(), 1, 1, qkey);
     qpn_ = static_cast<std::uint16_t>(queue_pair_->qp_num);
     region_qpn_ = region_queue_pair_ ? static_cast<std::uint16_t>(region_queue_pair_->qp_num) : qpn_;
-    for (std::uint32_t index = 0; index < receive_depth_; ++index) post_receives({&index, 1});
+    for (std::uint32_t index = 0; index < receives_posted(); ++index) post_receives({&index, 1});
+    add_receives(usual_receives - receives_posted());
+    if (!add_works()) throw std::bad_alloc();
     if (broken_) refuse(FI_EIO, "the EFA device refused a receive buffer");
 }
 
-void WorkQueues::register_buffers() {
-    for (;; send_depth_ /= 2, receive_depth_ /= 2) {
-        try {
-            const MutableBytes memory = buffers_.bytes().first((send_depth_ + receive_depth_) * buffer_size_);
-            registration_ = device_.domain().register_memory(memory, {.local_write = true});
-            return;
-        } catch (const Error& error) {
-            if (error.code() != ENOMEM || std::min(send_depth_, receive_depth_) <= least_depth) throw;
-            log::warn("an endpoint's queues will be shorter, since ", error.what());
-        }
+Work* WorkQueues::add_works() noexcept try {
+    if (works_.size() == send_buffers_.count()) send_buffers_.grow(works_.size());
+    for (std::size_t index = works_.size(); index < send_buffers_.count(); ++index) {
+        Work& work = works_.emplace_back();
+        work.index = static_cast<std::uint32_t>(index);
+        work.buffer = send_buffers_[index].first(packet_size_);
+        free_.push_back(work);
     }
+    return free_.front();
+} catch (const std::bad_alloc&) {
+    return free_.front();
+}
+
+void WorkQueues::add_receives(std::size_t more) {
+    auto index = static_cast<std::uint32_t>(receives_posted());
+    for (receive_buffers_.grow(more); index < receives_posted(); ++index) post_receives({&index, 1});
 }
 
 Owned<ibv_cq_ex> WorkQueues::create_completion_queue(ibv_comp_channel* channel) {
     // It has room for all the work that can be posted, since the device would not report an overflow.
     ibv_cq_init_attr_ex attributes{
-        .cqe = send_depth_ + receive_depth_ + 2, .channel = channel, .wc_flags = IBV_WC_STANDARD_FLAGS};
+        .cqe = static_cast<std::uint32_t>(send_depth() + receive_buffers_.capacity() + 2),
+        .channel = channel,
+        .wc_flags = IBV_WC_STANDARD_FLAGS};
     Owned<ibv_cq_ex> queue;
     if (device_.info().reports_source_gid) {
         efadv_cq_init_attr with_sources{.wc_flags = EFADV_WC_EX_WITH_SGID};
@@ -94,17 +103,24 @@ Owned<ibv_qp> WorkQueues::create_queue_pair(const ProtectionDomain& domain, std:
         .sq_sig_all = 1,
         .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
         .pd = domain.get(),
-        .send_ops_flags = IBV_QP_EX_WITH_SEND,
+        .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM,
     };
     if (reliable && info.rdma_read) attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ;
     if (reliable && info.rdma_write)
         attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
 
     ibv_context* const context = &device_.context();
-    efadv_qp_init_attr srd{.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD};
+    const auto create_reliable = [&](SrdAttributes srd) {
+        return Verbs::get().efa_create_qp(context, &attributes, reinterpret_cast<efadv_qp_init_attr*>(&srd),
+                                          sizeof srd);
+    };
+    Owned<ibv_qp> queue_pair;
+    if (reliable && context_.low_latency)
+        queue_pair.reset(create_reliable({.service_level = low_latency_service_level}));
     // ibv_create_qp_ex would do the same for UD, but needs libibverbs at link time.
-    Owned<ibv_qp> queue_pair(reliable ? Verbs::get().efa_create_qp(context, &attributes, &srd, sizeof srd)
-                                      : verbs_get_ctx(context)->create_qp_ex(context, &attributes));
+    if (!queue_pair)
+        queue_pair.reset(reliable ? create_reliable({})
+                                  : verbs_get_ctx(context)->create_qp_ex(context, &attributes));
     if (const int error = errno; !queue_pair)
         refuse_creation(
             error, "a queue pair",

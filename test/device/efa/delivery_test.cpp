@@ -190,21 +190,46 @@ TEST_CASE("EFA: a peer whose packets are refused is held back, and takes no buff
     far->refusing = true;
     // As if many peers had filled the shelf, so that the last few packets have to keep their receive buffers.
     const bool crowded = GENERATE(false, true);
-    const std::vector<std::byte> filler(crowded ? Shelf::capacity - 180 * KiB : 0);
+    const std::vector<std::byte> filler(crowded ? Shelf::capacity - Shelf::records_size - 160 * KiB : 0);
     if (crowded) static_cast<EfaLink*>(far->link)->on_arrival({.packet = filler});
     // More than there are receive buffers.
     REQUIRE(run_only({&a}, [&] { return !a.ends[0].send_up_to(100'000) && a.stats.efa_not_ready > 0; }));
     CHECK(cluster.carry(*other_near, *other_far, 10));
     cluster.run_until([&] { return a.ends[0].send_up_to(100'000); }, 200ms);
-    CHECK(near->sent < 1000);
+    constexpr std::uint32_t total = WorkQueues::max_sends;
+    CHECK(near->sent < total);
     CHECK(cluster.carry(*other_near, *other_far, 300));
 
     CHECK(far->received.empty());
     far->refusing = false;
     REQUIRE(cluster.run_until(
-        [&] { return a.ends[0].send_up_to(1000) && b.ends[0].received.size() >= 1000U + crowded; }));
+        [&] { return a.ends[0].send_up_to(total) && b.ends[0].received.size() >= total + crowded; }));
     if (crowded) far->received.erase(far->received.begin());
-    CHECK(far->got_exactly(1000));
+    CHECK(far->got_exactly(total));
+}
+
+TEST_CASE("EFA: a busy link has thousands of sends in flight, and its receiver comes to post as many",
+          "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    Node &a = cluster.add(), &b = cluster.add();
+    const auto [near, far] = cluster.link(a, b);
+    REQUIRE(cluster.run_until([&] { return a.queue_pair->drained(); }));
+    CHECK(near->send_up_to(3000));
+    // What the receiver's device takes before it is not ready shows how many receives it has.
+    std::size_t most_at_once = 0;
+    for (int burst = 0; burst < 20 && most_at_once < 1000; ++burst) {
+        const std::uint64_t not_ready = a.stats.efa_not_ready, before = far->received.size();
+        REQUIRE(run_only({&a}, [&, near = near] {
+            near->send_up_to(static_cast<std::uint32_t>(before) + 1500);
+            return a.stats.efa_not_ready > not_ready || a.queue_pair->drained();
+        }));
+        if (a.stats.efa_not_ready == not_ready) most_at_once = near->sent - before;
+        REQUIRE(cluster.run_until([&, near = near, far = far] {
+            return far->received.size() == near->sent && a.queue_pair->drained();
+        }));
+    }
+    CHECK(most_at_once >= 1000);
+    CHECK(far->got_exactly(near->sent));
 }
 
 TEST_CASE("EFA: ten peers that take nothing leave room for another", "[contract][efa]") {

@@ -1,0 +1,36 @@
+#include "device/efa/packet_buffers.hpp"
+
+#include "base/log.hpp"
+
+namespace srd::efa {
+namespace {
+
+constexpr std::size_t fewest_buffers = 16;
+// The worker waits while they are pinned.
+constexpr std::size_t most_buffers_at_once = 512;
+
+}  // namespace
+
+PacketBuffers::PacketBuffers(ProtectionDomain& domain, std::size_t size, std::size_t capacity)
+    : domain_(domain), size_(size), capacity_(capacity), memory_(size * capacity) {
+    // On a kernel before 5.13, a fork would otherwise leave the device with the child's copy of these pages.
+    ::madvise(memory_.as<void>(), memory_.bytes().size(), MADV_DONTFORK);
+    add(std::min(fewest_buffers, capacity));
+}
+
+void PacketBuffers::grow(std::size_t more) noexcept try {
+    if (count() < capacity_) add(std::min({more, most_buffers_at_once, capacity_ - count()}));
+} catch (const Error& error) {
+    capacity_ = count();
+    log::warn("an endpoint's queues will be shorter, since ", error.what());
+} catch (const std::bad_alloc&) {  // the next try may do
+}
+
+void PacketBuffers::add(std::size_t more) {
+    const MutableBytes memory = memory_.bytes().subspan(count() * size_, more * size_);
+    registration_of_.reserve(count() + more);
+    registrations_.push_back(domain_.register_memory(memory, {.local_write = true}));
+    registration_of_.resize(count() + more, registrations_.back().get());
+}
+
+}  // namespace srd::efa
