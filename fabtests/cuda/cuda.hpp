@@ -44,6 +44,7 @@ CUresult cuCtxGetDevice(CUdevice* device);
 CUresult cuThreadExchangeStreamCaptureMode(int* mode);
 
 CUresult cuMemAlloc_v2(CUdeviceptr* address, std::size_t size);
+CUresult cuMemAllocManaged(CUdeviceptr* address, std::size_t size, unsigned flags);
 CUresult cuMemFree_v2(CUdeviceptr address);
 CUresult cuMemGetAddressRange_v2(CUdeviceptr* base, std::size_t* size, CUdeviceptr address);
 CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr address, std::size_t size, int type,

@@ -44,6 +44,7 @@ struct State {
     Ranges allocations;
     std::map<CUdeviceptr, int> files;  // of the allocations
     std::set<CUdeviceptr> synchronous;
+    std::set<CUdeviceptr> managed;
     Ranges pinned;
     std::set<CUstream> streams;
     CUstream_st default_stream;
@@ -146,6 +147,13 @@ CUresult cuMemAlloc_v2(CUdeviceptr* address, std::size_t size) {
     });
 }
 
+CUresult cuMemAllocManaged(CUdeviceptr* address, std::size_t size, unsigned /*flags*/) {
+    if (CUresult error = cuMemAlloc_v2(address, size)) return error;
+    std::lock_guard lock(state.mutex);
+    state.managed.insert(*address);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemFree_v2(CUdeviceptr address) {
     return in_context([&] {
         auto allocation = state.allocations.extract(address);
@@ -153,6 +161,7 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
         state.finish_all();
         close(state.files.extract(address).mapped());
         state.synchronous.erase(address);
+        state.managed.erase(address);
         munmap(reinterpret_cast<void*>(address), 2 * whole_pages(allocation.mapped()));
         return CUDA_SUCCESS;
     });
@@ -173,7 +182,8 @@ CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr address, std::s
     return in_context([&] {
         constexpr int dma_buffer = 1;
         const auto* range = overlap(state.allocations, address);
-        if (type != dma_buffer || !range || whole_pages(address) != address || whole_pages(size) != size ||
+        if (type != dma_buffer || !range || state.managed.contains(range->first) ||
+            whole_pages(address) != address || whole_pages(size) != size ||
             size > range->first + whole_pages(range->second) - address)
             return CUDA_ERROR_INVALID_VALUE;
         // As on most GPUs, there is no mapping by PCIe beside the usual one.
@@ -198,8 +208,12 @@ CUresult cuPointerSetAttribute(const void* value, int attribute, CUdeviceptr add
 }
 
 CUresult cuPointerGetAttribute(void* value, int attribute, CUdeviceptr address) {
-    constexpr int host_pointer = 4;
+    constexpr int host_pointer = 4, is_managed = 8;
     std::lock_guard lock(state.mutex);
+    if (const auto* range = overlap(state.allocations, address); range && attribute == is_managed) {
+        *static_cast<unsigned*>(value) = state.managed.contains(range->first);
+        return CUDA_SUCCESS;
+    }
     if (attribute != host_pointer) return CUDA_ERROR_NOT_SUPPORTED;
     if (!overlap(state.pinned, address)) return CUDA_ERROR_INVALID_VALUE;
     *static_cast<CUdeviceptr*>(value) = address;

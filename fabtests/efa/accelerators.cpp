@@ -24,3 +24,13 @@ TEST_CASE("RMA reaches CUDA memory by dma-buf or as peer memory, and is copied w
     CHECK(pair.b.stat("efa_rdma_reads") == direct);
     CHECK(sink.contents().slice(0, large - offset) == pattern(large).slice(offset, large - offset));
 }
+
+TEST_CASE("managed memory, whose pages move, is not given to the device", "[accelerators]") {
+    if (!in_launch()) return;
+    HmemPair pair(Kind::cuda, device_rma);
+    Memory source(pair.a, Kind::managed, pattern(large)), sink(pair.b, Kind::managed, Buffer(large));
+    start(Transfer::read, pair, source, sink);
+    pair.b.done(&sink);
+    CHECK(pair.b.stat("efa_rdma_reads") == 0);
+    CHECK(sink.contents() == pattern(large));
+}

@@ -25,7 +25,7 @@ efa_env += {'TSAN_OPTIONS': 'halt_on_error=1:suppressions=' + meson.current_sour
 efa_test = {'env': efa_env, 'depends': [provider, efasim], 'timeout': 600, 'priority': -1}
 rough_host = ['--reorder', '5%', '--timeout-ms', '1000', '--reuse-keys']
 
-# Each has its suite, its program and the arguments. All run again on a newer rdma-core.
+# Each has its suite, its program and the arguments. They run again on a newer rdma-core.
 efa_runs = {'efa': ['behaviour', efa_tests, []]}
 foreach generation : ['none', 'read', 'write']
   launch = [rough_host, '--generation', generation, '--']
@@ -37,8 +37,13 @@ foreach generation : ['none', 'read', 'write']
 endforeach
 with_newer = find_program('./with-newer')
 foreach name, run : efa_runs
-  test(name, run[1], args: run[2], suite: run[0], kwargs: efa_test)
-  test(name + '-newer', with_newer, args: [run[1], run[2]], suite: 'extended', kwargs: efa_test)
+  # An old rdma-core makes the newest generation look like the one before, and a new one changes nothing for the first.
+  if name != 'behaviour-efa-read'
+    test(name, run[1], args: run[2], suite: run[0], kwargs: efa_test)
+  endif
+  if name != 'behaviour-efa-none'
+    test(name + '-newer', with_newer, args: [run[1], run[2]], suite: 'extended', kwargs: efa_test)
+  endif
 endforeach
 
 test('threads-efa', efasim, args: [rough_host, '--', behaviour, '[threads]'], suite: 'threads', kwargs: efa_test)

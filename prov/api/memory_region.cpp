@@ -152,7 +152,7 @@ void MemoryRegion::register_with_device(const Region& region, std::optional<DmaB
         if (SharedRegistration made =
                 buffer ? registrar.register_dma_buffer(region.memory, *buffer, rights) : nullptr)
             return made;
-        if (owner_.accelerator && !owner_.accelerator->has_peer_memory()) return nullptr;
+        if (owner_.accelerator && !owner_.accelerator->is_peer_memory(region.memory.data())) return nullptr;
         try {
             return registrar.register_memory(region.memory, rights);
         } catch (const Error& error) {

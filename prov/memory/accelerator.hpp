@@ -24,8 +24,8 @@ public:
     virtual bool is_host_memory(const std::byte* /*address*/) { return false; }
     // No descriptor if it cannot. The buffer starts at the page that holds the first byte.
     virtual Descriptor export_dma_buffer(Bytes /*memory*/) { return {}; }
-    // Whether a network driver may know its memory by the addresses alone, as peer memory.
-    virtual bool has_peer_memory() const { return false; }
+    // Whether a network driver may know this memory by its addresses alone, as peer memory.
+    virtual bool is_peer_memory(const std::byte* /*address*/) { return false; }
     // Another device is going to read it, once the program's copies into it have returned.
     virtual void share_with_device(Bytes /*memory*/) {}
 

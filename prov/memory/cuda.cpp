@@ -97,7 +97,12 @@ public:
         return Descriptor(export_with(mapping_by_pcie) || export_with(0) ? fd : -1);
     }
 
-    bool has_peer_memory() const override { return true; }
+    // Managed memory moves, and would leave the network device with stale pages.
+    bool is_peer_memory(const std::byte* address) override {
+        unsigned managed = 0;
+        const auto ask = [&] { return driver_.get_attribute(&managed, attribute_is_managed, address); };
+        return driver_.get_attribute && in_context(ask) == 0 && !managed;
+    }
 
     // Otherwise cuMemcpy may return before the bytes are there. Memory from cuMemCreate has no such
     // attribute.

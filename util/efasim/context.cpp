@@ -1,5 +1,7 @@
 #include "context.hpp"
 
+#include <rdma/ib_user_ioctl_cmds.h>
+
 #include <bit>
 
 #include "base/log.hpp"
@@ -134,10 +136,7 @@ void UserContext::deallocate_domain(const Command& command) {
 void UserContext::register_region(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_reg_mr_resp));
     const auto request = command.request<ib_uverbs_reg_mr>();
-    const std::uint32_t key = add_region(request, [&] {
-        return PinnedMemory::of_program(request.start, request.length,
-                                        request.access_flags & IBV_ACCESS_LOCAL_WRITE);
-    });
+    const std::uint32_t key = add_region(request, std::nullopt);
     command.reply(ib_uverbs_reg_mr_resp{.mr_handle = key, .lkey = key, .rkey = key});
 }
 
@@ -150,15 +149,13 @@ void UserContext::register_dma_buffer(const Command& command) {
         .pd_handle = static_cast<std::uint32_t>(command.value(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE)),
         .access_flags = static_cast<std::uint32_t>(command.value(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS))};
     const auto file = static_cast<int>(command.value(UVERBS_ATTR_REG_DMABUF_MR_FD));
-    const std::uint32_t key =
-        add_region(request, [&] { return PinnedMemory::of_dma_buffer(file, request.start, request.length); });
+    const std::uint32_t key = add_region(request, file);
     command.give_handle(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, key);
     command.give_output(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, key);
     command.give_output(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, key);
 }
 
-std::uint32_t UserContext::add_region(const ib_uverbs_reg_mr& request,
-                                      const std::function<PinnedMemory()>& pin) {
+std::uint32_t UserContext::add_region(const ib_uverbs_reg_mr& request, std::optional<int> dma_buffer) {
     const Domain& domain = find(domains_, request.pd_handle);
     const unsigned access = request.access_flags & (IBV_ACCESS_OPTIONAL_FIRST - 1);
     const bool writable = access & IBV_ACCESS_LOCAL_WRITE;
@@ -171,7 +168,8 @@ std::uint32_t UserContext::add_region(const ib_uverbs_reg_mr& request,
         (request.start - request.hca_va) % MappedRing::page_size() != 0)
         refuse(EINVAL, "a region cannot have that address and length");
     check_limit(usage().regions, Config::current().max_mr, "memory regions");
-    PinnedMemory memory = pin();
+    PinnedMemory memory = dma_buffer ? PinnedMemory::of_dma_buffer(*dma_buffer, request.start, request.length)
+                                     : PinnedMemory::of_program(request.start, request.length, writable);
     if (nic_.locked_bytes() + memory.locked_size() > Config::current().max_locked)
         refuse(ENOMEM, "only ", Config::current().max_locked, " bytes may be locked");
     locked_bytes_ += memory.locked_size();

@@ -1,8 +1,6 @@
 // The driver: one opening of a device, and the objects that its commands make.
 #pragma once
 
-#include <functional>
-
 #include "command.hpp"
 #include "queue_pair.hpp"
 
@@ -54,7 +52,7 @@ private:
     void register_region(const Command& command);
     void register_dma_buffer(const Command& command);
     // Gives its key.
-    std::uint32_t add_region(const ib_uverbs_reg_mr& request, const std::function<PinnedMemory()>& pin);
+    std::uint32_t add_region(const ib_uverbs_reg_mr& request, std::optional<int> dma_buffer);
     void deregister_region(const Command& command);
     void create_address_handle(const Command& command);
     void destroy_address_handle(const Command& command);

@@ -2,6 +2,8 @@
 // it.
 #pragma once
 
+#include <memory>
+
 #include "memory.hpp"
 
 namespace efasim {

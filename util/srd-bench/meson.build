@@ -54,7 +54,7 @@ srd_bench_tests = {
   'read': [srd_bench, 'read', '--size', '8,1MiB', briefly],
   'fetch-add': [srd_bench, 'fetch-add', briefly],
   'write-latency': [srd_bench, 'write-latency', briefly],
-  'cold': [srd_bench, 'read', '--cold', '--size', '100,1MiB', briefly],
+  'cold': [srd_bench, 'read', '--cold', '--size', '100001', briefly],
   'mapped heap': [srd_bench, 'compare', '--only', 'mapped heap', '--rounds', '1', briefly],
   'register': [find_program('check-register'), srd_bench],
   'crowded': [srd_bench, 'latency', '--posted-tags', '100', '--idle-peers', '3', '--thread-safe', briefly],

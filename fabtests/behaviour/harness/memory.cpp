@@ -27,9 +27,12 @@ HmemPair::HmemPair(Kind kind, const Options& options) : Pair(with_hmem(options))
 Memory::Memory(Node& node, Kind kind, const Buffer& contents)
     : kind_(kind), backing_(contents), range_(backing_.whole()) {
     if (kind == Kind::overridden) range_.iov_base = device_address(data());
-    if (kind == Kind::cuda) {
+    if (kind >= Kind::cuda) {
         CUdeviceptr address = 0;
-        with_cuda([&] { return cuMemAlloc_v2(&address, size()); });
+        with_cuda([&] {
+            return kind == Kind::cuda ? cuMemAlloc_v2(&address, size())
+                                      : cuMemAllocManaged(&address, size(), 1);
+        });
         range_.iov_base = reinterpret_cast<void*>(address);
         fill(contents);
     }
@@ -43,18 +46,18 @@ Memory::Memory(Node& node, Kind kind, const Buffer& contents)
 
 Memory::~Memory() {
     if (mr) OK(mr.close());
-    if (kind_ == Kind::cuda) with_cuda([&] { return cuMemFree_v2(number(data())); });
+    if (kind_ >= Kind::cuda) with_cuda([&] { return cuMemFree_v2(number(data())); });
 }
 
 Buffer Memory::contents() const {
     Buffer copy = backing_;
-    if (kind_ == Kind::cuda) with_cuda([&] { return cuMemcpy(number(copy.data()), number(data()), size()); });
+    if (kind_ >= Kind::cuda) with_cuda([&] { return cuMemcpy(number(copy.data()), number(data()), size()); });
     return copy;
 }
 
 void Memory::fill(const Buffer& contents) {
     std::copy(contents.begin(), contents.end(), backing_.begin());
-    if (kind_ == Kind::cuda)
+    if (kind_ >= Kind::cuda)
         with_cuda([&] { return cuMemcpy(number(data()), number(contents.data()), size()); });
 }
 

@@ -5,8 +5,8 @@
 
 namespace behaviour {
 
-// The second needs a node that uses the override copies. The third comes from the substitute CUDA library.
-enum class Kind { host, overridden, cuda };
+// The second needs a node that uses the override copies. The others come from the substitute CUDA library.
+enum class Kind { host, overridden, cuda, managed };
 
 struct HmemPair : Pair {
     explicit HmemPair(Kind kind, const Options& options = {});

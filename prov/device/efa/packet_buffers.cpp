@@ -1,5 +1,9 @@
 #include "device/efa/packet_buffers.hpp"
 
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
 #include "base/log.hpp"
 
 namespace srd::efa {
@@ -8,6 +12,17 @@ namespace {
 constexpr std::size_t fewest_buffers = 16;
 // The worker waits while they are pinned.
 constexpr std::size_t most_buffers_at_once = 512;
+
+std::atomic<std::size_t> extra_bytes_of_process = 0;
+
+std::size_t lockable_bytes() {
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
+    __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3]{};
+    ::syscall(SYS_capget, &header, sets);
+    rlimit limit{};
+    ::getrlimit(RLIMIT_MEMLOCK, &limit);
+    return sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK) ? SIZE_MAX : limit.rlim_cur;
+}
 
 }  // namespace
 
@@ -18,6 +33,8 @@ PacketBuffers::PacketBuffers(ProtectionDomain& domain, std::size_t size, std::si
     add(std::min(fewest_buffers, capacity));
 }
 
+PacketBuffers::~PacketBuffers() { extra_bytes_of_process -= extra_bytes_at(count()); }
+
 void PacketBuffers::grow(std::size_t more) noexcept try {
     if (count() < capacity_) add(std::min({more, most_buffers_at_once, capacity_ - count()}));
 } catch (const Error& error) {
@@ -27,10 +44,14 @@ void PacketBuffers::grow(std::size_t more) noexcept try {
 }
 
 void PacketBuffers::add(std::size_t more) {
+    const std::size_t extra = extra_bytes_at(count() + more) - extra_bytes_at(count());
+    if (extra > 0 && extra_bytes_of_process + extra > lockable_bytes() / 8)
+        refuse(FI_ENOMEM, "the rest of the locked memory is left to the program; raise ulimit -l");
     const MutableBytes memory = memory_.bytes().subspan(count() * size_, more * size_);
     registration_of_.reserve(count() + more);
     registrations_.push_back(domain_.register_memory(memory, {.local_write = true}));
     registration_of_.resize(count() + more, registrations_.back().get());
+    extra_bytes_of_process += extra;
 }
 
 }  // namespace srd::efa

@@ -11,8 +11,13 @@ namespace srd::efa {
 
 class PacketBuffers {
 public:
+    // What any queue may have. Beyond that, all of a process's share an eighth of ulimit -l.
+    static constexpr std::size_t usual_count = 256;
+
     // Throws unless the device takes a few.
     PacketBuffers(ProtectionDomain& domain, std::size_t size, std::size_t capacity);
+    PacketBuffers(const PacketBuffers&) = delete;
+    ~PacketBuffers();
 
     std::size_t count() const { return registration_of_.size(); }
     // The count that it may yet reach.
@@ -25,6 +30,9 @@ public:
 
 private:
     void add(std::size_t more);
+    std::size_t extra_bytes_at(std::size_t count) const {
+        return (std::max(count, usual_count) - usual_count) * size_;
+    }
 
     ProtectionDomain& domain_;
     std::size_t size_;

@@ -35,7 +35,8 @@ struct WorkQueues::Completion {
 };
 
 void WorkQueues::stage(Work& work) {
-    ++in_use_;
+    // Early, so that links learn of a refusal while their shares still leave some.
+    if (4 * ++in_use_ >= 3 * send_buffers_.count()) send_buffers_.grow(send_buffers_.count());
     if (!queue_pair_) work.refusal = Status::flushed;
     work.waited = {};
     (work.refusal == Status::ok ? staged_ : refused_).push_back(work);

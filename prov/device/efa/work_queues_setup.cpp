@@ -6,7 +6,6 @@
 namespace srd::efa {
 namespace {
 
-constexpr std::size_t usual_receives = 256;
 constexpr std::size_t datagram_packet_size = 2048;
 // The device puts a routing header before each UD packet.
 constexpr std::size_t datagram_prefix = sizeof(ibv_grh);
@@ -51,13 +50,13 @@ WorkQueues::WorkQueues(EfaDevice& device, const QueuePairContext& context, std::
     qpn_ = static_cast<std::uint16_t>(queue_pair_->qp_num);
     region_qpn_ = region_queue_pair_ ? static_cast<std::uint16_t>(region_queue_pair_->qp_num) : qpn_;
     for (std::uint32_t index = 0; index < receives_posted(); ++index) post_receives({&index, 1});
-    add_receives(usual_receives - receives_posted());
+    add_receives(PacketBuffers::usual_count - receives_posted());
     if (!add_works()) throw std::bad_alloc();
     if (broken_) refuse(FI_EIO, "the EFA device refused a receive buffer");
 }
 
 Work* WorkQueues::add_works() noexcept try {
-    if (works_.size() == send_buffers_.count()) send_buffers_.grow(works_.size());
+    if (works_.size() == send_buffers_.count()) send_buffers_.grow(works_.size());  // memory was short before
     for (std::size_t index = works_.size(); index < send_buffers_.count(); ++index) {
         Work& work = works_.emplace_back();
         work.index = static_cast<std::uint32_t>(index);

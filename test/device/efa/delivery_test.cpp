@@ -1,5 +1,9 @@
 // An EFA device acknowledges by itself, whatever has become of the link. These show what a link makes of
 // that.
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
 #include <thread>
 
 #include "device/cluster.hpp"
@@ -43,6 +47,36 @@ Ticket send_one(Node& node, End& end) {
     REQUIRE(run_only({&node}, [&] { return node.queue_pair->drained(); }));
     return ticket;
 }
+
+// For a scope, this thread may lock 1 MiB, even if it has had CAP_IPC_LOCK.
+class LittleLockedMemory {
+public:
+    LittleLockedMemory() {
+        ::getrlimit(RLIMIT_MEMLOCK, &limit_);
+        ::syscall(SYS_capget, &header_, sets_.data());
+        auto fewer = sets_;
+        fewer[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+        apply({std::min<rlim_t>(MiB, limit_.rlim_max), limit_.rlim_max}, fewer);
+    }
+    LittleLockedMemory(const LittleLockedMemory&) = delete;
+    ~LittleLockedMemory() { apply(limit_, sets_); }
+
+    bool had_plenty() const {
+        return (sets_[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) || limit_.rlim_cur >= 1024 * MiB;
+    }
+
+private:
+    using Sets = std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3>;
+
+    void apply(const rlimit& limit, const Sets& sets) {
+        ::setrlimit(RLIMIT_MEMLOCK, &limit);
+        ::syscall(SYS_capset, &header_, sets.data());
+    }
+
+    rlimit limit_{};
+    __user_cap_header_struct header_{_LINUX_CAPABILITY_VERSION_3};
+    Sets sets_{};
+};
 
 #define CLUSTER_ON_EFA                                       \
     if (!on_efa()) SKIP_BECAUSE("FI_SRD_DEVICE is not efa"); \
@@ -211,6 +245,7 @@ TEST_CASE("EFA: a peer whose packets are refused is held back, and takes no buff
 TEST_CASE("EFA: a busy link has thousands of sends in flight, and its receiver comes to post as many",
           "[contract][efa]") {
     CLUSTER_ON_EFA;
+    if (!LittleLockedMemory().had_plenty()) SKIP_BECAUSE("ulimit -l is too low for deep queues");
     Node &a = cluster.add(), &b = cluster.add();
     const auto [near, far] = cluster.link(a, b);
     REQUIRE(cluster.run_until([&] { return a.queue_pair->drained(); }));
@@ -232,8 +267,19 @@ TEST_CASE("EFA: a busy link has thousands of sends in flight, and its receiver c
     CHECK(far->got_exactly(near->sent));
 }
 
+TEST_CASE("EFA: queues leave most of a limit on locked memory to the program", "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    const LittleLockedMemory limit;
+    Node &a = cluster.add(), &b = cluster.add();
+    const auto [near, far] = cluster.link(a, b);
+    CHECK_FALSE(near->send_up_to(PacketBuffers::usual_count));
+    CHECK(cluster.carry(*near, *far, 1000));
+}
+
 TEST_CASE("EFA: ten peers that take nothing leave room for another", "[contract][efa]") {
     CLUSTER_ON_EFA;
+    std::optional<LittleLockedMemory> limit;
+    if (GENERATE(false, true)) limit.emplace();
     Node &a = cluster.add(), &healthy = cluster.add();
     a.settings.timeout = 0s;
     const auto [near, far] = cluster.link(a, healthy);
