@@ -81,11 +81,11 @@ struct Abilities {
     bool rdma_read = false;
     bool rdma_write = false;
     bool write_with_immediate = false;
+    // For less than this, packets are cheaper than a window that needs a registration of its own.
+    std::uint32_t least_window_size = 0;
     std::size_t rdma_size = 0;
     // With a registrar: the most that RDMA moves to or from host memory which has no registration.
     std::uint32_t unregistered_rdma_size = 0;
-    // For less than this, packets are cheaper than a window that needs a registration of its own.
-    std::size_t least_window_size = 0;
     // The peer's regions can be reached by RDMA, where their keys are the device's.
     bool program_regions = false;
     // For a datagram endpoint: the link may lose packets, and does not fail when its peer has gone.

@@ -39,7 +39,7 @@ bool RdmaTransfer::release_memory(Direction exposed_for) {
 std::optional<Slice> Source::prepare(Transfers& transfers, Lease& lease, const Buffers& buffers) {
     const Slice memory = buffers.slice_at(0);
     const Abilities& link = transfers.channel().link().abilities();
-    if (!link.rdma_read || memory.size < std::max(buffers.size(), link.least_window_size) ||
+    if (!link.rdma_read || memory.size < std::max<std::size_t>(buffers.size(), link.least_window_size) ||
         buffers.accelerator())
         return Slice{};
     return transfers.registered(lease, memory, {.remote_read = true});

@@ -9,7 +9,7 @@ constexpr std::uint32_t first_generation = 0xefa0;
 constexpr std::size_t max_rdma_size = 1024 * MiB;
 // Below this, copying a message takes about as long as a registration's round of checks and the wait for a
 // read. Without a cache, registering costs each side more than copying at any size.
-constexpr std::size_t least_window_size = MiB;
+constexpr std::uint32_t least_window_size = MiB;
 constexpr Duration first_ask_pause = 100ms;
 constexpr Duration longest_ask_pause = 1s;
 
@@ -67,9 +67,9 @@ void EfaLink::agree_on_abilities(const EfaParameters& theirs) {
         .rdma_write = (common & EfaParameters::writes) != 0,
         .write_with_immediate =
             (common & EfaParameters::writes) && (theirs.flags & EfaParameters::takes_immediates),
+        .least_window_size = shared_.device.has_cache() ? least_window_size : UINT32_MAX,
         .rdma_size = std::min(ours.rdma_size, theirs.rdma_size),
         .unregistered_rdma_size = static_cast<std::uint32_t>(shared_.queues.packet_size()),
-        .least_window_size = shared_.device.has_cache() ? least_window_size : SIZE_MAX,
         .program_regions = (theirs.flags & EfaParameters::serves_regions) != 0,
     };
 }
