@@ -24,6 +24,7 @@ public:
         return whole(overrides_.copy_to_hmem_iov(kind_, device_, &memory, 1, 0, from.data(), from.size()),
                      from.size());
     }
+    bool calls_driver() const override { return false; }
 
 private:
     static bool whole(ssize_t result, std::size_t size) {

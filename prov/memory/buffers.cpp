@@ -9,6 +9,7 @@ bool for_each_run(const Buffers& buffers, std::size_t offset, std::size_t length
         Slice run = buffers.slice_at(offset + done);
         if (run.size == 0) break;
         run.size = std::min(run.size, length - done);
+        if (!buffers.accelerator()) run.owner = nullptr;  // so that it is not looked at
         if (!visit(run, done)) return false;
         done += run.size;
     }
@@ -17,22 +18,46 @@ bool for_each_run(const Buffers& buffers, std::size_t offset, std::size_t length
 
 }  // namespace
 
-bool Buffers::read(std::size_t offset, MutableBytes into) const {
-    return for_each_run(*this, offset, into.size(), [&](const Slice& run, std::size_t done) {
-        if (Accelerator* holder = holder_of(run)) [[unlikely]]
-            return holder->copy_out(into.subspan(done, run.size), run.start);
-        copy_bytes(into.data() + done, run.start, run.size);
-        return true;
+CopyEngine* Slice::engine() const {
+    if (!accelerator()) return nullptr;
+    return owner->device && is_registered() ? owner->device : owner->accelerator;
+}
+
+bool Slice::read(MutableBytes into) const {
+    if (accelerator()) [[unlikely]]
+        return size == 0 || engine()->read(*this, into.first(size));
+    copy_bytes(into.data(), start, size);
+    return true;
+}
+
+bool Slice::write(Bytes from) const {
+    if (accelerator()) [[unlikely]]
+        return size == 0 || engine()->write(*this, from.first(size));
+    copy_bytes(start, from.data(), size);
+    return true;
+}
+
+CopyEngine* Buffers::engine() const {
+    for (const Slice& part : parts()) {
+        if (holder_of(part)) return part.engine();
+    }
+    return nullptr;
+}
+
+bool Buffers::need_driver() const {
+    return std::ranges::any_of(parts(), [&](const Slice& part) {
+        return part.size > 0 && holder_of(part) && part.engine()->calls_driver();
     });
 }
 
+bool Buffers::read(std::size_t offset, MutableBytes into) const {
+    return for_each_run(*this, offset, into.size(),
+                        [&](const Slice& run, std::size_t done) { return run.read(into.subspan(done)); });
+}
+
 bool Buffers::scatter(std::size_t offset, Bytes from) const {
-    return for_each_run(*this, offset, from.size(), [&](const Slice& run, std::size_t done) {
-        if (Accelerator* holder = holder_of(run)) [[unlikely]]
-            return holder->copy_in(run.start, from.subspan(done, run.size));
-        copy_bytes(run.start, from.data() + done, run.size);
-        return true;
-    });
+    return for_each_run(*this, offset, from.size(),
+                        [&](const Slice& run, std::size_t done) { return run.write(from.subspan(done)); });
 }
 
 bool Buffers::write_ascending(Bytes from) const {

@@ -75,6 +75,10 @@ public:
     Slice plain_slice() const { return {start(), size_, trusted_ ? parts_[0].owner : nullptr}; }
     // One that holds some part; null if all is host memory.
     Accelerator* accelerator() const { return accelerator_; }
+    // That of one such part.
+    CopyEngine* engine() const;
+    // Whether some part cannot be copied without a call of its accelerator's driver.
+    bool need_driver() const;
     bool belongs_to(const MemoryOwner& owner) const {
         return std::any_of(parts_, parts_ + count_,
                            [&](const Slice& part) { return part.owner == &owner && part.size > 0; });

@@ -25,6 +25,7 @@ struct Registration {
     std::uint32_t remote_key = 0;
     // The device knows the memory by addresses that are higher by this, modulo 2^64.
     std::uint64_t displacement = 0;
+    bool remote_read = false;  // by `remote_key`
 
     std::uint64_t device_address(const std::byte* byte) const {
         return reinterpret_cast<std::uintptr_t>(byte) + displacement;

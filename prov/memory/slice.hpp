@@ -7,12 +7,17 @@
 namespace srd {
 
 class Accelerator;
+class CopyEngine;
 
 // What a region's descriptor points to.
 struct MemoryOwner {
     Accelerator* accelerator = nullptr;  // null for host memory
     // With this, the network device reaches the memory by itself, for our own requests.
     SharedRegistration registration;
+    // That device, if it also copies this accelerator memory, in place of the driver.
+    CopyEngine* device = nullptr;
+    // Expires once the region has closed, and no key of the device's reaches it.
+    std::shared_ptr<const void> lifetime;
 };
 
 struct Slice {
@@ -27,14 +32,21 @@ struct Slice {
     Slice from(std::size_t offset) const { return {start + offset, size - offset, owner}; }
 
     Accelerator* accelerator() const { return owner ? owner->accelerator : nullptr; }
-    // Null unless the owner has one that covers the whole slice.
-    SharedRegistration registration() const {
-        if (!owner || !owner->registration) return nullptr;
+    // Whether the owner has a registration that covers the whole slice.
+    bool is_registered() const {
+        if (!owner || !owner->registration) return false;
         const MutableBytes covered = owner->registration->memory;
         const auto offset =
             reinterpret_cast<std::uintptr_t>(start) - reinterpret_cast<std::uintptr_t>(covered.data());
-        return fits_within(offset, size, covered.size()) ? owner->registration : nullptr;
+        return fits_within(offset, size, covered.size());
     }
+    SharedRegistration registration() const { return is_registered() ? owner->registration : nullptr; }
+
+    // Null for host memory.
+    CopyEngine* engine() const;
+    // Copy all of it, in any memory. They fail only if its engine does.
+    [[nodiscard]] bool read(MutableBytes into) const;
+    [[nodiscard]] bool write(Bytes from) const;
 };
 
 }  // namespace srd

@@ -9,8 +9,7 @@ bool Staging::read_staged(const Buffers& buffers, std::size_t offset, MutableByt
     if (chunks_.empty() ||
         !fits_within(offset - chunks_.front().start, into.size(), chunks_.front().bytes.size())) {
         chunks_.clear();
-        if (!buffers.read(offset, chunks_.emplace_front(*buffers.accelerator(), offset, end).bytes))
-            return false;
+        if (!buffers.read(offset, chunks_.emplace_front(*buffers.engine(), offset, end).bytes)) return false;
     }
     const Chunk& chunk = chunks_.front();
     copy_bytes(into.data(), chunk.bytes.data() + (offset - chunk.start), into.size());
@@ -22,7 +21,7 @@ bool Staging::read_staged(const Buffers& buffers, std::size_t offset, MutableByt
 
 // Null without the memory, and from then on: a chunk must see all of its bytes.
 Staging::Chunk* Staging::add_chunk(const Buffers& buffers, std::size_t start, std::size_t end) try {
-    return unbuffered_ ? nullptr : &chunks_.emplace_front(*buffers.accelerator(), start, end);
+    return unbuffered_ ? nullptr : &chunks_.emplace_front(*buffers.engine(), start, end);
 } catch (const std::exception&) {
     unbuffered_ = true;
     return nullptr;
@@ -32,13 +31,13 @@ bool Staging::write_staged(const Buffers& buffers, std::size_t offset, Bytes fro
     if (offset == 0 && from.size() >= end) return buffers.write(0, from);
     bool landed = true;
     while (!from.empty() && offset < end) {
-        const std::size_t start = offset - offset % Accelerator::bounce_size;
+        const std::size_t start = offset - offset % CopyEngine::bounce_size;
         const auto is_wanted = [start](const Chunk& other) { return other.start == start; };
         const auto found = std::find_if(chunks_.begin(), chunks_.end(), is_wanted);
         Chunk* const chunk = found != chunks_.end() ? &*found : add_chunk(buffers, start, end);
 
         const std::size_t size =
-            std::min(from.size(), std::min(start + Accelerator::bounce_size, end) - offset);
+            std::min(from.size(), std::min(start + CopyEngine::bounce_size, end) - offset);
         if (chunk)
             copy_bytes(chunk->bytes.data() + (offset - start), from.data(), size);
         else

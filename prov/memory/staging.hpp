@@ -23,15 +23,15 @@ public:
 private:
     // A bounce buffer, and the part of the transfer that it holds.
     struct Chunk {
-        Chunk(Accelerator& lender, std::size_t start, std::size_t end)
+        Chunk(CopyEngine& lender, std::size_t start, std::size_t end)
             : lender(lender),
               start(start),
-              bytes(lender.borrow_bounce_buffer(), std::min(Accelerator::bounce_size, end - start)) {}
+              bytes(lender.borrow_bounce_buffer(), std::min(CopyEngine::bounce_size, end - start)) {}
         Chunk(const Chunk&) = delete;
         Chunk& operator=(const Chunk&) = delete;
         ~Chunk() { lender.return_bounce_buffer(bytes.data()); }
 
-        Accelerator& lender;
+        CopyEngine& lender;
         std::size_t start;
         MutableBytes bytes;
         std::size_t filled = 0;

@@ -37,7 +37,8 @@ Registration place(MutableBytes memory, Rights rights) {
     constexpr std::uint64_t step = DeviceKey::displacement_step;
     const auto start = reinterpret_cast<std::uint64_t>(memory.data());
     const std::uint64_t first = take_steps((start % step + memory.size()) / step + 1);
-    return {.memory = memory, .displacement = (first - start / step) * step};
+    return {
+        .memory = memory, .displacement = (first - start / step) * step, .remote_read = rights.remote_read};
 }
 
 SharedRegistration share(Owned<ibv_mr> region, Registration placed) {

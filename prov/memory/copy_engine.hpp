@@ -1,0 +1,53 @@
+// What copies between the host's memory and an accelerator's: its driver, or a network device that reaches
+// both.
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "memory/slice.hpp"
+
+namespace srd {
+
+// Any thread may call it.
+class CopyEngine {
+public:
+    static constexpr std::size_t bounce_size = 512 * KiB;
+
+    virtual ~CopyEngine() = default;
+
+    // These log why they fail. The slice is the accelerator's, and as long as the span.
+    [[nodiscard]] virtual bool read(const Slice& from, MutableBytes into) = 0;
+    [[nodiscard]] virtual bool write(const Slice& to, Bytes from) = 0;
+    // Which an endpoint may forbid.
+    virtual bool calls_driver() const = 0;
+
+    // Host buffers of bounce_size bytes, pinned if the engine can, since it copies those faster.
+    std::byte* borrow_bounce_buffer() {
+        const std::lock_guard lock(mutex_);
+        if (free_.empty()) {
+            free_.reserve(bounce_buffers_.size() + 1);
+            free_.push_back(bounce_buffers_.emplace_back(bounce_size).as<std::byte>());
+            pin({free_.back(), bounce_size});
+        }
+        std::byte* const buffer = free_.back();
+        free_.pop_back();
+        return buffer;
+    }
+    void return_bounce_buffer(std::byte* buffer) {
+        const std::lock_guard lock(mutex_);
+        free_.push_back(buffer);
+    }
+
+protected:
+    // For one caller at a time. What it pins, its destructor must unpin.
+    virtual void pin(MutableBytes /*host*/) {}
+
+private:
+    std::mutex mutex_;  // never held across a copy
+    std::vector<Mapping> bounce_buffers_;
+    std::vector<std::byte*> free_;
+};
+
+}  // namespace srd
