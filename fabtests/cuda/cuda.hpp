@@ -14,6 +14,7 @@ enum CUresult : int {
     CUDA_ERROR_INVALID_CONTEXT = 201,
     CUDA_ERROR_INVALID_HANDLE = 400,
     CUDA_ERROR_NOT_FOUND = 500,
+    CUDA_ERROR_NOT_READY = 600,
     CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED = 712,
     CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED = 713,
     CUDA_ERROR_NOT_SUPPORTED = 801,
@@ -23,6 +24,9 @@ using CUdevice = int;
 using CUdeviceptr = std::uintptr_t;
 using CUcontext = struct CUctx_st*;
 using CUstream = struct CUstream_st*;
+struct CUipcMemHandle {
+    char reserved[64];
+};
 
 extern "C" {
 
@@ -55,25 +59,44 @@ CUresult cuPointerSetAttribute(const void* value, int attribute, CUdeviceptr add
 CUresult cuMemHostRegister_v2(void* address, std::size_t size, unsigned flags);
 CUresult cuMemHostUnregister(void* address);
 
+CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr base);
+CUresult cuIpcOpenMemHandle_v2(CUdeviceptr* address, CUipcMemHandle handle, unsigned flags);
+CUresult cuIpcCloseMemHandle(CUdeviceptr address);
+
 CUresult cuStreamCreate(CUstream* stream, unsigned flags);
 CUresult cuStreamDestroy_v2(CUstream stream);
 CUresult cuStreamSynchronize(CUstream stream);
+CUresult cuStreamQuery(CUstream stream);
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, std::size_t size);
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t size, CUstream stream);
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void* from, std::size_t size, CUstream stream);
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, std::size_t size, CUstream stream);
 CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, std::size_t size);
 
 // Not CUDA's, so its presence also tells the substitute from the real library.
 struct CudaSubstituteCounts {
+    std::uint64_t calls;          // about memory or streams
     std::uint64_t copies;         // by any call
     std::uint64_t bytes;          // in those copies
     std::uint64_t async_copies;   // on a stream
     std::uint64_t pinned_copies;  // on a stream, and touching no pageable memory
+    std::uint64_t staged_bytes;   // on a stream, between the host and the device
+    std::uint64_t device_copies;  // on a stream, within the device
+    std::uint64_t handles_opened;
     std::uint64_t pcie_exports_refused;
     std::uint64_t allocations;  // that exist now, like the rest
     std::uint64_t synchronous_allocations;
     std::uint64_t pinned_ranges;
     std::uint64_t streams;
+    std::uint64_t open_handles;
 };
 void cuda_substitute_counts(CudaSubstituteCounts* counts);
+
+// Calls of this name fail, until another is named or none ("").
+void cuda_substitute_refuse(const char* call);
+// Until the release, the next call of this name does not return, or the next copy on a stream does not end.
+void cuda_substitute_hold(const char* call);
+void cuda_substitute_stall_copy();
+bool cuda_substitute_is_holding();
+void cuda_substitute_release();
 }

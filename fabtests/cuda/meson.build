@@ -4,6 +4,7 @@ cuda_substitute_dir = meson.current_build_dir()
 cuda_driver = shared_library(
   'cuda',
   'context.cpp',
+  'faults.cpp',
   'memory.cpp',
   soversion: '1',
   cpp_args: cpp.get_supported_arguments('-fno-sanitize=function'), # callers declare CUDA's types for themselves
