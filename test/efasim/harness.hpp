@@ -10,9 +10,9 @@
 #include <span>
 #include <vector>
 
-#include "abi.hpp"
 #include "base/clock.hpp"
 #include "base/descriptor.hpp"
+#include "emulator/abi.hpp"
 #include "support/catch.hpp"
 
 namespace efasim::test {

@@ -38,21 +38,16 @@ else
   )
 endif
 
+subdir('emulator')
+
 # It has its own C++ runtime, so as not to displace a newer one that the command needs.
 efasim_preload = shared_library(
   'efasim',
-  'hooks.cpp', # first, as it must come before any system header in a unity build
-  'command.cpp',
-  'completion_queue.cpp',
-  'config.cpp',
-  'context.cpp',
-  'log.cpp',
-  'memory.cpp',
-  'nic.cpp',
-  'pinning.cpp',
-  'queries.cpp',
-  'queue_pair.cpp',
-  'wire.cpp',
+  'hooks/libc.cpp', # first, as it must come before any system header in a unity build
+  'host/config.cpp',
+  'host/ledger.cpp',
+  'host/log.cpp',
+  emulator_sources,
   cpp_args: unsanitized,
   dependencies: [efasim_headers, threads, cpp.find_library('dl', required: false)],
   link_with: efasim_wire,
@@ -69,10 +64,11 @@ efasim_preload = shared_library(
 # Mostly library templates that run once, so optimising it only slows the build.
 efasim = executable(
   'efasim',
-  'config.cpp',
-  'main.cpp',
-  'options.cpp',
-  'sysfs.cpp',
+  'host/config.cpp',
+  'host/ledger.cpp',
+  'launcher/main.cpp',
+  'launcher/options.cpp',
+  'launcher/sysfs.cpp',
   cpp_args: unsanitized + ['-DEFASIM_PRELOAD="libefasim.so"'],
   dependencies: [efasim_headers, tool_common],
   link_with: efasim_wire,

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "base/descriptor.hpp"
-#include "config.hpp"
+#include "host/config.hpp"
 
 namespace efasim {
 

@@ -18,7 +18,7 @@
 
 #include "base/log.hpp"
 #include "base/parse.hpp"
-#include "nic.hpp"
+#include "emulator/nic.hpp"
 
 namespace {
 

@@ -116,7 +116,8 @@ std::optional<LaunchOptions> parse_options(int argc, char** argv) {
             return (config.failing_request = parse::integer(text).value_or(0)) > 0;
         });
     add_set(app, "--without", "What the device or the kernel lacks", config.missing_features,
-            {"cq-events", "source-gid", "rnr-retry", "dma-buf", "peer-memory", "copy-on-fork"});
+            {"cq-events", "source-gid", "rnr-retry", "dma-buf", "peer-memory", "copy-on-fork",
+             "ordered-blocks", "unsolicited-write", "counters"});
     add_set(app, "--quirks", "How the device differs from the usual one", config.quirks,
             {"late-handles", "reused-qpns", "short-addresses", "fragile-qps", "unchecked-handles"});
     app.add_flag("--reuse-keys", config.reuse_keys, "A new region gets the key that was last given up");

@@ -1,22 +1,34 @@
 // What the launcher tells the emulator in each process, and how an emulated device is named.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
-#include <string>
+#include <span>
 
 #include "device/address.hpp"
+#include "fault.hpp"
 
 namespace efasim {
 
 enum Generation : unsigned { no_rdma, rdma_read, rdma_write };
 
 // What a device or its kernel may lack, in the order of their names in options.cpp.
-enum class Feature { cq_events, source_gid, rnr_retry, dma_buf, peer_memory, copy_on_fork };
+enum class Feature {
+    cq_events,
+    source_gid,
+    rnr_retry,
+    dma_buf,
+    peer_memory,
+    copy_on_fork,
+    ordered_blocks,
+    unsolicited_write,
+    counters
+};
 // Ways in which one may differ from what we believe of the real one, likewise.
 enum class Quirk { late_handles, reused_qpns, short_addresses, fragile_qps, unchecked_handles };
 
-// The low half of a GID: 24 bits that the launch drew, 8 for the device, and the wire's IPv4 address.
+// The low half of a GID: 24 bits for the host, 8 for the device, and the wire's IPv4 address.
 enum class DeviceId : std::uint64_t {};
 
 srd::Gid gid_of(DeviceId device);
@@ -26,10 +38,12 @@ std::optional<DeviceId> device_of(const srd::Gid& gid);
 srd::Place place_of(DeviceId device, std::uint16_t qpn);
 
 struct Config {
-    static constexpr const char* variable = "EFASIM_CONFIG";
-    static constexpr unsigned max_devices = 32;
+    static constexpr const char* root_variable = "EFASIM_ROOT";
+    static constexpr unsigned max_devices = 32, max_hosts = 256, max_faults = 32;
 
-    std::uint32_t launch = 0;
+    std::uint32_t launch = 0;  // drawn at random; its hosts are numbered from there
+    unsigned hosts = 1;
+    unsigned host = 0;  // this process's
     std::uint32_t ipv4 = 0;
     unsigned generation = rdma_write;
     unsigned devices = 1;
@@ -43,21 +57,31 @@ struct Config {
     unsigned max_qp = 256;
     unsigned max_ah = 8192;
     unsigned max_mr = 262'144;
-    std::uint64_t max_locked = UINT64_MAX;
+    std::optional<std::uint64_t> max_locked;  // in place of ulimit -l
+    srd::Duration command_time{};
+    std::array<Fault, max_faults> fault_table{};
+    std::size_t fault_count = 0;
     std::uint64_t failing_request = UINT64_MAX;  // of the process, counted from 1
     unsigned missing_features = 0;               // a bit for each
     unsigned quirks = 0;
     bool reuse_keys = false;
     bool verbose = false;
+    bool quiet = false;
 
+    std::span<const Fault> faults() const { return std::span(fault_table).first(fault_count); }
     DeviceId device_id(unsigned device) const {
-        return DeviceId{std::uint64_t{launch} << 40 | std::uint64_t{device} << 32 | ipv4};
+        return DeviceId{std::uint64_t{launch + host} << 40 | std::uint64_t{device} << 32 | ipv4};
+    }
+    // Nothing for a device of another launch.
+    std::optional<unsigned> host_of(DeviceId device) const {
+        const auto number =
+            static_cast<unsigned>(((static_cast<std::uint64_t>(device) >> 40) - launch) & 0xff'ffff);
+        return number < hosts ? std::optional(number) : std::nullopt;
     }
     bool has(Feature feature) const { return !(missing_features >> static_cast<unsigned>(feature) & 1); }
     bool has(Quirk quirk) const { return quirks >> static_cast<unsigned>(quirk) & 1; }
     unsigned part_id() const { return 0xefa0 + generation; }
 
-    std::string encode() const;
     // This process's. Outside a launch it has no devices.
     static const Config& current();
 };

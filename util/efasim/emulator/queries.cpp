@@ -5,7 +5,7 @@
 #include <rdma/ib_user_verbs.h>
 
 #include "abi.hpp"
-#include "config.hpp"
+#include "host/config.hpp"
 
 namespace efasim {
 namespace {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "abi.hpp"
-#include "config.hpp"
 #include "device/status.hpp"
+#include "host/config.hpp"
 
 namespace efasim {
 

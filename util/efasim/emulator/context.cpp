@@ -170,8 +170,8 @@ std::uint32_t UserContext::add_region(const ib_uverbs_reg_mr& request, std::opti
     check_limit(usage().regions, Config::current().max_mr, "memory regions");
     PinnedMemory memory = dma_buffer ? PinnedMemory::of_dma_buffer(*dma_buffer, request.start, request.length)
                                      : PinnedMemory::of_program(request.start, request.length, writable);
-    if (nic_.locked_bytes() + memory.locked_size() > Config::current().max_locked)
-        refuse(ENOMEM, "only ", Config::current().max_locked, " bytes may be locked");
+    if (nic_.locked_bytes() + memory.locked_size() > Config::current().max_locked.value_or(UINT64_MAX))
+        refuse(ENOMEM, "too much memory is locked");
     locked_bytes_ += memory.locked_size();
 
     std::uint32_t key = 0;

@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -9,6 +10,7 @@
 #include "base/random.hpp"
 #include "common/failure.hpp"
 #include "device/interfaces.hpp"
+#include "host/ledger.hpp"
 #include "options.hpp"
 #include "sysfs.hpp"
 
@@ -83,7 +85,6 @@ int launch(LaunchOptions options) {
     append_to("LD_PRELOAD", find_preload());
     append_to("ASAN_OPTIONS", "verify_asan_link_order=0");
     ::setenv("EFASIM_HOST", concat(std::hex, host).c_str(), 1);
-    ::setenv(Config::variable, options.config.encode().c_str(), 1);
 
     sigset_t all, inherited;
     ::sigfillset(&all);
@@ -91,6 +92,9 @@ int launch(LaunchOptions options) {
     const auto inherited_action = std::signal(SIGCHLD, SIG_DFL);  // ignoring it would discard the status
 
     const Sysfs sysfs(options.config);
+    const Ledger ledger(sysfs.root(), options.config);
+    ::chmod((sysfs.root() / Ledger::file_name).c_str(), 0666);  // the command may change user
+    ::setenv(Config::root_variable, sysfs.root().c_str(), 1);
     ::setenv("SYSFS_PATH", sysfs.root().c_str(), 1);
     const pid_t launcher = ::getpid();
     const pid_t child = srd::checked(::fork(), "fork");

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "abi.hpp"
-#include "config.hpp"
+#include "host/config.hpp"
 #include "pinning.hpp"
 
 namespace efasim {

@@ -10,7 +10,7 @@
 #include <sstream>
 #include <vector>
 
-#include "config.hpp"
+#include "host/config.hpp"
 
 namespace efasim {
 namespace {
