@@ -15,6 +15,8 @@ public:
     // These log why they fail. The spans are host memory.
     [[nodiscard]] virtual bool copy_out(MutableBytes to, const std::byte* from) = 0;
     [[nodiscard]] virtual bool copy_in(std::byte* to, Bytes from) = 0;
+    // Of its own memory. Null if it cannot.
+    virtual std::shared_ptr<std::byte> allocate(std::size_t /*size*/) { return nullptr; }
     // Whether the CPU reaches this address too.
     virtual bool is_host_memory(const std::byte* /*address*/) { return false; }
     // No descriptor if it cannot. The buffer starts at the page that holds the first byte.

@@ -26,6 +26,7 @@ struct Driver {
     SharedLibrary library{"libcuda.so.1", FI_ENOSYS, "install CUDA's driver, or set fi_hmem_override_ops"};
     CuResult (*init)(unsigned) = library.find("cuInit");
     CuResult (*get_device)(int*, int) = library.find("cuDeviceGet");
+    CuResult (*get_current_device)(int*) = library.find("cuCtxGetDevice");
     CuResult (*retain_context)(Handle*, int) = library.find("cuDevicePrimaryCtxRetain");
     CuResult (*release_context)(int) = library.find("cuDevicePrimaryCtxRelease_v2");
     CuResult (*push_context)(Handle) = library.find("cuCtxPushCurrent_v2");
@@ -33,6 +34,8 @@ struct Driver {
     CuResult (*create_stream)(Handle*, unsigned) = library.find("cuStreamCreate");
     CuResult (*destroy_stream)(Handle) = library.find("cuStreamDestroy_v2");
     CuResult (*synchronize)(Handle) = library.find("cuStreamSynchronize");
+    CuResult (*allocate)(std::byte**, std::size_t) = library.find("cuMemAlloc_v2");
+    CuResult (*free)(std::byte*) = library.find("cuMemFree_v2");
     CuResult (*copy)(void*, const void*, std::size_t, Handle) = library.find("cuMemcpyAsync");
     CuResult (*pin)(void*, std::size_t, unsigned) = library.find("cuMemHostRegister_v2");
     CuResult (*unpin)(void*) = library.find("cuMemHostUnregister");
@@ -68,6 +71,12 @@ public:
         return copy(to.data(), from, to.size());
     }
     bool copy_in(std::byte* to, Bytes from) override { return copy(to, from.data(), from.size()); }
+
+    std::shared_ptr<std::byte> allocate(std::size_t size) override {
+        std::byte* memory = nullptr;
+        if (in_context([&] { return driver_.allocate(&memory, size); }) != 0) return nullptr;
+        return {memory, [this](std::byte* start) { in_context([&] { return driver_.free(start); }); }};
+    }
 
     // As pinned memory is. On some hosts the CPU faults on managed memory while a kernel runs.
     bool is_host_memory(const std::byte* address) override {
@@ -147,11 +156,18 @@ private:
     std::vector<void*> pinned_;
 };
 
+const Driver& cuda_driver() {
+    static const Driver driver;
+    return driver;
+}
+
 }  // namespace
 
-std::unique_ptr<Accelerator> open_cuda(int device) {
-    static const Driver driver;
-    return std::make_unique<Cuda>(driver, device);
+std::unique_ptr<Accelerator> open_cuda(int device) { return std::make_unique<Cuda>(cuda_driver(), device); }
+
+int current_cuda_device() {
+    int device = 0;
+    return cuda_driver().get_current_device(&device) == 0 ? device : 0;
 }
 
 }  // namespace srd

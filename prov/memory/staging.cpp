@@ -28,10 +28,11 @@ Staging::Chunk* Staging::add_chunk(const Buffers& buffers, std::size_t start, st
 }
 
 bool Staging::write_staged(const Buffers& buffers, std::size_t offset, Bytes from, std::size_t end) try {
-    if (offset == 0 && from.size() >= end) return buffers.write(0, from);
+    if (offset < begin_) return false;
+    if (offset == begin_ && offset + from.size() >= end) return buffers.write(offset, from);
     bool landed = true;
     while (!from.empty() && offset < end) {
-        const std::size_t start = offset - offset % CopyEngine::bounce_size;
+        const std::size_t start = offset - (offset - begin_) % CopyEngine::bounce_size;
         const auto is_wanted = [start](const Chunk& other) { return other.start == start; };
         const auto found = std::find_if(chunks_.begin(), chunks_.end(), is_wanted);
         Chunk* const chunk = found != chunks_.end() ? &*found : add_chunk(buffers, start, end);

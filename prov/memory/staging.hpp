@@ -15,6 +15,8 @@ public:
     [[nodiscard]] bool read(const Buffers& buffers, std::size_t offset, MutableBytes into, std::size_t end) {
         return buffers.accelerator() ? read_staged(buffers, offset, into, end) : buffers.read(offset, into);
     }
+    // Before any write: the bytes before this have come by other means.
+    void begin_at(std::size_t offset) { begin_ = offset; }
     // In any order, but each byte once. All have landed when the last is written.
     [[nodiscard]] bool write(const Buffers& buffers, std::size_t offset, Bytes from, std::size_t end) {
         return buffers.accelerator() ? write_staged(buffers, offset, from, end) : buffers.write(offset, from);
@@ -42,6 +44,7 @@ private:
     bool write_staged(const Buffers& buffers, std::size_t offset, Bytes from, std::size_t end);
 
     std::forward_list<Chunk> chunks_;  // more than one only while packets are out of order
+    std::size_t begin_ = 0;
     bool unbuffered_ = false;
 };
 

@@ -36,5 +36,23 @@ TEST_CASE("a payload reaches an accelerator although there is no memory to stage
     CHECK(landed == payload);
 }
 
+TEST_CASE("packets finish what RDMA has begun in accelerator memory", "[memory]") {
+    StingyAccelerator accelerator;
+    accelerator.has_refused = true;
+    const MemoryOwner owner{&accelerator};
+    std::array<std::uint8_t, 300> payload{}, landed{};
+    std::iota(payload.begin(), payload.end(), 1);
+    std::copy_n(payload.begin(), 100, landed.begin());
+    Buffers buffers;
+    buffers.add({reinterpret_cast<std::byte*>(landed.data()), landed.size(), &owner});
+    buffers.find_accelerator();
+    Staging staging;
+    staging.begin_at(100);
+    for (const std::size_t offset : {200, 100})
+        CHECK(staging.write(buffers, offset, std::as_bytes(std::span(payload)).subspan(offset, 100),
+                            payload.size()));
+    CHECK(landed == payload);
+}
+
 }  // namespace
 }  // namespace srd
