@@ -47,7 +47,7 @@ mpi_run() {
         *) usage ;;
     esac
     if isolated; then options+=(-host 'host0,host1,host2,host3'); fi
-    client "$2" mpirun -n 4 "${options[@]}" "${@:3}"
+    client "$2" mpirun -n 4 "${options[@]}" "${host[@]}" "${@:3}"
 }
 
 # mpi_check mtl|btl|mpich: builds our program with the MPI that is first in PATH, and runs it.

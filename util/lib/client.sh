@@ -8,6 +8,21 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 export FI_PROVIDER=srd FI_PROVIDER_PATH=${FI_PROVIDER_PATH:-$build/prov}
 export FI_SRD_DEVICE=udp FI_SRD_SHM=${FI_SRD_SHM:-1} FI_SRD_STATS=1
 
+efasim=${EFASIM:-$build/util/efasim/efasim}
+
+# What goes in front of each of a client's processes.
+host=()
+
+# use_efasim OPTION...: makes each of those an emulated host, and has srd use its EFA device and nothing else.
+use_efasim() {
+    export FI_SRD_DEVICE=efa FI_SRD_SHM=0
+    # shellcheck disable=SC2034 # for the scripts that source this
+    host=("$(realpath "$efasim")" "$@" --)
+}
+
+# shellcheck disable=SC2086 # it is a list of words
+if [[ -v EFASIM_OPTIONS ]]; then use_efasim $EFASIM_OPTIONS; fi
+
 # The marker alone is not trusted: it could be inherited by a script that is outside the namespaces.
 isolated() { [[ ${SRD_ISOLATED:-} && $$ == 1 ]]; }
 
