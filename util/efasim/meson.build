@@ -39,16 +39,23 @@ else
 endif
 
 subdir('emulator')
+host_sources = files('host/attributes.cpp', 'host/config.cpp', 'host/ledger.cpp', 'host/profile.cpp', 'host/program.cpp')
+efasim_arguments = unsanitized + ['-DEFASIM_PRELOAD="libefasim.so"']
 
 # It has its own C++ runtime, so as not to displace a newer one that the command needs.
 efasim_preload = shared_library(
   'efasim',
-  'hooks/libc.cpp', # first, as it must come before any system header in a unity build
-  'host/config.cpp',
-  'host/ledger.cpp',
+  'hooks/exec.cpp',
+  'hooks/files.cpp',
+  'hooks/folders.cpp',
+  'hooks/host_names.cpp',
+  'hooks/netlink.cpp',
+  'hooks/overlay.cpp',
   'host/log.cpp',
+  host_sources,
   emulator_sources,
-  cpp_args: unsanitized,
+  # The macros would rename or wrap the functions that the hooks define.
+  cpp_args: efasim_arguments + ['-U_FORTIFY_SOURCE', '-U_FILE_OFFSET_BITS'],
   dependencies: [efasim_headers, threads, cpp.find_library('dl', required: false)],
   link_with: efasim_wire,
   link_args: unsanitized + [
@@ -64,12 +71,18 @@ efasim_preload = shared_library(
 # Mostly library templates that run once, so optimising it only slows the build.
 efasim = executable(
   'efasim',
-  'host/config.cpp',
-  'host/ledger.cpp',
+  'launcher/directory.cpp',
+  'launcher/environment.cpp',
+  'launcher/faults.cpp',
   'launcher/main.cpp',
+  'launcher/network.cpp',
   'launcher/options.cpp',
+  'launcher/process.cpp',
+  'launcher/report.cpp',
+  'launcher/supervisor.cpp',
   'launcher/sysfs.cpp',
-  cpp_args: unsanitized + ['-DEFASIM_PRELOAD="libefasim.so"'],
+  host_sources,
+  cpp_args: efasim_arguments,
   dependencies: [efasim_headers, tool_common],
   link_with: efasim_wire,
   link_args: unsanitized,

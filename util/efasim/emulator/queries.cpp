@@ -12,7 +12,7 @@ namespace {
 
 void describe_device(ib_uverbs_query_device_resp& reply, unsigned device) {
     const Config& config = Config::current();
-    reply.node_guid = htobe64(static_cast<std::uint64_t>(config.device_id(device)));
+    reply.node_guid = htobe64(config.guid(device));
     reply.max_mr_size = limits::region_size;
     reply.page_size_cap = ~std::uint64_t{0xfff};
     reply.vendor_id = amazon_vendor_id;
@@ -40,7 +40,8 @@ void get_context(const Command& command) {
     command.reply(ib_uverbs_get_context_resp{.async_fd = events, .num_comp_vectors = vectors});
     const bool newest = Config::current().generation == rdma_write;
     command.driver_reply(
-        driver::ContextReply{.wide_inline_size = newest ? wide_inline_size : narrow_inline_size});
+        driver::ContextReply{.batch_limit = Config::current().max_tx_batch,
+                             .wide_inline_size = newest ? wide_inline_size : narrow_inline_size});
 }
 
 void query_device(const Command& command, unsigned device) {
@@ -65,14 +66,17 @@ void query_device_extended(const Command& command, unsigned device) {
     if (config.has(Feature::cq_events)) abilities.capabilities |= Reply::cq_events;
     if (config.has(Feature::source_gid)) abilities.capabilities |= Reply::source_gid;
     if (generation >= rdma_read) abilities.capabilities |= Reply::read;
-    if (generation >= rdma_write) abilities.capabilities |= Reply::write | Reply::unsolicited_write;
+    if (generation >= rdma_write) abilities.capabilities |= Reply::write;
+    if (generation >= rdma_write && config.has(Feature::unsolicited_write))
+        abilities.capabilities |= Reply::unsolicited_write;
     command.driver_reply(abilities);
 }
 
 void query_port(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_query_port_resp));
     if (command.request<ib_uverbs_query_port>().port_num != 1) srd::refuse(EINVAL, "the only port is 1");
-    constexpr std::uint8_t four_lanes = 2, lanes_of_25_gbps = 32, link_up = 5;
+    constexpr std::uint8_t link_up = 5;
+    const PortRate& rate = Config::current().profile().rate;
     command.reply(ib_uverbs_query_port_resp{.max_msg_sz = limits::message_size,
                                             .gid_tbl_len = 1,
                                             .pkey_tbl_len = 1,
@@ -81,8 +85,8 @@ void query_port(const Command& command) {
                                             .active_mtu = IBV_MTU_4096,
                                             .lmc = 1,
                                             .max_vl_num = 1,
-                                            .active_width = four_lanes,
-                                            .active_speed = lanes_of_25_gbps,
+                                            .active_width = rate.width,
+                                            .active_speed = rate.speed,
                                             .phys_state = link_up});
 }
 

@@ -6,6 +6,7 @@
 
 #include "device/socket_address.hpp"
 #include "ledger.hpp"
+#include "names.hpp"
 
 namespace efasim {
 namespace {
@@ -36,7 +37,11 @@ srd::Place place_of(DeviceId device, std::uint16_t qpn) {
 }
 
 const Config& Config::current() {
-    static const Config config = Ledger::current() ? Ledger::current()->config() : Config{.devices = 0};
+    static const Config config = [] {
+        Config own = Ledger::current() ? Ledger::current()->config() : Config{.devices = 0};
+        own.host = number_in(host_variable) % own.hosts;
+        return own;
+    }();
     return config;
 }
 

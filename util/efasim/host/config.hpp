@@ -8,24 +8,11 @@
 
 #include "device/address.hpp"
 #include "fault.hpp"
+#include "profile.hpp"
 
 namespace efasim {
 
-enum Generation : unsigned { no_rdma, rdma_read, rdma_write };
-
-// What a device or its kernel may lack, in the order of their names in options.cpp.
-enum class Feature {
-    cq_events,
-    source_gid,
-    rnr_retry,
-    dma_buf,
-    peer_memory,
-    copy_on_fork,
-    ordered_blocks,
-    unsolicited_write,
-    counters
-};
-// Ways in which one may differ from what we believe of the real one, likewise.
+// How a device may differ from what we believe of the real one, in the order of their names in options.cpp.
 enum class Quirk { late_handles, reused_qpns, short_addresses, fragile_qps, unchecked_handles };
 
 // The low half of a GID: 24 bits for the host, 8 for the device, and the wire's IPv4 address.
@@ -40,11 +27,13 @@ srd::Place place_of(DeviceId device, std::uint16_t qpn);
 struct Config {
     static constexpr const char* root_variable = "EFASIM_ROOT";
     static constexpr unsigned max_devices = 32, max_hosts = 256, max_faults = 32;
+    static constexpr std::size_t max_root_size = 512;
 
     std::uint32_t launch = 0;  // drawn at random; its hosts are numbered from there
     unsigned hosts = 1;
     unsigned host = 0;  // this process's
     std::uint32_t ipv4 = 0;
+    std::size_t profile_index = 0;
     unsigned generation = rdma_write;
     unsigned devices = 1;
     double reorder = 0;
@@ -57,6 +46,7 @@ struct Config {
     unsigned max_qp = 256;
     unsigned max_ah = 8192;
     unsigned max_mr = 262'144;
+    std::uint16_t max_tx_batch = 0;           // none
     std::optional<std::uint64_t> max_locked;  // in place of ulimit -l
     srd::Duration command_time{};
     std::array<Fault, max_faults> fault_table{};
@@ -80,7 +70,13 @@ struct Config {
     }
     bool has(Feature feature) const { return !(missing_features >> static_cast<unsigned>(feature) & 1); }
     bool has(Quirk quirk) const { return quirks >> static_cast<unsigned>(quirk) & 1; }
-    unsigned part_id() const { return 0xefa0 + generation; }
+    const Profile& profile() const { return profiles()[profile_index]; }
+    unsigned part_id() const { return profile().is_generic() ? 0xefa0 + generation : profile().part_id; }
+    // Its low half says which card of the host this is, and aws-ofi-nccl reads that.
+    std::uint64_t guid(unsigned device) const {
+        return static_cast<std::uint64_t>(device_id(device)) >> 32 << 32 |
+               profile().path_to(device).back().bus << 8;
+    }
 
     // This process's. Outside a launch it has no devices.
     static const Config& current();

@@ -1,19 +1,14 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "host/config.hpp"
+#include "report.hpp"
 
 namespace efasim {
 
-// Exit statuses of our own, as env(1) has them.
-inline constexpr int launcher_failed = 125, command_not_runnable = 126, command_not_found = 127;
-
 struct LaunchOptions {
     Config config;
-    std::string interface = "127.0.0.1";
+    ReportOptions report;
+    std::optional<std::string> interface;
+    std::optional<std::string> host;  // of the launch that we are in already
     std::vector<std::string> command;
 };
 
