@@ -4,8 +4,6 @@
 # shellcheck source=util/lib/client.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../util/lib/client.sh"
 
-# shellcheck disable=SC2034 # for the scripts that source this
-efasim=${EFASIM:-$build/util/efasim/efasim}
 # Shared memory would let processes pass the device by.
 export FI_PROVIDER=efa FI_EFA_ENABLE_SHM_TRANSFER=0
 unset FI_PROVIDER_PATH

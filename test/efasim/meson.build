@@ -39,7 +39,14 @@ foreach name, run : {
 endforeach
 benchmark('efasim speed', efasim, args: ['--', efasim_test, '[speed]'], suite: 'efasim')
 
-test('efasim launcher', find_program('./launcher'), kwargs: in_efasim_suite)
+efasim_probe = executable('efasim-probe', 'probe.c', c_args: unsanitized, link_args: unsanitized)
+foreach name : ['discovery', 'hosts', 'launcher', 'processes']
+  test(
+    f'efasim @name@',
+    find_program(f'./@name@'),
+    kwargs: in_efasim_suite + {'is_parallel': true, 'depends': [efasim, efasim_probe]},
+  )
+endforeach
 test('efasim ibv_devinfo', find_program('./devinfo'), kwargs: in_efasim_suite)
 foreach name, args : {
   'device on a newer rdma-core': ['SRD_LIBFABRIC', files('with-libraries'), efasim_test],

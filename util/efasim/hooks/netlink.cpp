@@ -12,7 +12,11 @@
 namespace efasim {
 namespace {
 
-constinit std::atomic<bool> has_rdma_socket = false;
+// A hint, which spares other sockets a system call.
+std::atomic<bool>& may_be_rdma(int socket) {
+    static constinit std::array<std::atomic<bool>, 1 << 16> hints{};
+    return hints[static_cast<unsigned>(socket) % hints.size()];
+}
 
 // Attributes, as they follow a message's header.
 class NetlinkFields {
@@ -152,15 +156,15 @@ private:
     std::optional<std::uint32_t> device_;
 };
 
-bool is_for_rdma_core(int socket, const void* destination, socklen_t size) {
-    if (!has_rdma_socket.load(std::memory_order_relaxed) || !destination || size != sizeof(sockaddr_nl))
-        return false;
-    const auto& address = *static_cast<const sockaddr_nl*>(destination);
-    int protocol = 0;
-    size = sizeof protocol;
-    return address.nl_family == AF_NETLINK && address.nl_pid == 0 &&
-           ::getsockopt(socket, SOL_SOCKET, SO_PROTOCOL, &protocol, &size) == 0 &&
-           protocol == NETLINK_USERSOCK;
+bool is_rdma_socket(int socket) {
+    if (!may_be_rdma(socket).load(std::memory_order_relaxed)) return false;
+    const auto option = [&](int name) {
+        int value = -1;
+        socklen_t size = sizeof value;
+        ::getsockopt(socket, SOL_SOCKET, name, &value, &size);
+        return value;
+    };
+    return may_be_rdma(socket) = option(SO_DOMAIN) == AF_NETLINK && option(SO_PROTOCOL) == NETLINK_USERSOCK;
 }
 
 int ask_rdma_core(int socket, std::span<const iovec> parts) {
@@ -177,20 +181,24 @@ int ask_rdma_core(int socket, std::span<const iovec> parts) {
 
 HOOK int socket(int domain, int type, int protocol) noexcept {
     if (domain != AF_NETLINK || protocol != NETLINK_RDMA) return NEXT(socket)(domain, type, protocol);
-    efasim::has_rdma_socket = true;
-    return NEXT(socket)(domain, type, NETLINK_USERSOCK);
+    const int opened = NEXT(socket)(domain, type, NETLINK_USERSOCK);
+    efasim::may_be_rdma(opened) = opened >= 0;
+    return opened;
+}
+
+HOOK ssize_t send(int socket, const void* data, size_t size, int flags) {
+    if (!efasim::is_rdma_socket(socket)) return NEXT(send)(socket, data, size, flags);
+    return sendto(socket, data, size, flags, nullptr, 0);
 }
 
 HOOK ssize_t sendto(int socket, const void* data, size_t size, int flags, const sockaddr* to,
                     socklen_t to_size) {
-    if (!efasim::is_for_rdma_core(socket, to, to_size))
-        return NEXT(sendto)(socket, data, size, flags, to, to_size);
+    if (!efasim::is_rdma_socket(socket)) return NEXT(sendto)(socket, data, size, flags, to, to_size);
     const iovec whole{const_cast<void*>(data), size};
     return efasim::ask_rdma_core(socket, {&whole, 1});
 }
 
 HOOK ssize_t sendmsg(int socket, const msghdr* message, int flags) {
-    if (!message || !efasim::is_for_rdma_core(socket, message->msg_name, message->msg_namelen))
-        return NEXT(sendmsg)(socket, message, flags);
+    if (!message || !efasim::is_rdma_socket(socket)) return NEXT(sendmsg)(socket, message, flags);
     return efasim::ask_rdma_core(socket, {message->msg_iov, message->msg_iovlen});
 }

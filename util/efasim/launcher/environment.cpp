@@ -65,10 +65,12 @@ void offer_hosts_to_mpi(const fs::path& root, unsigned hosts) {
                                                {"HYDRA_HOST_FILE", hydra_hosts}})
         ::setenv(name, value.c_str(), 1);
     // Unless the user says otherwise, ranks go round the hosts, and do not all bind to the first core.
-    for (const auto& [name, value] : Variables{{"OMPI_MCA_rmaps_base_oversubscribe", "1"},
-                                               {"OMPI_MCA_hwloc_base_binding_policy", "none"},
-                                               {"PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"},
-                                               {"PRTE_MCA_hwloc_default_binding_policy", "none"}})
+    for (const auto& [name, value] :
+         Variables{{"OMPI_MCA_rmaps_base_oversubscribe", "1"},
+                   {"OMPI_MCA_rmaps_base_mapping_policy", "node"},
+                   {"OMPI_MCA_hwloc_base_binding_policy", "none"},
+                   {"PRTE_MCA_rmaps_default_mapping_policy", "node:oversubscribe"},
+                   {"PRTE_MCA_hwloc_default_binding_policy", "none"}})
         ::setenv(name, value.c_str(), 0);
 }
 

@@ -34,9 +34,13 @@ int launch(LaunchOptions options) {
     return report.finish(status) || status != 0 ? status : W_EXITCODE(check_failed, 0);
 }
 
-// efasim-rsh [-OPTION...] HOST WORD...
+// efasim-rsh [OPTION...] HOST WORD..., which ignores ssh's options.
 [[noreturn]] void stand_in_for_ssh(std::span<char*> words) {
-    while (!words.empty() && *words.front() == '-') words = words.subspan(1);
+    while (words.size() > 2 && *words.front() == '-') {
+        const std::string_view option = words.front();
+        const bool value_follows = option.find_first_of("BbcDEeFIiJLlmOopQRSWw") == option.size() - 1;
+        words = words.subspan(value_follows ? 2 : 1);
+    }
     if (words.size() < 2) throw std::invalid_argument("give a host and a command");
     move_to_host(words.front());
     std::string line;
