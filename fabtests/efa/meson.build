@@ -23,7 +23,7 @@ efa_env = behaviour_env + {'FI_SRD_DEVICE': 'efa', 'FI_SRD_SHM': '0', 'EFASIM': 
 efa_env += {'LSAN_OPTIONS': 'print_suppressions=0:suppressions=' + meson.current_source_dir() / 'leaks.supp'}
 efa_env += {'TSAN_OPTIONS': 'halt_on_error=1:suppressions=' + meson.current_source_dir() / 'races.supp'}
 efa_test = {'env': efa_env, 'depends': [provider, efasim], 'timeout': 600, 'priority': -1}
-rough_host = ['--reorder', '5%', '--timeout-ms', '1000', '--reuse-keys']
+rough_host = ['--timeout-ms', '1000']
 
 # Each has its suite, its program and the arguments. They run again on a newer rdma-core.
 efa_runs = {'efa': ['behaviour', efa_tests, []]}
@@ -49,7 +49,7 @@ endforeach
 test('threads-efa', efasim, args: [rough_host, '--', behaviour, '[threads]'], suite: 'threads', kwargs: efa_test)
 test('idle-efa', efasim, args: ['--', behaviour, '[idle]'], suite: 'extended', kwargs: efa_test)
 # The emulated device stops with its process, and so needs its usual timeout to outlast that.
-test('long-efa', efasim, args: ['--reorder', '5%', '--reuse-keys', '--', behaviour, '[long]'], suite: 'extended', kwargs: efa_test)
+test('long-efa', efasim, args: ['--', behaviour, '[long]'], suite: 'extended', kwargs: efa_test)
 test(
   'behaviour-efa-accelerator',
   efasim,

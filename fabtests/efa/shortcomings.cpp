@@ -121,7 +121,7 @@ TEST_CASE("with little locked memory the queues are shorter, and with too little
 
 TEST_CASE("when a device fails, its operations end and what had completed arrives",
           "[shortcomings][bad input]") {
-    if (!in_launch({"--fail-at", "40"})) return;
+    if (!in_launch({"--fault", "removal,at=40"})) return;
     Process peer = other_host(device_rma);
     const CapturedStderr captured;
     Node node(device_rma);
@@ -157,8 +157,8 @@ TEST_CASE("a write with data completes at its target, even if the device names n
 }
 
 TEST_CASE("a restarted peer that gets its old queue-pair number is a new peer", "[shortcomings]") {
-    const Words options = GENERATE(Words{"--quirks", "reused-qpns"},
-                                   Words{"--quirks", "reused-qpns,late-handles", "--without", "source-gid"});
+    const Words options =
+        GENERATE(Words{"--reorder", "0"}, Words{"--quirks", "late-handles", "--without", "source-gid"});
     if (!in_launch(options)) return;
     Node node(device_rma);
     Buffer memory(medium), awaited(small);

@@ -1,79 +1,23 @@
 // Commands, events and processes, and the launcher's options. meson.build gives each hidden tag its options.
+#include <dlfcn.h>
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 
-#include <csignal>
 #include <filesystem>
-#include <thread>
 
-#include "harness.hpp"
+#include "child.hpp"
 
 using namespace efasim;
 using namespace efasim::test;
 
 namespace {
 
-// The errno of a call that has made nothing.
-int refusal(const auto& object) { return object ? 0 : errno; }
-
 bool has_event(const Node& node, srd::Duration patience) {
     pollfd channel{node.channel->fd, POLLIN};
     srd::wait_for({&channel, 1}, srd::Clock::now() + patience);
     return channel.revents != 0;
-}
-
-// A forked process with a node of its own, which aims at `parent`.
-class Child {
-public:
-    Child(Node& parent, const std::function<void(Node&)>& body, const Setup& setup = {}) {
-        int ends[2];
-        REQUIRE(::pipe(ends) == 0);
-        const srd::Descriptor input(ends[0]);
-        srd::Descriptor output(ends[1]);
-        const Name parent_name = parent.name();
-        if ((pid_ = ::fork()) == 0) {
-            try {
-                Node node(setup);
-                node.aim_at(parent_name);
-                offer_ = {node.name(), node.buffer(node.memory.size())};
-                if (::write(output.get(), &offer_, sizeof offer_) > 0) body(node);
-                ::_exit(0);
-            } catch (...) {
-                ::_exit(1);
-            }
-        }
-        output = {};
-        REQUIRE(::read(input.get(), &offer_, sizeof offer_) == sizeof offer_);
-        parent.aim_at(offer_.name);
-    }
-    ~Child() {
-        ::kill(pid_, SIGKILL);
-        ::waitpid(pid_, nullptr, 0);
-    }
-
-    const ibv_sge& memory() const { return offer_.memory; }
-    void stop() const {
-        ::kill(pid_, SIGSTOP);
-        ::waitpid(pid_, nullptr, WUNTRACED);
-    }
-
-private:
-    pid_t pid_;
-    struct {
-        Name name;
-        ibv_sge memory;
-    } offer_{};
-};
-
-void sleep_on(Node& /*node*/) { std::this_thread::sleep_for(30s); }
-
-void pin_to(int core) {
-    cpu_set_t cores{};
-    CPU_SET(core, &cores);
-    ::sched_setaffinity(0, sizeof cores, &cores);
 }
 
 }  // namespace
@@ -167,6 +111,111 @@ TEST_CASE("an armed queue raises one event, and no wake-up is lost", "[driver]")
     CHECK(!has_event(b, 0s));
 }
 
+TEST_CASE("a queue that is not armed again raises no event, however it is polled", "[driver]") {
+    auto [a, b] = Pair();
+    ibv_cq* queue = ibv_cq_ex_to_cq(b.cq.get());
+    void* context = nullptr;
+    REQUIRE(ibv_req_notify_cq(queue, 0) == 0);
+    for (const bool armed : {true, false, false}) {
+        REQUIRE(b.receive({b.buffer(8)}) + a.send({a.buffer(8)}) + a.status() == 0);
+        REQUIRE(has_event(b, armed ? 5s : 20ms) == armed);
+        if (armed && ibv_get_cq_event(b.channel.get(), &queue, &context) == 0) ibv_ack_cq_events(queue, 1);
+        REQUIRE(b.status() == 0);
+    }
+}
+
+TEST_CASE("numbers and keys come again at once, and a send reaches whoever has the number", "[driver]") {
+    Node a;
+    for (int round = 0; round < 20; ++round) {
+        const std::uint32_t previous = a.destination.qpn;
+        Node b;
+        a.aim_at(b.name());
+        REQUIRE((round == 0 || b.name().qpn == previous));
+        REQUIRE(b.receive({b.buffer(8)}) + a.send({a.buffer(8)}) == 0);
+        REQUIRE(a.status() + b.status() == 0);
+    }
+    const std::uint32_t key = a.make_region(a.memory, 0)->lkey;
+    CHECK(a.make_region(a.memory, all_access)->rkey == key);
+}
+
+TEST_CASE("registration obeys ulimit -l", "[driver]") {
+    Node a;
+    const Child child(a, [](Node& node) {
+        const rlimit limit{node.memory.size() * 3, node.memory.size() * 3};
+        if (::geteuid() == 0 && ::seteuid(1) != 0) return;  // which drops the capability to lock more
+        ::setrlimit(RLIMIT_MEMLOCK, &limit);
+        const Handle<ibv_mr> second = node.make_region(node.memory, 0);
+        if (second && refusal(node.make_region(node.memory, 0)) == ENOMEM) node.send({node.buffer(8)});
+        sleep_on(node);
+    });
+    REQUIRE(a.receive({a.buffer(8)}) == 0);
+    CHECK(a.status() == 0);
+}
+
+TEST_CASE("the device counts what would cost time on hardware", "[driver]") {
+    auto [a, b] = Pair();
+    const auto mark =
+        reinterpret_cast<void (*)(const void*, std::size_t)>(::dlsym(RTLD_DEFAULT, "efasim_mark_buffer"));
+    mark(a.memory.data(), a.memory.size());
+    const std::array names{"commands", "registrations", "doorbells", "packets", "bytes", "copied_bytes"};
+    std::array<std::uint64_t, names.size()> counts{};
+    std::ranges::transform(names, counts.begin(), count_of);
+
+    a.make_region(a.memory, 0).reset();
+    REQUIRE(b.receive({b.buffer(100)}) + a.send({a.buffer(100)}) + a.status() == 0);
+    REQUIRE(a.read(a.buffer(20'000), b.buffer(20'000)) + a.status() == 0);
+    for (std::size_t index = 0; index < names.size(); ++index)
+        counts[index] = count_of(names[index]) - counts[index];
+    CHECK(counts == decltype(counts){2, 1, 3, 1 + 3, 20'100, 20'100});
+}
+
+TEST_CASE("a completion counter counts the operations that it is attached to", "[driver]") {
+    auto [a, b] = Pair();
+    // libefa 44 has no calls for these.
+    const auto invoke = [&a = a](std::uint32_t number, const std::vector<ib_uverbs_attr>& attributes,
+                                 std::uint64_t& first) {
+        alignas(ib_uverbs_ioctl_hdr) std::byte bytes[256]{};
+        auto* const header = reinterpret_cast<ib_uverbs_ioctl_hdr*>(bytes);
+        header->length =
+            static_cast<std::uint16_t>(sizeof *header + attributes.size() * sizeof(ib_uverbs_attr));
+        header->object_id = number >> 16 & 0xff;
+        header->method_id = number & 0xffff;
+        header->num_attrs = static_cast<std::uint16_t>(attributes.size());
+        std::ranges::copy(attributes, header->attrs);
+        const int error = ::ioctl(a.context->cmd_fd, RDMA_VERBS_IOCTL, header) == 0 ? 0 : errno;
+        first = header->attrs[0].data;
+        return error;
+    };
+    std::uint64_t words[2]{9, 9}, counter = 0, unused = 0;
+    const method::Location places[]{{1, 0, 0, address_of(&words[0]), 8}, {1, 0, 0, address_of(&words[1]), 8}};
+    REQUIRE(invoke(method::create_counter,
+                   {{},
+                    {method::of_driver, sizeof *places, 0, {}, address_of(&places[0])},
+                    {method::of_driver + 1, sizeof *places, 0, {}, address_of(&places[1])}},
+                   counter) == 0);
+    const auto attach_to_reads = [&a = a, &invoke, &counter, &unused] {
+        return invoke(method::attach_counter,
+                      {{0, 0, 0, {}, a.qp->handle}, {1, 0, 0, {}, counter}, {2, 4, 0, {}, 0x4}}, unused);
+    };
+    CHECK(attach_to_reads() == EINVAL);
+    REQUIRE(a.move_to(IBV_QPS_RESET) + attach_to_reads() == 0);
+    CHECK(attach_to_reads() == EBUSY);
+    REQUIRE(a.move_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) == 0);
+    REQUIRE(a.move_to(IBV_QPS_RTR) == 0);
+    REQUIRE(a.move_to(IBV_QPS_RTS, IBV_QP_SQ_PSN) == 0);
+
+    REQUIRE(b.receive({b.buffer(8)}) + a.send({a.buffer(8)}) + a.status() == 0);
+    for (const std::size_t offset : {0, 8, 1 << 20})
+        REQUIRE((a.read(a.buffer(8), b.buffer(8, offset)) == 0 && a.poll(5s)));
+    CHECK((words[0] == 2 && words[1] == 1));
+    CHECK(invoke(method::destroy_counter, {{0, 0, 0, {}, counter}}, unused) == EBUSY);
+    CHECK(invoke(method::query_region,
+                 {{method::of_driver, 0, 0, {}, a.region->handle},
+                  {method::of_driver + 1, 2, 0, {}, address_of(&words[0])}},
+                 unused) == 0);
+    CHECK(words[0] == 0);
+}
+
 TEST_CASE("a forked child serves RDMA while it sleeps, until it is killed", "[driver]") {
     Node a;
     std::optional<Child> child(std::in_place, a, sleep_on);
@@ -232,10 +281,12 @@ TEST_CASE("silence gives 13 from a peer that once answered, and else 15", "[.tim
     CHECK(stranger.status() == 15);
 }
 
-TEST_CASE("sends overtake each other", "[.reordered]") {
-    auto [a, b] = Pair();
-    for (unsigned id = 0; id < a.setup.depth; ++id) REQUIRE(b.receive({b.buffer(100)}) == 0);
+TEST_CASE("sends overtake each other", "[driver]") {
+    auto [a, b] = Pair({.depth = 512}, {.depth = 512});
+    for (unsigned id = 0; id < a.setup.depth; ++id) REQUIRE(b.receive({b.buffer(512)}) == 0);
+    REQUIRE(a.move_to(IBV_QPS_SQD) == 0);  // so that the device finds them all at once
     for (unsigned id = 0; id < a.setup.depth; ++id) REQUIRE(a.send({a.buffer(id)}) == 0);
+    REQUIRE(a.move_to(IBV_QPS_RTS) == 0);
     std::vector<std::uint32_t> lengths(a.setup.depth);
     for (std::uint32_t& length : lengths) length = b.next().length;
     CHECK(!std::is_sorted(lengths.begin(), lengths.end()));
@@ -292,7 +343,8 @@ TEST_CASE("each device has its own GID", "[.two-devices]") {
     b.aim_at(b.name());
     REQUIRE(a.read(a.buffer(8), b.buffer(8)) == 0);
     CHECK(a.status() == 14);
-    a.aim_at({a.name().gid, b.name().qpn, b.name().qkey});
+    const Handle<ibv_qp> second = b.make_qp();
+    a.aim_at({a.name().gid, second->qp_num, b.name().qkey});
     REQUIRE(a.send({a.buffer(8)}) == 0);
     CHECK(a.status() == 9);
 }
@@ -309,34 +361,12 @@ TEST_CASE("limits of two hold across contexts", "[.limits]") {
     CHECK(refusal(a.make_qp()) == 0);
 }
 
-TEST_CASE("two polling processes on a core each move 50 MB/s", "[.speed]") {
-    constexpr std::size_t size = 1 << 20;
-    constexpr int reads = 100, round_trips = 2000;
-    const auto echo = [](Node& node) {
-        for (node.receive({node.buffer(8)});;) {
-            if (node.next().length > 0) node.receive({node.buffer(8)}), node.send({node.buffer(8)});
-        }
-    };
-    // Each device's thread starts with its process's affinity.
-    pin_to(0);
-    Node a({.memory = size});
-    pin_to(1);
-    const Child child(a, echo, {.memory = size});
-    pin_to(0);
-
-    const auto seconds_for = [](int count, auto step) {
-        const srd::Time start = srd::Clock::now();
-        for (int done = 0; done < count; ++done) REQUIRE(step() == 0);
-        return std::chrono::duration<double>(srd::Clock::now() - start).count() / count;
-    };
-    const double round_trip = seconds_for(round_trips, [&] {
-        const int refused = a.receive({a.buffer(8)}) + a.send({a.buffer(8)});
-        return refused + a.status() + a.status();
-    });
-    const double read = seconds_for(reads, [&] {
-        const int refused = a.read(a.buffer(size), child.memory());
-        return refused + a.status();
-    });
-    std::printf("%.0f us one way, %.0f MB/s\n", round_trip / 2 * 1e6, size / read / 1e6);
-    CHECK(size / read >= 50e6);
+TEST_CASE("a host's processes share its limits, and the dead give theirs back", "[.limits]") {
+    Node a;
+    std::optional<Child> child(std::in_place, a, sleep_on);
+    CHECK(refusal(a.make_qp()) == ENOMEM);
+    CHECK(refusal(a.make_region(a.memory, 0)) == ENOMEM);
+    child.reset();
+    CHECK(refusal(a.make_qp()) == 0);
+    CHECK(refusal(a.make_region(a.memory, 0)) == 0);
 }

@@ -1,5 +1,7 @@
 #include "harness.hpp"
 
+#include <dlfcn.h>
+
 #include <cstring>
 #include <random>
 
@@ -165,6 +167,10 @@ Outcome Node::next() const {
     const std::optional<Outcome> outcome = poll(5s);
     if (!outcome) srd::refuse(ETIMEDOUT, "no completion came");
     return *outcome;
+}
+
+std::uint64_t count_of(const char* name) {
+    return reinterpret_cast<std::uint64_t (*)(const char*)>(::dlsym(RTLD_DEFAULT, "efasim_count"))(name);
 }
 
 bool same(const ibv_sge& left, const ibv_sge& right) {

@@ -13,6 +13,7 @@
 #include "base/clock.hpp"
 #include "base/descriptor.hpp"
 #include "emulator/abi.hpp"
+#include "emulator/memory.hpp"
 #include "support/catch.hpp"
 
 namespace efasim::test {
@@ -82,7 +83,7 @@ public:
     // libefa 44 has no call for it, so this is a send that has been tampered with.
     void write(const ibv_sge& local, const ibv_sge& remote, std::optional<std::uint32_t> immediate = {});
     std::atomic_ref<std::uint32_t> send_doorbell() const {
-        return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(send_ring_));
+        return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(send_ring_ + MappedRing::doorbell_offset));
     }
 
     std::optional<Outcome> poll(srd::Duration patience) const;
@@ -114,6 +115,12 @@ struct Pair {
     }
     Node a, b;
 };
+
+// The errno of a call that has made nothing.
+int refusal(const auto& object) { return object ? 0 : errno; }
+
+// Of this process, by a name that efasim_count() knows.
+std::uint64_t count_of(const char* name);
 
 bool same(const ibv_sge& left, const ibv_sge& right);
 

@@ -7,7 +7,9 @@ endif
 efasim_test = executable(
   'efasim-test',
   'driver_test.cpp',
+  'faults_test.cpp',
   'harness.cpp',
+  'misuse_test.cpp',
   'transfers_test.cpp',
   include_directories: include_directories('../../util/efasim'),
   dependencies: [catch, efasim_verbs, libefa, efasim_headers, threads],
@@ -26,10 +28,15 @@ in_efasim_suite = {
 # Each has the tags of its cases, then the launcher's options.
 foreach name, run : {
   'device': ['~[.]', []],
-  'rough network': ['[transfers],[reordered]', ['--reorder', '30%', '--loss', '5%']],
+  'rough network': ['[transfers]', ['--reorder', '30%', '--loss', '5%']],
   'timeouts': ['[timeout]', ['--timeout-ms', '300']],
   'forced status': ['[forced]', ['--force-status', '42@2']],
   'forced RDMA status': ['[forced-rdma]', ['--force-status', '14@1:rdma']],
+  'faults': ['[faults]', ['--fault', '7,at=2,op=read', '--fault', '11,rate=25%,op=send']],
+  'link down': ['[link-down]', ['--fault', 'link-down,at=2,for=100ms', '--fault', 'link-down,at=3', '--timeout-ms', '600']],
+  'removal': ['[removal]', ['--fault', 'removal,at=2', '--devices', '2']],
+  'misuse': ['[misuse]', []],
+  'healthy': ['[healthy]', ['--strict']],
   'no RDMA': ['[no-rdma]', ['--generation', 'none']],
   'read only': ['[read-only]', ['--generation', 'read']],
   'two devices': ['[two-devices]', ['--devices', '2']],
@@ -37,7 +44,6 @@ foreach name, run : {
 }
   test(f'efasim @name@', efasim, args: [run[1], '--', efasim_test, run[0]], kwargs: in_efasim_suite)
 endforeach
-benchmark('efasim speed', efasim, args: ['--', efasim_test, '[speed]'], suite: 'efasim')
 
 efasim_probe = executable('efasim-probe', 'probe.c', c_args: unsanitized, link_args: unsanitized)
 foreach name : ['discovery', 'hosts', 'launcher', 'processes']

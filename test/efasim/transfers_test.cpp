@@ -7,7 +7,7 @@
 using namespace efasim;
 using namespace efasim::test;
 
-TEST_CASE("a send is gathered, scattered and reported", "[transfers]") {
+TEST_CASE("a send is gathered, scattered and reported", "[transfers][healthy]") {
     auto [a, b] = Pair();
     const std::size_t size = GENERATE(0, 2, 1200, 8928), half = size / 2;
     REQUIRE(b.receive({b.buffer(half), b.buffer(10'000, 20'000)}, 7) == 0);
@@ -79,7 +79,7 @@ TEST_CASE("a bad send fails alone", "[transfers]") {
     CHECK(outcome_of(a.buffer(100)) == 0);
 }
 
-TEST_CASE("RNR ends a send when its retries are spent", "[transfers]") {
+TEST_CASE("RNR ends a send when its retries are spent", "[transfers][healthy]") {
     auto [a, b] = Pair({.rnr_retry = static_cast<std::uint8_t>(GENERATE(0, 3, 6))});
     REQUIRE(a.send({a.buffer(8)}) == 0);
     CHECK(a.status() == 10);
@@ -162,8 +162,8 @@ TEST_CASE("a datagram has a prefix, and is lost without a receive", "[datagrams]
     CHECK(reliable.status() == 9);
 }
 
-TEST_CASE("RDMA moves exactly its bytes", "[transfers]") {
-    const std::size_t size = GENERATE(0, 1, 9000, 1'000'000);
+TEST_CASE("RDMA moves exactly its bytes", "[transfers][healthy]") {
+    const std::size_t size = GENERATE(0, 1, 300, 9000, 40'000, 2'200'000);
     auto [a, b] = Pair({.memory = size + 16}, {.memory = size + 16});
     std::vector<std::byte> expected = a.memory;
     std::copy_n(b.memory.begin() + 8, size, expected.begin() + 8);
@@ -226,6 +226,19 @@ TEST_CASE("refused RDMA changes no byte", "[transfers]") {
     CHECK((a.memory == a_before && b.memory == b_before));
 }
 
+TEST_CASE("long reads are right while queue pairs come and go, which spoils their loans",
+          "[transfers][healthy]") {
+    constexpr std::size_t size = 100'000;
+    auto [a, b] = Pair({.memory = size}, {.memory = size});
+    for (int round = 0; round < 20; ++round) {
+        std::ranges::fill(a.memory, std::byte{0});
+        REQUIRE(a.read(a.buffer(size), b.buffer(size)) == 0);
+        b.make_qp().reset();
+        REQUIRE(a.status() == 0);
+        REQUIRE((a.memory == b.memory));
+    }
+}
+
 TEST_CASE("a read needs local memory that is writable", "[transfers]") {
     auto [a, b] = Pair();
     a.region = a.make_region(a.memory, 0);
@@ -255,7 +268,7 @@ TEST_CASE("a bad descriptor ends with a status", "[transfers]") {
     CHECK(outcome_of([](SendDescriptor& entry) { entry.count = 500; }) == 2);
     CHECK(outcome_of([](SendDescriptor& entry) { entry.kind |= SendDescriptor::operation_mask; }) == 3);
     CHECK(outcome_of([](SendDescriptor& entry) { entry.address_handle = 999; }) == 4);
-    CHECK(outcome_of([](SendDescriptor& entry) { entry.qpn = 0; }) == 9);
+    CHECK(outcome_of([](SendDescriptor& entry) { entry.qpn = 9999; }) == 9);
     CHECK(outcome_of([](SendDescriptor& entry) {
               entry.kind |= SendDescriptor::is_inline;
               entry.count = 33;

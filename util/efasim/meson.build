@@ -16,7 +16,7 @@ unsanitized = get_option('b_sanitize') == 'none' ? [] : ['-fno-sanitize=all']
 wire_sources = []
 foreach source : core_sources
   fs = import('fs')
-  if fs.name(fs.parent(source)) in ['base', 'device', 'udp'] and fs.name(source) != 'log.cpp'
+  if fs.name(fs.parent(source)) in ['base', 'device', 'udp'] and fs.name(source) != 'log.cpp' or fs.name(source) == 'sealed_memory.cpp'
     wire_sources += source
   endif
 endforeach

@@ -21,6 +21,9 @@ inline constexpr std::uint32_t protection_domains = 256;
 inline constexpr std::uint32_t completion_queues = 512;
 inline constexpr std::uint32_t completion_depth = 1U << 20;
 inline constexpr std::uint32_t completion_vectors = 2;
+inline constexpr std::uint32_t counters = 512;
+inline constexpr std::uint32_t queue_pair_numbers = 8192;
+inline constexpr std::uint32_t ordered_block = 128;
 inline constexpr std::uint64_t region_size = 1ULL << 40;
 }  // namespace limits
 
@@ -114,8 +117,10 @@ struct DeviceReply {
         rnr_retry = 0x02,
         cq_events = 0x04,
         source_gid = 0x08,
+        ordered_blocks = 0x10,
         write = 0x20,
         unsolicited_write = 0x40,
+        counters = 0x100,
     };
 
     std::uint32_t mask;
@@ -164,7 +169,10 @@ struct QpRequest {
 };
 
 struct QpReply {
-    std::array<std::uint32_t, 4> mask_and_offsets;
+    std::uint32_t mask;
+    std::uint32_t receive_doorbell_offset;
+    std::uint32_t send_doorbell_offset;
+    std::uint32_t send_ring_offset;
     std::uint64_t receive_ring_key;
     std::uint64_t receive_ring_size;
     std::uint64_t receive_doorbell_key;
@@ -174,4 +182,39 @@ struct QpReply {
 };
 
 }  // namespace driver
+
+// The ioctl methods that have no older form as a command, and their attributes. Most are newer than our
+// headers.
+namespace method {
+
+constexpr std::uint32_t number(std::uint32_t object, std::uint32_t id) {
+    return 1U << 30 | object << 16 | id;
+}
+
+inline constexpr std::uint16_t of_driver = 1 << 12;
+inline constexpr std::uint32_t device = 0, queue_pair = 4, region = 7, counter = 19;
+
+inline constexpr std::uint32_t query_counters = number(device, 8);
+inline constexpr std::uint32_t attach_counter = number(queue_pair, 2);
+inline constexpr std::uint32_t register_dma_buffer = number(region, 4);
+inline constexpr std::uint32_t query_region = number(region, of_driver);
+inline constexpr std::uint32_t create_counter = number(counter, 0);
+inline constexpr std::uint32_t destroy_counter = number(counter, 1);
+inline constexpr std::uint32_t modify_counter = number(counter, 2);
+
+inline constexpr std::array served{query_counters, attach_counter,  register_dma_buffer, query_region,
+                                   create_counter, destroy_counter, modify_counter};
+
+// Where a counter keeps one of its words.
+struct Location {
+    static constexpr std::uint32_t in_dma_buffer = 0;
+
+    std::uint32_t type;
+    std::int32_t descriptor;
+    std::uint64_t flags;
+    std::uint64_t address;
+    std::uint64_t length;
+};
+
+}  // namespace method
 }  // namespace efasim

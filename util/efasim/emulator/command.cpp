@@ -6,6 +6,8 @@
 namespace efasim {
 namespace {
 
+static_assert(method::register_dma_buffer == method::number(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR));
+
 void copy_or_refuse(MutableBytes to, Bytes from) {
     if (!dma(to, from)) srd::refuse(EFAULT, "a command points at memory that is not there");
 }
@@ -38,8 +40,9 @@ Command::Command(std::uint64_t ioctl_argument) {
     const auto header = read_at<ib_uverbs_ioctl_hdr>(ioctl_argument);
     if (header.length != sizeof header + header.num_attrs * sizeof(ib_uverbs_attr))
         srd::refuse(EINVAL, "an ioctl's length disagrees with its count of attributes");
-    if (header.object_id == UVERBS_OBJECT_MR && header.method_id == UVERBS_METHOD_REG_DMABUF_MR) {
-        number_ = register_dma_buffer;
+    if (const std::uint32_t number = method::number(header.object_id, header.method_id);
+        std::ranges::count(method::served, number) > 0) {
+        number_ = number;
         for (std::size_t offset = sizeof header; offset < header.length; offset += sizeof(ib_uverbs_attr))
             attribute_addresses_[read_at<ib_uverbs_attr>(ioctl_argument + offset).attr_id] =
                 ioctl_argument + offset;
@@ -63,23 +66,27 @@ Command::Command(std::uint64_t ioctl_argument) {
     }
 }
 
-std::uint64_t Command::address_of(std::uint16_t attribute) const {
+std::uint64_t Command::place_of(std::uint16_t attribute) const {
     const auto found = attribute_addresses_.find(attribute);
     if (found == attribute_addresses_.end()) srd::refuse(EINVAL, "attribute ", attribute, " is missing");
     return found->second;
 }
 
 std::uint64_t Command::value(std::uint16_t attribute) const {
-    return read_at<ib_uverbs_attr>(address_of(attribute)).data;
+    return read_at<ib_uverbs_attr>(place_of(attribute)).data;
 }
 
 void Command::give_handle(std::uint16_t attribute, std::uint64_t handle) const {
-    write(memory_at(address_of(attribute) + offsetof(ib_uverbs_attr, data), sizeof handle), &handle,
+    write(memory_at(place_of(attribute) + offsetof(ib_uverbs_attr, data), sizeof handle), &handle,
           sizeof handle);
 }
 
-void Command::give_output(std::uint16_t attribute, std::uint32_t output) const {
-    write(cleared_output_of(read_at<ib_uverbs_attr>(address_of(attribute))), &output, sizeof output);
+std::vector<std::byte> Command::input_bytes(std::uint16_t attribute) const {
+    return input_of(read_at<ib_uverbs_attr>(place_of(attribute)));
+}
+
+MutableBytes Command::output_bytes(std::uint16_t attribute) const {
+    return cleared_output_of(read_at<ib_uverbs_attr>(place_of(attribute)));
 }
 
 void Command::expect_reply(std::size_t size) const {

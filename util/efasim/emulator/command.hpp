@@ -1,18 +1,17 @@
-// One command of the kernel's verbs interface, as libibverbs wraps it in the INVOKE_WRITE ioctl, or the one
+// One command of the kernel's verbs interface, as libibverbs wraps it in the INVOKE_WRITE ioctl, or an
 // ioctl method that has no such form.
 #pragma once
 
 #include <map>
 #include <vector>
 
+#include "abi.hpp"
 #include "memory.hpp"
 
 namespace efasim {
 
 class Command {
 public:
-    static constexpr std::uint32_t register_dma_buffer = UINT32_MAX - 1;  // in place of a number
-
     // Refuses every other ioctl method in the way that makes libibverbs fall back to this one.
     explicit Command(std::uint64_t ioctl_argument);
 
@@ -38,10 +37,18 @@ public:
     // For the attributes of a method of its own.
     std::uint64_t value(std::uint16_t attribute) const;
     void give_handle(std::uint16_t attribute, std::uint64_t handle) const;
-    void give_output(std::uint16_t attribute, std::uint32_t output) const;
+    template <class Part>
+    Part input(std::uint16_t attribute) const {
+        return front<Part>(input_bytes(attribute));
+    }
+    void give_output(std::uint16_t attribute, const auto& output) const {
+        write(output_bytes(attribute), &output, sizeof output);
+    }
 
 private:
-    std::uint64_t address_of(std::uint16_t attribute) const;
+    std::uint64_t place_of(std::uint16_t attribute) const;
+    std::vector<std::byte> input_bytes(std::uint16_t attribute) const;
+    MutableBytes output_bytes(std::uint16_t attribute) const;
     template <class Part>
     static Part front(Bytes input) {
         Part part{};

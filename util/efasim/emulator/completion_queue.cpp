@@ -5,11 +5,13 @@
 
 #include <tuple>
 
+#include "report.hpp"
+
 namespace efasim {
 namespace {
 
 // The doorbell holds a count of polled entries in its low half, and here the count of events read, modulo 4.
-constexpr unsigned sequence_shift = 29, sequence_mask = 0x3;
+constexpr unsigned sequence_shift = 29, sequence_mask = 0x3, arm_bit = 1U << 31;
 
 ino_t inode_of(int descriptor) {
     struct stat status {};
@@ -52,16 +54,36 @@ EmulatedCq::EmulatedCq(int file, const Shape& shape, std::shared_ptr<EventChanne
     ring_.doorbell().store(sequence_mask << sequence_shift);  // not armed
 }
 
-void EmulatedCq::publish() {
-    // A poll overwrites the doorbell's arm bit, perhaps before we have seen it. So any doorbell that has
-    // caught up with our events arms the queue.
-    const std::uint32_t doorbell = ring_.doorbell().load(std::memory_order_acquire);
-    const bool armed = channel_ && (doorbell >> sequence_shift & sequence_mask) == (events_ & sequence_mask);
-    const bool news = !staged_.empty() || static_cast<std::uint16_t>(doorbell - produced_) != 0;
+bool EmulatedCq::has_caught_up(std::uint32_t doorbell) const {
+    return (doorbell >> sequence_shift & sequence_mask) == (events_ & sequence_mask);
+}
 
+void EmulatedCq::publish() {
+    const bool written = !staged_.empty();
     for (const CompletionEntry& completion : staged_) write(completion);
     staged_.clear();
-    if (armed && news && channel_->raise(cookie_)) ++events_;
+    if (!channel_) return;
+
+    // A poll overwrites the doorbell's arm bit, perhaps before we have seen it. So unless we see the calls,
+    // any doorbell that has caught up with our events arms the queue.
+    const std::uint32_t doorbell = ring_.doorbell().load(std::memory_order_acquire);
+    if (has_caught_up(doorbell)) armed_ |= (doorbell & arm_bit) || !sees_calls_;
+    const bool news = written || static_cast<std::uint16_t>(doorbell - produced_) != 0;
+    if (armed_ && news && channel_->raise(cookie_)) {
+        ++events_;
+        armed_ = false;
+    }
+}
+
+void EmulatedCq::before_poll(std::uint32_t number) {
+    sees_calls_ = true;
+    // Polls are told of only through a doorbell, in 16 bits.
+    if (shape_.depth > UINT16_MAX / 2 || !Config::current().has(Feature::cq_events)) return;
+    const auto waiting =
+        static_cast<std::uint16_t>(produced_ - ring_.doorbell().load(std::memory_order_acquire));
+    if (waiting > shape_.depth && !std::exchange(overrun_, true))
+        report(Misuse::overrun, "polling completion queue ", number, ": ", waiting,
+               " completions overran its ", shape_.depth, " entries, and some are lost");
 }
 
 // Like the device, it overwrites entries that the program has been too slow to poll.

@@ -19,6 +19,8 @@ public:
     int program_end() const { return program_end_; }
     bool abandoned() const;
 
+    // The program's end then stays readable, and gives no event.
+    void hang_up() { our_end_ = {}; }
     [[nodiscard]] bool raise(std::uint64_t cookie);
     // Takes back the events with this cookie that the program has not read, and counts them.
     std::uint32_t withdraw(std::uint64_t cookie);
@@ -46,10 +48,16 @@ public:
     void stage(const CompletionEntry& completion) { staged_.push_back(completion); }
     void publish();
 
+    // What only a program that goes through libibverbs shows us. Its last poll has ended.
+    void before_poll(std::uint32_t number);
+    void after_arming() { armed_ |= has_caught_up(ring_.doorbell()); }
+
     // Gives the number of events that the program has read, all of which it must acknowledge.
     std::uint32_t stop_events();
 
 private:
+    // Whether the program had read all our events when it rang.
+    bool has_caught_up(std::uint32_t doorbell) const;
     void write(CompletionEntry completion);
 
     Shape shape_;
@@ -59,6 +67,9 @@ private:
     std::shared_ptr<EventChannel> channel_;
     std::uint64_t cookie_;
     std::uint32_t events_ = 0;
+    bool armed_ = false;
+    bool sees_calls_ = false;
+    bool overrun_ = false;
 };
 
 }  // namespace efasim

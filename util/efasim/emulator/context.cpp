@@ -5,7 +5,7 @@
 #include <bit>
 
 #include "base/log.hpp"
-#include "base/random.hpp"
+#include "detours/verbs.hpp"
 #include "nic.hpp"
 #include "queries.hpp"
 
@@ -29,17 +29,7 @@ Object& unused(const std::shared_ptr<Object>& object) {
     return *object;
 }
 
-void check_limit(std::size_t used, std::size_t limit, const char* objects) {
-    if (used >= limit) refuse(ENOMEM, "all ", limit, ' ', objects, " are in use");
-}
-
-unsigned supported_access() {
-    const unsigned generation = Config::current().generation;
-    return IBV_ACCESS_LOCAL_WRITE | (generation >= rdma_read ? IBV_ACCESS_REMOTE_READ : 0) |
-           (generation >= rdma_write ? IBV_ACCESS_REMOTE_WRITE : 0);
-}
-
-void check_rings(const EmulatedQp::Shape& shape, const driver::QpRequest& rings) {
+void check_rings(const QpShape& shape, const driver::QpRequest& rings) {
     const ibv_qp_cap& capacity = shape.capacity;
     const bool wide = shape.send_entry_size == SendDescriptor::wide;
     if (!std::has_single_bit(capacity.max_send_wr) || capacity.max_send_wr < limits::least_send_depth ||
@@ -57,19 +47,24 @@ void check_rings(const EmulatedQp::Shape& shape, const driver::QpRequest& rings)
 bool destroys(std::uint32_t command) {
     return command == IB_USER_VERBS_CMD_DEALLOC_PD || command == IB_USER_VERBS_CMD_DEREG_MR ||
            command == IB_USER_VERBS_CMD_DESTROY_AH || command == IB_USER_VERBS_CMD_DESTROY_CQ ||
-           command == IB_USER_VERBS_CMD_DESTROY_QP;
+           command == IB_USER_VERBS_CMD_DESTROY_QP || command == method::destroy_counter;
 }
 
-// A counter, scrambled one to one: no key comes again until all have been used, so a stale key fails, and a
-// good one's neighbour is all but sure to.
-std::uint32_t next_key() {
-    static std::atomic<std::uint32_t> counter = srd::unguessable<std::uint32_t>();
-    std::uint32_t key = ++counter;
-    for (const std::uint32_t odd : {0x9e3779U, 0x85ebcbU}) {
-        key = key * odd & local_key_mask;
-        key ^= key >> 12;
-    }
-    return key;
+// A method's attributes are numbered in order, those of the driver apart.
+void query_counters(const Command& command) {
+    const bool has_them = Config::current().has(Feature::counters);
+    command.give_output(0, has_them ? limits::counters : 0);
+    command.give_output(1, has_them ? UINT64_MAX : 0);
+    command.give_output(2, has_them ? AttachedCounters::all_events : 0);
+}
+
+PinnedMemory pin_word(const method::Location& location) {
+    constexpr std::size_t size = sizeof(std::uint64_t);
+    if (location.length != size || location.address % size != 0)
+        refuse(EINVAL, "a counter needs an aligned word");
+    return location.type == method::Location::in_dma_buffer
+               ? PinnedMemory::of_dma_buffer(location.descriptor, location.address, size)
+               : PinnedMemory::of_program(location.address, size, true);
 }
 
 }  // namespace
@@ -78,28 +73,28 @@ UserContext::~UserContext() {
     for (const auto& [handle, queue_pair] : queue_pairs_) nic_.drain(queue_pair->release_wire());
 }
 
-void UserContext::add_to(Usage& usage) const {
-    usage.protection_domains += domains_.size();
-    usage.regions += regions_.size();
-    for (const auto& [handle, domain] : domains_) usage.peers += domain->peer_count();
-    usage.completion_queues += completion_queues_.size();
-    usage.queue_pairs += queue_pairs_.size();
-}
-
-Usage UserContext::usage() const { return nic_.usage(device_); }
-
-void UserContext::lose_pages_to_child() {
-    for (const auto& [key, domain] : regions_) domain->regions.at(key).memory.lose_pages_to_child();
+void UserContext::publish() const {
+    for (const auto& [handle, queue] : completion_queues_) queue->publish();
+    if (!opening_.state().removed) return;
+    for (const auto& [descriptor, channel] : channels_) channel->hang_up();
 }
 
 void UserContext::execute(const Command& command) {
-    if (nic_.has_failed() && !destroys(command.number())) refuse(EIO, "the device has failed");
+    if (opening_.state().removed && !destroys(command.number())) refuse(EIO, "the device has been removed");
+    opening_.count(Count::commands);
+    const unsigned device = opening_.index();
     switch (command.number()) {
-    case Command::register_dma_buffer: return register_dma_buffer(command);
+    case method::register_dma_buffer: return register_dma_buffer(command);
+    case method::query_region: return query_region(command);
+    case method::query_counters: return query_counters(command);
+    case method::create_counter: return create_counter(command);
+    case method::modify_counter: return modify_counter(command);
+    case method::attach_counter: return attach_counter(command);
+    case method::destroy_counter: return destroy_counter(command);
     case IB_USER_VERBS_CMD_GET_CONTEXT: return get_context(command);
-    case IB_USER_VERBS_CMD_QUERY_DEVICE: return query_device(command, device_);
-    case extended(IB_USER_VERBS_EX_CMD_QUERY_DEVICE): return query_device_extended(command, device_);
-    case IB_USER_VERBS_CMD_QUERY_PORT: return query_port(command);
+    case IB_USER_VERBS_CMD_QUERY_DEVICE: return query_device(command, device);
+    case extended(IB_USER_VERBS_EX_CMD_QUERY_DEVICE): return query_device_extended(command, device);
+    case IB_USER_VERBS_CMD_QUERY_PORT: return query_port(command, is_down(Clock::now()));
     case IB_USER_VERBS_CMD_ALLOC_PD: return allocate_domain(command);
     case IB_USER_VERBS_CMD_DEALLOC_PD: return deallocate_domain(command);
     case IB_USER_VERBS_CMD_REG_MR: return register_region(command);
@@ -121,7 +116,7 @@ void UserContext::execute(const Command& command) {
 
 void UserContext::allocate_domain(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_alloc_pd_resp));
-    check_limit(usage().protection_domains, limits::protection_domains, "protection domains");
+    opening_.take(Resource::protection_domains, limits::protection_domains, "protection domains");
     domains_[++last_handle_] = std::make_shared<EmulatedPd>();
     command.reply(ib_uverbs_alloc_pd_resp{.pd_handle = last_handle_});
     command.driver_reply(driver::NumberReply{.number = static_cast<std::uint16_t>(last_handle_)});
@@ -131,12 +126,14 @@ void UserContext::deallocate_domain(const Command& command) {
     const std::uint32_t handle = command.request<ib_uverbs_dealloc_pd>().pd_handle;
     unused(find(domains_, handle));
     domains_.erase(handle);
+    opening_.give_back(Resource::protection_domains);
 }
 
 void UserContext::register_region(const Command& command) {
     command.expect_reply(sizeof(ib_uverbs_reg_mr_resp));
     const auto request = command.request<ib_uverbs_reg_mr>();
-    const std::uint32_t key = add_region(request, std::nullopt);
+    const std::uint32_t key =
+        regions_.add(find(domains_, request.pd_handle), request, std::nullopt, nic_.locked_bytes());
     command.reply(ib_uverbs_reg_mr_resp{.mr_handle = key, .lkey = key, .rkey = key});
 }
 
@@ -149,47 +146,21 @@ void UserContext::register_dma_buffer(const Command& command) {
         .pd_handle = static_cast<std::uint32_t>(command.value(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE)),
         .access_flags = static_cast<std::uint32_t>(command.value(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS))};
     const auto file = static_cast<int>(command.value(UVERBS_ATTR_REG_DMABUF_MR_FD));
-    const std::uint32_t key = add_region(request, file);
+    const std::uint32_t key =
+        regions_.add(find(domains_, request.pd_handle), request, file, nic_.locked_bytes());
     command.give_handle(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, key);
     command.give_output(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, key);
     command.give_output(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, key);
 }
 
-std::uint32_t UserContext::add_region(const ib_uverbs_reg_mr& request, std::optional<int> dma_buffer) {
-    const Domain& domain = find(domains_, request.pd_handle);
-    const unsigned access = request.access_flags & (IBV_ACCESS_OPTIONAL_FIRST - 1);
-    const bool writable = access & IBV_ACCESS_LOCAL_WRITE;
-    if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) && !writable)
-        refuse(EINVAL, "remote write access needs local write access");
-    if (access & ~supported_access())
-        refuse(EOPNOTSUPP, "this generation lacks access flags ", access & ~supported_access());
-    if (request.length == 0 || request.length > limits::region_size ||
-        !srd::fits_within(request.start, request.length, UINT64_MAX) ||
-        (request.start - request.hca_va) % MappedRing::page_size() != 0)
-        refuse(EINVAL, "a region cannot have that address and length");
-    check_limit(usage().regions, Config::current().max_mr, "memory regions");
-    PinnedMemory memory = dma_buffer ? PinnedMemory::of_dma_buffer(*dma_buffer, request.start, request.length)
-                                     : PinnedMemory::of_program(request.start, request.length, writable);
-    if (nic_.locked_bytes() + memory.locked_size() > Config::current().max_locked.value_or(UINT64_MAX))
-        refuse(ENOMEM, "too much memory is locked");
-    locked_bytes_ += memory.locked_size();
-
-    std::uint32_t key = 0;
-    if (!keys_to_reuse_.empty()) {
-        key = keys_to_reuse_.back();
-        keys_to_reuse_.pop_back();
-    }
-    while (key == 0 || regions_.contains(key)) key = next_key();
-    regions_[key] = domain;
-    domain->regions[key] = {std::move(memory), request.hca_va, access};
-    return key;
+// No interconnect is known to lead to any memory.
+void UserContext::query_region(const Command& command) {
+    regions_.domain_of(static_cast<std::uint32_t>(command.value(method::of_driver)));
+    command.give_output(method::of_driver + 1, std::uint16_t{0});
 }
 
 void UserContext::deregister_region(const Command& command) {
-    const std::uint32_t key = command.request<ib_uverbs_dereg_mr>().mr_handle;
-    locked_bytes_ -= find(regions_, key)->regions.extract(key).mapped().memory.locked_size();
-    regions_.erase(key);
-    if (Config::current().reuse_keys) keys_to_reuse_.push_back(key);
+    regions_.remove(command.request<ib_uverbs_dereg_mr>().mr_handle);
 }
 
 void UserContext::create_address_handle(const Command& command) {
@@ -200,7 +171,7 @@ void UserContext::create_address_handle(const Command& command) {
     const std::optional<DeviceId> peer = device_of(std::to_array(request.attr.grh.dgid));
     if (!peer || !request.attr.is_global) refuse(EINVAL, "no emulated device has that GID");
     if (domain->handle_for(*peer) == no_address_handle)
-        check_limit(usage().peers, Config::current().max_ah, "address handles");
+        opening_.take(Resource::address_handles, Config::current().max_ah, "address handles");
     address_handles_[++last_handle_] = {domain, *peer};
     command.driver_reply(driver::NumberReply{.number = domain->hold_peer(*peer)});
     command.reply(ib_uverbs_create_ah_resp{.ah_handle = last_handle_});
@@ -210,8 +181,10 @@ void UserContext::destroy_address_handle(const Command& command) {
     const std::uint32_t handle = command.request<ib_uverbs_destroy_ah>().ah_handle;
     const AddressHandle& address = find(address_handles_, handle);
     if (address.domain->release_peer(address.peer)) {
+        opening_.give_back(Resource::address_handles);
         for (const auto& [qp_handle, queue_pair] : queue_pairs_) {
-            if (&queue_pair->domain() == address.domain.get()) queue_pair->wire().flush(address.peer);
+            if (&queue_pair->domain() == address.domain.get())
+                queue_pair->wire().initiator().flush(address.peer);
         }
     }
     address_handles_.erase(handle);
@@ -240,11 +213,11 @@ void UserContext::create_cq(const Command& command) {
         refuse(EINVAL, "the completion queue is beyond the device's limits");
     const bool has_events = Config::current().has(Feature::cq_events);
     if (request.comp_channel >= 0 && !has_events) refuse(EOPNOTSUPP, "this device has no interrupts");
-    check_limit(usage().completion_queues, limits::completion_queues, "completion queues");
 
     const auto queue = std::make_shared<EmulatedCq>(
         file_, EmulatedCq::Shape{request.cqe, ring.entry_size, with_source_gid},
         request.comp_channel < 0 ? nullptr : find(channels_, request.comp_channel), request.user_handle);
+    opening_.take(Resource::completion_queues, limits::completion_queues, "completion queues");
     completion_queues_[++last_handle_] = queue;
     command.reply(ib_uverbs_ex_create_cq_resp{.base = {.cq_handle = last_handle_, .cqe = request.cqe},
                                               .response_length = sizeof(ib_uverbs_ex_create_cq_resp)});
@@ -252,6 +225,7 @@ void UserContext::create_cq(const Command& command) {
                                          .ring_key = queue->ring().key(),
                                          .ring_size = queue->ring().mapped_size(),
                                          .number = last_handle_ & UINT16_MAX,
+                                         .doorbell_offset = MappedRing::doorbell_offset,
                                          .doorbell_key = queue->ring().doorbell_key()});
 }
 
@@ -260,6 +234,7 @@ void UserContext::destroy_cq(const Command& command) {
     const std::uint32_t handle = command.request<ib_uverbs_destroy_cq>().cq_handle;
     const std::uint32_t events = unused(find(completion_queues_, handle)).stop_events();
     completion_queues_.erase(handle);
+    opening_.give_back(Resource::completion_queues);
     command.reply(ib_uverbs_destroy_cq_resp{.comp_events_reported = events});
 }
 
@@ -272,24 +247,26 @@ void UserContext::create_qp(const Command& command) {
     const bool reliable = request.qp_type == IBV_QPT_DRIVER && rings.driver_type == 0;
     if ((!reliable && request.qp_type != IBV_QPT_UD) || request.is_srq)
         refuse(EOPNOTSUPP, "EFA has only UD and SRD queue pairs, and no shared receive queues");
-    if (rings.flags & ~(config.generation == rdma_write ? driver::QpRequest::unsolicited_write : 0))
+    const bool has_unsolicited = config.generation == rdma_write && config.has(Feature::unsolicited_write);
+    if (rings.flags & ~(has_unsolicited ? driver::QpRequest::unsolicited_write : 0))
         refuse(EOPNOTSUPP, "this generation lacks queue-pair flags ", rings.flags);
 
-    const EmulatedQp::Shape shape{
-        .device = config.device_id(device_),
-        .datagram = !reliable,
-        .unsolicited = rings.flags == driver::QpRequest::unsolicited_write,
-        .send_entry_size = rings.send_ring_size / std::max(request.max_send_wr, 1U),
-        .receive_descriptors = rings.receive_ring_size / std::uint32_t{sizeof(ReceiveDescriptor)},
-        .capacity = {request.max_send_wr, request.max_recv_wr, request.max_send_sge, request.max_recv_sge,
-                     request.max_inline_data},
-        .domain = find(domains_, request.pd_handle),
-        .send_cq = find(completion_queues_, request.send_cq_handle),
-        .receive_cq = find(completion_queues_, request.recv_cq_handle)};
+    QpShape shape{.opening = opening_,
+                  .datagram = !reliable,
+                  .unsolicited = rings.flags == driver::QpRequest::unsolicited_write,
+                  .send_entry_size = rings.send_ring_size / std::max(request.max_send_wr, 1U),
+                  .receive_descriptors = rings.receive_ring_size / std::uint32_t{sizeof(ReceiveDescriptor)},
+                  .capacity = {request.max_send_wr, request.max_recv_wr, request.max_send_sge,
+                               request.max_recv_sge, request.max_inline_data},
+                  .domain = find(domains_, request.pd_handle),
+                  .send_cq = find(completion_queues_, request.send_cq_handle),
+                  .receive_cq = find(completion_queues_, request.recv_cq_handle)};
     check_rings(shape, rings);
-    check_limit(usage().queue_pairs, config.max_qp, "queue pairs");
 
-    auto made = std::make_unique<EmulatedQp>(file_, shape, open_wire());
+    std::unique_ptr<Wire> wire = open_wire();
+    shape.qpn = wire->qpn();
+    auto made = std::make_unique<EmulatedQp>(file_, shape, std::move(wire), request.user_handle);
+    opening_.take(Resource::queue_pairs, config.max_qp, "queue pairs");
     EmulatedQp& queue_pair = *(queue_pairs_[++last_handle_] = std::move(made));
     if (rings.service_level != 0)
         srd::log::info("queue pair ", queue_pair.wire().qpn(), " has service level ", +rings.service_level);
@@ -297,36 +274,37 @@ void UserContext::create_qp(const Command& command) {
         .base = {last_handle_, queue_pair.wire().qpn(), request.max_send_wr, request.max_recv_wr,
                  request.max_send_sge, request.max_recv_sge, request.max_inline_data},
         .response_length = sizeof(ib_uverbs_ex_create_qp_resp)});
-    command.driver_reply(driver::QpReply{.receive_ring_key = queue_pair.receive_ring().key(),
+    command.driver_reply(driver::QpReply{.receive_doorbell_offset = MappedRing::doorbell_offset,
+                                         .send_doorbell_offset = MappedRing::doorbell_offset,
+                                         .receive_ring_key = queue_pair.receive_ring().key(),
                                          .receive_ring_size = queue_pair.receive_ring().mapped_size(),
                                          .receive_doorbell_key = queue_pair.receive_ring().doorbell_key(),
                                          .send_doorbell_key = queue_pair.send_ring().doorbell_key(),
                                          .send_ring_key = queue_pair.send_ring().key()});
 }
 
-// The QPN is the wire's port. libefa finds a queue pair by the low bits of it, so those must differ.
+// The lowest number that is free. libefa finds a queue pair by the low bits of it, so those must differ.
 std::unique_ptr<Wire> UserContext::open_wire() {
-    const Config& config = Config::current();
-    const unsigned slots = std::bit_ceil(config.max_qp);
+    const unsigned slots = std::bit_ceil(Config::current().max_qp);
     std::vector<bool> taken(slots);
     for (const auto& [handle, queue_pair] : queue_pairs_) taken[queue_pair->wire().qpn() % slots] = true;
-    for (unsigned attempt = 0; attempt < 64 * slots; ++attempt) {
-        // The lowest that is free, of a range that other launches are unlikely to use.
-        const unsigned port = config.has(Quirk::reused_qpns) ? 10'000 + config.launch % 20'000 + attempt : 0;
+    for (std::uint16_t qpn = 0; qpn < limits::queue_pair_numbers; ++qpn) {
         try {
-            auto wire = std::make_unique<Wire>(nic_.poller(), config.device_id(device_),
-                                               static_cast<std::uint16_t>(port));
-            if (!taken[wire->qpn() % slots]) return wire;
+            if (!taken[qpn % slots])
+                return std::make_unique<Wire>(nic_.poller(), opening_.id(), opening_.state(), qpn);
         } catch (const srd::Error& error) {
-            if (port == 0 || error.code() != EADDRINUSE) throw;
+            if (error.code() != EADDRINUSE) throw;
         }
     }
-    refuse(ENOMEM, "no free UDP port makes a usable queue-pair number");
+    refuse(ENOMEM, "all queue pairs are in use");
 }
 
 void UserContext::modify_qp(const Command& command) {
     const auto request = command.request<ib_uverbs_modify_qp>();
-    find(queue_pairs_, request.qp_handle)->modify(request);
+    EmulatedQp& queue_pair = *find(queue_pairs_, request.qp_handle);
+    queue_pair.modify(request);
+    // By now libefa has filled in its objects.
+    detour_verbs(queue_pair.program_object(), request.qp_handle);
 }
 
 void UserContext::query_qp(const Command& command) {
@@ -340,6 +318,37 @@ void UserContext::destroy_qp(const Command& command) {
     const std::uint32_t handle = command.request<ib_uverbs_destroy_qp>().qp_handle;
     nic_.drain(find(queue_pairs_, handle)->release_wire());
     queue_pairs_.erase(handle);
+    opening_.give_back(Resource::queue_pairs);
+}
+
+void UserContext::create_counter(const Command& command) {
+    if (!Config::current().has(Feature::counters))
+        refuse(EOPNOTSUPP, "this device has no completion counters");
+    if (counters_.size() >= limits::counters) refuse(ENOMEM, "all completion counters are in use");
+    auto counter =
+        std::make_shared<EmulatedCounter>(pin_word(command.input<method::Location>(method::of_driver)),
+                                          pin_word(command.input<method::Location>(method::of_driver + 1)));
+    command.give_handle(0, ++last_handle_);
+    counters_[last_handle_] = std::move(counter);
+}
+
+void UserContext::modify_counter(const Command& command) {
+    EmulatedCounter& counter = *find(counters_, static_cast<std::uint32_t>(command.value(0)));
+    const auto entry = command.value(1) == 0 ? EmulatedCounter::completions : EmulatedCounter::errors;
+    const bool sets = command.value(2) == 0;
+    sets ? counter.set(entry, command.value(3)) : counter.add(entry, command.value(3));
+}
+
+void UserContext::attach_counter(const Command& command) {
+    find(queue_pairs_, static_cast<std::uint32_t>(command.value(0)))
+        ->attach(find(counters_, static_cast<std::uint32_t>(command.value(1))),
+                 command.input<std::uint32_t>(2));
+}
+
+void UserContext::destroy_counter(const Command& command) {
+    const auto handle = static_cast<std::uint32_t>(command.value(0));
+    unused(find(counters_, handle));
+    counters_.erase(handle);
 }
 
 }  // namespace efasim

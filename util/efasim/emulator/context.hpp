@@ -3,32 +3,25 @@
 
 #include "command.hpp"
 #include "queue_pair.hpp"
+#include "regions.hpp"
 
 namespace efasim {
 
 class EmulatedNic;
 
-// How much of a device's limits is taken.
-struct Usage {
-    std::size_t protection_domains = 0;
-    std::size_t regions = 0;
-    std::size_t peers = 0;
-    std::size_t completion_queues = 0;
-    std::size_t queue_pairs = 0;
-};
-
 class UserContext {
 public:
     // The program owns `file`, which is both its command descriptor and the memory of the rings.
-    UserContext(EmulatedNic& nic, unsigned device, int file) : nic_(nic), device_(device), file_(file) {}
+    UserContext(EmulatedNic& nic, unsigned device, int file) : nic_(nic), file_(file), opening_(device) {}
     UserContext(const UserContext&) = delete;
     ~UserContext();
 
-    unsigned device() const { return device_; }
-    void add_to(Usage& usage) const;
-    std::size_t locked_bytes() const { return locked_bytes_; }
-    void lose_pages_to_child();
+    bool is_down(Time now) const { return opening_.state().is_down(now); }
+    Regions& regions() { return regions_; }
+    const Regions& regions() const { return regions_; }
 
+    // Shows the program what has completed, or that the device has gone.
+    void publish() const;
     // Throws the errno with which the driver would refuse.
     void execute(const Command& command);
 
@@ -51,8 +44,7 @@ private:
     void deallocate_domain(const Command& command);
     void register_region(const Command& command);
     void register_dma_buffer(const Command& command);
-    // Gives its key.
-    std::uint32_t add_region(const ib_uverbs_reg_mr& request, std::optional<int> dma_buffer);
+    void query_region(const Command& command);
     void deregister_region(const Command& command);
     void create_address_handle(const Command& command);
     void destroy_address_handle(const Command& command);
@@ -65,21 +57,23 @@ private:
     void modify_qp(const Command& command);
     void query_qp(const Command& command);
     void destroy_qp(const Command& command);
+    void create_counter(const Command& command);
+    void modify_counter(const Command& command);
+    void attach_counter(const Command& command);
+    void destroy_counter(const Command& command);
 
     std::unique_ptr<Wire> open_wire();
-    Usage usage() const;
 
     EmulatedNic& nic_;
-    unsigned device_;
     int file_;
+    Opening opening_;
     std::uint32_t last_handle_ = 0;
     Table<Domain> domains_;
-    Table<Domain> regions_;  // a region's handle is its key
-    std::vector<std::uint32_t> keys_to_reuse_;
-    std::size_t locked_bytes_ = 0;
+    Regions regions_{opening_};
     Table<AddressHandle> address_handles_;
     Table<std::shared_ptr<EventChannel>> channels_;  // by the program's descriptor
     Table<std::shared_ptr<EmulatedCq>> completion_queues_;
+    Table<std::shared_ptr<EmulatedCounter>> counters_;
     Table<std::unique_ptr<EmulatedQp>> queue_pairs_;
 };
 

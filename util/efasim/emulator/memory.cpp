@@ -9,13 +9,19 @@ namespace {
 // MADV_POPULATE_READ and MADV_POPULATE_WRITE, which Linux has from 5.14.
 constexpr int populate_read = 22, populate_write = 23;
 
+// Any thread's id names the process, even once the first has ended.
+constinit thread_local pid_t own_thread = 0;
+
 }  // namespace
+
+void note_new_process() { own_thread = 0; }
 
 bool dma(MutableBytes to, Bytes from) {
     if (from.empty()) return true;
     const iovec target{to.data(), from.size()}, source{const_cast<std::byte*>(from.data()), from.size()};
+    if (own_thread == 0) own_thread = ::gettid();
     // Not through libc, where a sanitizer would take the device's access for the program's.
-    const long copied = ::syscall(SYS_process_vm_readv, ::gettid(), &target, 1UL, &source, 1UL, 0UL);
+    const long copied = ::syscall(SYS_process_vm_readv, own_thread, &target, 1UL, &source, 1UL, 0UL);
     if (copied >= 0 || errno == EFAULT) return copied == std::ssize(from);
     // Containers may forbid the call.
     const auto address = [](const iovec& part) { return reinterpret_cast<std::uintptr_t>(part.iov_base); };

@@ -1,7 +1,7 @@
 #include "nic.hpp"
 
 #include <pthread.h>
-#include <sys/epoll.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -11,26 +11,23 @@
 namespace efasim {
 namespace {
 
-using namespace std::chrono_literals;
-using srd::Clock;
-
-// A doorbell wakes nobody, so the thread naps for a fraction of the time since it last had work. Waking costs
-// up to 25 µs, which the longest nap holds to a small part of 1% of a core.
-constexpr srd::Duration shortest_nap = 20us, longest_nap = 16ms;
-constexpr int idle_time_per_nap = 8;
-// After work it rests for a little longer than the work took, deaf even to the wire. A thread that has had
-// more than half of a core is left waiting behind a spinning program until the next tick, which takes
-// milliseconds.
-constexpr srd::Duration extra_rest = 10us, longest_rest = 200us;
+// After this long with nothing to do, a poll lets others have the core. Its peer may be one of them.
+constexpr srd::Duration spinning_time = 100us;
 
 // One more than the device behind each descriptor.
+constexpr std::uint8_t inherited_device = UINT8_MAX;
 std::array<std::uint8_t, 1 << 20> devices_by_descriptor;
 std::atomic_ref<std::uint8_t> entry_for(int descriptor) {
     return std::atomic_ref(devices_by_descriptor[descriptor]);
 }
 
 std::atomic<EmulatedNic*> current = nullptr;
-thread_local bool visiting = false;
+constinit thread_local bool visiting [[gnu::tls_model("initial-exec")]] = false;
+
+[[noreturn]] void give_up(const std::exception& error) {
+    srd::log::tell_user(srd::concat("efasim: the device has failed: ", error.what()));
+    std::abort();
+}
 
 // The thread often shares a core with a program that spins, and has to get in front of it.
 void ask_for_prompt_wakeups() {
@@ -53,14 +50,21 @@ void ask_for_prompt_wakeups() {
 class EmulatedNic::Visit {
 public:
     explicit Visit(EmulatedNic& nic) : nic_(nic) { enter(nic); }
-    ~Visit() { leave(nic_); }
+    // For a lock that is held already.
+    Visit(EmulatedNic& nic, std::adopt_lock_t /*held*/) : nic_(nic) { visiting = true; }
+    ~Visit() {
+        leave(nic_);
+        errno = programs_errno_;
+    }
 
-    // Lets the engine run until `done` says so, or peers have had time enough.
+    // Runs the devices until `done` says so, or peers have had time enough.
     void wait_until(auto done) {
-        for (const Time limit = Clock::now() + 2 * Wire::patience; !done() && Clock::now() < limit;) {
-            nic_.engine_->wake_up.raise();
+        if (done()) return;
+        for (const Time limit = Clock::now() + 2 * Wire::patience; Clock::now() < limit;) {
+            nic_.catch_up();
+            if (done()) return;
             leave(nic_);
-            std::this_thread::sleep_for(50us);
+            srd::pause_for(50us);
             enter(nic_);
         }
     }
@@ -78,6 +82,8 @@ public:
 
 private:
     EmulatedNic& nic_;
+    srd::Uncancellable uncancellable_;
+    int programs_errno_ = errno;
 };
 
 // As the library is loaded, so that the program's own handlers find a device that works.
@@ -87,6 +93,7 @@ const bool EmulatedNic::handles_forks = ::pthread_atfork(
                                             },
                                             in_forking_parent,
                                             [] {
+                                                note_new_process();
                                                 if (current) in_forked_child();
                                             }) == 0;
 
@@ -99,10 +106,13 @@ EmulatedNic& EmulatedNic::instance() {
     return *current;
 }
 
+bool EmulatedNic::is_device(int descriptor) {
+    return descriptor >= 0 && descriptor < std::ssize(devices_by_descriptor) && entry_for(descriptor) != 0;
+}
+
 std::optional<unsigned> EmulatedNic::device_behind(int descriptor) {
-    if (descriptor < 0 || descriptor >= std::ssize(devices_by_descriptor)) return std::nullopt;
-    const unsigned entry = entry_for(descriptor).load();
-    return entry ? std::optional(entry - 1) : std::nullopt;
+    const unsigned entry = is_device(descriptor) ? entry_for(descriptor).load() : 0;
+    return entry != 0 && entry != inherited_device ? std::optional(entry - 1) : std::nullopt;
 }
 
 void EmulatedNic::for_each_queue_pair(auto action) {
@@ -119,21 +129,27 @@ int EmulatedNic::open(unsigned device, bool close_on_exec) {
         srd::refuse(EMFILE, "too many descriptors are open");
     }
     contexts_.erase(file);  // closed behind our back, as by close_range()
-    contexts_.try_emplace(file, *this, device, file);
+    try {
+        contexts_.try_emplace(file, *this, device, file);
+    } catch (...) {
+        ::close(file);
+        throw;
+    }
     entry_for(file) = static_cast<std::uint8_t>(device + 1);
     return file;
 }
 
 void EmulatedNic::execute(int descriptor, std::uint64_t ioctl_argument) {
     const Command command(ioctl_argument);
+    if (const srd::Duration time = Config::current().command_time; time > 0s) srd::pause_for(time);
     Visit visit(*this);
-    const auto found = contexts_.find(descriptor);
-    if (found == contexts_.end()) srd::refuse(EBADF, "the device has been closed");
-    // A device would have seen the doorbells that rang before this command.
-    for (const auto& [handle, queue_pair] : found->second.queue_pairs()) queue_pair->poll_doorbells();
+    UserContext* const context = context_of({descriptor, 0}, "a command of libibverbs", nullptr);
+    if (!context) srd::refuse(EACCES, "the device was opened by another process");
+    catch_up();  // a device would have seen the doorbells that rang before this command
+    context->execute(command);
+    catch_up();
     last_busy_ = Clock::now();
-    if (engine_) engine_->wake_up.raise();
-    found->second.execute(command);
+    if (engine_) engine_->pace.stir();
     await_departures(visit);
 }
 
@@ -146,7 +162,7 @@ void EmulatedNic::close(int descriptor) {
     await_departures(visit);
     if (!contexts_.empty() || !engine_) return;
     departing_.clear();
-    engine_->wake_up.raise();
+    engine_->pace.hand_over();
     stopped = std::move(engine_);
 }
 
@@ -159,6 +175,7 @@ void EmulatedNic::await_departures(Visit& visit) {
 void EmulatedNic::before_exit() {
     if (visiting) return;  // exit() from a signal handler
     Visit visit(*current);
+    instance().catch_up();
     visit.wait_until([] {
         bool settled = true;
         instance().for_each_queue_pair(
@@ -171,39 +188,29 @@ void EmulatedNic::in_forking_parent() {
     if (!visiting) return;
     EmulatedNic& nic = *current;
     if (!Config::current().has(Feature::copy_on_fork)) {
-        for (auto& [descriptor, context] : nic.contexts_) context.lose_pages_to_child();
+        for (auto& [descriptor, context] : nic.contexts_) context.regions().lose_pages_to_child();
     }
     Visit::leave(nic);
 }
 
-// If the child kept the sockets, the parent's queue pairs would seem to outlive it.
 void EmulatedNic::in_forked_child() {
     EmulatedNic* const parent = current.exchange(new EmulatedNic);
     current.load()->inherited_ = parent;
     visiting = false;
-    for (const auto& [descriptor, context] : parent->contexts_) entry_for(descriptor) = 0;
-    parent->for_each_queue_pair([](EmulatedQp& queue_pair) { ::close(queue_pair.wire().descriptor()); });
-    for (const auto& wire : parent->departing_) ::close(wire->descriptor());
-}
-
-Usage EmulatedNic::usage(unsigned device) const {
-    Usage usage;
-    for (const auto& [descriptor, context] : contexts_) {
-        if (context.device() == device) context.add_to(usage);
-    }
-    return usage;
+    for (const auto& [descriptor, context] : parent->contexts_) entry_for(descriptor) = inherited_device;
+    parent->for_each_queue_pair([](EmulatedQp& queue_pair) { queue_pair.wire().close_in_child(); });
+    for (const auto& wire : parent->departing_) wire->close_in_child();
 }
 
 std::size_t EmulatedNic::locked_bytes() const {
     std::size_t bytes = 0;
-    for (const auto& [descriptor, context] : contexts_) bytes += context.locked_bytes();
+    for (const auto& [descriptor, context] : contexts_) bytes += context.regions().locked_bytes();
     return bytes;
 }
 
 Poller& EmulatedNic::poller() {
     if (!engine_) {
         auto engine = std::make_unique<Engine>();
-        engine->poller.epoll = srd::Descriptor(srd::checked(::epoll_create1(EPOLL_CLOEXEC), "epoll"));
         const srd::SignalsBlocked blocked;
         engine->thread = std::jthread([this, &started = *engine] { run(started); });
         engine_ = std::move(engine);
@@ -214,57 +221,119 @@ Poller& EmulatedNic::poller() {
 void EmulatedNic::run(Engine& engine) try {
     ::pthread_setname_np(::pthread_self(), "efasim");
     ask_for_prompt_wakeups();
-    std::array<pollfd, 2> sources{{{engine.poller.epoll.get(), POLLIN}, {engine.wake_up.get(), POLLIN}}};
     for (;;) {
-        while (visitors_waiting_ > 0) std::this_thread::sleep_for(shortest_nap);
+        engine.pace.stand_by();
+        while (visitors_waiting_ > 0) srd::pause_for(20us);
         std::unique_lock lock(mutex_);
         if (engine_.get() != &engine) return;
         const Time start = Clock::now();
-        if (std::exchange(sources[1].revents, 0)) engine.wake_up.clear();
-        std::array<epoll_event, 64> events;
-        const int count = ::epoll_wait(sources[0].fd, events.data(), events.size(), 0);
-        for (int index = 0; index < count; ++index)
-            static_cast<Wire*>(events[index].data.ptr)->note_readable();
-        const Time next = work(start);
-        const srd::Duration worked = last_busy_ - start;
+        engine.poller.look(start);
+        if (work(start)) {
+            lock.unlock();
+            Pace::rest_after(Clock::now() - start);
+            continue;
+        }
+        const Time until = engine.pace.plan_nap(last_busy_, arm());
+        // A device whose link is down leaves its sockets unread.
+        const bool listens =
+            std::ranges::none_of(contexts_, [&](const auto& entry) { return entry.second.is_down(start); });
         lock.unlock();
-        if (worked > 0s)
-            std::this_thread::sleep_for(std::min(worked + extra_rest, longest_rest));
-        else
-            srd::wait_for(sources, next);
+        engine.pace.sleep(listens ? engine.poller.descriptor() : -1, until);
     }
 } catch (const std::exception& error) {
-    srd::log::tell_user(srd::concat("efasim: the device has failed: ", error.what()));
-    std::abort();
+    give_up(error);
 }
 
-Time EmulatedNic::work(Time start) {
-    Time next = srd::never;
+bool EmulatedNic::work(Time now) {
     bool busy = false;
-    const auto service = [&](Wire& wire) {
-        busy |= wire.service(start);
-        next = std::min(next, wire.deadline());
-    };
     for_each_queue_pair([&](EmulatedQp& queue_pair) {
         busy |= queue_pair.poll_doorbells();
-        service(queue_pair.wire());
+        busy |= queue_pair.wire().service(now);
     });
-    for (const auto& wire : departing_) service(*wire);
+    for (const auto& wire : departing_) busy |= wire->service(now);
     std::erase_if(departing_, [](const auto& wire) { return wire->gone(); });
 
     // Only now that the verdicts have left, since a program may exit as soon as it sees a completion.
-    bool has_doorbells = !departing_.empty();
-    for (const auto& [descriptor, context] : contexts_) {
-        for (const auto& [handle, queue] : context.completion_queues()) queue->publish();
-        has_doorbells |= !context.completion_queues().empty();
-    }
-
-    const Time now = Clock::now();
+    for (const auto& [descriptor, context] : contexts_) context.publish();
     if (busy) last_busy_ = now;
-    if (!has_doorbells) return srd::never;
-    // Even an urgent timer waits for a nap, or a program on the same core would never run.
-    const srd::Duration nap = std::min((now - last_busy_) / idle_time_per_nap, longest_nap);
-    return std::max(now + shortest_nap, std::min(next, now + nap));
+    return busy;
+}
+
+// Also sends what is being held back.
+void EmulatedNic::catch_up() {
+    if (!engine_) return;
+    engine_->poller.glance(Clock::now());
+    if (work(Clock::now() + Initiator::longest_hold)) work(Clock::now() + Initiator::longest_hold);
+}
+
+Time EmulatedNic::arm() {
+    Time next = srd::never;
+    for_each_queue_pair([&](EmulatedQp& queue_pair) { next = std::min(next, queue_pair.wire().arm()); });
+    for (const auto& wire : departing_) next = std::min(next, wire->arm());
+    return next;
+}
+
+UserContext* EmulatedNic::context_of(Call call, const char* name, const char* object) {
+    if (call.descriptor < 0) return nullptr;
+    if (const auto found = contexts_.find(call.descriptor); found != contexts_.end()) return &found->second;
+    report(
+        Misuse::after_fork, name, " on ", object ? srd::concat(object, ' ', call.object) : "a device",
+        ": it belongs to a process from which this one was forked, and a child must open the device itself");
+    return nullptr;
+}
+
+EmulatedCq* EmulatedNic::queue_of(Call call, const char* name) {
+    const UserContext* const context = context_of(call, name, "completion queue");
+    if (!context) return nullptr;
+    const auto found = context->completion_queues().find(call.object);
+    return found == context->completion_queues().end() ? nullptr : found->second.get();
+}
+
+void EmulatedNic::after_post(Call call) noexcept try {
+    if (visiting) return;  // a signal handler's
+    const Visit visit(*this);
+    context_of(call, "posting", "queue pair");
+    if (engine_ && work(Clock::now())) engine_->pace.stir();
+} catch (const std::exception& error) {
+    give_up(error);
+}
+
+void EmulatedNic::before_poll(Call call) noexcept try {
+    if (visiting) return;
+    bool idle = true;
+    // Whoever has the lock is doing the work.
+    if (visitors_waiting_ == 0 && mutex_.try_lock()) {
+        const Visit visit(*this, std::adopt_lock);
+        if (EmulatedCq* const queue = queue_of(call, "polling")) queue->before_poll(call.object);
+        if (!engine_) return;
+        const Time now = Clock::now();
+        engine_->poller.glance(now);
+        if (work(now)) engine_->pace.stir();
+        engine_->pace.note_poll();
+        idle = now > last_busy_ + spinning_time;
+    }
+    if (idle) ::sched_yield();
+} catch (const std::exception& error) {
+    give_up(error);
+}
+
+void EmulatedNic::after_arming(Call call) noexcept try {
+    if (visiting) return;
+    const Visit visit(*this);
+    if (EmulatedCq* const queue = queue_of(call, "ibv_req_notify_cq")) queue->after_arming();
+    if (!engine_) return;
+    work(Clock::now());
+    engine_->pace.hand_over();
+} catch (const std::exception& error) {
+    give_up(error);
+}
+
+void EmulatedNic::inspect(const std::function<void()>& action) noexcept try {
+    const Visit visit(*this);
+    catch_up();
+    action();
+} catch (const std::exception& error) {
+    give_up(error);
 }
 
 }  // namespace efasim

@@ -16,6 +16,7 @@ public:
     static PinnedMemory of_dma_buffer(int descriptor, std::uint64_t offset, std::uint64_t length);
 
     MutableBytes bytes() const { return bytes_; }
+    bool is_of_program() const { return !own_view_; }
     // Against ulimit -l.
     std::size_t locked_size() const { return locked_size_; }
 

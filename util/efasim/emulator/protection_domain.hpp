@@ -4,15 +4,25 @@
 #include <unordered_map>
 
 #include "abi.hpp"
+#include "freed_memory.hpp"
 #include "host/config.hpp"
 #include "pinning.hpp"
 
 namespace efasim {
 
+std::ostream& operator<<(std::ostream& stream, const Buffer& buffer);
+
 struct EmulatedMr {
+    EmulatedMr(PinnedMemory pinned, std::uint64_t address, unsigned access)
+        : memory(std::move(pinned)),
+          address(address),
+          access(access),
+          start(address_of(memory.bytes().data())) {}
+
     PinnedMemory memory;
     std::uint64_t address;  // by which requests name its first byte
     unsigned access;
+    RegionStart start;
 };
 
 class EmulatedPd {
@@ -20,20 +30,11 @@ public:
     std::unordered_map<std::uint32_t, EmulatedMr> regions;  // by key
 
     // Nothing unless the key is ours, covers the buffer and grants `access`.
-    std::optional<MutableBytes> locate(const Buffer& buffer, unsigned access) const {
-        const auto found = regions.find(buffer.key);
-        if (found == regions.end()) return std::nullopt;
-        const EmulatedMr& region = found->second;
-        const std::uint64_t heeded =
-            Config::current().has(Quirk::short_addresses) ? (1ULL << 48) - 1 : UINT64_MAX;
-        const std::uint64_t offset = (buffer.address - region.address) & heeded;
-        const MutableBytes memory = region.memory.bytes();
-        if ((access & ~region.access) || !srd::fits_within(offset, buffer.length, memory.size()))
-            return std::nullopt;
-        return memory.subspan(offset, buffer.length);
-    }
-
-    std::size_t peer_count() const { return peers_.size(); }
+    std::optional<MutableBytes> locate(const Buffer& buffer, unsigned access) const;
+    // Why the device could not use one of these.
+    std::string fault_in(std::span<const Buffer> buffers, unsigned access) const;
+    // The device has moved this buffer's bytes. False if the program had freed it.
+    bool note_use(const Buffer& buffer) const;
 
     std::uint16_t handle_for(DeviceId device) const {
         const auto found = handles_.find(device);

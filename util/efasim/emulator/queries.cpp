@@ -70,25 +70,28 @@ void query_device_extended(const Command& command, unsigned device) {
     if (generation >= rdma_write) abilities.capabilities |= Reply::write;
     if (generation >= rdma_write && config.has(Feature::unsolicited_write))
         abilities.capabilities |= Reply::unsolicited_write;
+    if (generation >= rdma_write && config.has(Feature::ordered_blocks))
+        abilities.capabilities |= Reply::ordered_blocks;
+    if (config.has(Feature::counters)) abilities.capabilities |= Reply::counters;
     command.driver_reply(abilities);
 }
 
-void query_port(const Command& command) {
+void query_port(const Command& command, bool down) {
     command.expect_reply(sizeof(ib_uverbs_query_port_resp));
     if (command.request<ib_uverbs_query_port>().port_num != 1) srd::refuse(EINVAL, "the only port is 1");
-    constexpr std::uint8_t link_up = 5;
+    constexpr std::uint8_t polling = 2, link_up = 5;
     const PortRate& rate = Config::current().profile().rate;
     command.reply(ib_uverbs_query_port_resp{.max_msg_sz = limits::message_size,
                                             .gid_tbl_len = 1,
                                             .pkey_tbl_len = 1,
-                                            .state = IBV_PORT_ACTIVE,
+                                            .state = std::uint8_t(down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE),
                                             .max_mtu = IBV_MTU_4096,
                                             .active_mtu = IBV_MTU_4096,
                                             .lmc = 1,
                                             .max_vl_num = 1,
                                             .active_width = rate.width,
                                             .active_speed = rate.speed,
-                                            .phys_state = link_up});
+                                            .phys_state = down ? polling : link_up});
 }
 
 }  // namespace efasim

@@ -149,7 +149,7 @@ HOOK int ioctl(int file, unsigned long request, ...) noexcept {
     va_start(rest, request);
     const auto argument = va_arg(rest, std::uintptr_t);
     va_end(rest);
-    if (request != RDMA_VERBS_IOCTL || !efasim::EmulatedNic::device_behind(file))
+    if (request != RDMA_VERBS_IOCTL || !efasim::EmulatedNic::is_device(file))
         return NEXT(ioctl)(file, request, argument);
     return efasim::at_boundary([&] {
         efasim::EmulatedNic::instance().execute(file, argument);

@@ -31,7 +31,10 @@ std::optional<DeviceId> device_of(const srd::Gid& gid) {
 }
 
 srd::Place place_of(DeviceId device, std::uint16_t qpn) {
-    srd::Place place{srd::ipv4_any, qpn};
+    // The first few thousand of each device stay below the ports that the kernel hands out.
+    constexpr std::uint64_t first_port = 10'000, starts = 18'000;
+    const std::uint64_t hash = (static_cast<std::uint64_t>(device) >> 32) * 0x9e37'79b9'7f4a'7c15 >> 32;
+    srd::Place place{srd::ipv4_any, static_cast<std::uint16_t>(first_port + hash % starts + qpn)};
     std::copy_n(gid_of(device).begin() + 12, 4, place.gid.begin() + 12);
     return place;
 }

@@ -13,7 +13,7 @@
 namespace efasim {
 
 // How a device may differ from what we believe of the real one, in the order of their names in options.cpp.
-enum class Quirk { late_handles, reused_qpns, short_addresses, fragile_qps, unchecked_handles };
+enum class Quirk { late_handles, short_addresses, fragile_qps, unchecked_handles };
 
 // The low half of a GID: 24 bits for the host, 8 for the device, and the wire's IPv4 address.
 enum class DeviceId : std::uint64_t {};
@@ -21,7 +21,8 @@ enum class DeviceId : std::uint64_t {};
 srd::Gid gid_of(DeviceId device);
 // Nothing if no emulated device could have this GID.
 std::optional<DeviceId> device_of(const srd::Gid& gid);
-// Where the wire reaches a queue pair.
+// Where the wire reaches a queue pair. Devices' ports may overlap, and a number whose port is taken goes
+// unused.
 srd::Place place_of(DeviceId device, std::uint16_t qpn);
 
 struct Config {
@@ -36,12 +37,9 @@ struct Config {
     std::size_t profile_index = 0;
     unsigned generation = rdma_write;
     unsigned devices = 1;
-    double reorder = 0;
+    double reorder = 0.05;
     double loss = 0;
     std::uint64_t seed = 1;
-    unsigned forced_status = 0;
-    std::uint64_t forced_request = 0;  // counted from 1
-    bool force_rdma_only = false;
     unsigned timeout_ms = 10'000;
     unsigned max_qp = 256;
     unsigned max_ah = 8192;
@@ -51,10 +49,8 @@ struct Config {
     srd::Duration command_time{};
     std::array<Fault, max_faults> fault_table{};
     std::size_t fault_count = 0;
-    std::uint64_t failing_request = UINT64_MAX;  // of the process, counted from 1
-    unsigned missing_features = 0;               // a bit for each
+    unsigned missing_features = 0;  // a bit for each
     unsigned quirks = 0;
-    bool reuse_keys = false;
     bool verbose = false;
     bool quiet = false;
 

@@ -110,7 +110,7 @@ void add_device_options(CLI::App& app, Config& config) {
             {"cq-events", "source-gid", "rnr-retry", "dma-buf", "peer-memory", "copy-on-fork",
              "ordered-blocks", "unsolicited-write", "counters"});
     add_set(app, "--quirks", "How it differs from the usual one", config.quirks,
-            {"late-handles", "reused-qpns", "short-addresses", "fragile-qps", "unchecked-handles"});
+            {"late-handles", "short-addresses", "fragile-qps", "unchecked-handles"});
     add_number(app, "--max-qp", "Queue pairs", config.max_qp, 1, 4096);
     add_number(app, "--max-ah", "Address handles", config.max_ah, 0, 65'535);
     add_number(app, "--max-mr", "Memory regions", config.max_mr, 0, 1 << 22);
@@ -130,11 +130,6 @@ void add_device_options(CLI::App& app, Config& config) {
         });
     add_number(app, "--timeout-ms", "Silence before status 13 or 15; 0 is for ever", config.timeout_ms, 0,
                86'400'000);
-    add(app, "--fail-at", "N", "A process's devices stop for good at its Nth request", "a number from 1 on",
-        [&](const std::string& text) {
-            return (config.failing_request = parse::integer(text).value_or(0)) > 0;
-        });
-    app.add_flag("--reuse-keys", config.reuse_keys, "A new region gets the key that was last given up");
 }
 
 void add_fault_options(CLI::App& app, LaunchOptions& options) {
@@ -164,13 +159,7 @@ void add_fault_options(CLI::App& app, LaunchOptions& options) {
                [&](const std::string& text) { return parse_fault(text, config.hosts); })
         ->type_name("WHAT[,...]");
     add_faults("--force-status", "The Nth request, or RDMA request, of each queue pair ends with status S",
-               [&](const std::string& text) {
-                   const Fault fault = parse_forced_status(text);
-                   config.forced_status = fault.status;
-                   config.forced_request = fault.at;
-                   config.force_rdma_only = !(fault.operations & Fault::sends);
-                   return fault;
-               })
+               parse_forced_status)
         ->type_name("S@N[:rdma]");
     add_probability(app, "--reorder", "Requests and packets that are held back", config.reorder);
     add_probability(app, "--loss", "Packets that are lost", config.loss);

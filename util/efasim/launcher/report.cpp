@@ -39,7 +39,7 @@ bool Report::may_print() const {
 std::vector<std::string> Report::failed_checks() const {
     std::vector<std::string> failed;
     for (std::size_t fault = 0; fault < options_.faults.size(); ++fault) {
-        if (ledger_.strikes_of(fault) == 0 && !ledger_.config().faults()[fault].per_queue_pair)
+        if (ledger_.strikes_of(fault) == 0)
             failed.push_back(concat("the fault ", options_.faults[fault], " never fired"));
     }
     for (const auto& [name, counts] : options_.required_traffic) {

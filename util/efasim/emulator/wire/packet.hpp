@@ -1,17 +1,21 @@
 // What emulated devices say to each other over a link.
 #pragma once
 
-#include <vector>
-
-#include "abi.hpp"
+#include "base/pool.hpp"
 #include "device/status.hpp"
+#include "emulator/abi.hpp"
 #include "host/config.hpp"
 
 namespace efasim {
 
 using srd::Status;
 
-// Links keep no order, so every fragment describes its whole request. Its bytes follow this header.
+inline constexpr std::uint8_t wire_version = 1;
+
+// Verdicts that never reach a program: the request has to come again, with its bytes in its packets.
+inline constexpr Status loan_spoilt{0xfffe}, loans_refused{0xffff};
+
+// Links keep no order, so every fragment describes its whole request. Its bytes, or a Loan of them, follow.
 struct Packet {
     enum class Kind : std::uint8_t {
         request,
@@ -19,12 +23,19 @@ struct Packet {
         verdict,
         probe,  // asks for nothing but the link's acknowledgement
     };
-    enum Flags : std::uint16_t { has_immediate = 0x1, datagram = 0x2, unsolicited = 0x4 };
+    enum Flags : std::uint16_t {
+        has_immediate = 0x1,
+        datagram = 0x2,
+        unsolicited = 0x4,
+        lent = 0x8,
+        tail_first = 0x10,
+    };
 
     Kind kind = Kind::request;
     Opcode operation = Opcode::send;
     std::uint16_t flags = 0;
-    std::uint32_t id = 0;
+    std::uint32_t attempt = 0;
+    srd::PoolId id{};
     DeviceId from{};
     DeviceId to{};
     Buffer remote{};           // of a send, only the length
@@ -37,17 +48,5 @@ struct Packet {
     bool completes_at_target() const { return operation == Opcode::send || (flags & has_immediate); }
 };
 static_assert(srd::WireFormat<Packet>);
-
-// An entry of the send queue, from its doorbell to its completion.
-struct WorkRequest {
-    Packet packet;
-    srd::Place destination;
-    std::uint16_t program_id = 0;
-    std::optional<Buffer> local;     // RDMA touches it a fragment at a time...
-    std::vector<std::byte> payload;  // ...while sends and inline writes are copied whole
-    unsigned rnr_retry = 0;
-    unsigned refusals = 0;
-    std::uint32_t bytes_read = 0;
-};
 
 }  // namespace efasim

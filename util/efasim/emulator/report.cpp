@@ -1,0 +1,46 @@
+#include "report.hpp"
+
+#include "base/log.hpp"
+#include "host/ledger.hpp"
+
+namespace efasim {
+namespace {
+
+constexpr unsigned lines_per_misuse = 3;
+// Each count opens an account.
+constexpr unsigned counts_per_misuse = 100;
+
+void tell(const std::string& line) {
+    const Config& config = Config::current();
+    if (config.quiet) return;
+    srd::log::tell_user(srd::concat("efasim: host ", config.host, ", process ", ::getpid(), " (",
+                                    program_invocation_short_name, "): ", line));
+}
+
+}  // namespace
+
+void report_line(Misuse kind, const std::string& line) {
+    static constinit std::array<unsigned, 16> seen{};
+    unsigned& count = seen.at(static_cast<std::size_t>(kind));
+    if (count == counts_per_misuse) return;
+    if (++count <= lines_per_misuse)
+        tell(count < lines_per_misuse ? line : line + " (no more of these are shown)");
+    try {
+        Ledger::current()->open_account(Config::current().host, 0).add(Count::misuses);
+    } catch (const srd::Error& error) {
+        srd::log::warn("a misuse was not counted: ", error.what());
+    }
+}
+
+void report_line(Advice kind, const std::string& line) {
+    static constinit std::array<bool, 16> given{};
+    if (!std::exchange(given.at(static_cast<std::size_t>(kind)), true)) tell(line);
+}
+
+std::string name_of_peer(DeviceId device, std::uint16_t qpn) {
+    const std::optional<unsigned> host = Config::current().host_of(device);
+    return srd::concat("queue pair ", qpn, " of ",
+                       host ? srd::concat("host ", *host) : "GID " + srd::to_string(gid_of(device)));
+}
+
+}  // namespace efasim

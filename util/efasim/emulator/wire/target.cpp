@@ -1,0 +1,55 @@
+#include "target.hpp"
+
+#include <infiniband/verbs.h>
+
+namespace efasim {
+
+void Target::on_request(Peer& peer, const Packet& packet, const Fragment& fragment) {
+    if (packet.operation == Opcode::read) {
+        peer.reads.push_back({packet});
+        peer.reads.back().packet.kind = Packet::Kind::read_data;
+        return;
+    }
+    const bool whole = fragment.size() == packet.remote.length;
+    Arrival alone;
+    Arrival& arrival = whole ? alone : peer.arrivals[packet.id];
+    arrival.bytes += fragment.size();
+    if (arrival.status == Status::ok) arrival.status = absorb(arrival, packet, fragment);
+    if (arrival.bytes < packet.remote.length) return;
+
+    if (arrival.status == Status::ok)
+        arrival.status = owner_->deliver(packet, whole ? fragment.bytes() : Bytes(arrival.message));
+    if (!(packet.flags & Packet::datagram)) peer.answer(packet, arrival.status);
+    if (!whole) peer.arrivals.erase(packet.id);
+}
+
+Status Target::absorb(Arrival& arrival, const Packet& packet, const Fragment& fragment) {
+    if (const Status status = admit(packet); status != Status::ok) return status;
+    if (packet.operation == Opcode::write) {
+        const auto memory = owner_->domain().locate(packet.remote, IBV_ACCESS_REMOTE_WRITE);
+        return memory ? fragment.land(*memory, Status::remote_access) : Status::remote_access;
+    }
+    if (fragment.size() < packet.remote.length) {
+        arrival.message.resize(packet.remote.length);
+        srd::copy_bytes(arrival.message.data() + packet.offset, fragment.bytes().data(), fragment.size());
+    }
+    return Status::ok;
+}
+
+bool Target::send_read_data(Peer& peer) {
+    if (peer.reads.empty()) return false;
+    Departure& read = peer.reads.front();
+    Status status = admit(read.packet);
+    if (status == Status::ok) {
+        const Buffer& buffer = read.packet.remote;
+        const auto memory = owner_->domain().locate(buffer, IBV_ACCESS_REMOTE_READ);
+        const Peer::Sent sent = memory ? peer.send_fragment(read, {*memory, buffer.key}) : Peer::Sent::fault;
+        if (sent == Peer::Sent::nothing || sent == Peer::Sent::part) return sent == Peer::Sent::part;
+        status = sent == Peer::Sent::all ? owner_->deliver(read.packet, {}) : Status::remote_access;
+    }
+    if (status != Status::ok) peer.answer(read.packet, status);
+    peer.reads.pop_front();
+    return true;
+}
+
+}  // namespace efasim
