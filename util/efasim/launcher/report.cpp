@@ -26,9 +26,9 @@ const std::vector<TrafficKind>& traffic_kinds() {
 Report::Report(ReportOptions options, const Ledger& ledger) : options_(std::move(options)), ledger_(ledger) {
     if (!options_.json_file) return;
     const char* const name = options_.json_file->c_str();
-    // Appending lets it follow the command's own output, if the file is /dev/stdout.
-    const int flags = O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC;
-    json_file_ = srd::Descriptor(srd::checked(::open(name, flags, 0666), concat("--json ", name).c_str()));
+    const int file = options_.json_file == "-" ? ::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)
+                                               : ::open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    json_file_ = srd::Descriptor(srd::checked(file, concat("--json ", name).c_str()));
 }
 
 bool Report::may_print() const {
