@@ -10,6 +10,7 @@ efasim_test = executable(
   'faults_test.cpp',
   'harness.cpp',
   'misuse_test.cpp',
+  'talk_test.cpp',
   'transfers_test.cpp',
   include_directories: include_directories('../../util/efasim'),
   dependencies: [catch, efasim_verbs, libefa, efasim_headers, threads],
@@ -46,11 +47,11 @@ foreach name, run : {
 endforeach
 
 efasim_probe = executable('efasim-probe', 'probe.c', c_args: unsanitized, link_args: unsanitized)
-foreach name : ['discovery', 'hosts', 'launcher', 'processes']
+foreach name : ['discovery', 'hosts', 'launcher', 'processes', 'traffic']
   test(
     f'efasim @name@',
     find_program(f'./@name@'),
-    kwargs: in_efasim_suite + {'is_parallel': true, 'depends': [efasim, efasim_probe]},
+    kwargs: in_efasim_suite + {'is_parallel': true, 'depends': [efasim, efasim_probe, efasim_test]},
   )
 endforeach
 test('efasim ibv_devinfo', find_program('./devinfo'), kwargs: in_efasim_suite)

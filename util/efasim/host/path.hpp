@@ -1,6 +1,7 @@
 // A path that needs no allocator, for code that an allocator, a signal handler or a vfork's child may reach.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <string_view>
 
@@ -30,7 +31,7 @@ public:
         cut_to(overflowed_ ? 0 : size_ + count);
         return !overflowed_;
     }
-    void cut_to(std::size_t size) { text_[size_ = size] = '\0'; }
+    void cut_to(std::size_t size) { text_[size_ = std::min(size, sizeof text_ - 1)] = '\0'; }
 
 private:
     char text_[768];

@@ -25,7 +25,11 @@ std::unique_ptr<srd::QueuePair> open_software_srd(srd::QueuePairContext context,
     return srd::udp::open_queue_pair(context, place, place.gid);
 }
 
-bool is_loopback(const srd::Place& place) { return place.gid[12] == 127; }
+// Each user and network namespace has a loopback address of its own, and they do not meet.
+bool are_apart(const srd::Place& one, const srd::Place& other) {
+    constexpr std::uint8_t loopback = 127;
+    return one.gid != other.gid && (one.gid[12] == loopback || other.gid[12] == loopback);
+}
 
 }  // namespace
 
@@ -125,6 +129,7 @@ void Wire::transmit(Peer& peer) {
 }
 
 bool Wire::on_accept(srd::Link& link, const srd::Address& address) {
+    if (are_apart(address.place(), place_)) return false;
     add_peer(link, address.place());
     return true;
 }
@@ -154,8 +159,7 @@ void Wire::on_failure(srd::Link& link, Status status) {
 
 // Gives the status that a device would have, and tells the user of a cause that lies with the emulator.
 Status Wire::explain(const Peer& peer, Status status) {
-    if (!peer.has_answered && peer.process == 0 && peer.place.gid != place_.gid &&
-        (is_loopback(peer.place) || is_loopback(place_))) {
+    if (!peer.has_answered && peer.process == 0 && are_apart(peer.place, place_)) {
         advise(Advice::interface,
                "a peer is on another machine or in another network namespace, or is another "
                "user's. Give each launch --iface, with an interface that reaches the other");
