@@ -214,6 +214,9 @@ TEST_CASE("a completion counter counts the operations that it is attached to", "
                   {method::of_driver + 1, 2, 0, {}, address_of(&words[0])}},
                  unused) == 0);
     CHECK(words[0] == 0);
+    CHECK(invoke(method::query_port_speed, {{0, 8, 0, {}, 1}, {1, 8, 0, {}, address_of(&words[0])}},
+                 unused) == 0);
+    CHECK(words[0] == 1000);
 }
 
 TEST_CASE("a forked child serves RDMA while it sleeps, until it is killed", "[driver]") {

@@ -194,6 +194,7 @@ constexpr std::uint32_t number(std::uint32_t object, std::uint32_t id) {
 inline constexpr std::uint16_t of_driver = 1 << 12;
 inline constexpr std::uint32_t device = 0, queue_pair = 4, region = 7, counter = 19;
 
+inline constexpr std::uint32_t query_port_speed = number(device, 7);
 inline constexpr std::uint32_t query_counters = number(device, 8);
 inline constexpr std::uint32_t attach_counter = number(queue_pair, 2);
 inline constexpr std::uint32_t register_dma_buffer = number(region, 4);
@@ -202,8 +203,8 @@ inline constexpr std::uint32_t create_counter = number(counter, 0);
 inline constexpr std::uint32_t destroy_counter = number(counter, 1);
 inline constexpr std::uint32_t modify_counter = number(counter, 2);
 
-inline constexpr std::array served{query_counters, attach_counter,  register_dma_buffer, query_region,
-                                   create_counter, destroy_counter, modify_counter};
+inline constexpr std::array served{query_port_speed, query_counters, attach_counter,  register_dma_buffer,
+                                   query_region,     create_counter, destroy_counter, modify_counter};
 
 // Where a counter keeps one of its words.
 struct Location {

@@ -85,6 +85,7 @@ void UserContext::execute(const Command& command) {
     const unsigned device = opening_.index();
     switch (command.number()) {
     case method::register_dma_buffer: return register_dma_buffer(command);
+    case method::query_port_speed: return query_port_speed(command);
     case method::query_region: return query_region(command);
     case method::query_counters: return query_counters(command);
     case method::create_counter: return create_counter(command);

@@ -259,6 +259,12 @@ bool EmulatedNic::work(Time now) {
     return busy;
 }
 
+void EmulatedNic::attend(Time now) {
+    engine_->poller.glance(now);
+    if (work(now)) engine_->pace.stir();
+    engine_->pace.note_call();
+}
+
 // Also sends what is being held back.
 void EmulatedNic::catch_up() {
     if (!engine_) return;
@@ -293,7 +299,7 @@ void EmulatedNic::after_post(Call call) noexcept try {
     if (visiting) return;  // a signal handler's
     const Visit visit(*this);
     context_of(call, "posting", "queue pair");
-    if (engine_ && work(Clock::now())) engine_->pace.stir();
+    if (engine_) attend(Clock::now());
 } catch (const std::exception& error) {
     give_up(error);
 }
@@ -307,9 +313,7 @@ void EmulatedNic::before_poll(Call call) noexcept try {
         if (EmulatedCq* const queue = queue_of(call, "polling")) queue->before_poll(call.object);
         if (!engine_) return;
         const Time now = Clock::now();
-        engine_->poller.glance(now);
-        if (work(now)) engine_->pace.stir();
-        engine_->pace.note_poll();
+        attend(now);
         idle = now > last_busy_ + spinning_time;
     }
     if (idle) ::sched_yield();

@@ -56,6 +56,8 @@ private:
     void run(Engine& engine);
     // Says whether there was anything to do.
     bool work(Time now);
+    // The same on a thread of the program.
+    void attend(Time now);
     void catch_up();
     Time arm();
     UserContext* context_of(Call call, const char* name, const char* object);

@@ -1,4 +1,5 @@
-// When the device's own thread runs. It stands by while the program polls, and naps while nothing happens.
+// When the device's own thread runs. It stands by while the program posts and polls, and naps while nothing
+// happens.
 #pragma once
 
 #include <atomic>
@@ -11,23 +12,23 @@ namespace efasim {
 class Pace {
 public:
     // For the program's threads, under the emulator's lock.
-    void note_poll() {
-        polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-        if (polls_.load(std::memory_order_relaxed) == polls_of_spinning) stir();
+    void note_call() {
+        calls_.store(calls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+        if (calls_.load(std::memory_order_relaxed) == calls_of_spinning) stir();
     }
     // There may be timers that the thread does not know of.
     void stir() {
         if (napping_.load(std::memory_order_relaxed) && napping_.exchange(false)) wake_up_.raise();
     }
-    // The program is about to wait, so its polls say nothing of the future.
+    // The program is about to wait, so its calls say nothing of the future.
     void hand_over() {
-        polls_ = 0;
+        calls_ = 0;
         wake_up_.raise();
     }
 
     // For the thread. It returns once the program no longer spins.
     void stand_by() {
-        for (srd::Duration pause = shortest_stand_by; polls_.exchange(0) >= polls_of_spinning;
+        for (srd::Duration pause = shortest_stand_by; calls_.exchange(0) >= calls_of_spinning;
              pause = std::min(2 * pause, longest_stand_by))
             sleep(-1, Clock::now() + pause);
     }
@@ -53,7 +54,7 @@ public:
     }
 
 private:
-    static constexpr std::uint64_t polls_of_spinning = 8;
+    static constexpr std::uint64_t calls_of_spinning = 8;
     static constexpr srd::Duration shortest_stand_by = 100us, longest_stand_by = 2ms;
     // A doorbell that the program rings itself wakes nobody, so a nap is a fraction of the time since the
     // last work. Waking costs up to 25 µs, which the longest nap holds to a small part of 1% of a core.
@@ -61,7 +62,7 @@ private:
     static constexpr int idle_time_per_nap = 8;
 
     srd::EventDescriptor wake_up_;
-    std::atomic<std::uint64_t> polls_ = 0;
+    std::atomic<std::uint64_t> calls_ = 0;
     std::atomic<bool> napping_ = false;
 };
 

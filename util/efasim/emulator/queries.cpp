@@ -76,6 +76,12 @@ void query_device_extended(const Command& command, unsigned device) {
     command.driver_reply(abilities);
 }
 
+// In units of 100 Mb/s.
+void query_port_speed(const Command& command) {
+    if (command.value(0) != 1) srd::refuse(EINVAL, "the only port is 1");
+    command.give_output(1, std::uint64_t{10} * std::stoul(Config::current().profile().rate.text));
+}
+
 void query_port(const Command& command, bool down) {
     command.expect_reply(sizeof(ib_uverbs_query_port_resp));
     if (command.request<ib_uverbs_query_port>().port_num != 1) srd::refuse(EINVAL, "the only port is 1");
