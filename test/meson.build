@@ -53,6 +53,7 @@ unit = executable(
   'device/shm/copying_test.cpp',
   'device/shm/handshake_test.cpp',
   'device/shm/hanging_test.cpp',
+  'device/shm/ipc_windows_test.cpp',
   'device/shm/link_test.cpp',
   'device/udp/hosts_test.cpp',
   'device/udp/latency_test.cpp',

@@ -134,7 +134,7 @@ TEST_CASE("a large transfer takes few copies, each of many packets", "[memory]")
     start(transfer, pair, source, sink);
     finish(transfer, pair, source, sink);
     const uint64_t copies = copies_made(kind) - before;
-    CHECK(copies >= 2);
+    CHECK(copies >= (kind == Kind::cuda && single_copy_allowed() ? 1 : 2));
     CHECK(copies <= 2 * size / (128 * KiB));
     CHECK(sink.contents() == pattern(size));
 }

@@ -25,6 +25,7 @@ behaviour = executable(
   'completions.cpp',
   'costs.cpp',
   'counters.cpp',
+  'cuda.cpp',
   'dead_peers.cpp',
   'delivery.cpp',
   'endpoints.cpp',

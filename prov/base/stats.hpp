@@ -26,6 +26,7 @@ namespace srd {
     each(shm_packets_sent) \
     each(shm_packets_received) \
     each(shm_single_copies) \
+    each(shm_ipc_copies) \
     each(shm_mapped_accesses) \
     each(udp_packets_sent) \
     each(udp_packets_received) \

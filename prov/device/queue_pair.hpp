@@ -167,6 +167,9 @@ public:
 
     // Where slices for RDMA get their registration, outside the worker's lock. Null if they need none.
     virtual Registrar* registrar() const { return nullptr; }
+    // Whether this is accelerator memory that it can expose for reading, and read such windows into, by the
+    // accelerator's own copies. Those need no ability, and take any size.
+    virtual bool shares(const Slice& /*memory*/) const { return false; }
     // Lets the peer read or write `memory`. It gives no window if it cannot, and then sends must do the job.
     // With a registrar, the window is the slice's own registration, and ends with that.
     virtual Window expose(const Slice& /*memory*/, Direction /*direction*/) { return {}; }

@@ -5,6 +5,8 @@
 
 namespace srd {
 
+class Ipc;
+
 // Any thread may call it.
 class Accelerator : public CopyEngine {
 public:
@@ -15,6 +17,8 @@ public:
     // These log why they fail. The spans are host memory.
     [[nodiscard]] virtual bool copy_out(MutableBytes to, const std::byte* from) = 0;
     [[nodiscard]] virtual bool copy_in(std::byte* to, Bytes from) = 0;
+    // Null if the processes of a host cannot share its memory.
+    virtual Ipc* ipc() { return nullptr; }
     // Of its own memory. Null if it cannot.
     virtual std::shared_ptr<std::byte> allocate(std::size_t /*size*/) { return nullptr; }
     // Whether the CPU reaches this address too.

@@ -25,14 +25,21 @@ public:
 
     // Host buffers of bounce_size bytes, pinned if the engine can, since it copies those faster.
     std::byte* borrow_bounce_buffer() {
-        const std::lock_guard lock(mutex_);
-        if (free_.empty()) {
-            free_.reserve(bounce_buffers_.size() + 1);
-            free_.push_back(bounce_buffers_.emplace_back(bounce_size).as<std::byte>());
-            pin({free_.back(), bounce_size});
+        std::unique_lock lock(mutex_);
+        if (!free_.empty()) {
+            std::byte* const buffer = free_.back();
+            free_.pop_back();
+            return buffer;
         }
-        std::byte* const buffer = free_.back();
-        free_.pop_back();
+        free_.reserve(bounce_buffers_.size() + 1);
+        auto* const buffer = bounce_buffers_.emplace_back(bounce_size).as<std::byte>();
+        lock.unlock();
+        try {
+            pin({buffer, bounce_size});
+        } catch (...) {
+            return_bounce_buffer(buffer);
+            throw;
+        }
         return buffer;
     }
     void return_bounce_buffer(std::byte* buffer) {
@@ -41,11 +48,11 @@ public:
     }
 
 protected:
-    // For one caller at a time. What it pins, its destructor must unpin.
+    // For several callers at once. What it pins, its destructor must unpin.
     virtual void pin(MutableBytes /*host*/) {}
 
 private:
-    std::mutex mutex_;  // never held across a copy
+    std::mutex mutex_;  // never held across a call of the engine
     std::vector<Mapping> bounce_buffers_;
     std::vector<std::byte*> free_;
 };

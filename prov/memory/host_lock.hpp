@@ -15,6 +15,7 @@ public:
     explicit HostLock(std::span<const Slice> parts);
     // False if another holds it now.
     explicit operator bool() const { return !busy_; }
+    bool stands_for_nothing() const { return !table_; }
     HostLock(const HostLock&) = delete;
     HostLock& operator=(const HostLock&) = delete;
     ~HostLock() { unlock(); }

@@ -230,8 +230,9 @@ public:
     }
 
     // Atomic among peers, though not with the accelerator's own kernels.
-    bool update_by_copies(Accelerator& holder, MutableBytes elements) {
-        const std::lock_guard lock(per_process<ProcessLocks>().accelerators);
+    bool update_by_copies(Accelerator& holder, MutableBytes elements, const HostLock& held) {
+        std::unique_lock lock(per_process<ProcessLocks>().accelerators, std::defer_lock);
+        if (held.stands_for_nothing()) lock.lock();
         alignas(widest_word) std::array<std::byte, wire::max_atomic_size> storage;
         const MutableBytes copy(storage.data(), elements.size());
         if (!holder.copy_out(copy, elements.data())) return false;
@@ -303,7 +304,7 @@ Status Atomic::apply(const Buffers& targets, Bytes inputs, MutableBytes old_valu
         const MutableBytes part = targets.parts()[index].bytes();
         if (!copiers[index])
             updater.update_on_host(part);
-        else if (!updater.update_by_copies(*copiers[index], part))
+        else if (!updater.update_by_copies(*copiers[index], part, other_processes))
             return Status::remote_access;
     }
     return Status::ok;

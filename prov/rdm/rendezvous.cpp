@@ -5,9 +5,9 @@ namespace srd::rdm {
 RdmaTransfer::Copy RdmaTransfer::copy(Direction direction, std::uint64_t window_start) {
     Link& link = channel().link();
     const Slice run = buffers_.slice_at(next_);
-    const auto local = transfers_.registered(
-        lease_, run.first(std::min({run.size, end_ - next_, link.abilities().rdma_size})),
-        {.local_write = direction == Direction::read});
+    const std::size_t most = link.shares(run) ? run.size : link.abilities().rdma_size;
+    const auto local = transfers_.registered(lease_, run.first(std::min({run.size, end_ - next_, most})),
+                                             {.local_write = direction == Direction::read});
     if (local && local->size == 0) return Copy::impossible;
     if (!local || !link.start({direction, *local, remote_, next_ - window_start, id()})) return Copy::later;
     Hook<InQueue>::unlink();
@@ -38,6 +38,7 @@ bool RdmaTransfer::release_memory(Direction exposed_for) {
 
 std::optional<Slice> Source::prepare(Transfers& transfers, Lease& lease, const Buffers& buffers) {
     const Slice memory = buffers.slice_at(0);
+    if (memory.size == buffers.size() && transfers.channel().link().shares(memory)) return memory;
     const Abilities& link = transfers.channel().link().abilities();
     if (!link.rdma_read || memory.size < std::max<std::size_t>(buffers.size(), link.least_window_size) ||
         buffers.accelerator())
@@ -179,8 +180,10 @@ void Sink::begin(PoolId source, const Window& window) {
 bool Sink::advance(std::size_t&) {
     const Abilities& link = channel().link().abilities();
     const bool is_worth_reading = wanted() >= link.least_window_size || buffers_.slice_at(0).registration();
-    if (!link.rdma_read || !is_worth_reading || buffers_.accelerator()) remote_ = {};
-    if (!plan()) return false;
+    if (!channel().link().shares(buffers_.slice_at(next_))) {
+        if (!link.rdma_read || !is_worth_reading || buffers_.accelerator()) remote_ = {};
+        if (!plan()) return false;
+    }
     if (remote_) {
         if (const Copy result = copy(Direction::read); result != Copy::impossible)
             return result == Copy::started;
@@ -210,6 +213,7 @@ bool Sink::plan() {
 // Leaves the bytes from `begin` to `end_` to the source.
 void Sink::pull(std::uint64_t begin, const Window& window) {
     channel().reply(wire::Pull{partner_, id(), begin, end_, window});
+    staging_.begin_at(begin);
     end_ = begin;
 }
 

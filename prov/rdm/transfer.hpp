@@ -83,7 +83,7 @@ public:
     Transfer& get() const { return *transfer_; }
 
 private:
-    alignas(std::max_align_t) std::byte storage_[544];
+    alignas(std::max_align_t) std::byte storage_[576];
     Transfer* transfer_;
 };
 

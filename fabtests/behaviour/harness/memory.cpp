@@ -75,10 +75,14 @@ void start(Transfer transfer, Pair& pair, Memory& source, Memory& sink) {
     }
 }
 
-uint64_t copies_made(Kind kind) {
+CudaSubstituteCounts cuda_counts() {
     CudaSubstituteCounts counts{};
     cuda_substitute_counts(&counts);
-    return kind == Kind::cuda ? counts.copies : override_copies.calls.load();
+    return counts;
+}
+
+uint64_t copies_made(Kind kind) {
+    return kind == Kind::cuda ? cuda_counts().copies : override_copies.calls.load();
 }
 
 }  // namespace behaviour

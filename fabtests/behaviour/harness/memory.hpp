@@ -3,6 +3,8 @@
 
 #include "harness/accelerator.hpp"
 
+struct CudaSubstituteCounts;
+
 namespace behaviour {
 
 // The second needs a node that uses the override copies. The others come from the substitute CUDA library.
@@ -41,6 +43,7 @@ private:
 enum class Transfer { send, write, read };
 void start(Transfer transfer, Pair& pair, Memory& source, Memory& sink);
 
+CudaSubstituteCounts cuda_counts();
 // How many copies the provider has asked that kind of accelerator for, in this process.
 uint64_t copies_made(Kind kind);
 

@@ -41,6 +41,15 @@ struct WriteSlot {
 };
 using WriteSlots = std::array<WriteSlot, 8>;
 
+// Accelerator memory of one side that the other may read. ipc_windows.hpp has the rules.
+struct IpcSlot {
+    static constexpr std::size_t handle_words = 11;
+
+    std::atomic<std::uint64_t> key;
+    std::array<std::atomic<std::uint64_t>, handle_words> handle;  // an Ipc::Handle
+};
+using IpcSlots = std::array<IpcSlot, 512>;
+
 enum LinkEnd : std::size_t { connector = 0, acceptor = 1 };
 
 // One for each link. Each array has an element for each LinkEnd; a side writes the ring with its index.
@@ -49,6 +58,7 @@ struct SharedSegment {
     RingControl controls[2];
     WriteSlots write_slots[2];
     alignas(4 * KiB) std::byte rings[2][ring_capacity];
+    IpcSlots ipc_slots[2];
 };
 
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free,

@@ -3,6 +3,8 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include "memory/accelerator.hpp"
+
 namespace srd::shm {
 namespace {
 
@@ -39,6 +41,8 @@ ShmLink::ShmLink(ShmLinkContext& shared, State state, Descriptor socket, const A
 ShmLink::~ShmLink() {
     ShmLink::close();
     while (!shut_windows()) pause_for(100us);
+    shared_.ipc_windows.erase(this);
+    shared_.ipc_readers.erase(this);
 }
 
 void ShmLink::watch_listener() {
@@ -72,8 +76,8 @@ void ShmLink::meet(const ShmGreeting& greeting, const Descriptor& bell, Descript
     peer_bell_bit_ = greeting.parameters.bell_bit;
     peer_ = greeting.sender;
     process_.id = process_at(socket_);
-    process_.window_table = greeting.parameters.window_table;
-    abilities_.rdma_read = single_copy && process_.id != 0 && process_.window_table != 0;
+    process_.window_table = single_copy ? greeting.parameters.window_table : 0;
+    abilities_.rdma_read = process_.id != 0 && process_.window_table != 0;
     abilities_.rdma_write = abilities_.rdma_read && pidfd && shared_.allows_writes;
     shared_.unwatch(process_.pidfd);
     process_.pidfd = std::move(pidfd);
@@ -188,7 +192,12 @@ bool ShmLink::delivered(Ticket ticket) {
     return false;
 }
 
+bool ShmLink::shares(const Slice& memory) const {
+    return memory.accelerator() && memory.accelerator()->ipc() && process_.window_table != 0;
+}
+
 Window ShmLink::expose(const Slice& memory, Direction direction) {
+    if (memory.accelerator()) return direction == Direction::read ? expose_by_ipc(memory) : Window{};
     if (direction == Direction::read)
         return abilities_.rdma_read ? shared_.read_windows.expose(memory.bytes()) : Window{};
     return abilities_.rdma_write && writable() ? write_windows_.expose(*own_slots_, memory.bytes())
@@ -197,8 +206,32 @@ Window ShmLink::expose(const Slice& memory, Direction direction) {
 
 bool ShmLink::withdraw(const Window& window, Direction direction) {
     if (direction == Direction::write) return write_windows_.withdraw(*own_slots_, window, process_);
-    shared_.read_windows.withdraw(window);
+    if (is_ipc_window(window))
+        shared_.ipc_windows.at(this).withdraw(window);
+    else
+        shared_.read_windows.withdraw(window);
     return true;
+}
+
+bool ShmLink::shut_windows() {
+    if (const auto windows = shared_.ipc_windows.find(this); windows != shared_.ipc_windows.end())
+        windows->second.withdraw_all();
+    const auto reader = shared_.ipc_readers.find(this);
+    return (!own_slots_ || write_windows_.withdraw_all(*own_slots_, process_)) &&
+           (reader == shared_.ipc_readers.end() || reader->second.is_still());
+}
+
+IpcSlots& ShmLink::ipc_slots_beside(const Signals* signals) const {
+    SharedSegment& segment = *segment_.as<SharedSegment>();
+    return segment.ipc_slots[signals - segment.signals];
+}
+
+Window ShmLink::expose_by_ipc(const Slice& memory) try {
+    if (!shares(memory)) return {};
+    IpcWindows& windows = shared_.ipc_windows.try_emplace(this, ipc_slots_beside(own_signals_)).first->second;
+    return windows.expose(*memory.accelerator()->ipc(), memory.bytes());
+} catch (const std::bad_alloc&) {
+    return {};
 }
 
 bool ShmLink::start(const Rdma& rdma) {
@@ -208,12 +241,36 @@ bool ShmLink::start(const Rdma& rdma) {
     return true;
 }
 
-void ShmLink::copy(LinkEvents& events) {
+bool ShmLink::copy(LinkEvents& events) {
+    const std::optional<Status> status =
+        rdma_.local.accelerator() || is_ipc_window(rdma_.remote) ? read_by_ipc() : copy_across();
+    if (status)
+        events.on_rdma_done(*this, rdma_.token, *status);
+    else
+        shared_.copying.push_back(*this);
+    return status.has_value();
+}
+
+// Between host memory and an accelerator's, packets do the job.
+std::optional<Status> ShmLink::read_by_ipc() try {
+    if (rdma_.direction != Direction::read || !shares(rdma_.local) || !is_ipc_window(rdma_.remote))
+        return Status::remote_access;
+    IpcReader& reader =
+        shared_.ipc_readers.try_emplace(this, ipc_slots_beside(peer_signals_), process_.id == ::getpid())
+            .first->second;
+    const std::optional<Status> status = reader.read(rdma_);
+    if (status == Status::ok) ++shared_.stats.shm_ipc_copies;
+    return status;
+} catch (const std::bad_alloc&) {
+    return Status::local_access;
+}
+
+Status ShmLink::copy_across() {
     const Status status =
         rdma_.direction == Direction::read ? process_.read(rdma_) : process_.write(rdma_, *peer_slots_);
     if (status == Status::unsupported) abilities_.rdma_read = abilities_.rdma_write = false;
     if (status == Status::ok) ++shared_.stats.shm_single_copies;
-    events.on_rdma_done(*this, rdma_.token, status);
+    return status;
 }
 
 // A commit that gives Handover::done has not seen the signal, however long it was stopped before it looked.

@@ -10,6 +10,7 @@
 #include "device/shm/fetch_policy.hpp"
 #include "device/shm/grants.hpp"
 #include "device/shm/handshake.hpp"
+#include "device/shm/ipc_windows.hpp"
 #include "device/shm/layout.hpp"
 #include "device/shm/single_copy.hpp"
 
@@ -37,11 +38,14 @@ struct ShmLinkContext {
     Stats& stats;
     Descriptor poller;               // epoll, over the listener and each link's socket and pidfd
     List<ShmLink, Waiting> waiting;  // for their readers to move
-    List<ShmLink, Copying> copying;  // have RDMA for the next poll to do
+    List<ShmLink, Copying> copying;  // have RDMA for the next poll to do, or to ask about
     List<ShmLink, Wide> wide;
     List<ShmLink, Later> to_revisit;  // the earliest first
     List<ShmLink, Later> closed;
     WindowTable read_windows;
+    // Of the links that use them.
+    std::map<const ShmLink*, IpcWindows> ipc_windows;
+    std::map<const ShmLink*, IpcReader> ipc_readers;
     unsigned wide_rings = 0;
     bool has_chores = false;  // some link may be ungreeted, to be revisited, or closed
     bool allows_writes = !under_memcheck();
@@ -74,6 +78,7 @@ public:
     void ring_doorbell() override {}
     Ticket take_ticket(Urgency urgency) override;
     bool delivered(Ticket ticket) override;
+    bool shares(const Slice& memory) const override;
     Window expose(const Slice& memory, Direction direction) override;
     bool withdraw(const Window& window, Direction direction) override;
     std::optional<FetchMethod> begin_fetch(std::size_t size) override {
@@ -107,7 +112,8 @@ public:
 
     bool has_packets() const { return reader_.ready(); }
     inline Drained drain(LinkEvents& events, unsigned budget);
-    void copy(LinkEvents& events);
+    // False if it is waiting for an accelerator.
+    bool copy(LinkEvents& events);
     // Says whether the reader has moved since this last said so.
     bool take_readers_move() {
         if (!writer().reader_moved()) return false;
@@ -127,8 +133,8 @@ public:
     // Sends no more, and heeds the peer's descriptors no more. The link fails once nothing can be lost.
     void begin_failing(Status status);
     std::optional<Status> failure() const { return failure_; }
-    // False while the peer may be writing our memory.
-    bool shut_windows() { return !own_slots_ || write_windows_.withdraw_all(*own_slots_, process_); }
+    // False while the peer or an accelerator may be writing our memory.
+    bool shut_windows();
 
     // Sets or clears one of our Signals, and says whether that changed it.
     bool signal(std::uint32_t flag, bool on) {
@@ -161,6 +167,10 @@ private:
     MutableBytes make_room(std::size_t least, std::size_t most, std::uintptr_t like) override;
     void copy_in(std::byte* room, Bytes payload) override { copier_.copy(room, payload); }
     [[gnu::noinline]] Handover heed_signals() override;
+    IpcSlots& ipc_slots_beside(const Signals* signals) const;
+    Window expose_by_ipc(const Slice& memory);
+    std::optional<Status> read_by_ipc();
+    Status copy_across();
     void close_lane();
     void ring_peers_bell();
     void wait_for_reader();

@@ -11,8 +11,10 @@ constexpr unsigned max_polled_links = 8;
 constexpr unsigned polls_per_idle_check = 16 * 1024;
 constexpr unsigned packets_per_drain = 64;
 constexpr unsigned looks_before_asking_for_bell = 64;
-// Far longer than it takes to get a ring's pages again.
-constexpr Duration narrowing_interval = 500ms;
+// Far longer than it takes to get a ring's pages again, or to open an IPC handle.
+constexpr Duration giving_back_interval = 500ms;
+// An accelerator's copy ends with no event.
+constexpr Duration copy_check_interval = 50us;
 
 }  // namespace
 
@@ -41,7 +43,7 @@ ShmQueuePair::ShmQueuePair(const QueuePairContext& context, const Address& addre
         stop_polling_idle_links();
     if (depth == Depth::thorough) {
         worked |= handle_descriptors();
-        if (!shared_.wide.empty()) narrow_idle_rings();
+        if (may_hold_what_is_idle()) give_back_what_is_idle();
     }
     if (shared_.has_chores) [[unlikely]]
         worked |= do_chores();
@@ -59,7 +61,8 @@ Time ShmQueuePair::arm() {
     return std::min({quiet ? never : Time{}, now < settled_at_ ? settled_at_ : never,
                      next ? next->revisit_at() : never, ungreeted_.empty() ? never : greet_again_at_,
                      shared_.closed.empty() ? never : now + settling_time,
-                     shared_.wide.empty() ? never : narrow_at_});
+                     shared_.copying.empty() ? never : now + copy_check_interval,
+                     may_hold_what_is_idle() ? give_back_at_ : never});
 }
 
 bool ShmQueuePair::drain(ShmLink& link) {
@@ -118,8 +121,9 @@ bool ShmQueuePair::wake_writers() {
 bool ShmQueuePair::run_copies() {
     List<ShmLink, Copying> turn;
     turn.append(shared_.copying);
-    while (ShmLink* link = turn.pop_front()) link->copy(context_.events);
-    return true;
+    bool worked = false;
+    while (ShmLink* link = turn.pop_front()) worked |= link->copy(context_.events);
+    return worked;
 }
 
 void ShmQueuePair::stop_polling_idle_links() {
@@ -137,11 +141,13 @@ void ShmQueuePair::stop_polling(ShmLink& link) {
     --polled_count_;
 }
 
-void ShmQueuePair::narrow_idle_rings() {
+void ShmQueuePair::give_back_what_is_idle() {
     const Time now = Clock::now();
-    if (now < narrow_at_) return;
+    if (now < give_back_at_) return;
     for (ShmLink& link : shared_.wide) link.narrow_if_idle();
-    narrow_at_ = now + narrowing_interval;
+    for (auto reader = shared_.ipc_readers.begin(); reader != shared_.ipc_readers.end();)
+        reader = reader->second.close_idle_handles() ? std::next(reader) : shared_.ipc_readers.erase(reader);
+    give_back_at_ = now + giving_back_interval;
 }
 
 bool ShmQueuePair::do_chores() {

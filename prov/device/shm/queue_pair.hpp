@@ -55,7 +55,8 @@ private:
     [[gnu::noinline]] bool run_copies();
     [[gnu::noinline]] void stop_polling_idle_links();
     void stop_polling(ShmLink& link);
-    [[gnu::noinline]] void narrow_idle_rings();
+    [[gnu::noinline]] void give_back_what_is_idle();
+    bool may_hold_what_is_idle() const { return !shared_.wide.empty() || !shared_.ipc_readers.empty(); }
     [[gnu::noinline]] bool do_chores();
     bool revisit(ShmLink& link);
     void remove_closed_links();
@@ -71,7 +72,7 @@ private:
     std::uint32_t sleeps_ = 0;
 
     Time settled_at_{};  // until then, a request for the bell may have been missed
-    Time narrow_at_{};
+    Time give_back_at_{};
 
     Address address_;
     Greeter greeter_{context_, address_, "shared-memory", layout_version};
