@@ -99,6 +99,7 @@ TEST_CASE("an armed queue raises one event, and no wake-up is lost", "[driver]")
         void* context = nullptr;
         REQUIRE(ibv_get_cq_event(b.channel.get(), &queue, &context) == 0);
         ibv_ack_cq_events(queue, 1);
+        if (round % 2 == 1) REQUIRE(ibv_req_notify_cq(queue, 0) == 0);  // before the poll, as perftest does
         REQUIRE(!has_event(b, 0s));
         REQUIRE(a.status() + b.status() == 0);
         REQUIRE(exchange() == 0);

@@ -68,9 +68,12 @@ void EmulatedCq::publish() {
     // any doorbell that has caught up with our events arms the queue.
     const std::uint32_t doorbell = ring_.doorbell().load(std::memory_order_acquire);
     if (has_caught_up(doorbell)) armed_ |= (doorbell & arm_bit) || !sees_calls_;
-    const bool news = written || static_cast<std::uint16_t>(doorbell - produced_) != 0;
+    // An entry that was there before the arming counts, unless an event has told of it.
+    const bool news =
+        written || (static_cast<std::uint16_t>(doorbell - produced_) != 0 && produced_ != told_of_);
     if (armed_ && news && channel_->raise(cookie_)) {
         ++events_;
+        told_of_ = produced_;
         armed_ = false;
     }
 }

@@ -67,6 +67,7 @@ private:
     std::shared_ptr<EventChannel> channel_;
     std::uint64_t cookie_;
     std::uint32_t events_ = 0;
+    std::uint32_t told_of_ = 0;  // entries, by the last event
     bool armed_ = false;
     bool sees_calls_ = false;
     bool overrun_ = false;
