@@ -6,13 +6,10 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../util/lib/client.sh"
 
 mpi_dir=$root/fabtests/mpi
 
-# Settings for both Open MPI 4 and 5; each ignores the names that only the other knows.
-open_mpi_settings() {
+# What Open MPI needs to start here, whatever carries its traffic. Versions 4 and 5 each ignore the other's names.
+open_mpi_surroundings() {
     export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     export OMPI_MCA_mpi_yield_when_idle=1 # there may be fewer cores than ranks
-    export OMPI_MCA_plm_rsh_agent=$mpi_dir/on-host PRTE_MCA_plm_ssh_agent=$mpi_dir/on-host
-    export OMPI_MCA_opal_common_ofi_provider_include=$FI_PROVIDER
-    export OMPI_MCA_btl=self,ofi OMPI_MCA_osc=rdma OMPI_MCA_osc_rdma_btls=ofi
 
     local interface=lo
     if isolated && [[ $(mpirun --version) != *' 4.'* ]]; then
@@ -25,6 +22,13 @@ open_mpi_settings() {
         export FI_SRD_IFACE=lo
     fi
     export OMPI_MCA_oob_tcp_if_include=$interface PRTE_MCA_prte_if_include=$interface
+}
+
+open_mpi_settings() {
+    open_mpi_surroundings
+    export OMPI_MCA_plm_rsh_agent=$mpi_dir/on-host PRTE_MCA_plm_ssh_agent=$mpi_dir/on-host
+    export OMPI_MCA_opal_common_ofi_provider_include=$FI_PROVIDER
+    export OMPI_MCA_btl=self,ofi OMPI_MCA_osc=rdma OMPI_MCA_osc_rdma_btls=ofi
 }
 
 # mpi_run mtl|btl|mpich SECONDS COMMAND...: four ranks. Where we have namespaces each has a host name of its
