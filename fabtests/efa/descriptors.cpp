@@ -45,13 +45,13 @@ bool send_is_gathered(Pair& pair, LocalPages& pages, const Buffer& expected) {
 
 }  // namespace
 
-TEST_CASE("a registered payload is gathered, unless it is small", "[descriptors]") {
+TEST_CASE("a registered payload is gathered, unless it goes inline", "[descriptors]") {
     if (!in_launch({"--generation", "none", "--reorder", "5%"})) return;
-    for (const size_t size : {size_t{8}, KiB, 4 * KiB, medium, large}) {
+    for (const size_t size : {size_t{16}, size_t{17}, KiB, 4 * KiB, medium, large}) {
         CAPTURE(size);
         Pair pair(with_hmem(device_rma));
         LocalPages pages(pair.a, pattern(size));
-        CHECK(send_is_gathered(pair, pages, pattern(size)) == (size > KiB));
+        CHECK(send_is_gathered(pair, pages, pattern(size)) == (size > 16));
     }
 }
 

@@ -7,6 +7,15 @@ using Words = std::vector<std::string>;
 
 inline const Options device_rma{.mr_mode = basic_mr_mode};
 
+// Upstream's FI_OPT_EFA_* options.
+enum EfaOption {
+    emulated_read = 1 - (0xefa << 16),
+    emulated_write,
+    emulated_atomics,
+    sends_in_order = emulated_read + 4,
+    writes_in_order
+};
+
 // Runs the current test case again in a fresh process, behind `prefix`, and checks that it passes. True only
 // in that process, and there only for the same prefix, so that GENERATE can choose it.
 bool rerun_behind(const Words& prefix);

@@ -10,6 +10,7 @@ efa_tests = executable(
   'descriptors.cpp',
   'devices.cpp',
   'launch.cpp',
+  'orders.cpp',
   'shortcomings.cpp',
   'statuses.cpp',
   'transfers.cpp',
@@ -17,6 +18,8 @@ efa_tests = executable(
   dependencies: [harness, cuda_substitute_dep],
   override_options: ['optimization=0'],
 )
+
+efa_costs = executable('srd-efa-costs', 'costs.cpp', dependencies: [libfabric, dependency('dl')])
 
 efa_env = behaviour_env + {'FI_SRD_DEVICE': 'efa', 'FI_SRD_SHM': '0', 'EFASIM': efasim.full_path()}
 # Given a device, one of libfabric 1.17's own providers leaks as it starts, in code that has no symbols to name.
@@ -56,6 +59,13 @@ test(
   args: [rough_host, '--', behaviour, accelerator_tests],
   suite: 'extended',
   kwargs: efa_test + {'env': efa_env + {'SRD_TEST_ACCELERATOR': '1'}},
+)
+test(
+  'costs beside upstream',
+  find_program('./compare-costs'),
+  args: ['', '8', '512', '32768', '262144', '1048576'],
+  suite: 'extended',
+  kwargs: efa_test + {'env': efa_env + {'SRD_BUILD': meson.project_build_root()}, 'depends': [provider, efasim, efa_costs]},
 )
 hpcc = find_program('../mpi/hpcc')
 test('hpcc over efa', hpcc, args: efasim, suite: 'extended', is_parallel: false, kwargs: efa_test)

@@ -29,7 +29,7 @@ void write_and_read_back(Pair& pair, size_t size) {
 TEST_CASE("RMA is the device's own where it has the operation, and sends otherwise", "[transfers]") {
     const Generation generation = GENERATE(from_range(generations));
     if (!in_launch({"--generation", generation.name, "--reorder", "5%"})) return;
-    for (const size_t size : {size_t{1}, size_t{8}, size_t{9}, KiB, KiB + 1, medium, large}) {
+    for (const size_t size : {size_t{1}, size_t{8}, size_t{129}, KiB, KiB + 1, medium, large}) {
         CAPTURE(size);
         Pair pair(device_rma);
         write_and_read_back(pair, size);
@@ -42,24 +42,17 @@ TEST_CASE("RMA is the device's own where it has the operation, and sends otherwi
 TEST_CASE("upstream's options say what the device does by itself", "[transfers]") {
     const Generation generation = GENERATE(from_range(generations));
     if (!in_launch({"--generation", generation.name})) return;
-    enum { emulated_read = 1, emulated_write, emulated_atomics, sends_in_order = 5, writes_in_order };
-    const auto name_of = [](int option) { return option - (0xefa << 16); };
     const Node direct(device_rma), served_by_us;
     const auto is_true = [&](const Node& node, int option) {
         bool answer = false;
         size_t size = sizeof answer;
-        OK(fi_getopt(node.ep.id(), FI_OPT_ENDPOINT, name_of(option), &answer, &size));
+        OK(fi_getopt(node.ep.id(), FI_OPT_ENDPOINT, option, &answer, &size));
         return answer;
     };
     CHECK(is_true(direct, emulated_read) == !generation.reads);
     CHECK(is_true(direct, emulated_write) == !generation.writes());
     CHECK(is_true(direct, emulated_atomics));
     CHECK(is_true(served_by_us, emulated_write));
-    for (const int option : {sends_in_order, writes_in_order}) {
-        for (const bool wanted : {false, true})
-            CHECK(fi_setopt(direct.ep.id(), FI_OPT_ENDPOINT, name_of(option), &wanted, sizeof wanted) ==
-                  (wanted ? -FI_EOPNOTSUPP : 0));
-    }
 }
 
 TEST_CASE("accesses behind a fence see an earlier send, and then go back to the device", "[transfers]") {
@@ -119,21 +112,22 @@ TEST_CASE("a message of 1 MiB is read by the receiver's device, with any mr_mode
     CHECK((pair.a.stat("efa_packets_sent") < packets_to_carry_it) == is_read);
 }
 
-TEST_CASE("a message of 8 bytes goes inline", "[transfers]") {
+TEST_CASE("a message goes inline with 16 bytes and a tag, or 24 and none", "[transfers]") {
     if (!in_launch()) return;
     Pair pair;
     deliver(pair.a, pair.to_b, pair.b);
-    for (const size_t size : {8, 9}) {
+    const auto [tag, most] = GENERATE(table<uint64_t, size_t>({{~0ULL, 16}, {1, 20}, {0, 24}}));
+    for (const size_t size : {most, most + 1}) {
         const uint64_t before = pair.a.stat("efa_packets_inlined");
         Buffer out = pattern(size), in(size);
-        for (int count = 0; count < 30; ++count) pair.a.send(out, pair.to_b);
+        for (int count = 0; count < 30; ++count) pair.a.send(out, pair.to_b, tag);
         for (int count = 0; count < 30; ++count) {
-            pair.b.receive(in);
+            pair.b.receive(in, tag);
             pair.b.done(&in);
             pair.a.done(&out);
         }
         CHECK(in == out);
-        CHECK((pair.a.stat("efa_packets_inlined") - before >= 25) == (size == 8));
+        CHECK((pair.a.stat("efa_packets_inlined") - before >= 25) == (size == most));
     }
 }
 

@@ -75,6 +75,15 @@ void EndpointSetup::forbid_shared_memory() {
     core_->queue_pairs().keep_only_network();
 }
 
+void EndpointSetup::order_blocks(bool wanted) {
+    if (wanted &&
+        !(core_->queue_pairs().network().orders_blocks() && domain_.device().serves(Direction::write)))
+        refuse(FI_EOPNOTSUPP,
+               "only an EFA device that orders blocks of 128 bytes, and does the writes itself, can");
+    if (wanted) forbid_shared_memory();
+    core_->set_write_order(wanted ? rdm::WriteOrder::aligned_blocks : rdm::WriteOrder::small_writes);
+}
+
 void EndpointSetup::require_not_enabled() const {
     if (enabled()) refuse(FI_EOPBADSTATE, "the endpoint is enabled already");
 }

@@ -26,6 +26,8 @@ public:
     void close();
     void set_name(const Address& name) { open_core(name); }
     void forbid_shared_memory();
+    // Of 128 bytes, in each write.
+    void order_blocks(bool wanted);
     void require_not_enabled() const;
 
     // What may be posted: nothing until the endpoint is enabled.

@@ -86,10 +86,12 @@ int set_option(fid* object, int level, int name, const void* buffer, std::size_t
         if (!take_option<bool>(buffer, size) && !handle.domain().accelerators().overridden())
             refuse(FI_EOPNOTSUPP,
                    "srd reaches GPU memory with CUDA's copies, unless fi_hmem_override_ops is set");
-    } else if (name == compat::efa_sends_in_order_128 || name == compat::efa_writes_in_order_128) {
+    } else if (name == compat::efa_sends_in_order_128) {
         if (take_option<bool>(buffer, size))
             refuse(FI_EOPNOTSUPP,
-                   "any transfer may be copied, and then its blocks of 128 bytes do not land whole");
+                   "a message may be copied, and then its blocks of 128 bytes land in no order");
+    } else if (name == compat::efa_writes_in_order_128) {
+        endpoint.order_blocks(take_option<bool>(buffer, size));
     } else if (name == compat::shared_memory_permitted) {
         if (!take_option<bool>(buffer, size)) endpoint.forbid_shared_memory();
     } else if (const std::optional<std::size_t> limit = size_limit(endpoint, name)) {

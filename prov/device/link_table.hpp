@@ -8,15 +8,16 @@
 
 namespace srd {
 
-// `Link` has id() and peer(), and is built from its id followed by whatever add() is given.
-template <class Link, class Id>
+// `Link` has id() and peer(), and is built from its id followed by whatever add() is given. An id
+// has `bits` bits, and is never 0.
+template <class Link, class Id, unsigned bits = 8 * sizeof(Id)>
 class LinkTable {
 public:
     template <class... Arguments>
     Link& add(Arguments&&... arguments) {
         Id id{};
-        do id = Id{unguessable<std::underlying_type_t<Id>>()};
-        while (links_.contains(id));
+        do id = Id{unguessable<std::underlying_type_t<Id>>() >> (8 * sizeof(Id) - bits)};
+        while (id == Id{} || links_.contains(id));
         Link& link = links_.try_emplace(id, id, std::forward<Arguments>(arguments)...).first->second;
         try {
             by_place_.emplace(hash(link.peer().place()), &link);

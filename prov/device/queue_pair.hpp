@@ -28,6 +28,8 @@ namespace srd {
 inline constexpr std::size_t guaranteed_packet_size = 1200;
 // From this size on, it matters where a payload lies in a cache line and how it is copied.
 inline constexpr std::size_t long_payload_size = 2 * KiB;
+// Some devices land each aligned block of this size, of a write, in ascending order. All do so for a word.
+inline constexpr std::size_t ordered_block_size = 128;
 
 // Memory that a peer may reach by RDMA.
 struct Window {
@@ -80,7 +82,8 @@ struct Abilities {
     std::size_t packet_size = guaranteed_packet_size;
     bool rdma_read = false;
     bool rdma_write = false;
-    bool write_with_immediate = false;
+    bool write_with_immediate = false;  // which may come and go
+    bool orders_blocks = false;         // the peer's device does
     // For less than this, packets are cheaper than a window that needs a registration of its own.
     std::uint32_t least_window_size = 0;
     std::size_t rdma_size = 0;
@@ -285,6 +288,9 @@ public:
     // Closes every link and takes no more, so that peers' operations fail at once with
     // Status::no_destination.
     virtual void say_goodbye() = 0;
+
+    // Of the writes that it receives; see ordered_block_size.
+    virtual bool orders_blocks() const { return false; }
 };
 
 // An endpoint's queue pairs, in the order in which to try them for a peer. The last is the network's.
@@ -296,6 +302,7 @@ public:
     void keep_only_network() { pairs_.erase(pairs_.begin(), pairs_.end() - 1); }
 
     const Address& address() const { return pairs_.back()->address(); }
+    const QueuePair& network() const { return *pairs_.back(); }
     std::size_t size() const { return pairs_.size(); }
     auto begin() const { return pairs_.begin(); }
     auto end() const { return pairs_.end(); }

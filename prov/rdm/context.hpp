@@ -11,6 +11,12 @@ namespace srd::rdm {
 
 class Channel;
 
+// What a program is promised of the order in which a write's bytes land.
+enum class WriteOrder : std::uint8_t {
+    small_writes,    // ascending, up to wire::max_ordered_write_size
+    aligned_blocks,  // ascending within each ordered_block_size, which only the peer's device can keep
+};
+
 struct Context {
     Context(const Settings& settings, Alarm& alarm) : settings(settings), activity(alarm) {}
 
@@ -25,6 +31,7 @@ struct Context {
     std::size_t widenings = 0;                 // of its peers' credit, in steps
     List<Channel> awake;                       // their sessions have work that no event will prompt
     std::size_t long_waits = 0;                // see LongWait
+    WriteOrder write_order = WriteOrder::small_writes;
     bool closing = false;
     bool injects_wait_for_memory = false;  // at a peer that lives, since the last tick of a close
     // Anybody can reach the endpoint and guess its regions' keys, so only inserted peers are served.

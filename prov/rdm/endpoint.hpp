@@ -74,6 +74,7 @@ public:
 
     std::size_t min_multi_receive() const { return shared_.receiver.min_multi_receive(); }
     void set_min_multi_receive(std::size_t size) { shared_.receiver.set_min_multi_receive(size); }
+    void set_write_order(WriteOrder order) { context_.write_order = order; }
 
     // For a program that polls. True if it should yield its core, once it has let go of the lock.
     [[nodiscard]] bool progress() {

@@ -1,6 +1,16 @@
 #include "rdm/rendezvous.hpp"
 
 namespace srd::rdm {
+namespace {
+
+// Whether the peer's device would land a write as the program has been promised.
+bool device_keeps(WriteOrder order, const Abilities& link, const RemoteRange& range) {
+    if (order == WriteOrder::aligned_blocks) return link.orders_blocks;
+    const std::size_t block = link.orders_blocks ? ordered_block_size : sizeof(std::uint64_t);
+    return range.length > wire::max_ordered_write_size || range.length <= block - range.address % block;
+}
+
+}  // namespace
 
 RdmaTransfer::Copy RdmaTransfer::copy(Direction direction, std::uint64_t window_start) {
     Link& link = channel().link();
@@ -272,7 +282,7 @@ void Sink::tell_partner() {
 }
 
 std::optional<Rdma> DirectAccess::plan(const Abilities& link, const wire::Access& access,
-                                       const Buffers& buffers) {
+                                       const Buffers& buffers, WriteOrder order) {
     if (!link.program_regions || access.kind == wire::Kind::atomic || access.ranges.size() != 1)
         return std::nullopt;
     const Slice local = buffers.slice_at(0);
@@ -283,10 +293,7 @@ std::optional<Rdma> DirectAccess::plan(const Abilities& link, const wire::Access
     const Window remote{access.ranges[0].address + key->displacement, key->own};
     Rdma rdma{Direction::read, local, remote, 0, PoolId::none, true};
     if (access.kind == wire::Kind::read) return link.rdma_read ? std::optional(rdma) : std::nullopt;
-    // The bytes of a small write must land in order, which a device does not promise. One word lands at once.
-    if (!link.rdma_write ||
-        (local.size <= wire::max_ordered_write_size && !wire::is_within_word(access.ranges[0])))
-        return std::nullopt;
+    if (!link.rdma_write || !device_keeps(order, link, access.ranges[0])) return std::nullopt;
     rdma.direction = Direction::write;
     if (access.flags & wire::has_data) {
         if (!link.write_with_immediate || access.data > UINT32_MAX) return std::nullopt;

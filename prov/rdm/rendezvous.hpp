@@ -98,8 +98,8 @@ public:
     using RdmaTransfer::RdmaTransfer;
 
     // Nothing unless the link can. Its `local` may yet need a registration.
-    static std::optional<Rdma> plan(const Abilities& link, const wire::Access& access,
-                                    const Buffers& buffers);
+    static std::optional<Rdma> plan(const Abilities& link, const wire::Access& access, const Buffers& buffers,
+                                    WriteOrder order);
     // False if the link is full. Otherwise it has taken the lease.
     bool start(Rdma rdma, Lease& lease);
 

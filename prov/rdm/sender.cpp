@@ -1,5 +1,6 @@
 #include "rdm/sender.hpp"
 
+#include "base/log.hpp"
 #include "rdm/census.hpp"
 #include "rdm/rendezvous.hpp"
 
@@ -113,14 +114,14 @@ bool Sender::pump_backlog() {
             continue;
         }
         if ((fenced && (has_started() || !paused_.empty())) || !channel_.has_credit()) return true;
-        if (fenced) {
+        if (fenced && !request->probed) {
             follows_messages_ |= sent_since_fence_ || !channel_.link().abilities().program_regions;
             sent_since_fence_ = false;
         }
         try {
-            if (std::visit([&](const auto& head) { return start(*request, head); }, request->head) ==
-                Step::blocked)
-                return false;
+            const Step step =
+                std::visit([&](const auto& head) { return start(*request, head); }, request->head);
+            if (step != Step::done) return step == Step::waiting;
         } catch (const std::bad_alloc&) {  // for a transfer, of which nothing has been sent
             return false;                  // until the next tick
         }
@@ -144,30 +145,68 @@ Sender::Step Sender::start(Queued& request, wire::Message head) {
 
 Sender::Step Sender::start(Queued& request, const wire::Access& head) {
     const bool reading = head.kind == wire::Kind::read;
-    const Buffers& local = reading ? request.in_use : request.payload;
-    const Abilities& link = channel_.link().abilities();
-    const bool by_packets =
-        follows_messages_ || request.unregistrable || (throttled() && (head.flags & wire::has_data));
-    if (auto rdma = by_packets ? std::nullopt : DirectAccess::plan(link, head, local)) {
-        const auto memory = transfers_.registered(request.lease, rdma->local, {.local_write = reading});
-        if (!memory) return Step::blocked;
-        request.unregistrable = memory->size == 0;
-        if (!request.unregistrable) {
-            rdma->local = *memory;
-            auto& direct = transfers_.open<DirectAccess>(request.report, local, LongRequest{request});
-            if (!direct.start(*rdma, request.lease)) {
-                transfers_.discard(direct);
-                return Step::blocked;
-            }
-            leave_backlog(request);
-            ++long_count_;
-            return Step::done;
-        }
-    }
-    if (local.size() > (reading ? wire::max_short_read_size : wire::max_eager_size))
-        return announce(request, head);
-    const bool whole = head.size() + request.payload.size() <= link.packet_size;
+    const std::size_t size = (reading ? request.in_use : request.payload).size();
+    if (channel_.context().write_order == WriteOrder::aligned_blocks && head.kind == wire::Kind::write &&
+        size > 0)
+        return start_by_device_alone(request, head);
+    const bool by_packets = follows_messages_ || (throttled() && (head.flags & wire::has_data));
+    if (const auto step = by_packets ? std::nullopt : start_directly(request, head)) return *step;
+    if (size > (reading ? wire::max_short_read_size : wire::max_eager_size)) return announce(request, head);
+    const bool whole = head.size() + request.payload.size() <= channel_.link().abilities().packet_size;
     return send_eagerly(request, head, whole ? Packer::Split::never : Packer::Split::allowed);
+}
+
+// Nothing if the device cannot do it.
+std::optional<Sender::Step> Sender::start_directly(Queued& request, const wire::Access& head) {
+    const bool reading = head.kind == wire::Kind::read;
+    const Buffers& local = reading ? request.in_use : request.payload;
+    auto rdma = DirectAccess::plan(channel_.link().abilities(), head, local, channel_.context().write_order);
+    if (!rdma || request.unregistrable) return std::nullopt;
+    const auto memory = transfers_.registered(request.lease, rdma->local, {.local_write = reading});
+    if (!memory) return Step::blocked;
+    request.unregistrable = memory->size == 0;
+    if (request.unregistrable) return std::nullopt;
+    rdma->local = *memory;
+    auto& direct = transfers_.open<DirectAccess>(request.report, local, LongRequest{request});
+    if (!direct.start(*rdma, request.lease)) {
+        transfers_.discard(direct);
+        return Step::blocked;
+    }
+    leave_backlog(request);
+    ++long_count_;
+    return Step::done;
+}
+
+// For an access that packets must not carry. Where they would, for a fence or a throttle, a probe goes ahead.
+Sender::Step Sender::start_by_device_alone(Queued& request, const wire::Access& head) {
+    if ((follows_messages_ || (throttled() && (head.flags & wire::has_data))) && !request.probed) {
+        if (!send_probe()) return Step::blocked;
+        request.probed = true;
+    }
+    if (follows_messages_) return Step::waiting;
+    if (const auto step = start_directly(request, head)) return *step;
+    if (channel_.link().reserve(1, 1).empty()) return Step::blocked;  // it may not be up yet
+    log::warn("a write to ", channel_.peer().address.place(),
+              " cannot keep blocks of 128 bytes in order, since the devices cannot do it by themselves");
+    finish(request, Status::unsupported);
+    return Step::done;
+}
+
+// An empty write, of which the program hears nothing. It takes credit, and its answer shows that the peer has
+// handled all before it.
+bool Sender::send_probe() {
+    pools_.pending_.reserve();
+    const wire::Access head(wire::Kind::write, 0, channel_.next_number());
+    MutableBytes packet = channel_.link().reserve(head.size(), head.size());
+    if (packet.empty()) return false;
+    head.write(packet);
+    channel_.link().commit(head.size());
+    channel_.count_request(head.size());
+    Pending& probe = pools_.pending_.create_in_spare(Report{}, Buffers());
+    probe.number = head.number;
+    probe.reported = true;
+    unanswered_.push_back(probe);
+    return true;
 }
 
 // Hands the request to a transfer.

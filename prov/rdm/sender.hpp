@@ -109,6 +109,7 @@ private:
         std::uint64_t next = 0;
         Stage stage = Stage::waiting;
         bool unregistrable = false;  // for RDMA of our own, so that the lease is free to try for a window
+        bool probed = false;
     };
 
     // The client of its transfer.
@@ -117,7 +118,8 @@ private:
         void finish(const Report& report, Status status) const;
     };
 
-    enum class Step { done, blocked };
+    // What is `waiting` has the peer's answer to wait for, and leaves the link to others.
+    enum class Step { done, blocked, waiting };
 
     bool may_go_now(const Request& request) const {
         return open_ && channel_.can_send() && !(request.flags & FI_FENCE) && request.buffers.is_plain();
@@ -136,6 +138,9 @@ private:
     bool pump_backlog();
     Step start(Queued& request, wire::Message head);
     Step start(Queued& request, const wire::Access& head);
+    std::optional<Step> start_directly(Queued& request, const wire::Access& head);
+    Step start_by_device_alone(Queued& request, const wire::Access& head);
+    bool send_probe();
     Step announce(Queued& request, auto head);
     Step send_eagerly(Queued& request, auto head, Packer::Split split);
     Step send_segments(Queued& request, Handover handover);
@@ -220,9 +225,10 @@ template <Way way>
     const std::size_t size = headers + payload.size() + more.size();
     if (way == Way::quick)
         return payload.size() < long_payload_size ? link.reserve_in_lane(size) : MutableBytes();
-    if (size > guaranteed_packet_size &&
-        (size > link.abilities().packet_size ||
-         (!(request.flags & FI_INJECT) && link.borrows(request.buffers.plain_slice()))))
+    const Slice memory = request.buffers.plain_slice();
+    if (size > link.abilities().packet_size) return {};
+    if ((size > guaranteed_packet_size || memory.owner) && !(request.flags & FI_INJECT) &&
+        !(request.kind & (FI_ATOMIC | FI_READ)) && link.borrows(memory))
         return {};
     return link.reserve(size, size, Link::line_up(headers, payload.data(), payload.size()));
 }
@@ -277,8 +283,10 @@ template <Way way>
         return false;
     // A device that can reach the region may do it by itself. A link with a lane has no such device.
     const Abilities& link = channel_.link().abilities();
-    if (way == Way::full && link.program_regions && (request.kind & FI_RMA) &&
-        (reading || (link.rdma_write && request.buffers.size() <= sizeof(std::uint64_t))))
+    if (way == Way::full && (request.kind & FI_RMA) &&
+        (channel_.context().write_order == WriteOrder::aligned_blocks ||
+         (link.program_regions &&
+          (reading || (link.rdma_write && request.buffers.size() <= ordered_block_size)))))
         return false;
     if (way == Way::full) pools_.pending_.reserve();
     if (!pools_.pending_.has_spare()) return false;

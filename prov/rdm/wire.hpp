@@ -30,7 +30,6 @@ inline constexpr std::uint8_t version = 2;
 inline constexpr std::size_t max_eager_size = 64 * KiB;
 // A write up to this size is one packet, and its bytes land in ascending order.
 inline constexpr std::size_t max_ordered_write_size = 1024;
-constexpr bool is_within_word(const RemoteRange& range) { return range.length <= 8 - range.address % 8; }
 inline constexpr std::size_t max_ranges = 4;
 // Of each of an atomic's arrays.
 inline constexpr std::size_t max_atomic_size = 512;

@@ -25,7 +25,8 @@ Packet make_efa_packet(Input& input, test::Node& node, const Address& sender) {
         return packet;
     }
     if (header.kind == efa::EfaKind::notice) {
-        append(packet, bytes_of(efa::EfaNotice{sender.gid, input.any<std::uint8_t>()}));
+        append(packet, bytes_of(efa::EfaNotice{sender.gid, input.any<std::uint8_t>(),
+                                               input.any<std::uint8_t>(), input.any<std::uint32_t>()}));
         return packet;
     }
     // A peer that has the job key can sign whatever it likes.
@@ -66,16 +67,17 @@ void efa_packets(Input& input) {
             node.poll();
         } else if (choice == 2) {
             const auto handle = input.flag() ? std::optional(input.any<std::uint16_t>()) : std::nullopt;
-            events.on_receive({handle,
-                               {},
-                               sender.qpn,
-                               {},
-                               Immediate{input.any<std::uint32_t>(), input.any<std::size_t>()}});
+            events.on_receive({.source_handle = handle,
+                               .source_qpn = sender.qpn,
+                               .immediate = Immediate{input.any<std::uint32_t>(), input.any<std::size_t>()},
+                               .unsolicited = input.flag()});
         } else if (choice == 4 && !node.ends.empty() && !node.ends.back().failure) {
             const auto id =
                 static_cast<std::uint32_t>(static_cast<const efa::EfaLink*>(node.ends.back().link)->id());
-            const Packet packet(input.any<std::uint8_t>());
-            events.on_receive({.source_qpn = sender.qpn, .packet = packet, .label = id + input.flag()});
+            Packet memory(efa::Label::headroom + input.any<std::uint8_t>());
+            const Bytes packet = efa::Label(input.any<std::uint32_t>()).restore(memory).value_or(Bytes());
+            events.on_receive(
+                {.source_qpn = sender.qpn, .packet = packet, .link = efa::LinkId{id + input.flag()}});
         } else {
             Packet packet = make_efa_packet(input, node, sender);
             meddler.spoil(packet);

@@ -1,6 +1,7 @@
 // Two queue pairs of one EFA device, in protection domains of their own, for the self-test.
 #pragma once
 
+#include <deque>
 #include <functional>
 
 #include "device/efa/work_queues.hpp"
@@ -51,24 +52,27 @@ public:
         if (change) change(work);
         queues().stage(work);
         queues().ring_doorbell();
-        return await(status_, "a request did not complete");
+        return await(statuses_, "a request did not complete");
     }
-    Arrival receive() { return await(arrival_, "nothing arrived"); }
+    Arrival receive() { return await(arrivals_, "nothing arrived"); }
 
     static std::byte counting(std::size_t at) { return static_cast<std::byte>(at % 251 + 1); }
 
 private:
     template <class Result>
-    Result await(std::optional<Result>& result, const char* otherwise) {
-        for (const Time deadline = Clock::now() + patience; queues().poll(*this), !result; pause_for(20us))
+    Result await(std::deque<Result>& results, const char* otherwise) {
+        for (const Time deadline = Clock::now() + patience; queues().poll(*this), results.empty();
+             pause_for(20us))
             expect(Clock::now() < deadline, otherwise, " within ", patience / 1s, " s");
-        return *std::exchange(result, std::nullopt);
+        Result first = std::move(results.front());
+        results.pop_front();
+        return first;
     }
 
-    void on_completion(efa::Work&, Status status) override { status_ = status; }
+    void on_completion(efa::Work&, Status status) override { statuses_.push_back(status); }
     bool on_postponed(efa::Work&) override { return false; }
     void on_receive(const efa::Received& received) override {
-        arrival_ = {received, {received.packet.begin(), received.packet.end()}};
+        arrivals_.push_back({received, {received.packet.begin(), received.packet.end()}});
     }
     bool on_accept(Link&, const Address&) override { return false; }
     bool on_packet(Link&, Bytes) override { return false; }
@@ -86,8 +90,8 @@ private:
     std::unique_ptr<Device> device_;
     std::shared_ptr<const efa::AddressHandle> handle_;
     std::optional<efa::WorkQueues> queues_;
-    std::optional<Status> status_;
-    std::optional<Arrival> arrival_;
+    std::deque<Status> statuses_;
+    std::deque<Arrival> arrivals_;
 };
 
 }  // namespace srd::info

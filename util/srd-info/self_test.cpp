@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 
 #include <fstream>
+#include <thread>
 
 #include "loopback.hpp"
 
@@ -40,12 +41,15 @@ struct Trial {
         expect_status(from.post(qpn, size), Status::ok);
         expect_counting(to.receive().packet, size);
     }
-    // Of the whole region. The end that gets the bytes is cleared first.
-    Status rdma(Direction direction, std::optional<std::uint32_t> immediate = std::nullopt) {
-        std::ranges::fill((direction == Direction::read ? local : remote).bytes(), std::byte{});
+    // The end that gets the bytes is cleared first.
+    Status rdma(Direction direction, std::optional<std::uint32_t> immediate = std::nullopt,
+                std::size_t size = region_size) {
+        std::ranges::fill((direction == Direction::read ? local : remote).bytes().first(size), std::byte{});
+        return copy(direction, immediate, size);
+    }
+    Status copy(Direction direction, std::optional<std::uint32_t> immediate, std::size_t size) {
         return from.post(qpn, 0, [&](Work& work) {
-            work.rdma = {direction, {local.as<std::byte>(), region_size, &owner}, window, 0, {}, false,
-                         immediate};
+            work.rdma = {direction, {local.as<std::byte>(), size, &owner}, window, 0, {}, false, immediate};
             work.registration = owner.registration;
         });
     }
@@ -61,6 +65,30 @@ struct Trial {
     SharedRegistration region;
     Window window;
 };
+
+// For what only an open queue pair tells.
+struct Lacking {};
+
+// Each write has a higher number in all its words, so a block's first is never behind its last.
+void watch_blocks(Trial& trial) {
+    if (!trial.to.queues().orders_blocks()) throw Lacking{};
+    constexpr std::size_t words = ordered_block_size / sizeof(std::uint64_t);
+    trial.to.handle();
+    std::ranges::fill(trial.remote.bytes(), std::byte{});
+    std::atomic<bool> overtaken = false;
+    std::jthread watcher([&, block = trial.remote.as<std::uint64_t>()](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+            const std::uint64_t last = std::atomic_ref(block[words - 1]).load();
+            if (std::atomic_ref(block[0]).load() < last) overtaken = true;
+        }
+    });
+    const Time end = Clock::now() + 100ms;
+    for (std::uint64_t round = 1; round == 1 || Clock::now() < end; ++round) {
+        std::fill_n(trial.local.as<std::uint64_t>(), words, round);
+        expect_status(trial.copy(Direction::write, std::nullopt, ordered_block_size), Status::ok);
+    }
+    expect(!overtaken, "the last word of a block was seen before its first");
+}
 
 struct Check {
     const char* name;
@@ -79,7 +107,7 @@ const Check checks[] = {
     {"gather", "A send's second buffer follows its first",
      [](Trial& trial) {
          const auto gather = [&](Work& work) {
-             work.payload = trial.local.bytes().subspan(40, 4 * KiB);
+             work.payload = Slice::of(trial.local.bytes().subspan(40, 4 * KiB));
              work.registration = trial.owner.registration;
          };
          expect_status(trial.from.post(trial.qpn, 40, gather), Status::ok);
@@ -87,11 +115,13 @@ const Check checks[] = {
      }},
     {"label", "A send's immediate arrives with it",
      [](Trial& trial) {
-         expect_status(trial.from.post(trial.qpn, 32, [](Work& work) { work.label = 0x89abcdef; }),
-                       Status::ok);
+         // Its top bit says that the sixth word was left out.
+         static const efa::Label label(0x81abcdefU);
+         expect_status(trial.from.post(trial.qpn, 20, [](Work& work) { work.label = label; }), Status::ok);
          const Port::Arrival arrival = trial.to.receive();
-         expect_counting(arrival.packet, 32);
-         expect(arrival.details.label == 0x89abcdefU, "it has none, or another");
+         expect(arrival.details.link == label.link() && arrival.packet.size() == 24,
+                "it has none, or another");
+         expect_counting(Bytes(arrival.packet).first(20), 20);
      }},
     {"datagram", "A UD packet follows 40 bytes of header", [](Trial& trial) { trial.deliver(100); }, nullptr,
      true},
@@ -181,17 +211,31 @@ const Check checks[] = {
          expect_counting(trial.remote.bytes().first(std::min(immediate.length, region_size)), region_size);
      },
      &DeviceInfo::rdma_write},
+    {"unsolicited", "Writes with data take no receive, and their completions precede a later packet's",
+     [](Trial& trial) {
+         trial.to.handle();
+         const std::size_t count = trial.to.queues().receives_posted() + 1;
+         for (std::uint32_t data = 0; data < count; ++data)
+             expect_status(trial.rdma(Direction::write, data, 8), Status::ok);
+         expect_status(trial.from.post(trial.qpn, 1), Status::ok);
+         for (std::size_t seen = 0; seen < count; ++seen)
+             expect(trial.to.receive().details.unsolicited, "only ", seen, " of ", count, " came first");
+     },
+     &DeviceInfo::unsolicited_writes},
+    {"ordered-blocks", "Each aligned 128 bytes of a write land in ascending order", watch_blocks,
+     &DeviceInfo::rdma_write},
 };
 
 Assumption try_out(const Check& check, const DeviceInfo& device, Time deadline) {
     using enum Assumption::Verdict;
-    if (check.needs && !(device.*check.needs))
-        return {check.name, check.claim, untried, "the device lacks that"};
     if (Clock::now() >= deadline) return {check.name, check.claim, untried, "time ran out"};
     try {
+        if (check.needs && !(device.*check.needs)) throw Lacking{};
         Trial trial(device, check.datagrams);
         check.run(trial);
         return {check.name, check.claim, holds};
+    } catch (const Lacking&) {
+        return {check.name, check.claim, untried, "the device lacks that"};
     } catch (const std::exception& surprise) {
         return {check.name, check.claim, broken, surprise.what()};
     }

@@ -107,6 +107,8 @@ std::optional<DeviceInfo> examine(ibv_device& device) {
         .packet_size = port.max_msg_sz,
         .rdma_read = (efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ) != 0,
         .rdma_write = (efa.device_caps & caps_rdma_write) != 0,
+        .unsolicited_writes =
+            (efa.device_caps & caps_rdma_write) && (efa.device_caps & caps_unsolicited_writes),
         .limits_rnr_retries = (efa.device_caps & EFADV_DEVICE_ATTR_CAPS_RNR_RETRY) != 0,
         .reports_source_gid = (efa.device_caps & EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID) != 0,
         .rdma_size = efa.max_rdma_size,
@@ -114,6 +116,7 @@ std::optional<DeviceInfo> examine(ibv_device& device) {
         .scatter_entries = efa.max_sq_sge,
         .send_queue_size = efa.max_sq_wr,
         .receive_queue_size = efa.max_rq_wr,
+        .completion_queue_size = static_cast<std::uint32_t>(general.max_cqe),
         .max_queue_pairs = general.max_qp,
         .max_address_handles = general.max_ah,
         .max_regions = general.max_mr,

@@ -27,6 +27,7 @@ struct DeviceInfo {
 
     bool rdma_read = false;
     bool rdma_write = false;
+    bool unsolicited_writes = false;  // a write with data need take no receive
     bool limits_rnr_retries = false;
     bool reports_source_gid = false;
     std::size_t rdma_size = 0;
@@ -34,6 +35,7 @@ struct DeviceInfo {
     std::uint32_t scatter_entries = 0;  // of a send
     std::uint32_t send_queue_size = 0;
     std::uint32_t receive_queue_size = 0;
+    std::uint32_t completion_queue_size = 0;
     int max_queue_pairs = 0;
     int max_address_handles = 0;
     int max_regions = 0;

@@ -5,13 +5,18 @@
 namespace srd::efa {
 namespace {
 
-// Below this, a copy costs less than a second read by the device.
-constexpr std::size_t min_borrowed_size = 2 * KiB;
+// What a tagged message has before its payload, once it is shortened.
+constexpr std::size_t usual_header_size = 16;
 // The window of a registration whose key happens to be 0 must still be one.
 constexpr std::uint64_t window_mark = 1ULL << 32;
 constexpr Duration offer_interval = 2ms;
 // What a link may have in flight whatever others have, and all that it may while its peer is not ready.
 constexpr std::size_t small_share = 32;
+
+// An immediate must be raised, and a window holds its message only while the link lasts at its owner.
+bool needs_pledge(const Rdma& rdma) {
+    return rdma.immediate || (rdma.direction == Direction::read && !rdma.program_region);
+}
 
 }  // namespace
 
@@ -70,10 +75,7 @@ std::size_t EfaLink::write_headers(Work& work, EfaKind kind) {
     if (kind != EfaKind::close && kind != EfaKind::datagram)
         header.status = static_cast<std::uint16_t>(pledge_.echo() << 8 | trust_.round());
     put(output, header);
-    if (kind == EfaKind::notice) {
-        put(output, EfaNotice{shared_.address.gid,
-                              (asking_ ? EfaNotice::asks : 0) | (refused_.empty() ? 0 : EfaNotice::refuses)});
-    }
+    if (kind == EfaKind::notice) put(output, make_notice());
     if (kind == EfaKind::datagram) put(output, shared_.greeter.greeting_for(peer_));
     if (kind == EfaKind::close) put(output, std::uint32_t{shared_.context.protocol_version});
     if (kind == EfaKind::hello || kind == EfaKind::welcome) {
@@ -96,15 +98,17 @@ Handover EfaLink::commit(std::size_t size) {
     return Handover::staged;
 }
 
+// What goes inline is copied in any case.
 bool EfaLink::borrows(const Slice& payload) const {
-    return payload.size >= min_borrowed_size && shared_.device.info().scatter_entries > 1 &&
-           !payload.accelerator() && payload.registration();
+    const DeviceInfo& info = shared_.device.info();
+    return (payload.accelerator() || usual_header_size + payload.size > info.inline_size) &&
+           info.scatter_entries > 1 && payload.is_registered();
 }
 
 void EfaLink::gather(std::size_t headers, const Slice& payload) {
     if (payload.size > 0) {
         Work& work = *shared_.queues.next_free();
-        work.payload = payload.bytes();
+        work.payload = payload;
         work.registration = payload.registration();
         borrowing_.push_back(work);
         ++shared_.context.stats.efa_packets_gathered;
@@ -126,9 +130,9 @@ Ticket EfaLink::take_ticket(Urgency) {
 bool EfaLink::on_postponed(Work& work) {
     if (state_ == State::ended && (work.rdma || work.kind != EfaKind::close)) return false;
     postponed_ += work.waited == 0s;
-    if (work.payload.empty()) return true;
-    copy_bytes(work.buffer.data() + work.size, work.payload.data(), work.payload.size());
-    work.size += std::exchange(work.payload, {}).size();
+    if (work.payload.size == 0 || !work.payload.read(work.buffer.subspan(work.size, work.payload.size)))
+        return true;
+    work.size += std::exchange(work.payload, {}).size;
     work.registration.reset();
     borrowing_.remove(work);
     advanced_ = true;
@@ -137,7 +141,7 @@ bool EfaLink::on_postponed(Work& work) {
 }
 
 void EfaLink::stage_packet(Work& work, std::size_t size) {
-    if (work.size == 0) work.label = static_cast<std::uint32_t>(peer_id_);
+    if (work.size == 0) work.skipped = work.label.emplace(peer_id_).shorten(work.buffer.first(size));
     work.size += size;
     work.number = sent_++;
     unacked_.push_back(work);
@@ -152,15 +156,21 @@ Window EfaLink::expose(const Slice& memory, Direction direction) {
 }
 
 bool EfaLink::start(const Rdma& rdma) {
+    const bool unsolicited = rdma.immediate && shared_.queues.unsolicited_writes() > 0;
+    if (unsolicited && !allowance_.left()) {
+        ask_for_writes();
+        return false;
+    }
     Work* work = next_work();
     if (!work) return false;
+    if (unsolicited) allowance_.spend();
     work->registration = rdma.local.registration();
     if (!work->registration && rdma.local.size > work->buffer.size())
         work->refusal = Status::local_access;
     else if (!work->registration && rdma.direction == Direction::write)
         copy_bytes(work->buffer.data(), rdma.local.start, rdma.local.size);
     try {
-        if (rdma.immediate) doubted_writes_.reserve(std::bit_ceil(unended_rdma_ + 1));
+        if (needs_pledge(rdma)) doubted_rdma_.reserve(std::bit_ceil(unended_rdma_ + 1));
     } catch (const std::bad_alloc&) {
         work->refusal = Status::internal_error;
     }
@@ -213,9 +223,13 @@ void EfaLink::on_rdma_completion(Work& work, Status status) {
         ++(reading ? shared_.context.stats.efa_rdma_reads : shared_.context.stats.efa_rdma_writes);
     }
     work.registration.reset();
-    if (status == Status::ok && rdma.immediate) {
+    if (rdma.immediate && shared_.queues.unsolicited_writes() > 0) {
+        allowance_.on_ended();
+        ask_for_writes();
+    }
+    if (status == Status::ok && needs_pledge(rdma)) {
         acked_at_ = shared_.queues.read_at();
-        if (!trust_.covers(acked_at_)) return doubted_writes_.push_back(rdma.token);
+        if (!trust_.covers(acked_at_)) return doubted_rdma_.push_back(rdma.token);
     }
     const bool not_retried = status == Status::receiver_not_ready && state_ == State::ended;
     end_rdma(rdma.token, not_retried ? status_ : status);
@@ -229,13 +243,17 @@ void EfaLink::end_rdma(PoolId token, Status status) {
 
 void EfaLink::on_arrival(const Received& received) {
     if (offer(received) || abilities_.lossy) return;
+    Shelved* const shelved = shared_.shelf.put(received);
+    if (!shelved) {
+        ++shared_.context.stats.efa_bad_packets;
+        return;
+    }
     if (refused_.empty()) {
         offer_at_ = Clock::now() + offer_interval;
         owe_notice();
     }
-    Shelved& shelved = shared_.shelf.put(received);
-    if (shelved.in_receive_buffer) shared_.queues.withhold_buffer();
-    refused_.push_back(shelved);
+    if (shelved->in_receive_buffer) shared_.queues.withhold_buffer();
+    refused_.push_back(*shelved);
 }
 
 bool EfaLink::offer(const Received& received) {

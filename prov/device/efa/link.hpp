@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/timer_heap.hpp"
+#include "device/efa/allowance.hpp"
 #include "device/efa/pledge.hpp"
 #include "device/efa/shelf.hpp"
 #include "device/efa/wire.hpp"
@@ -15,6 +16,7 @@ struct EfaLinkContext {
     EfaDevice& device;
     WorkQueues& queues;
     Shelf& shelf;
+    WriteRoom& write_room;
     Address address;
     Greeter greeter{context, address, "EFA", wire_version};
     List<EfaLink> changed;  // have news for the layer above, or have ended
@@ -102,14 +104,16 @@ private:
     void on_rdma_completion(Work& work, Status status);
     void end_rdma(PoolId token, Status status);
     void confirm();
-    bool in_doubt() const { return delivered_ < std::min(awaited_, acked_) || !doubted_writes_.empty(); }
+    bool in_doubt() const { return delivered_ < std::min(awaited_, acked_) || !doubted_rdma_.empty(); }
     bool offer(const Received& received);
     void offer_refused();
     void unshelve(Shelved& shelved);
 
     EfaParameters own_parameters() const;
     void agree_on_abilities(const EfaParameters& theirs);
+    EfaNotice make_notice();
     void owe_notice();
+    void ask_for_writes();
     void ask_if_due();
     void send_owed();
     bool has_kept_pledge();
@@ -150,8 +154,13 @@ private:
     std::uint32_t in_flight_ = 0;
     std::uint32_t unended_rdma_ = 0;
     Trust trust_;
-    Time acked_at_{};                     // the last time, of a packet or immediate that the peer must raise
-    std::vector<PoolId> doubted_writes_;  // whose immediates have the device's word alone
+    Time acked_at_{};                   // the last time, of a packet or immediate that the peer must raise
+    std::vector<PoolId> doubted_rdma_;  // that needs a pledge, and has the device's word alone
+
+    bool has_immediates_ = false;  // though the peer may lack the room for now
+    bool denying_writes_ = false;  // in the notice that is owed
+    WriteAllowance allowance_;
+    WriteGrant grant_{shared_.write_room};
 
     Pledge pledge_;
     std::optional<WorkQueues::Horizon> horizon_;  // from when a sealed pledge ran out

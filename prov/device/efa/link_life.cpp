@@ -49,7 +49,9 @@ EfaParameters EfaLink::own_parameters() const {
             .flags = static_cast<std::uint16_t>(
                 (info.rdma_read ? EfaParameters::reads : 0) | (info.rdma_write ? EfaParameters::writes : 0) |
                 (device.region_registrar() ? EfaParameters::serves_regions : 0) |
-                (device.strict_domain() ? 0 : EfaParameters::takes_immediates))};
+                (device.strict_domain() ? 0 : EfaParameters::takes_immediates) |
+                (shared_.queues.unsolicited_writes() > 0 ? EfaParameters::unsolicited_writes : 0) |
+                (shared_.queues.orders_blocks() ? EfaParameters::orders_blocks : 0))};
 }
 
 void EfaLink::agree_on_abilities(const EfaParameters& theirs) {
@@ -61,12 +63,15 @@ void EfaLink::agree_on_abilities(const EfaParameters& theirs) {
     const unsigned common = compatible ? ours.flags & theirs.flags : 0;
     trust_.agree_on(std::chrono::milliseconds(theirs.pledge_ms));
     region_qpn_ = theirs.region_qpn;
+    // The device refuses an immediate unless both ends agree on whether it takes a receive.
+    has_immediates_ = (common & EfaParameters::writes) && (theirs.flags & EfaParameters::takes_immediates) &&
+                      !((ours.flags ^ theirs.flags) & EfaParameters::unsolicited_writes);
     abilities_ = {
         .packet_size = std::max(packet_size, guaranteed_packet_size + sizeof(EfaHeader)) - sizeof(EfaHeader),
         .rdma_read = (common & EfaParameters::reads) != 0,
         .rdma_write = (common & EfaParameters::writes) != 0,
-        .write_with_immediate =
-            (common & EfaParameters::writes) && (theirs.flags & EfaParameters::takes_immediates),
+        .write_with_immediate = has_immediates_,
+        .orders_blocks = (theirs.flags & EfaParameters::orders_blocks) != 0,
         .least_window_size = shared_.device.has_cache() ? least_window_size : UINT32_MAX,
         .rdma_size = std::min(ours.rdma_size, theirs.rdma_size),
         .unregistered_rdma_size = static_cast<std::uint32_t>(shared_.queues.packet_size()),
@@ -105,7 +110,32 @@ void EfaLink::on_notice(const EfaHeader& header, const EfaNotice& notice) {
     hear(header);
     held_back_ = notice.flags & EfaNotice::refuses;
     if (notice.flags & EfaNotice::asks) owe_notice();
+    if ((notice.flags & EfaNotice::wants_writes) && !shared_.shelf.holds_writes()) {
+        denying_writes_ = !grant_.renew(notice.writes_ended);
+        owe_notice();
+    }
+    // Sends then do the job, until the peer's next notice.
+    const bool denied = notice.flags & EfaNotice::denies_writes;
+    abilities_.write_with_immediate = has_immediates_ && !denied;
+    const bool was_asking = allowance_.asking();
+    allowance_.hear(notice.write_limit, denied);
+    advanced_ |= was_asking && !allowance_.asking();
     shared_.changed.push_back(*this);
+}
+
+EfaNotice EfaLink::make_notice() {
+    return {.sender = shared_.address.gid,
+            .flags = (asking_ ? EfaNotice::asks : 0) | (refused_.empty() ? 0 : EfaNotice::refuses) |
+                     (allowance_.asking() ? EfaNotice::wants_writes : 0) |
+                     (std::exchange(denying_writes_, false) ? EfaNotice::denies_writes : 0),
+            .writes_ended = allowance_.reported(),
+            .write_limit = grant_.limit()};
+}
+
+void EfaLink::ask_for_writes() {
+    if (!established() || !allowance_.ask_if_due()) return;
+    owe_notice();
+    send_owed();
 }
 
 void EfaLink::knock() {
@@ -120,7 +150,7 @@ void EfaLink::owe_notice() {
 // A peer may go after its device has acknowledged a question. Only asking again makes the device say so.
 void EfaLink::ask_if_due() {
     const bool urgent = state_ == State::connecting || in_doubt();
-    if (state_ == State::ended || !(urgent || held_back_)) {
+    if (state_ == State::ended || !(urgent || held_back_ || allowance_.asking())) {
         ask_at_ = never;
         return;
     }
@@ -158,9 +188,9 @@ void EfaLink::report() {
 void EfaLink::raise_events() {
     const bool kept = has_kept_pledge(), trusted = trust_.covers(acked_at_);
     const Status failure = state_ == State::ended ? status_ : Status::unresponsive;
-    while (owner && !doubted_writes_.empty() && (trusted || kept)) {
-        const PoolId token = doubted_writes_.front();
-        doubted_writes_.erase(doubted_writes_.begin());
+    while (owner && !doubted_rdma_.empty() && (trusted || kept)) {
+        const PoolId token = doubted_rdma_.front();
+        doubted_rdma_.erase(doubted_rdma_.begin());
         end_rdma(token, trusted ? Status::ok : failure);
     }
 
@@ -199,7 +229,7 @@ bool EfaLink::seal() {
     pledge_.seal();
     const bool kept = has_kept_pledge();
     if (!kept) set_timer();
-    if (kept && !doubted_writes_.empty()) shared_.changed.push_back(*this);
+    if (kept && !doubted_rdma_.empty()) shared_.changed.push_back(*this);
     return kept;
 }
 

@@ -15,11 +15,14 @@ EfaQueuePair::EfaQueuePair(const QueuePairContext& context, EfaDevice& device, s
               device,
               *queues_,
               shelf_,
+              write_room_,
               {.transport = Transport::efa,
                .qpn = queues_->qpn(),
                .qkey = qkey,
                .gid = device.info().address.gid,
-               .host = device.info().address.host}} {}
+               .host = device.info().address.host}} {
+    write_room_ = {queues_->unsolicited_writes()};
+}
 
 Link* EfaQueuePair::connect(const Address& peer) {
     if (peer.transport != Transport::efa) return nullptr;
@@ -66,7 +69,7 @@ void EfaQueuePair::on_receive(const Received& received) try {
 
 bool EfaQueuePair::dispatch(const Received& received) {
     if (received.immediate) return on_immediate(received);
-    if (received.label) return on_labelled(received, LinkId{*received.label});
+    if (received.link) return on_labelled(received, *received.link);
     Bytes body = received.packet;
     const auto header = take<EfaHeader>(body);
     if (!header) return false;

@@ -20,6 +20,7 @@ public:
         return queues_->idle() && shared_.changed.empty() && shared_.starved.empty();
     }
     void say_goodbye() override;
+    bool orders_blocks() const override { return queues_->orders_blocks(); }
 
 private:
     EfaQueuePair(const QueuePairContext& context, EfaDevice& device, std::uint32_t qkey);
@@ -44,9 +45,10 @@ private:
     void knock_on_idle_links();
     void end_predecessors(const Address& proved);
 
-    Shelf shelf_;  // before the links, whose lists lead into it
+    Shelf shelf_;             // before the links, whose lists lead into it
+    WriteRoom write_room_{};  // which they give back
     // Before the queues, so that they go after them: the device may use their handles and windows until then.
-    LinkTable<EfaLink, LinkId> links_;
+    LinkTable<EfaLink, LinkId, Label::link_bits> links_;
     std::unique_ptr<WorkQueues> queues_;
     EfaLinkContext shared_;
     // Of our links' address handles, so that an immediate needs no lock.

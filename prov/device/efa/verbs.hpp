@@ -20,6 +20,8 @@ inline constexpr std::uint32_t caps_rdma_write = 1 << 3;
 #ifdef SRD_EFADV_HAS_RDMA_WRITE
 static_assert(caps_rdma_write == EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE);
 #endif
+// The same, from release 52.
+inline constexpr std::uint32_t caps_unsolicited_writes = 1 << 4;
 
 struct Verbs {
     // Throws FI_ENODEV, saying what is missing.
@@ -54,6 +56,7 @@ struct Verbs {
     decltype(&::ibv_modify_qp) modify_qp = ibverbs.find("ibv_modify_qp");
     decltype(&::ibv_destroy_qp) destroy_qp = ibverbs.find("ibv_destroy_qp");
     decltype(&::ibv_query_qp) query_qp = ibverbs.find("ibv_query_qp");
+    decltype(&::ibv_query_qp_data_in_order) query_order = ibverbs.find("ibv_query_qp_data_in_order");
     decltype(&::ibv_is_fork_initialized) fork_status =
         ibverbs.find_as_program_would("ibv_is_fork_initialized");
     decltype(&::ibv_qp_to_qp_ex) qp_to_qp_ex = ibverbs.find("ibv_qp_to_qp_ex");

@@ -4,7 +4,7 @@
 //
 //   hello, welcome   EfaHeader  Greeting  EfaParameters  Proof
 //   data             EfaHeader  packet
-//                    or the packet alone, with the recipient's id as the send's immediate: its label
+//                    or the packet alone, with the recipient's id in the send's immediate: label.hpp
 //   notice           EfaHeader  EfaNotice
 //   close            EfaHeader, with a Status; the protocol's version, in 4 bytes
 //   datagram         EfaHeader  Greeting  packet      on a UD queue pair, with no link
@@ -36,14 +36,18 @@ static_assert(sizeof(EfaHeader) == 16 && WireFormat<EfaHeader>);
 struct EfaNotice {
     static constexpr std::uint32_t asks = 1;     // for a notice in return
     static constexpr std::uint32_t refuses = 2;  // packets, so send none until a notice says otherwise
+    static constexpr std::uint32_t wants_writes = 4, denies_writes = 8;  // unsolicited ones: allowance.hpp
 
     Gid sender{};  // so that a peer which has forgotten the link can say so
     std::uint32_t flags = 0;
+    std::uint32_t writes_ended = 0;  // of the sender's
+    std::uint32_t write_limit = 0;   // for the recipient's
 };
 static_assert(WireFormat<EfaNotice>);
 
 struct EfaParameters {
-    static constexpr std::uint16_t reads = 1, writes = 2, serves_regions = 4, takes_immediates = 8;
+    static constexpr std::uint16_t reads = 1, writes = 2, serves_regions = 4, takes_immediates = 8,
+                                   unsolicited_writes = 16, orders_blocks = 32;
 
     std::uint32_t packet_size = 0;
     std::uint16_t part_id = 0;

@@ -3,15 +3,13 @@
 
 #include <endian.h>
 
-#include <array>
-
 #include "base/log.hpp"
 
 namespace srd::efa {
 namespace {
 
-constexpr std::size_t batch_size = 32;
-constexpr std::uint64_t receive_mark = 1ULL << 32;  // in a wr_id, beside the buffer's index
+// In a wr_id, beside the buffer's index. That of an unsolicited write is 0.
+constexpr std::uint64_t receive_mark = 1ULL << 32, send_mark = 2ULL << 32;
 constexpr std::uint16_t no_address_handle = 0xffff;
 
 constexpr Duration first_back_off = 50us;
@@ -57,12 +55,11 @@ void WorkQueues::ring_doorbell() {
 }
 
 void WorkQueues::write_request(const Work& work) {
-    const Registration& own = send_buffers_.registration_of(work.index);
-    sends_->wr_id = work.index;
+    sends_->wr_id = send_mark | work.index;
     sends_->wr_flags = IBV_SEND_SIGNALED;
-    Bytes memory = work.buffer.first(work.size);
     if (!work.rdma) {
-        work.label ? ibv_wr_send_imm(sends_, htobe32(*work.label)) : ibv_wr_send(sends_);
+        work.label ? ibv_wr_send_imm(sends_, htobe32(work.label->immediate())) : ibv_wr_send(sends_);
+        set_buffers(work);
     } else {
         const Rdma& rdma = *work.rdma;
         const auto key = static_cast<std::uint32_t>(rdma.remote.key);
@@ -73,31 +70,45 @@ void WorkQueues::write_request(const Work& work) {
             ibv_wr_rdma_write_imm(sends_, key, address, htobe32(*rdma.immediate));
         else
             ibv_wr_rdma_write(sends_, key, address);
-        memory = work.registration ? rdma.local.bytes() : work.buffer.first(rdma.local.size);
-    }
-    if (!work.payload.empty()) {
-        const ibv_sge entries[] = {scatter_entry(memory, own),
-                                   scatter_entry(work.payload, *work.registration)};
-        ibv_wr_set_sge_list(sends_, std::size(entries), entries);
-    } else if (!work.rdma && memory.size() <= device_.info().inline_size) {
-        ibv_wr_set_inline_data(sends_, work.buffer.data(), memory.size());
-        ++context_.stats.efa_packets_inlined;
-    } else {
-        const ibv_sge entry = scatter_entry(memory, work.registration ? *work.registration : own);
+        const ibv_sge entry = work.registration ? scatter_entry(rdma.local.bytes(), *work.registration)
+                                                : scatter_entry(work.buffer.first(rdma.local.size),
+                                                                send_buffers_.registration_of(work.index));
         ibv_wr_set_sge_list(sends_, 1, &entry);
     }
     ibv_wr_set_ud_addr(sends_, work.address_handle, work.qpn, work.qkey);
 }
 
-void WorkQueues::post_receives(std::span<const std::uint32_t> indices) {
-    if (indices.empty() || broken_) return;
+// Of a send.
+void WorkQueues::set_buffers(const Work& work) {
+    const MutableBytes own = work.buffer.first(work.size).subspan(work.skipped);
+    const std::size_t count = work.payload.size == 0 ? 1 : 2;
+    if (own.size() + work.payload.size <= device_.info().inline_size && !work.payload.accelerator()) {
+        const ibv_data_buf parts[] = {{own.data(), own.size()}, {work.payload.start, work.payload.size}};
+        ibv_wr_set_inline_data_list(sends_, count, parts);
+        ++context_.stats.efa_packets_inlined;
+    } else {
+        const ibv_sge entries[] = {
+            scatter_entry(own, send_buffers_.registration_of(work.index)),
+            count > 1 ? scatter_entry(work.payload.bytes(), *work.registration) : ibv_sge{}};
+        ibv_wr_set_sge_list(sends_, count, entries);
+    }
+}
+
+void WorkQueues::repost(std::uint32_t buffer) {
+    unposted_[unposted_count_++] = buffer;
+    if (unposted_count_ >= repost_size()) post_receives();
+}
+
+void WorkQueues::post_receives() {
+    const std::size_t count = std::exchange(unposted_count_, 0);
+    if (count == 0 || broken_) return;
     std::array<ibv_sge, batch_size> buffers;
     std::array<ibv_recv_wr, batch_size> requests;
-    for (std::size_t at = 0; at < indices.size(); ++at) {
+    for (std::size_t at = 0; at < count; ++at) {
+        const std::uint32_t index = unposted_[at];
         buffers[at] =
-            scatter_entry(receive_buffers_[indices[at]], receive_buffers_.registration_of(indices[at]));
-        requests[at] = {receive_mark | indices[at], at + 1 < indices.size() ? &requests[at + 1] : nullptr,
-                        &buffers[at], 1};
+            scatter_entry(receive_buffers_[index].subspan(headroom), receive_buffers_.registration_of(index));
+        requests[at] = {receive_mark | index, at + 1 < count ? &requests[at + 1] : nullptr, &buffers[at], 1};
     }
     ibv_recv_wr* refused = nullptr;
     broken_ = ibv_post_recv(queue_pair_.get(), requests.data(), &refused) != 0;
@@ -112,24 +123,21 @@ bool WorkQueues::poll(WorkEvents& events) {
     if (result == 0) {
         for (; result == 0; result = ibv_next_poll(completions_.get())) {
             completions[count] = read_completion();
-            const bool is_receive = completions[count].id & receive_mark;
-            receives_read_ += is_receive;
-            receives_in_a_row_ += is_receive;
+            receives_read_ += !(completions[count].id & send_mark);
+            receives_in_a_row_ += (completions[count].id & receive_mark) != 0;
             if (++count == batch_size) break;
         }
         ibv_end_poll(completions_.get());
         read_at_ = Clock::now();
     }
     // Senders have then probably found no receive.
-    const bool outrun = receives_in_a_row_ >= receives_posted();
-    if (result == ENOENT) receives_read_ += receives_posted();
+    const bool outrun = receives_in_a_row_ + repost_size() >= receives_posted();
+    if (result == ENOENT) receives_read_ += most_unread();
     if (result == ENOENT || outrun) receives_in_a_row_ = 0;
 
-    std::array<std::uint32_t, batch_size> consumed;
-    std::size_t consumed_count = 0;
     for (const Completion& completion : std::span(completions).first(count)) {
         const auto index = static_cast<std::uint32_t>(completion.id);
-        if (!(completion.id & receive_mark)) {
+        if (completion.id & send_mark) {
             Work& work = works_[index];
             if (completion.status == Status::receiver_not_ready && may_retry(work) &&
                 events.on_postponed(work))
@@ -143,10 +151,9 @@ bool WorkQueues::poll(WorkEvents& events) {
             events.on_receive(completion.received);
         else
             ++context_.stats.efa_bad_packets;
-        if (!std::exchange(withheld_, false)) consumed[consumed_count++] = index;
+        if (!std::exchange(withheld_, false) && (completion.id & receive_mark)) repost(index);
     }
     receives_handled_ = receives_read_;
-    post_receives(std::span(consumed).first(consumed_count));
     if (outrun || 2 * withheld_count_ > receives_posted()) add_receives(receives_posted());
 
     const bool worked = count > 0 || !refused_.empty();
@@ -164,7 +171,7 @@ WorkQueues::Completion WorkQueues::read_completion() {
         completion.status =
             number != 0 ? Status(std::min<std::uint32_t>(number, UINT16_MAX)) : Status::internal_error;
     }
-    if (completion.status != Status::ok || !(completion.id & receive_mark)) return completion;
+    if (completion.status != Status::ok || (completion.id & send_mark)) return completion;
 
     Received& received = completion.received;
     received.buffer = static_cast<std::uint32_t>(completion.id);
@@ -178,22 +185,36 @@ WorkQueues::Completion WorkQueues::read_completion() {
                !is_write && source_reporter_ && efadv_wc_read_sgid(source_reporter_, &gid) == 0) {
         received.source_gid = std::bit_cast<Gid>(gid);
     }
-    const std::size_t size = ibv_wc_read_byte_len(queue);
-    if (is_write) {
-        received.immediate = Immediate{be32toh(ibv_wc_read_imm_data(queue)), size};
-    } else {
-        if (ibv_wc_read_wc_flags(queue) & IBV_WC_WITH_IMM)
-            received.label = be32toh(ibv_wc_read_imm_data(queue));
-        const Bytes packet = receive_buffers_[received.buffer].first(std::min(size, buffer_size_));
-        received.packet = packet.subspan(std::min(packet.size(), context_.datagrams ? sizeof(ibv_grh) : 0));
-    }
+    received.unsolicited = !(completion.id & receive_mark);
+    if (is_write)
+        received.immediate = Immediate{be32toh(ibv_wc_read_imm_data(queue)), ibv_wc_read_byte_len(queue)};
+    else if (!read_packet(received))
+        completion.status = Status::local_length;
     return completion;
+}
+
+// False if it is shorter than its label says.
+bool WorkQueues::read_packet(Received& received) {
+    ibv_cq_ex* const queue = completions_.get();
+    const MutableBytes memory = receive_buffers_[received.buffer].first(
+        std::min(headroom + ibv_wc_read_byte_len(queue), buffer_size_));
+    if (context_.datagrams || !(ibv_wc_read_wc_flags(queue) & IBV_WC_WITH_IMM)) {
+        received.packet =
+            memory.subspan(std::min(memory.size(), headroom + (context_.datagrams ? sizeof(ibv_grh) : 0)));
+        return true;
+    }
+    const Label label(be32toh(ibv_wc_read_imm_data(queue)));
+    const std::optional<Bytes> packet = label.restore(memory.subspan(headroom - Label::headroom));
+    received.link = label.link();
+    received.packet = packet.value_or(Bytes());
+    return packet.has_value();
 }
 
 void WorkQueues::complete(WorkEvents& events, Work& work, Status status) {
     work.Hook<>::unlink();
     events.on_completion(work, status);
     work.label.reset();
+    work.skipped = 0;
     work.payload = {};
     work.rdma.reset();
     work.registration.reset();

@@ -1,12 +1,13 @@
 // One hardware queue pair with its completion queue and registered buffers. It knows nothing of links.
 #pragma once
 
+#include <array>
 #include <deque>
 
 #include "base/list.hpp"
 #include "device/efa/device.hpp"
+#include "device/efa/label.hpp"
 #include "device/efa/packet_buffers.hpp"
-#include "device/efa/wire.hpp"
 
 namespace srd::efa {
 
@@ -19,7 +20,7 @@ struct Borrowing;
 struct Work : Hook<>, Hook<Unacked>, Hook<Borrowing> {
     std::uint32_t index = 0;
     EfaKind kind = EfaKind::data;
-    std::optional<std::uint32_t> label;  // a send's immediate
+    std::optional<Label> label;
     EfaLink* link = nullptr;
     ibv_ah* address_handle = nullptr;
     std::uint16_t qpn = 0;
@@ -27,8 +28,9 @@ struct Work : Hook<>, Hook<Unacked>, Hook<Borrowing> {
 
     MutableBytes buffer;       // its own, registered: holds a packet, or bounces small RDMA
     std::size_t size = 0;      // of what the buffer holds
+    std::size_t skipped = 0;   // of that, at its front
     std::uint64_t number = 0;  // of the packet, on its link
-    Bytes payload;             // borrowed, and sent after what the buffer holds
+    Slice payload{};           // borrowed, and sent after what the buffer holds
     std::optional<Rdma> rdma;
     SharedRegistration registration;  // of the payload, or of RDMA memory that is not bounced
 
@@ -45,8 +47,12 @@ struct Received {
     Bytes packet;
     std::optional<Immediate> immediate;  // then there is no packet
     std::uint32_t buffer = 0;
-    std::optional<std::uint32_t> label;
+    std::optional<LinkId> link;  // that its label names
+    bool unsolicited = false;    // an immediate that took no buffer
 };
+
+// Takes a new one to the state in which it sends. The retries are those for a receiver that is not ready.
+void start_queue_pair(ibv_qp& queue_pair, std::uint32_t qkey, bool limit_retries);
 
 class WorkEvents {
 public:
@@ -65,12 +71,18 @@ public:
     // Each takes a buffer of about 9 KiB, in locked memory, so the queues grow to these only as they are
     // used.
     static constexpr std::uint32_t max_sends = 4096, max_receives = 8192;
+    // Each takes only an entry of the completion queue.
+    static constexpr std::uint32_t max_unsolicited_writes = 16384;
 
     WorkQueues(EfaDevice& device, const QueuePairContext& context, std::uint32_t qkey);
 
     std::uint16_t qpn() const { return qpn_; }
     std::uint16_t region_qpn() const { return region_qpn_; }
     std::size_t packet_size() const { return packet_size_; }
+    // How many the completion queue has room for. With none, a write with data takes a receive.
+    std::uint32_t unsolicited_writes() const { return unsolicited_writes_; }
+    // Whether each aligned 128 bytes of a peer's write land here in ascending order.
+    bool orders_blocks() const { return orders_blocks_; }
     // The device has put the queue pair into its error state, or has itself failed.
     bool broken() const { return broken_; }
 
@@ -90,12 +102,12 @@ public:
     }
     void give_back(std::uint32_t buffer) {
         --withheld_count_;
-        post_receives({&buffer, 1});
+        repost(buffer);
     }
 
     // Stands for all that the device has received so far.
     enum class Horizon : std::uint64_t {};
-    Horizon horizon() const { return Horizon{receives_read_ + receives_posted()}; }
+    Horizon horizon() const { return Horizon{receives_read_ + most_unread()}; }
     bool has_handled(Horizon horizon) const { return Horizon{receives_handled_} >= horizon; }
 
     bool poll(WorkEvents& events);
@@ -108,6 +120,15 @@ public:
 
 private:
     struct Completion;
+    static constexpr std::size_t batch_size = 32;
+    // Before each receive buffer.
+    static constexpr std::size_t headroom = round_up(Label::headroom, cache_line);
+
+    // With the two entries of the queue pair for regions.
+    std::uint32_t most_posted() const {
+        return static_cast<std::uint32_t>(send_depth() + receive_buffers_.capacity() + 2);
+    }
+    std::size_t most_unread() const { return receives_posted() + unsolicited_writes_; }
 
     Work* add_works() noexcept;
     void add_receives(std::size_t more);
@@ -115,8 +136,12 @@ private:
     Owned<ibv_qp> create_queue_pair(const ProtectionDomain& domain, std::uint32_t sends,
                                     std::uint32_t receives, std::uint32_t qkey) const;
     void write_request(const Work& work);
-    void post_receives(std::span<const std::uint32_t> indices);
+    void set_buffers(const Work& work);
+    std::size_t repost_size() const { return std::min(batch_size, receives_posted() / 8); }
+    void repost(std::uint32_t buffer);
+    void post_receives();
     Completion read_completion();
+    bool read_packet(Received& received);
     void complete(WorkEvents& events, Work& work, Status status);
     bool may_retry(const Work& work) const;
     void retry_later(Work& work);
@@ -131,16 +156,20 @@ private:
     bool broken_ = false;
     bool withheld_ = false;
     bool has_interrupts_ = true;
+    bool orders_blocks_ = false;
+    std::uint32_t unsolicited_writes_ = 0;
     std::size_t withheld_count_ = 0;
     Time read_at_{};
     Time checked_at_ = never;  // or since when work has been waited for
-    // Finding the completion queue empty counts as a whole receive queue.
+    // Finding the completion queue empty counts as reading all that it can hold.
     std::uint64_t receives_read_ = 0;
     std::uint64_t receives_handled_ = 0;
     std::size_t receives_in_a_row_ = 0;  // since it was last empty
 
     PacketBuffers send_buffers_;
     PacketBuffers receive_buffers_;
+    std::array<std::uint32_t, batch_size> unposted_{};  // receive buffers, which then share a doorbell
+    std::size_t unposted_count_ = 0;
     std::deque<Work> works_;
     List<Work> free_;
     List<Work> staged_;

@@ -12,9 +12,14 @@ constexpr std::size_t datagram_prefix = sizeof(ibv_grh);
 // Few, so that a slow receiver's packets wait here rather than in the network.
 constexpr std::uint8_t hardware_rnr_retries = 3;
 constexpr std::uint8_t low_latency_service_level = 8;
+// For ibv_query_qp_data_in_order, from rdma-core 46. An older one answers 0.
+constexpr std::uint32_t ask_for_orders = 1;
+constexpr int aligned_blocks_order = 2;
 
 // efadv_qp_init_attr as it is from rdma-core 55. An older one refuses what it takes for reserved.
 struct SrdAttributes {
+    static constexpr std::uint16_t unsolicited_writes = 1;
+
     std::uint64_t comp_mask = 0;
     std::uint32_t driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD;
     std::uint16_t flags = 0;
@@ -24,15 +29,30 @@ struct SrdAttributes {
 
 }  // namespace
 
+void start_queue_pair(ibv_qp& queue_pair, std::uint32_t qkey, bool limit_retries) {
+    ibv_qp_attr state{.qkey = qkey, .port_num = port_number, .rnr_retry = hardware_rnr_retries};
+    const auto enter = [&](ibv_qp_state next, int fields) {
+        state.qp_state = next;
+        if (const int error = Verbs::get().modify_qp(&queue_pair, &state, IBV_QP_STATE | fields))
+            refuse_creation(error, "to start a queue pair", "check the kernel log");
+    };
+    enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+    enter(IBV_QPS_RTR, 0);
+    enter(IBV_QPS_RTS, IBV_QP_SQ_PSN | (limit_retries ? IBV_QP_RNR_RETRY : 0));
+}
+
 WorkQueues::WorkQueues(EfaDevice& device, const QueuePairContext& context, std::uint32_t qkey)
     : device_(device),
       context_(context),
       // A receive's length has 16 bits.
       packet_size_(context.datagrams ? datagram_packet_size : std::min(device.info().packet_size, 32 * KiB)),
-      buffer_size_(round_up(packet_size_ + datagram_prefix, 2 * cache_line)),
+      buffer_size_(round_up(headroom + packet_size_ + datagram_prefix, 2 * cache_line)),
       send_buffers_(device.domain(), buffer_size_, std::min(max_sends, device.info().send_queue_size)),
       receive_buffers_(device.domain(), buffer_size_,
                        std::min(max_receives, device.info().receive_queue_size)) {
+    const DeviceInfo& info = device.info();
+    if (info.unsolicited_writes && !context.datagrams && info.completion_queue_size > most_posted())
+        unsolicited_writes_ = std::min(max_unsolicited_writes, info.completion_queue_size - most_posted());
     channel_.reset(Verbs::get().create_comp_channel(&device.context()));
     if (!channel_) refuse_creation(errno, "a completion channel", "raise ulimit -n");
     checked(::fcntl(channel_->fd, F_SETFL, O_NONBLOCK), "fcntl");
@@ -49,7 +69,10 @@ WorkQueues::WorkQueues(EfaDevice& device, const QueuePairContext& context, std::
         region_queue_pair_ = create_queue_pair(*device.strict_domain(), 1, 1, qkey);
     qpn_ = static_cast<std::uint16_t>(queue_pair_->qp_num);
     region_qpn_ = region_queue_pair_ ? static_cast<std::uint16_t>(region_queue_pair_->qp_num) : qpn_;
-    for (std::uint32_t index = 0; index < receives_posted(); ++index) post_receives({&index, 1});
+    orders_blocks_ = info.rdma_write && !context.datagrams &&
+                     (Verbs::get().query_order(queue_pair_.get(), IBV_WR_RDMA_WRITE, ask_for_orders) &
+                      aligned_blocks_order);
+    for (std::uint32_t index = 0; index < receives_posted(); ++index) repost(index);
     add_receives(PacketBuffers::usual_count - receives_posted());
     if (!add_works()) throw std::bad_alloc();
     if (broken_) refuse(FI_EIO, "the EFA device refused a receive buffer");
@@ -70,15 +93,14 @@ Work* WorkQueues::add_works() noexcept try {
 
 void WorkQueues::add_receives(std::size_t more) {
     auto index = static_cast<std::uint32_t>(receives_posted());
-    for (receive_buffers_.grow(more); index < receives_posted(); ++index) post_receives({&index, 1});
+    for (receive_buffers_.grow(more); index < receives_posted(); ++index) repost(index);
+    post_receives();
 }
 
 Owned<ibv_cq_ex> WorkQueues::create_completion_queue(ibv_comp_channel* channel) {
-    // It has room for all the work that can be posted, since the device would not report an overflow.
+    // It has room for all that can complete, since the device would not report an overflow.
     ibv_cq_init_attr_ex attributes{
-        .cqe = static_cast<std::uint32_t>(send_depth() + receive_buffers_.capacity() + 2),
-        .channel = channel,
-        .wc_flags = IBV_WC_STANDARD_FLAGS};
+        .cqe = most_posted() + unsolicited_writes_, .channel = channel, .wc_flags = IBV_WC_STANDARD_FLAGS};
     Owned<ibv_cq_ex> queue;
     if (device_.info().reports_source_gid) {
         efadv_cq_init_attr with_sources{.wc_flags = EFADV_WC_EX_WITH_SGID};
@@ -110,6 +132,7 @@ Owned<ibv_qp> WorkQueues::create_queue_pair(const ProtectionDomain& domain, std:
 
     ibv_context* const context = &device_.context();
     const auto create_reliable = [&](SrdAttributes srd) {
+        if (unsolicited_writes_ > 0) srd.flags = SrdAttributes::unsolicited_writes;
         return Verbs::get().efa_create_qp(context, &attributes, reinterpret_cast<efadv_qp_init_attr*>(&srd),
                                           sizeof srd);
     };
@@ -125,15 +148,7 @@ Owned<ibv_qp> WorkQueues::create_queue_pair(const ProtectionDomain& domain, std:
             error, "a queue pair",
             concat("max_qp is ", info.max_queue_pairs, " for the whole host; open fewer endpoints"));
 
-    ibv_qp_attr state{.qkey = qkey, .port_num = port_number, .rnr_retry = hardware_rnr_retries};
-    const auto enter = [&](ibv_qp_state next, int fields) {
-        state.qp_state = next;
-        if (const int error = Verbs::get().modify_qp(queue_pair.get(), &state, IBV_QP_STATE | fields))
-            refuse_creation(error, "to start a queue pair", "check the kernel log");
-    };
-    enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-    enter(IBV_QPS_RTR, 0);
-    enter(IBV_QPS_RTS, IBV_QP_SQ_PSN | (reliable && info.limits_rnr_retries ? IBV_QP_RNR_RETRY : 0));
+    start_queue_pair(*queue_pair, qkey, reliable && info.limits_rnr_retries);
     return queue_pair;
 }
 

@@ -78,6 +78,44 @@ private:
     Sets sets_{};
 };
 
+// Writes with data, which count from 0 as their tokens do.
+class Writes {
+public:
+    Writes(End& from, Node& to)
+        : from_(from),
+          target_(to.device->local_registrar()->register_memory(in_, {.remote_write = true})),
+          admitted_(to.device->admit(to.ends.back().peer)) {}
+
+    bool start_up_to(std::uint32_t total) {
+        const Window window{target_->device_address(in_.data()), target_->remote_key};
+        while (started < total && from_.link->abilities().write_with_immediate &&
+               from_.link->start(
+                   {Direction::write, Slice::of(out_), window, 0, PoolId{started}, false, started}))
+            ++started;
+        from_.link->ring_doorbell();
+        return started >= total;
+    }
+    std::size_t ended() const { return from_.rdma_results.size(); }
+
+    std::uint32_t started = 0;
+
+private:
+    End& from_;
+    std::array<std::byte, 8> out_{}, in_{};
+    SharedRegistration target_;
+    DeviceResource admitted_;  // an address handle, without which the device would refuse
+};
+
+Node& add_with(Cluster& cluster, const std::function<void(DeviceInfo&)>& change) {
+    Node& node = cluster.add();
+    DeviceInfo info = list_devices().front();
+    change(info);
+    node.queue_pair.reset();
+    node.device = open_device(info, node.settings, false);
+    node.queue_pair = node.device->open_queue_pair(node.context(), info.address);
+    return node;
+}
+
 #define CLUSTER_ON_EFA                                       \
     if (!on_efa()) SKIP_BECAUSE("FI_SRD_DEVICE is not efa"); \
     Cluster cluster(efa_device)
@@ -158,11 +196,11 @@ TEST_CASE("EFA: a write with immediate succeeds only if its immediate is raised"
     if (!list_devices().front().rdma_write) SKIP_BECAUSE("this device or rdma-core has no RDMA write");
     Node &a = cluster.add(), &b = add_impatient(cluster);
     const auto [near, far] = cluster.link(a, b);
-    std::array<std::byte, 8> out{}, in{};
-    const SharedRegistration target =
-        b.device->local_registrar()->register_memory(in, {.remote_write = true});
-    // Keeps an address handle, without which the device would refuse.
-    const DeviceResource admitted = b.device->admit(a.address());
+    Writes writes(*near, b);
+    REQUIRE(cluster.run_until([&] { return writes.start_up_to(1) && writes.ended() == 1; }));
+    REQUIRE(cluster.run_until([far = far] { return !far->immediates.empty(); }));
+    near->rdma_results.clear();
+    far->immediates.clear();
     let_pledges_lapse();
 
     const bool given_up = GENERATE(true, false);
@@ -172,15 +210,100 @@ TEST_CASE("EFA: a write with immediate succeeds only if its immediate is raised"
         REQUIRE(run_only({&b}, [far = far] { return far->link->seal(); }));
         far->link->close();
     }
-    const Window window{target->device_address(in.data()), target->remote_key};
-    REQUIRE(near->link->start({Direction::write, Slice::of(out), window, 0, PoolId{1}, false, 42}));
+    REQUIRE(writes.start_up_to(2));
     REQUIRE(run_only({&a}, [&] { return a.queue_pair->drained(); }));
     CHECK(near->rdma_results.empty());
     REQUIRE(cluster.run_until([near = near, far = far, given_up] {
         return !near->rdma_results.empty() && (given_up || !far->immediates.empty());
     }));
     CHECK(near->rdma_results.at(PoolId{1}) == (given_up ? Status::remote_abort : Status::ok));
-    CHECK(far->immediates == (given_up ? Numbers{} : Numbers{42}));
+    CHECK(far->immediates == (given_up ? Numbers{} : Numbers{1}));
+}
+
+#define CLUSTER_WITH_UNSOLICITED_WRITES             \
+    CLUSTER_ON_EFA;                                 \
+    if (!list_devices().front().unsolicited_writes) \
+    SKIP_BECAUSE("this device or rdma-core has no unsolicited writes")
+
+TEST_CASE("EFA: unsolicited writes take no receive, and stop short of what their target has not read",
+          "[contract][efa]") {
+    CLUSTER_WITH_UNSOLICITED_WRITES;
+    Node &a = cluster.add(), &b = cluster.add();
+    const auto [near, far] = cluster.link(a, b);
+    Writes writes(*near, b);
+    REQUIRE(cluster.run_until([&] { return writes.start_up_to(2000) && writes.ended() == 2000; }));
+
+    // The target reads nothing, or has no memory for what it reads.
+    const bool stopped = GENERATE(true, false);
+    b.refuses = [&] { return !stopped; };
+    constexpr std::uint32_t total = 4000;
+    const auto write_all = [&] { return writes.start_up_to(total); };
+    CHECK_FALSE((stopped ? run_only({&a}, write_all, 150ms) : cluster.run_until(write_all, 150ms)));
+    CHECK(writes.started > 2000 + (stopped ? PacketBuffers::usual_count : 0));
+    CHECK(writes.started <= 2000 + WriteGrant::widest_window);
+    CHECK(a.stats.efa_not_ready == 0);
+
+    b.refuses = [] { return false; };
+    REQUIRE(cluster.run_until([&, far = far] { return write_all() && far->immediates.size() >= total; }));
+    std::ranges::sort(far->immediates);
+    CHECK(far->immediates == first_numbers(total));
+}
+
+TEST_CASE("EFA: a writer for which its target has no room is left to sends", "[contract][efa]") {
+    CLUSTER_WITH_UNSOLICITED_WRITES;
+    Node &a = cluster.add(), &late = cluster.add();
+    Node& b = add_with(cluster, [](DeviceInfo& info) {
+        info.send_queue_size = info.receive_queue_size = 64;
+        info.completion_queue_size = 2 * 64 + 2 + WriteGrant::least_window;
+    });
+    const auto [near, far] = cluster.link(a, b);
+    Writes writes(*near, b);
+    REQUIRE(
+        cluster.run_until([&, far = far] { return writes.start_up_to(20) && far->immediates.size() == 20; }));
+
+    End& denied = *cluster.link(late, b).first;
+    Writes late_writes(denied, b);
+    const unsigned advances = denied.advances;
+    CHECK_FALSE(late_writes.start_up_to(1));
+    CHECK(cluster.run_until([&] { return !denied.link->abilities().write_with_immediate; }));
+    CHECK(denied.advances > advances);
+}
+
+TEST_CASE("EFA: a write has an immediate only if both ends agree on whether it takes a receive",
+          "[contract][efa]") {
+    CLUSTER_WITH_UNSOLICITED_WRITES;
+    const auto older = [](DeviceInfo& info) { info.unsolicited_writes = false; };
+    Node &a = add_with(cluster, older), &b = add_with(cluster, older), &newer = cluster.add();
+    const auto [to_newer, to_older] = cluster.link(a, newer);
+    CHECK_FALSE(to_newer->link->abilities().write_with_immediate);
+    CHECK_FALSE(to_older->link->abilities().write_with_immediate);
+
+    const auto [near, far] = cluster.link(a, b);
+    Writes writes(*near, b);
+    CHECK(cluster.run_until(
+        [&, far = far] { return writes.start_up_to(600) && far->immediates.size() == 600; }));
+}
+
+TEST_CASE("EFA: a read through a window succeeds only while its owner keeps the link", "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    if (!list_devices().front().rdma_read) SKIP_BECAUSE("this device has no RDMA read");
+    Node &a = cluster.add(), &b = add_impatient(cluster);
+    const auto [near, far] = cluster.link(a, b);
+    std::array<std::byte, 8> out{}, in{};
+    const SharedRegistration source =
+        b.device->local_registrar()->register_memory(out, {.remote_read = true});
+    const DeviceResource admitted = b.device->admit(a.address());
+    let_pledges_lapse();
+    const bool given_up = GENERATE(true, false);
+    if (given_up) {
+        REQUIRE(run_only({&b}, [far = far] { return far->link->seal(); }));
+        far->link->close();
+    }
+    const Window window{source->device_address(out.data()), source->remote_key};
+    REQUIRE(near->link->start({Direction::read, Slice::of(in), window, 0, PoolId{1}}));
+    REQUIRE(run_only({&a}, [&] { return a.queue_pair->drained(); }));
+    REQUIRE(cluster.run_until([near = near] { return !near->rdma_results.empty(); }));
+    CHECK(near->rdma_results.at(PoolId{1}) == (given_up ? Status::remote_abort : Status::ok));
 }
 
 TEST_CASE("EFA: a link sends nothing of its own in a ping-pong, nor when idle", "[contract][efa]") {
