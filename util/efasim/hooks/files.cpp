@@ -10,6 +10,7 @@
 #include "emulator/nic.hpp"
 #include "hook.hpp"
 #include "host/attributes.hpp"
+#include "host/names.hpp"
 #include "overlay.hpp"
 
 namespace efasim {
@@ -19,23 +20,41 @@ constexpr Place::Links keep_last = Place::Links::keep_last;
 
 Place::Links follow_unless(bool kept) { return kept ? keep_last : Place::Links::follow; }
 
-int open_live_attribute(const Place& place, int flags) {
+int open_text(const std::string& text, int flags) {
     if ((flags & O_ACCMODE) != O_RDONLY) return fail_with(EACCES);
-    const std::string text = read_live_attribute(place.shown());
     const int file =
-        srd::checked(::memfd_create("sysfs", flags & O_CLOEXEC ? MFD_CLOEXEC : 0), "memfd_create");
+        srd::checked(::memfd_create("text", flags & O_CLOEXEC ? MFD_CLOEXEC : 0), "memfd_create");
     if (::pwrite(file, text.data(), text.size(), 0) == std::ssize(text)) return file;
     ::close(file);
     return fail_with(ENOMEM);
 }
 
-bool has_no_file(const Place& place) { return place.device() || place.is_live_attribute(); }
+// UCX tells hosts apart by it.
+bool is_own_boot_id(const char* path) {
+    return !is_null(path) && std::strcmp(path, "/proc/sys/kernel/random/boot_id") == 0 &&
+           number_in(host_variable) > 0;
+}
+
+// The machine's, with the host's number mixed into the last byte.
+std::string own_boot_id(const char* path) {
+    const srd::Descriptor file(srd::checked(NEXT(open)(path, O_RDONLY | O_CLOEXEC), path));
+    char text[38]{};
+    srd::checked(::read(file.get(), text, sizeof text - 1), path);
+    char* const last = std::end(text) - 4;
+    std::snprintf(last, 4, "%02lx\n", (std::strtoul(last, nullptr, 16) ^ number_in(host_variable)) & 0xff);
+    return text;
+}
+
+bool has_no_file(const Place& place) {
+    return place.device() || place.is_live_attribute() || is_own_boot_id(place.c_str());
+}
 
 int open_without_file(const Place& place, int flags) {
     return at_boundary([&] {
-        const auto device = place.device();
-        return device ? EmulatedNic::instance().open(*device, flags & O_CLOEXEC)
-                      : open_live_attribute(place, flags);
+        if (const auto device = place.device())
+            return EmulatedNic::instance().open(*device, flags & O_CLOEXEC);
+        return open_text(
+            place.is_emulated() ? read_live_attribute(place.shown()) : own_boot_id(place.c_str()), flags);
     });
 }
 
