@@ -37,5 +37,5 @@ TEST_CASE("send 100 bytes to the published name, and print the status", "[.talk]
     Node node;
     node.aim_at(peer);
     REQUIRE(node.send({node.buffer(100)}) == 0);
-    std::cerr << "status " << node.status() << ";\n";
+    std::cerr << srd::concat("status ", node.status(), ";\n");
 }

@@ -57,7 +57,7 @@ private:
 };
 
 NetlinkFields device_fields(unsigned command, unsigned device) {
-    constexpr std::uint8_t unspecified_node = 7, active_port = 4, link_up = 5;
+    constexpr std::uint8_t unspecified_node = 7, port_down = 1, port_active = 4, polling = 2, link_up = 5;
     const Config& config = Config::current();
     NetlinkFields fields;
     if (command == RDMA_NLDEV_CMD_GET_CHARDEV) {
@@ -71,8 +71,9 @@ NetlinkFields device_fields(unsigned command, unsigned device) {
         .text(RDMA_NLDEV_ATTR_DEV_NAME, config.profile().name_of(device))
         .number<std::uint32_t>(RDMA_NLDEV_ATTR_PORT_INDEX, 1);
     if (command == RDMA_NLDEV_CMD_PORT_GET) {
-        return fields.number<std::uint8_t>(RDMA_NLDEV_ATTR_PORT_STATE, active_port)
-            .number<std::uint8_t>(RDMA_NLDEV_ATTR_PORT_PHYS_STATE, link_up);
+        const bool down = Ledger::current()->state_of(config.host, device).is_down(srd::Clock::now());
+        return fields.number<std::uint8_t>(RDMA_NLDEV_ATTR_PORT_STATE, down ? port_down : port_active)
+            .number<std::uint8_t>(RDMA_NLDEV_ATTR_PORT_PHYS_STATE, down ? polling : link_up);
     }
     return fields.number<std::uint64_t>(RDMA_NLDEV_ATTR_CAP_FLAGS, 0)
         .number<std::uint64_t>(RDMA_NLDEV_ATTR_NODE_GUID, config.guid(device))

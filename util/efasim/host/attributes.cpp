@@ -7,7 +7,8 @@
 namespace efasim {
 namespace {
 
-constexpr std::string_view gid_file = "ports/1/gids/0", guid_file = "node_guid",
+constexpr std::string_view gid_file = "ports/1/gids/0", guid_file = "node_guid", state_file = "ports/1/state",
+                           physical_state_file = "ports/1/phys_state",
                            counters_folder = "ports/1/hw_counters/";
 
 // The driver's name for the sum of some of our counts.
@@ -48,6 +49,9 @@ std::string attribute_of(unsigned device, std::string_view file) {
     if (file == gid_file) return in_groups(gid_of(config.device_id(device)));
     if (file == guid_file)
         return in_groups(std::span<const std::uint8_t>(gid_of(DeviceId{config.guid(device)})).last(8));
+    const bool down = Ledger::current()->state_of(config.host, device).is_down(srd::Clock::now());
+    if (file == state_file) return down ? "1: DOWN" : "4: ACTIVE";
+    if (file == physical_state_file) return down ? "2: Polling" : "5: LinkUp";
     std::uint64_t sum = 0;
     for (const auto& [name, parts] : hardware_counters()) {
         if (file != srd::concat(counters_folder, name)) continue;
@@ -59,7 +63,8 @@ std::string attribute_of(unsigned device, std::string_view file) {
 }  // namespace
 
 std::vector<std::string> live_attributes() {
-    std::vector<std::string> files{std::string(gid_file), std::string(guid_file)};
+    std::vector<std::string> files{std::string(gid_file), std::string(guid_file), std::string(state_file),
+                                   std::string(physical_state_file)};
     for (const HardwareCounter& counter : hardware_counters())
         files.push_back(srd::concat(counters_folder, counter.name));
     return files;

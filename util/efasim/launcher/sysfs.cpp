@@ -189,9 +189,7 @@ private:
                            {"fw_ver", "0.0.0.0"},
                            {"sys_image_guid", "0000:0000:0000:0000"},
                            {"uevent", "NAME=" + name}});
-        add_lines(folder / "ports/1", {{"state", "4: ACTIVE"},
-                                       {"phys_state", "5: LinkUp"},
-                                       {"rate", profile_.rate.text},
+        add_lines(folder / "ports/1", {{"rate", profile_.rate.text},
                                        {"link_layer", "Unknown"},
                                        {"lid", "0x0"},
                                        {"lid_mask_count", "1"},
