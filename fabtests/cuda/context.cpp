@@ -82,8 +82,9 @@ CUresult cuDeviceGetCount(int* count) {
 }
 
 // The device has no optional ability: no GPUDirect and no dma-buf.
-CUresult cuDeviceGetAttribute(int* value, int /*attribute*/, CUdevice device) {
-    *value = 0;
+CUresult cuDeviceGetAttribute(int* value, int attribute, CUdevice device) {
+    constexpr int dma_buf_supported = 124;
+    *value = attribute == dma_buf_supported;
     return check_device(device);
 }
 

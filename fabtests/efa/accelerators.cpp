@@ -12,7 +12,7 @@ TEST_CASE("RMA reaches CUDA memory by dma-buf or as peer memory, and is copied w
     Memory source(pair.a, Kind::cuda, pattern(large)), sink(pair.b, Kind::cuda, Buffer(large));
     CudaSubstituteCounts counts{};
     cuda_substitute_counts(&counts);
-    CHECK(counts.synchronous_allocations == (direct ? 2 : 0));
+    CHECK(counts.synchronous_allocations == 2);
     CHECK(counts.pcie_exports_refused == 2);
 
     // From a place that is neither the region's start nor a page's.

@@ -6,15 +6,15 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../util/lib/client.sh"
 
 export LD_LIBRARY_PATH=$build/fabtests/cuda${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
-# use_device shm|udp|efa: sets `host`, the words that start a program on a host with that device.
+# use_device shm|udp|efa [OPTION...]: the options are efasim's.
 use_device() {
-    device=$1 host=()
+    device=$1
     case $device in
         shm) FI_SRD_SHM=1 ;;
         udp) FI_SRD_SHM=0 ;;
         efa)
-            FI_SRD_SHM=0 FI_SRD_DEVICE=efa host=("$build/util/efasim/efasim" --reorder 5% --)
-            [[ -x ${host[0]} ]] || skip "efasim is not built; it needs libibverbs-dev"
+            [[ -x $efasim ]] || skip "efasim is not built; it needs libibverbs-dev"
+            use_efasim "${@:2}"
             ;;
         *) usage ;;
     esac

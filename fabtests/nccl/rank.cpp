@@ -11,6 +11,11 @@ constexpr int option_cuda_api_permitted = 10;
 constexpr int option_shared_memory_permitted = 11;
 constexpr int option_inject_rma_size = 18;
 
+bool is_on_efa() {
+    const char* device = std::getenv("FI_SRD_DEVICE");
+    return device && device == std::string("efa");
+}
+
 fi_info* find_provider(Protocol protocol) {
     fi_info* hints = fi_allocinfo();
     hints->caps = FI_MSG | FI_RMA | FI_HMEM | FI_LOCAL_COMM | FI_REMOTE_COMM;
@@ -41,9 +46,7 @@ void check_offer(const fi_info& info, Protocol protocol) {
     require(!(info.domain_attr->mr_mode & FI_MR_ENDPOINT), "a registration serves every endpoint");
     require(info.nic && info.nic->device_attr && info.nic->bus_attr && info.nic->link_attr,
             "nic has all three blocks");
-    const char* device = std::getenv("FI_SRD_DEVICE");
-    if (device && device == std::string("efa"))
-        require(info.nic->bus_attr->bus_type == FI_BUS_PCI, "an EFA device has a PCI address");
+    if (is_on_efa()) require(info.nic->bus_attr->bus_type == FI_BUS_PCI, "an EFA device has a PCI address");
     if (protocol == Protocol::sendrecv)
         require(info.ep_attr->mem_tag_format >> 32 != 0, "tags have more than 32 bits");
     else
@@ -79,9 +82,10 @@ void Rank::set_options(fid_ep* ep) const {
     const bool no = false;
     if (!allow_shared_memory_)
         CALL(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, option_shared_memory_permitted, &no, sizeof no));
-    // Success would promise NCCL that its GPU buffers are never copied with CUDA calls.
-    require(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, option_cuda_api_permitted, &no, sizeof no) == -FI_EOPNOTSUPP,
-            "srd admits that it needs CUDA calls");
+    // Success promises NCCL that its GPU buffers are never copied with CUDA calls.
+    require(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, option_cuda_api_permitted, &no, sizeof no) ==
+                (is_on_efa() ? 0 : -FI_EOPNOTSUPP),
+            "srd needs CUDA calls, except on EFA");
 }
 
 Endpoint Rank::open_endpoint(std::uint32_t traffic_class) {

@@ -4,7 +4,9 @@
 
 #include "api/auth_key.hpp"
 #include "api/compat.hpp"
+#include "api/gpu_direct.hpp"
 #include "api/hints.hpp"
+#include "api/nccl_protocol.hpp"
 #include "api/stats_calls.hpp"
 #include "device/registry.hpp"
 
@@ -88,6 +90,17 @@ void EndpointSetup::require_not_enabled() const {
     if (enabled()) refuse(FI_EOPBADSTATE, "the endpoint is enabled already");
 }
 
+// A program's own copies are no calls of ours.
+void EndpointSetup::permit_cuda(bool permitted) {
+    if (!domain_.accelerators().overridden() && permitted != permits_cuda_) {
+        if (!permitted) require_gpu_direct(domain_);
+        require_not_enabled();
+        if (!permitted) forbid_shared_memory();  // where GPU memory moves by CUDA alone
+        permits_cuda_ = permitted;
+    }
+    if (!permitted) keep_nccl_to_simple_protocol();
+}
+
 void EndpointSetup::bind(::fid* other, std::uint64_t flags) {
     require_not_enabled();
     switch (other->fclass) {
@@ -154,6 +167,7 @@ void EndpointSetup::enable() {
         const auto worker = set.lock();
         set.reserve();
     });
+    if (!permits_cuda_) core_->forbid_accelerator_drivers();
     domain_.workers().start(worker_, *core_,
                             {.addresses = &addresses_->table(),
                              .transmit_queue = core_of(queues_[transmit]),

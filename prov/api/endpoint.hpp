@@ -29,12 +29,14 @@ public:
     // Of 128 bytes, in each write.
     void order_blocks(bool wanted);
     void require_not_enabled() const;
+    void permit_cuda(bool permitted);
 
     // What may be posted: nothing until the endpoint is enabled.
     std::uint64_t usable_caps() const { return usable_caps_; }
     bool enabled() const { return usable_caps_ != 0; }
     bool uses_shared_memory() const { return core_->queue_pairs().size() > 1; }
     bool has_accelerators() const { return has_accelerators_; }
+    bool permits_cuda() const { return permits_cuda_; }
     // fi_mr(3): since 1.22 a descriptor is valid or null, whatever the mode.
     bool trusts_descriptors() const { return trusts_descriptors_; }
     bool is_datagram() const { return max_message_size_ == limits::datagram_size; }
@@ -64,6 +66,7 @@ private:
     bool shared_memory_;
     bool low_latency_ = false;
     bool has_accelerators_;
+    bool permits_cuda_ = true;
     bool trusts_descriptors_;
     Use<AddressVector> addresses_;
     Use<EventQueue> events_;

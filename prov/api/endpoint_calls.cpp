@@ -62,7 +62,8 @@ int get_option(fid* object, int level, int name, void* buffer, std::size_t* size
     const auto worker = handle.lock();
     if (name == FI_OPT_MIN_MULTI_RECV) return give_option(endpoint.core().min_multi_receive(), buffer, size);
     if (name == compat::cuda_api_permitted)
-        return give_option(!handle.domain().accelerators().overridden(), buffer, size);
+        return give_option(endpoint.permits_cuda() && !handle.domain().accelerators().overridden(), buffer,
+                           size);
     if (name == compat::shared_memory_permitted)
         return give_option(endpoint.uses_shared_memory(), buffer, size);
     if (name == compat::efa_emulated_read || name == compat::efa_emulated_write) {
@@ -83,9 +84,7 @@ int set_option(fid* object, int level, int name, const void* buffer, std::size_t
     if (name == FI_OPT_MIN_MULTI_RECV) {
         endpoint.core().set_min_multi_receive(take_option<std::size_t>(buffer, size));
     } else if (name == compat::cuda_api_permitted) {
-        if (!take_option<bool>(buffer, size) && !handle.domain().accelerators().overridden())
-            refuse(FI_EOPNOTSUPP,
-                   "srd reaches GPU memory with CUDA's copies, unless fi_hmem_override_ops is set");
+        endpoint.permit_cuda(take_option<bool>(buffer, size));
     } else if (name == compat::efa_sends_in_order_128) {
         if (take_option<bool>(buffer, size))
             refuse(FI_EOPNOTSUPP,

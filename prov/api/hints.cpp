@@ -126,7 +126,8 @@ void answer_endpoint(fi_ep_attr& answer, const fi_ep_attr& wanted, fi_ep_type ty
 int answer_mr_mode(int offered, std::uint64_t caps, std::uint32_t api_version) {
     if (offered == compat::mr_basic || offered == compat::mr_scalable) return offered;
     if (api_version < FI_VERSION(1, 5)) return compat::mr_scalable;
-    return caps & FI_RMA_EVENT ? 0 : offered & basic_mr_mode;
+    if (caps & FI_RMA_EVENT) return caps & FI_HMEM ? offered & FI_MR_ALLOCATED : 0;  // which GPUDirect takes
+    return offered & basic_mr_mode;
 }
 
 void answer_domain(fi_domain_attr& answer, const fi_domain_attr& wanted, std::uint64_t caps,

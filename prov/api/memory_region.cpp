@@ -6,6 +6,7 @@
 #include "api/compat.hpp"
 #include "api/endpoint.hpp"
 #include "base/log.hpp"
+#include "memory/pinnable.hpp"
 
 namespace srd::api {
 namespace {
@@ -77,6 +78,12 @@ bool is_worth_pinning(const Domain& domain, const Region& region) {
     return !only_for_peers && domain.trusts_descriptors();
 }
 
+// By the receiver of a long message, or by the device as it copies.
+bool is_read_by_rdma(const Region& region) {
+    return region.owner->accelerator || region.access == 0 ||
+           (region.access & (FI_SEND | FI_WRITE | FI_REMOTE_READ));
+}
+
 int register_buffer(fid* domain, const void* buffer, std::size_t size, std::uint64_t access,
                     std::uint64_t offset, std::uint64_t key, std::uint64_t flags, fid_mr** result,
                     void* context) {
@@ -114,17 +121,14 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
         refuse(FI_EINVAL, "the region wraps around the end of the address space; check its length");
     if (domain.mr_mode() & FI_MR_VIRT_ADDR) first_address_ = address;
 
+    const MutableBytes bytes(static_cast<std::byte*>(memory.iov_base), memory.iov_len);
     // fi_mr(3): without FI_HMEM, `iface` is not looked at.
     if ((domain.mr_mode() & FI_MR_HMEM) && attributes.iface != FI_HMEM_SYSTEM &&
-        !(flags & FI_HMEM_HOST_ALLOC)) {
-        owner_.accelerator = &domain.accelerators().open(attributes.iface, attributes.device.cuda);
-    }
+        !(flags & FI_HMEM_HOST_ALLOC))
+        find_accelerator(attributes, bytes);
     mem_desc = &owner_;
 
-    Region region{{static_cast<std::byte*>(memory.iov_base), memory.iov_len},
-                  first_address_,
-                  attributes.access,
-                  &owner_};
+    Region region{bytes, first_address_, attributes.access, &owner_};
     region.heap = heap_.mapped.get();
     if (remote_ && !owner_.accelerator && !region.heap)
         region.mapping =
@@ -132,55 +136,48 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
     std::optional<std::uint64_t> chosen_key;
     if (!(domain.mr_mode() & FI_MR_PROV_KEY)) chosen_key = attributes.requested_key;
     if (!region.memory.empty()) register_with_device(region, buffer);
-    if (served_) chosen_key = DeviceKey::wrap(served_->remote_key, served_->displacement);
+    if (served_) chosen_key = DeviceKey::wrap(served_->remote_key, served_->displacement, owner_.accelerator);
     key = remote_ ? domain.regions().add(region, chosen_key) : chosen_key.value_or(FI_KEY_NOTAVAIL);
+}
+
+// Host memory that the driver has pinned is the CPU's like any other.
+void MemoryRegion::find_accelerator(const fi_mr_attr& attributes, MutableBytes memory) {
+    Accelerator& accelerator = domain().accelerators().open(attributes.iface, attributes.device.cuda);
+    if (!memory.empty() && accelerator.is_host_memory(memory.data()) &&
+        accelerator.is_host_memory(&memory.back()))
+        return;
+    owner_.accelerator = &accelerator;
+    accelerator.share_with_device(memory);
 }
 
 // The protocol serves a region that the device does not, and copies or registers a buffer that is not
 // registered here.
 void MemoryRegion::register_with_device(const Region& region, std::optional<DmaBuffer> buffer) {
-    Registrar* const serving = remote_ ? domain().device().region_registrar() : nullptr;
-    Registrar* const local =
-        is_worth_pinning(domain(), region) ? domain().device().local_registrar() : nullptr;
+    Device& device = domain().device();
+    Registrar* const serving = remote_ ? device.region_registrar() : nullptr;
+    Registrar* const local = is_worth_pinning(domain(), region) ? device.local_registrar() : nullptr;
     if (!serving && !local) return;
-
-    Descriptor exported;
-    if (owner_.accelerator && !buffer) exported = owner_.accelerator->export_dma_buffer(region.memory);
-    if (exported)
-        buffer = {exported.get(), reinterpret_cast<std::uintptr_t>(region.memory.data()) % ::getpagesize()};
-    const auto pin = [&](Registrar& registrar, Rights rights) -> SharedRegistration {
-        if (SharedRegistration made =
-                buffer ? registrar.register_dma_buffer(region.memory, *buffer, rights) : nullptr)
-            return made;
-        if (owner_.accelerator && !owner_.accelerator->is_peer_memory(region.memory.data())) return nullptr;
-        try {
-            return registrar.register_memory(region.memory, rights);
-        } catch (const Error& error) {
-            // Closing other regions would not help, as it does when a limit has been reached.
-            if (error.code() != FI_EFAULT && !owner_.accelerator) throw;
-            log::info("a region will be copied, since ", error.what());
-            return nullptr;
-        }
-    };
-
+    const Pinnable memory(region.memory, owner_.accelerator, buffer);
     const auto pin_for_requests = [&](Rights rights) {
-        rights.local_write = true;
         try {
-            owner_.registration = pin(*local, rights);
+            owner_.registration = memory.pin(*local, rights);
         } catch (const Error& error) {
             log::info("a region's descriptor will save no copy, since ", error.what());
         }
         return owner_.registration;
     };
 
-    // One registration does for both, unless the strict AH rule keeps them in two protection domains.
+    // One registration does for both, unless the strict AH rule keeps them in two protection domains, or the
+    // device must read what peers may not.
     const Rights remote{.remote_read = (region.access & FI_REMOTE_READ) != 0,
                         .remote_write = (region.access & FI_REMOTE_WRITE) != 0};
-    if (local == serving) served_ = pin_for_requests(remote);
-    if (serving && !served_) served_ = pin(*serving, remote);
-    if (local && local != serving) pin_for_requests({});
-    if (owner_.accelerator && (served_ || owner_.registration))
-        owner_.accelerator->share_with_device(region.memory);
+    const bool shared = local == serving && (remote.remote_read || !owner_.accelerator);
+    if (shared) served_ = pin_for_requests({true, remote.remote_read, remote.remote_write});
+    if (serving && !served_) served_ = memory.pin(*serving, remote);
+    if (local && !shared) pin_for_requests({.local_write = true, .remote_read = is_read_by_rdma(region)});
+    if (!owner_.registration) return;
+    owner_.lifetime = std::make_shared<char>();
+    if (owner_.accelerator && owner_.accelerator->calls_driver()) owner_.device = device.copy_engine();
 }
 
 void MemoryRegion::bind(::fid* other, std::uint64_t flags) {
@@ -215,7 +212,7 @@ void MemoryRegion::refresh() {
     if (!owner_.registration) return;
     if (owner_.accelerator) refuse(FI_ENOSYS, "accelerator memory cannot be refreshed; register it again");
     SharedRegistration other = domain().device().local_registrar()->register_memory(
-        owner_.registration->memory, {.local_write = true});
+        owner_.registration->memory, {.local_write = true, .remote_read = owner_.registration->remote_read});
     domain().workers().pause(nullptr, [&] { owner_.registration.swap(other); });
 }
 
@@ -223,6 +220,8 @@ void MemoryRegion::close() {
     if (heap_.mapped) heap_.mapped->withdraw();
     const RegionTable::Removed kept = remote_ ? domain().regions().remove(key) : RegionTable::Removed{};
     domain().workers().revoke(owner_);
+    served_.reset();  // these before the owner's lifetime
+    owner_.registration.reset();
 }
 
 void map_raw_key(const struct fi_mr_map_raw& mapping) {

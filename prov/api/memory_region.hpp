@@ -24,6 +24,7 @@ public:
     void close();
 
 private:
+    void find_accelerator(const fi_mr_attr& attributes, MutableBytes memory);
     void register_with_device(const Region& region, std::optional<DmaBuffer> buffer);
     void refresh();
 

@@ -9,6 +9,12 @@ void Call::refuse_kind(const EndpointSetup& endpoint, std::uint64_t kind) {
     refuse(FI_EOPNOTSUPP, "the operation is outside the capabilities that the endpoint was opened with");
 }
 
+void Call::refuse_driver() {
+    refuse(FI_EOPNOTSUPP,
+           "FI_OPT_CUDA_API_PERMITTED is off, and the device does not reach a buffer: it is managed memory, "
+           "lies outside its descriptor's region, or could not be registered (FI_LOG_LEVEL=info says why)");
+}
+
 void Call::check_special_receive(std::uint64_t flags, std::size_t parts) {
     if ((flags & FI_MULTI_RECV) && parts != 1) refuse(FI_EINVAL, "a multi-receive buffer is one range");
     if ((flags & FI_DISCARD) && !(flags & (FI_PEEK | FI_CLAIM)))

@@ -29,8 +29,10 @@ public:
     // Only with FI_MR_HMEM do descriptors say what memory a buffer is.
     void inspect(Buffers& buffers) const {
         buffers.trust_owners(handle_.setup().trusts_descriptors());
-        if (handle_.setup().has_accelerators()) [[unlikely]]
-            buffers.find_accelerator();
+        if (!handle_.setup().has_accelerators()) [[likely]]
+            return;
+        buffers.find_accelerator();
+        if (!handle_.setup().permits_cuda() && buffers.need_driver()) refuse_driver();
     }
 
     // `request` has its kind, peer, context and buffers. Gives 0 or -FI_EAGAIN.
@@ -114,6 +116,7 @@ private:
 
     static void check_special_receive(std::uint64_t flags, std::size_t parts);
     [[noreturn, gnu::noinline]] static void refuse_kind(const EndpointSetup& endpoint, std::uint64_t kind);
+    [[noreturn]] static void refuse_driver();
     ssize_t arm(rdm::RemoteRequest request) const;
 
     EndpointHandle& handle_;

@@ -31,6 +31,9 @@ public:
     virtual Registrar* region_registrar() { return nullptr; }
     // Whether it does that to such regions by itself.
     virtual bool serves(Direction /*access*/) const { return false; }
+
+    // Copies accelerator memory that the local registrar has made readable by peers. Null if it cannot.
+    virtual CopyEngine* copy_engine() { return nullptr; }
 };
 
 }  // namespace srd

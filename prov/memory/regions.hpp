@@ -26,15 +26,17 @@ struct RemoteRange {
 // region's. Above that is the registration's displacement, which tells them apart.
 struct DeviceKey {
     static constexpr std::uint64_t displacement_step = 1ULL << 34;
-    static constexpr std::uint64_t mark = 2;  // in the top two bits
+    static constexpr std::uint64_t mark = 1ULL << 63, accelerator_mark = 1ULL << 62;
 
-    static std::uint64_t wrap(std::uint32_t own, std::uint64_t displacement = 0) {
-        return mark << 62 | displacement >> 2 | own;
+    static std::uint64_t wrap(std::uint32_t own, std::uint64_t displacement = 0,
+                              bool in_accelerator = false) {
+        return mark | (in_accelerator ? accelerator_mark : 0) | displacement >> 2 | own;
     }
     static std::optional<DeviceKey> unwrap(std::uint64_t key) {
-        if (key >> 62 != mark) return std::nullopt;
+        if (!(key & mark)) return std::nullopt;
         return DeviceKey{static_cast<std::uint32_t>(key), (key >> 32) * displacement_step};
     }
+    static bool names_accelerator(std::uint64_t key) { return (key & mark) && (key & accelerator_mark); }
 
     std::uint32_t own;
     std::uint64_t displacement;

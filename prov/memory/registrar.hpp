@@ -27,6 +27,11 @@ struct Registration {
     std::uint64_t displacement = 0;
     bool remote_read = false;  // by `remote_key`
 
+    bool covers(Bytes part) const {
+        const auto offset =
+            reinterpret_cast<std::uintptr_t>(part.data()) - reinterpret_cast<std::uintptr_t>(memory.data());
+        return fits_within(offset, part.size(), memory.size());
+    }
     std::uint64_t device_address(const std::byte* byte) const {
         return reinterpret_cast<std::uintptr_t>(byte) + displacement;
     }

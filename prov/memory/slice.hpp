@@ -34,11 +34,7 @@ struct Slice {
     Accelerator* accelerator() const { return owner ? owner->accelerator : nullptr; }
     // Whether the owner has a registration that covers the whole slice.
     bool is_registered() const {
-        if (!owner || !owner->registration) return false;
-        const MutableBytes covered = owner->registration->memory;
-        const auto offset =
-            reinterpret_cast<std::uintptr_t>(start) - reinterpret_cast<std::uintptr_t>(covered.data());
-        return fits_within(offset, size, covered.size());
+        return owner && owner->registration && owner->registration->covers(bytes());
     }
     SharedRegistration registration() const { return is_registered() ? owner->registration : nullptr; }
 

@@ -230,14 +230,16 @@ public:
     }
 
     // Atomic among peers, though not with the accelerator's own kernels.
-    bool update_by_copies(Accelerator& holder, MutableBytes elements, const HostLock& held) {
+    bool update_by_copies(const Slice& elements, const HostLock& held) {
         std::unique_lock lock(per_process<ProcessLocks>().accelerators, std::defer_lock);
         if (held.stands_for_nothing()) lock.lock();
         alignas(widest_word) std::array<std::byte, wire::max_atomic_size> storage;
-        const MutableBytes copy(storage.data(), elements.size());
-        if (!holder.copy_out(copy, elements.data())) return false;
+        const MutableBytes copy(storage.data(), elements.size);
+        if (!elements.read(copy)) return false;
         update_any(copy);
-        return !atomic_.modifies() || holder.copy_in(elements.data(), copy);
+        if (!atomic_.modifies()) return true;
+        // A network device's write may still be on the bus, where only that device's read cannot pass it.
+        return elements.write(copy) && (elements.engine() == elements.accelerator() || elements.read(copy));
     }
 
 private:
@@ -279,9 +281,8 @@ private:
 };
 
 // Atomics that come by a host region take no lock, so those on such memory must be the CPU's too.
-bool is_also_host_memory(Accelerator& holder, MutableBytes elements) {
-    return holder.is_host_memory(elements.data()) ||
-           (pages_allow(elements, Touch::write) && RegionTable::any_has_host_memory(elements));
+bool is_also_host_memory(MutableBytes elements) {
+    return pages_allow(elements, Touch::write) && RegionTable::any_has_host_memory(elements);
 }
 
 }  // namespace
@@ -289,22 +290,21 @@ bool is_also_host_memory(Accelerator& holder, MutableBytes elements) {
 Status Atomic::apply(const Buffers& targets, Bytes inputs, MutableBytes old_values) const try {
     Updater updater(*this, modifies() ? inputs.data() : nullptr,
                     compares() ? inputs.data() + targets.size() : nullptr, old_values.data());
-    InlineVector<Accelerator*, Buffers::max_parts> copiers;
+    InlineVector<bool, Buffers::max_parts> copied;
     InlineVector<Slice, Buffers::max_parts> shared;
     for (const Slice& part : targets.parts()) {
-        Accelerator* const holder = part.size == 0 ? nullptr : targets.holder_of(part);
-        const bool by_copies = holder && !is_also_host_memory(*holder, part.bytes());
-        copiers.push_back(by_copies ? holder : nullptr);
+        const bool by_copies = part.size > 0 && targets.holder_of(part) && !is_also_host_memory(part.bytes());
+        copied.push_back(by_copies);
         // Any process may share an accelerator's memory.
         if (by_copies || updater.must_exclude_processes(part.bytes())) shared.push_back(part);
     }
     const HostLock other_processes({shared.begin(), shared.end()});
     if (!other_processes) return Status::receiver_not_ready;
-    for (std::size_t index = 0; index < copiers.size(); ++index) {
-        const MutableBytes part = targets.parts()[index].bytes();
-        if (!copiers[index])
-            updater.update_on_host(part);
-        else if (!updater.update_by_copies(*copiers[index], part, other_processes))
+    for (std::size_t index = 0; index < copied.size(); ++index) {
+        const Slice& part = targets.parts()[index];
+        if (!copied[index])
+            updater.update_on_host(part.bytes());
+        else if (!updater.update_by_copies(part, other_processes))
             return Status::remote_access;
     }
     return Status::ok;

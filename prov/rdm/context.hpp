@@ -36,6 +36,7 @@ struct Context {
     bool injects_wait_for_memory = false;  // at a peer that lives, since the last tick of a close
     // Anybody can reach the endpoint and guess its regions' keys, so only inserted peers are served.
     bool guards_regions = false;
+    bool may_call_drivers = true;  // of accelerators
 };
 
 // Counts, while it lasts, a payload so long that its peer may need our core to move it.

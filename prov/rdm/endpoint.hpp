@@ -39,6 +39,8 @@ public:
     // Where jobs go that must run outside the lock. Needed from start() on.
     void defer_to(Deferred& deferred) { context_.deferred = &deferred; }
     void start(const Bindings& bindings);
+    // Peers are then refused the regions that only those can copy.
+    void forbid_accelerator_drivers() { context_.may_call_drivers = false; }
     // For a request that is about to be posted or cancelled.
     void retain(std::unique_ptr<Relay> relay) { relays_.add(std::move(relay)); }
 

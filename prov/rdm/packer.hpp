@@ -24,7 +24,7 @@ public:
         const std::size_t in_run = std::min(run.size, end - next);
         if (next >= decided_until_) {
             decided_until_ = next + in_run;
-            lending_ = in_run > 0 && !payload.accelerator() && link.borrows(run.first(in_run));
+            lending_ = is_borrowed(link, run.first(in_run));
         }
         const bool lend = lending_ && (split == Split::allowed || in_run == end - next);
         const std::size_t headers = head.size(), most = headers + (lend ? in_run : end - next);
@@ -34,18 +34,19 @@ public:
         Packed packed{Result::sent, packet.size()};
         MutableBytes room = packet.subspan(headers);
         const std::size_t size = room.size();
-        if (lend) {
-            head.write(packet);
-            link.gather(headers, run.first(size));
-            has_lent_ = true;
-        } else {
-            if (!payload.accelerator() && size <= in_run)
-                link.put_payload(room, run.first(size).bytes());
-            else if (!staging_.read(payload, next, room, end))
-                return {Result::unreadable};
-            head.write(packet);  // last, since a reader may be polling that line
+        const Slice lent = lend ? run.first(size) : borrowed_tail(link, payload, next + in_run, next + size);
+        room = room.first(size - lent.size);
+        if (!run.accelerator() && room.size() <= in_run)
+            link.put_payload(room, run.first(room.size()).bytes());
+        else if (!room.empty() &&
+                 !staging_.read(payload, next, room, lent.size > 0 ? next + room.size() : end))
+            return {Result::unreadable};
+        head.write(packet);  // last, since a reader may be polling that line
+        if (lent.size > 0)
+            link.gather(packed.size - lent.size, lent);
+        else
             packed.handover = link.commit(packed.size);
-        }
+        has_lent_ |= lent.size > 0;
         next += size;
         return packed;
     }
@@ -59,6 +60,18 @@ public:
     bool take_loan() { return std::exchange(has_lent_, false); }
 
 private:
+    // Only a device that registers memory reaches an accelerator's.
+    static bool is_borrowed(const Link& link, const Slice& memory) {
+        return memory.size > 0 && (!memory.accelerator() || link.registrar()) && link.borrows(memory);
+    }
+    // A packet of two parts, as a header of the program's and its data, can lend the second. Otherwise empty.
+    Slice borrowed_tail(const Link& link, const Buffers& payload, std::uint64_t begin,
+                        std::uint64_t end) const {
+        if (begin >= end || decided_until_ == UINT64_MAX || !link.registrar()) return {};
+        const Slice tail = payload.slice_at(begin);
+        return tail.size == end - begin && is_borrowed(link, tail) ? tail : Slice{};
+    }
+
     Staging staging_;
     std::uint64_t decided_until_ = 0;  // `lending_` holds for the bytes before this
     bool lending_ = false;

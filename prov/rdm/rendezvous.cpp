@@ -6,6 +6,7 @@ namespace {
 // Whether the peer's device would land a write as the program has been promised.
 bool device_keeps(WriteOrder order, const Abilities& link, const RemoteRange& range) {
     if (order == WriteOrder::aligned_blocks) return link.orders_blocks;
+    if (DeviceKey::names_accelerator(range.key)) return true;  // where copies keep no order either
     const std::size_t block = link.orders_blocks ? ordered_block_size : sizeof(std::uint64_t);
     return range.length > wire::max_ordered_write_size || range.length <= block - range.address % block;
 }
@@ -46,8 +47,22 @@ bool RdmaTransfer::release_memory(Direction exposed_for) {
     return false;
 }
 
+bool Source::has_window(const Link& link, const Buffers& buffers) {
+    const Slice memory = buffers.slice_at(0);
+    return link.registrar() && link.abilities().rdma_read && memory.size == buffers.size() &&
+           memory.is_registered() && memory.owner->registration->remote_read;
+}
+
+// Each packet would cost an accelerator's side a copy by the device, which takes as long as the read.
+bool Source::is_long(const Link& link, const Buffers& buffers, std::size_t headers) {
+    return buffers.size() > wire::max_eager_size ||
+           (buffers.accelerator() && headers + buffers.size() > link.abilities().packet_size &&
+            has_window(link, buffers));
+}
+
 std::optional<Slice> Source::prepare(Transfers& transfers, Lease& lease, const Buffers& buffers) {
     const Slice memory = buffers.slice_at(0);
+    if (has_window(transfers.channel().link(), buffers)) return memory;
     if (memory.size == buffers.size() && transfers.channel().link().shares(memory)) return memory;
     const Abilities& link = transfers.channel().link().abilities();
     if (!link.rdma_read || memory.size < std::max<std::size_t>(buffers.size(), link.least_window_size) ||
@@ -85,7 +100,9 @@ bool Source::advance(std::size_t& budget) {
 }
 
 bool Source::offer() {
-    const auto memory = length() > wire::max_eager_size ? prepare(transfers_, lease_, buffers_) : Slice{};
+    const auto memory = is_long(channel().link(), buffers_, wire::Data::size())
+                            ? prepare(transfers_, lease_, buffers_)
+                            : Slice{};
     if (!memory) return false;
     awaits_done_ = bool(announce(*memory, std::move(lease_)));
     if (awaits_done_) {
@@ -147,6 +164,8 @@ void Source::on_rdma_done(Status status) {
 
 void Source::revoke() {
     stage_ = Stage::announced;  // no longer patient
+    if (exposed_ && !lease_ && buffers_.slice_at(0).owner)
+        closing_region_ = buffers_.slice_at(0).owner->lifetime;
     end(Status::local_access);
 }
 
@@ -163,7 +182,12 @@ bool Source::settle() {
         }
     }
     loan_.reset();
-    return release_memory(Direction::read);
+    if (!release_memory(Direction::read)) return false;
+    if (closing_region_.expired()) return true;
+    // A window that is the region's own registration shuts only with the region.
+    buffers_ = {};
+    to_peer.wake();
+    return false;
 }
 
 // The sink says when it has finished. A source need only speak up when it gives up.
@@ -189,9 +213,10 @@ void Sink::begin(PoolId source, const Window& window) {
 
 bool Sink::advance(std::size_t&) {
     const Abilities& link = channel().link().abilities();
-    const bool is_worth_reading = wanted() >= link.least_window_size || buffers_.slice_at(0).registration();
+    const bool is_worth_reading = wanted() >= link.least_window_size || buffers_.slice_at(0).is_registered();
+    const bool is_reachable = !buffers_.accelerator() || channel().link().registrar();
     if (!channel().link().shares(buffers_.slice_at(next_))) {
-        if (!link.rdma_read || !is_worth_reading || buffers_.accelerator()) remote_ = {};
+        if (!link.rdma_read || !is_worth_reading || !is_reachable) remote_ = {};
         if (!plan()) return false;
     }
     if (remote_) {

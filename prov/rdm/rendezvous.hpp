@@ -36,6 +36,8 @@ class Source : public RdmaTransfer {
 public:
     using RdmaTransfer::RdmaTransfer;
 
+    // Whether a payload is better announced than sent behind these headers.
+    static bool is_long(const Link& link, const Buffers& buffers, std::size_t headers);
     // The memory for a window, which is empty if there is to be none. Nothing while `lease` is being
     // acquired.
     static std::optional<Slice> prepare(Transfers& transfers, Lease& lease, const Buffers& buffers);
@@ -47,6 +49,8 @@ public:
 private:
     enum class Stage : std::uint8_t { offering, announced, pushing, delivering };
 
+    // Whether its region's registration serves as one.
+    static bool has_window(const Link& link, const Buffers& buffers);
     bool advance(std::size_t& budget) override;
     bool offer();
     bool push(std::size_t& budget);
@@ -61,6 +65,7 @@ private:
     Packer packer_;
     std::uint64_t window_start_ = 0;  // the byte at which `remote_` begins
     std::optional<Ticket> loan_;
+    std::weak_ptr<const void> closing_region_;
     Stage stage_ = Stage::announced;
     bool awaits_done_ = true;  // a reader that was made no offer does not know whom to tell
 };

@@ -50,7 +50,8 @@ void Sender::LongRequest::finish(const Report&, Status status) const {
 void Sender::enqueue(const Request& request) {
     Queued& message = pools_.queued_.create(*this, request, Buffers());
     message.payload = request.buffers;
-    if (ends_when_copied(message.report)) message.packer.never_lend();
+    // A copy of accelerator memory takes as long as the delivery.
+    if (ends_when_copied(message.report) && !message.payload.accelerator()) message.packer.never_lend();
     accept(message, request.flags & FI_INJECT ? &request.buffers : nullptr);
 }
 
@@ -130,7 +131,8 @@ bool Sender::pump_backlog() {
 }
 
 Sender::Step Sender::start(Queued& request, wire::Message head) {
-    if (head.length > (throttled() ? Stash::inline_size : wire::max_eager_size))
+    if ((throttled() && head.length > Stash::inline_size) ||
+        Source::is_long(channel_.link(), request.payload, head.size()))
         return announce(request, head);
     if (request.report.flags & receipt_levels) {
         head.flags |=
@@ -151,7 +153,9 @@ Sender::Step Sender::start(Queued& request, const wire::Access& head) {
         return start_by_device_alone(request, head);
     const bool by_packets = follows_messages_ || (throttled() && (head.flags & wire::has_data));
     if (const auto step = by_packets ? std::nullopt : start_directly(request, head)) return *step;
-    if (size > (reading ? wire::max_short_read_size : wire::max_eager_size)) return announce(request, head);
+    if (reading ? size > wire::max_short_read_size
+                : Source::is_long(channel_.link(), request.payload, head.size()))
+        return announce(request, head);
     const bool whole = head.size() + request.payload.size() <= channel_.link().abilities().packet_size;
     return send_eagerly(request, head, whole ? Packer::Split::never : Packer::Split::allowed);
 }
@@ -254,11 +258,11 @@ Sender::Step Sender::send_segments(Queued& request, Handover handover) {
     Link& link = channel_.link();
     const std::uint64_t end = request.payload.size();
     while (request.next < end) {
-        // It can be read: the first packet staged all of an accelerator's payload.
-        static_assert(wire::max_eager_size <= Accelerator::bounce_size);
         const Packer::Packed packed =
             request.packer.send(link, wire::Segment{channel_.next_number()}, request.payload, request.next,
                                 end, Packer::Split::allowed);
+        if (packed.result == Packer::Result::unreadable)
+            channel_.fail(Status::local_access);  // for its peer waits
         if (packed.result != Packer::Result::sent) break;
         channel_.count_request(packed.size);
         handover = packed.handover;
@@ -322,7 +326,7 @@ void Sender::await_delivery(Pending& message, Handover handover) {
     if (handover == Handover::done && !(report.flags & FI_TRANSMIT_COMPLETE))
         return finish(message, Status::ok);
     // It may still fail, and that is a second entry.
-    if (ends_when_copied(report) && channel_.context().reporter.try_admit()) {
+    if (ends_when_copied(report) && message.in_use.size() == 0 && channel_.context().reporter.try_admit()) {
         channel_.context().reporter.transmitted(report);
         // From here on it is like an inject, of which only a failure is heard. Its context is free again.
         message.report = {

@@ -286,7 +286,8 @@ template <Way way>
     if (way == Way::full && (request.kind & FI_RMA) &&
         (channel_.context().write_order == WriteOrder::aligned_blocks ||
          (link.program_regions &&
-          (reading || (link.rdma_write && request.buffers.size() <= ordered_block_size)))))
+          (reading || (link.rdma_write && (request.buffers.size() <= ordered_block_size ||
+                                           DeviceKey::names_accelerator(request.ranges[0].key)))))))
         return false;
     if (way == Way::full) pools_.pending_.reserve();
     if (!pools_.pending_.has_spare()) return false;

@@ -79,10 +79,13 @@ Target::Authorized Target::authorize(const wire::Header& header, Bytes& body) {
         if (region->heap && !channel().context().reporter.counts_served())
             channel().link().grant(range.key, *region);
     }
+    request.buffers.find_accelerator();
+    if (request.status == Status::ok && !channel().context().may_call_drivers &&
+        request.buffers.need_driver())
+        request.status = Status::unsupported;
     if (request.status != Status::ok) [[unlikely]]
         request.buffers = {};
     if (request.status != Status::ok || gives_bytes(request.access)) channel().reserve_answer();
-    request.buffers.find_accelerator();
     if (header.flags & wire::has_data) wire::or_come_again([this] { channel().context().reporter.admit(); });
     return request;
 }

@@ -47,7 +47,7 @@ void Transfers::settle() {
 std::optional<Slice> Transfers::registered(Lease& lease, const Slice& memory, Rights rights) {
     const Link& link = channel_.link();
     Registrar* const registrar = link.registrar();
-    // A window has a registration of its own, since the program's would open more, and for longer.
+    // For a window, the program's registration has been found wanting.
     if (!registrar || (!rights.remote_read && memory.registration())) return memory;
     if (memory.accelerator()) return Slice{};
     if (!rights.remote_read && memory.size <= link.abilities().unregistered_rdma_size) return memory;

@@ -68,7 +68,6 @@ struct CopyingAccelerator final : Accelerator {
         std::memcpy(bytes.as<std::byte>() + (to - addresses.as<std::byte>()), from.data(), from.size());
         return true;
     }
-    bool is_host_memory(const std::byte* /*address*/) override { return says_host; }
 
     Status add_one(std::size_t index = 0) {
         return apply_one<std::uint64_t>(FI_UINT64, FI_SUM, addresses.as<std::uint64_t>() + index, 1, 0, this)
@@ -78,7 +77,6 @@ struct CopyingAccelerator final : Accelerator {
 
     Mapping bytes, addresses;
     std::function<void()> amid;
-    bool says_host = false;
 };
 
 class ForkedUser {
@@ -213,8 +211,7 @@ TEST_CASE("an accelerator's view of host memory loses no atomic of the host's vi
     const SharedPage page;
     CopyingAccelerator accelerator(page, true);
     RegionTable other_domain;
-    accelerator.says_host = GENERATE(false, true);
-    if (!accelerator.says_host) other_domain.add({accelerator.addresses.bytes()}, 1);
+    other_domain.add({accelerator.addresses.bytes()}, 1);
     std::uint64_t by_host = 0;
     accelerator.amid = [&] {
         by_host += apply_one<std::uint64_t>(FI_UINT64, FI_SUM, accelerator.addresses.as<void>(), 1).status ==

@@ -129,6 +129,25 @@ TEST_CASE_METHOD(TransferRig, "a window is registered by a deferred job, and end
     CHECK((ended == Status::local_access && registrar.last.expired() && registrar.retired == 1));
 }
 
+TEST_CASE_METHOD(TransferRig, "a source whose window is its region's registration ends only after that",
+                 "[rdm]") {
+    FakeRegistrar registrar;
+    link.pinning = &registrar;
+    allow_rdma();
+    region.registration = std::make_shared<Registration>(Registration{.memory = buffer, .remote_read = true});
+    region.lifetime = std::make_shared<char>();
+    open<Source>().serve(partner);
+    transfers.push();
+    CHECK(body_as<wire::Offer>(link.sent.at(0)).window);
+    CHECK(registrar.made == 0);
+    CHECK(table.revoke(region));
+    transfers.resume();
+    CHECK_FALSE(ended);
+    region = {};
+    transfers.resume();
+    CHECK(ended == Status::local_access);
+}
+
 struct SessionRig : Rig {
     RegionTable regions;
     Session::Shared shared{context, peers, regions};

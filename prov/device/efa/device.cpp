@@ -1,5 +1,6 @@
 #include "device/efa/device.hpp"
 
+#include "base/log.hpp"
 #include "device/efa/queue_pair.hpp"
 #include "memory/registration_cache.hpp"
 
@@ -26,6 +27,15 @@ std::unique_ptr<QueuePair> EfaDevice::open_queue_pair(const QueuePairContext& co
 
 DeviceResource EfaDevice::admit(const Address& peer) {
     return peer.transport == Transport::efa ? region_domain().address_handle(peer.gid) : nullptr;
+}
+
+CopyEngine* EfaDevice::copy_engine() try {
+    if (!info_.rdma_read || !local_registrar()) return nullptr;
+    const std::lock_guard lock(copier_mutex_);
+    return copier_ ? &*copier_ : &copier_.emplace(*context_, domain_, info_);
+} catch (const Error& error) {
+    log::warn("the device will not copy accelerator memory, since ", error.what());
+    return nullptr;
 }
 
 }  // namespace srd::efa

@@ -5,7 +5,7 @@
 // regions live in a second protection domain, whose handles come from fi_av_insert alone.
 #pragma once
 
-#include "device/efa/protection_domain.hpp"
+#include "device/efa/loopback_copier.hpp"
 
 namespace srd::efa {
 
@@ -24,6 +24,7 @@ public:
     bool serves(Direction access) const override {
         return serve_regions_ && (access == Direction::read || info_.rdma_write);
     }
+    CopyEngine* copy_engine() override;
 
     const DeviceInfo& info() const { return info_; }
     bool has_cache() const { return bool(cache_); }
@@ -41,6 +42,8 @@ private:
     std::optional<ProtectionDomain> strict_domain_;
     std::unique_ptr<Registrar> cache_;
     bool serve_regions_;
+    std::mutex copier_mutex_;
+    std::optional<LoopbackCopier> copier_;  // from when it is first needed
 };
 
 }  // namespace srd::efa
