@@ -136,7 +136,9 @@ TEST_CASE_METHOD(TransferRig, "a source whose window is its region's registratio
     allow_rdma();
     region.registration = std::make_shared<Registration>(Registration{.memory = buffer, .remote_read = true});
     region.lifetime = std::make_shared<char>();
-    open<Source>().serve(partner);
+    Request whole = request(FI_MSG, buffer, 0, &region);
+    whole.buffers.trust_owners(true);
+    transfers.open<Source>(whole.report(), whole.buffers, Client{ended}).serve(partner);
     transfers.push();
     CHECK(body_as<wire::Offer>(link.sent.at(0)).window);
     CHECK(registrar.made == 0);
