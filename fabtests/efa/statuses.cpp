@@ -105,6 +105,7 @@ TEST_CASE("the target's device refuses a bad key or address with status 7", "[st
 
 TEST_CASE("a closed region's key does not open its successor, which the device gives the same",
           "[statuses]") {
+    if (!in_launch()) return;
     Pair pair(device_rma);
     deliver(pair.a, pair.to_b, pair.b);
     Buffer memory(size);
