@@ -1,4 +1,9 @@
 // Endpoints that may not call CUDA, and whose device moves its memory by itself.
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <filesystem>
+
 #include "cuda.hpp"
 #include "harness/memory.hpp"
 #include "launch.hpp"
@@ -236,14 +241,51 @@ TEST_CASE("a region of CUDA memory that peers may only write is still sent from,
     CHECK(try_read(pair.b, region, medium) == access_refused);
 }
 
-TEST_CASE("a copy by a device that has failed ends with an error", "[gpu direct][bad input]") {
-    if (!in_launch({"--fault", "removal,at=1"})) return;
-    DirectPair pair;
-    Memory gpu(pair.a, Kind::cuda, pattern(small));
-    const iovec part{gpu.data(), small};
-    const fi_msg message{&part, &gpu.desc, 1, pair.to_b, &gpu};
-    for (int round = 0; round < 2; ++round) {
-        POST(fi_sendmsg(pair.a.ep, &message, FI_INJECT));
-        CHECK(pair.a.next().prov_errno == FI_SRD_STATUS_LOCAL_ACCESS);
+TEST_CASE("CUDA makes the copy that a failed device cannot, unless it is forbidden",
+          "[gpu direct][bad input]") {
+    if (!in_launch({"--fault", "removal,op=read"})) return;
+    HmemPair pair(Kind::cuda, device_rma);
+    Buffer out = pattern(small);
+    Memory gpu(pair.b, Kind::cuda, Buffer(small));
+    for (int count = 0; count < 2; ++count) pair.a.send(out, pair.to_b);
+    until([&] { return pair.b.stat("unexpected_messages") == 2; });
+    const auto receive = [&] {
+        POST(fi_trecv(pair.b.ep, gpu.data(), small, gpu.desc, FI_ADDR_UNSPEC, 0, 0, &gpu));
+        return pair.b.result(&gpu).prov_errno;
+    };
+    // The device would later refuse an endpoint, and the process's first probe.
+    const Handle<fid_ep> other = unbound_endpoint(pair.b);
+    OK(set_cuda_permitted(unbound_endpoint(pair.a), false));
+    const uint64_t before = copies_made(Kind::cuda);
+    CHECK(receive() == FI_SRD_STATUS_OK);
+    CHECK(copies_made(Kind::cuda) == before + 1);
+    CHECK(gpu.contents() == out);
+
+    OK(set_cuda_permitted(other, false));
+    CHECK(cuda_calls_during([&] { CHECK(receive() == FI_SRD_STATUS_LOCAL_ACCESS); }) == 0);
+}
+
+TEST_CASE("with GPUDirect, NCCL is kept to its simple protocol unless the user has chosen", "[gpu direct]") {
+    if (!in_launch()) return;
+    // Any library does, under the plugin's name.
+    Dl_info library{};
+    REQUIRE(dladdr(reinterpret_cast<void*>(cuInit), &library));
+    const auto copy = std::filesystem::temp_directory_path() / ("libnccl-net.so." + std::to_string(getpid()));
+    std::filesystem::copy_file(library.dli_fname, copy);
+    const void* const plugin = dlopen(copy.c_str(), RTLD_NOW);
+    std::filesystem::remove(copy);
+    REQUIRE(plugin);
+
+    Node node(with_hmem(device_rma));
+    const auto protocols_once_forbidden = [&] {
+        OK(set_cuda_permitted(unbound_endpoint(node), false));
+        const char* const value = getenv("NCCL_PROTO");
+        return std::string(value ? value : "unset");
+    };
+    {
+        const Setting chosen("NCCL_PROTO", "LL");
+        CHECK(protocols_once_forbidden() == "LL");
     }
+    CHECK(protocols_once_forbidden() == "simple");
+    CHECK(getenv("FI_PROVIDER_PATH"));
 }

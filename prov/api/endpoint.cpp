@@ -95,7 +95,10 @@ void EndpointSetup::permit_cuda(bool permitted) {
     if (!domain_.accelerators().overridden() && permitted != permits_cuda_) {
         if (!permitted) require_gpu_direct(domain_);
         require_not_enabled();
-        if (!permitted) forbid_shared_memory();  // where GPU memory moves by CUDA alone
+        if (!permitted) {
+            forbid_shared_memory();  // where GPU memory moves by CUDA alone
+            domain_.device().copy_engine()->forgo_fallback();
+        }
         permits_cuda_ = permitted;
     }
     if (!permitted) keep_nccl_to_simple_protocol();

@@ -16,6 +16,13 @@ bool for_each_run(const Buffers& buffers, std::size_t offset, std::size_t length
     return true;
 }
 
+// A message that has come is not lost with the device that was to copy it.
+bool copy_by_engine(const Slice& memory, auto copy) {
+    CopyEngine& engine = *memory.engine();
+    return memory.size == 0 || copy(engine) ||
+           (&engine != memory.accelerator() && engine.has_fallback() && copy(*memory.accelerator()));
+}
+
 }  // namespace
 
 CopyEngine* Slice::engine() const {
@@ -25,14 +32,16 @@ CopyEngine* Slice::engine() const {
 
 bool Slice::read(MutableBytes into) const {
     if (accelerator()) [[unlikely]]
-        return size == 0 || engine()->read(*this, into.first(size));
+        return copy_by_engine(*this,
+                              [&](CopyEngine& engine) { return engine.read(*this, into.first(size)); });
     copy_bytes(into.data(), start, size);
     return true;
 }
 
 bool Slice::write(Bytes from) const {
     if (accelerator()) [[unlikely]]
-        return size == 0 || engine()->write(*this, from.first(size));
+        return copy_by_engine(*this,
+                              [&](CopyEngine& engine) { return engine.write(*this, from.first(size)); });
     copy_bytes(start, from.data(), size);
     return true;
 }

@@ -2,6 +2,7 @@
 // both.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <vector>
 
@@ -22,6 +23,9 @@ public:
     [[nodiscard]] virtual bool write(const Slice& to, Bytes from) = 0;
     // Which an endpoint may forbid.
     virtual bool calls_driver() const = 0;
+    // For a network device: whether the driver may do a copy at which it has failed.
+    bool has_fallback() const { return has_fallback_; }
+    void forgo_fallback() { has_fallback_ = false; }
 
     // Host buffers of bounce_size bytes, pinned if the engine can, since it copies those faster.
     std::byte* borrow_bounce_buffer() {
@@ -52,6 +56,7 @@ protected:
     virtual void pin(MutableBytes /*host*/) {}
 
 private:
+    std::atomic<bool> has_fallback_ = true;
     std::mutex mutex_;  // never held across a call of the engine
     std::vector<Mapping> bounce_buffers_;
     std::vector<std::byte*> free_;

@@ -22,9 +22,10 @@ public:
                 Split split) {
         const Slice run = payload.slice_at(next);
         const std::size_t in_run = std::min(run.size, end - next);
+        const bool staged = payload.accelerator() && !reaches_all(link, payload);
         if (next >= decided_until_) {
             decided_until_ = next + in_run;
-            lending_ = is_borrowed(link, run.first(in_run));
+            lending_ = in_run > 0 && !staged && link.borrows(run.first(in_run));
         }
         const bool lend = lending_ && (split == Split::allowed || in_run == end - next);
         const std::size_t headers = head.size(), most = headers + (lend ? in_run : end - next);
@@ -34,9 +35,11 @@ public:
         Packed packed{Result::sent, packet.size()};
         MutableBytes room = packet.subspan(headers);
         const std::size_t size = room.size();
-        const Slice lent = lend ? run.first(size) : borrowed_tail(link, payload, next + in_run, next + size);
+        const Slice lent = lend     ? run.first(size)
+                           : staged ? Slice{}
+                                    : borrowed_tail(link, payload, next + in_run, next + size);
         room = room.first(size - lent.size);
-        if (!run.accelerator() && room.size() <= in_run)
+        if (!staged && !run.accelerator() && room.size() <= in_run)
             link.put_payload(room, run.first(room.size()).bytes());
         else if (!room.empty() &&
                  !staging_.read(payload, next, room, lent.size > 0 ? next + room.size() : end))
@@ -60,16 +63,18 @@ public:
     bool take_loan() { return std::exchange(has_lent_, false); }
 
 private:
-    // Only a device that registers memory reaches an accelerator's.
-    static bool is_borrowed(const Link& link, const Slice& memory) {
-        return memory.size > 0 && (!memory.accelerator() || link.registrar()) && link.borrows(memory);
+    // If not, the first packet stages as much as it can, so that a copy fails before anything has been sent.
+    static bool reaches_all(const Link& link, const Buffers& payload) {
+        return link.registrar() && std::ranges::all_of(payload.parts(), [](const Slice& part) {
+                   return !part.accelerator() || part.is_registered();
+               });
     }
     // A packet of two parts, as a header of the program's and its data, can lend the second. Otherwise empty.
     Slice borrowed_tail(const Link& link, const Buffers& payload, std::uint64_t begin,
                         std::uint64_t end) const {
         if (begin >= end || decided_until_ == UINT64_MAX || !link.registrar()) return {};
         const Slice tail = payload.slice_at(begin);
-        return tail.size == end - begin && is_borrowed(link, tail) ? tail : Slice{};
+        return tail.size == end - begin && link.borrows(tail) ? tail : Slice{};
     }
 
     Staging staging_;
