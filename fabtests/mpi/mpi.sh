@@ -34,7 +34,7 @@ open_mpi_settings() {
 # mpi_run mtl|btl|mpich SECONDS COMMAND...: four ranks. Where we have namespaces each has a host name of its
 # own, because ranks on one host would reach each other's windows without the provider.
 mpi_run() {
-    local options=(--oversubscribe --bind-to none)
+    local launch=() options=(--oversubscribe --bind-to none)
     case $1 in
         mtl)
             open_mpi_settings
@@ -46,12 +46,18 @@ mpi_run() {
             ;;
         mpich)
             export MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1
-            options=(-launcher rsh -launcher-exec "$mpi_dir/on-host" -localhost 127.0.0.1)
+            export HYDRA_LAUNCHER=rsh HYDRA_LAUNCHER_EXEC=$mpi_dir/on-host
+            options=(-localhost 127.0.0.1)
             ;;
         *) usage ;;
     esac
-    if isolated; then options+=(-host 'host0,host1,host2,host3'); fi
-    client "$2" mpirun -n 4 "${options[@]}" "${host[@]}" "${@:3}"
+    if ((${#host[@]})); then
+        # One launch for all. MPICH's daemons tell the ranks what devices there are, and so must see them too.
+        launch=("${host[0]}" --hosts 4 --require-traffic "${host[@]:1}")
+    elif isolated; then
+        options+=(-host 'host0,host1,host2,host3')
+    fi
+    client "$2" "${launch[@]}" mpirun -n 4 "${options[@]}" "${@:3}"
 }
 
 # mpi_check mtl|btl|mpich: builds our program with the MPI that is first in PATH, and runs it.

@@ -97,7 +97,9 @@ expect_traffic() {
 
 # Whether the kernel names physical pages to us. Without that EFA has no registration cache, and reads no message by RDMA.
 can_cache() {
-    local stack
+    local stack entry
     stack=$(awk -F '[- ]' '/\[stack\]/ { print $2 }' /proc/$$/maps)
-    (($(od -An -t d8 -j $(((0x$stack / $(getconf PAGESIZE) - 1) * 8)) -N 8 /proc/$$/pagemap) & ((1 << 55) - 1)))
+    # dd seeks, where od would read its way through hundreds of GB.
+    entry=$(dd if=/proc/$$/pagemap bs=8 skip=$((0x$stack / $(getconf PAGESIZE) - 1)) count=1 status=none | od -An -t d8)
+    ((entry & ((1 << 55) - 1)))
 }
