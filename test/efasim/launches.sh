@@ -4,8 +4,8 @@
 # shellcheck source=test/efasim/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
-# shellcheck disable=SC2034 # for the scripts that source this
 probe=${efasim%/util/efasim/efasim}/test/efasim/efasim-probe
+export tests=${probe%-probe}-test
 PATH=${efasim%/*}:$PATH:/usr/sbin
 
 scratch=$(mktemp -d)

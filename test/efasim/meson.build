@@ -6,6 +6,7 @@ endif
 
 efasim_test = executable(
   'efasim-test',
+  'abilities_test.cpp',
   'driver_test.cpp',
   'faults_test.cpp',
   'harness.cpp',
@@ -46,7 +47,7 @@ foreach name, run : {
   test(f'efasim @name@', efasim, args: [run[1], '--', efasim_test, run[0]], kwargs: in_efasim_suite)
 endforeach
 
-efasim_probe = executable('efasim-probe', 'probe.c', c_args: unsanitized, link_args: unsanitized)
+efasim_probe = executable('efasim-probe', 'probe.c', c_args: unsanitized + ['-D_GNU_SOURCE'], link_args: unsanitized)
 foreach name : ['discovery', 'hosts', 'launcher', 'processes', 'traffic']
   test(
     f'efasim @name@',

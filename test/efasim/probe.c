@@ -2,7 +2,6 @@
 //   find            looks for the default device through each of libc's functions, and names those that fail
 //   count SIGNAL    prints its process id, a line for each such signal, and ends at SIGRTMAX
 //   spawn PROGRAM   starts it through each of libc's functions, and prints how many of them did
-#define _GNU_SOURCE
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>

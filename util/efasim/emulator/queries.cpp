@@ -65,13 +65,10 @@ void query_device_extended(const Command& command, unsigned device) {
     if (config.has(Feature::rnr_retry)) abilities.capabilities |= Reply::rnr_retry;
     if (config.has(Feature::cq_events)) abilities.capabilities |= Reply::cq_events;
     if (config.has(Feature::source_gid)) abilities.capabilities |= Reply::source_gid;
-    if (config.has(Feature::ordered_blocks)) abilities.capabilities |= Reply::ordered_blocks;
     if (generation >= rdma_read) abilities.capabilities |= Reply::read;
     if (generation >= rdma_write) abilities.capabilities |= Reply::write;
-    if (generation >= rdma_write && config.has(Feature::unsolicited_write))
-        abilities.capabilities |= Reply::unsolicited_write;
-    if (generation >= rdma_write && config.has(Feature::ordered_blocks))
-        abilities.capabilities |= Reply::ordered_blocks;
+    if (config.has(Feature::unsolicited_write)) abilities.capabilities |= Reply::unsolicited_write;
+    if (config.has(Feature::ordered_blocks)) abilities.capabilities |= Reply::ordered_blocks;
     if (config.has(Feature::counters)) abilities.capabilities |= Reply::counters;
     command.driver_reply(abilities);
 }

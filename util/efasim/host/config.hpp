@@ -64,7 +64,10 @@ struct Config {
             static_cast<unsigned>(((static_cast<std::uint64_t>(device) >> 40) - launch) & 0xff'ffff);
         return number < hosts ? std::optional(number) : std::nullopt;
     }
-    bool has(Feature feature) const { return !(missing_features >> static_cast<unsigned>(feature) & 1); }
+    bool has(Feature feature) const {
+        const unsigned missing = missing_features | (generation < rdma_write ? newest_features : 0);
+        return !(missing & bits_of({feature}));
+    }
     bool has(Quirk quirk) const { return quirks >> static_cast<unsigned>(quirk) & 1; }
     const Profile& profile() const { return profiles()[profile_index]; }
     unsigned part_id() const { return profile().is_generic() ? 0xefa0 + generation : profile().part_id; }

@@ -9,9 +9,6 @@ constexpr PortRate gbps_100{2, 32, "100 Gb/sec (4X EDR)"}, gbps_200{2, 64, "200 
     gbps_400{4, 64, "400 Gb/sec (8X HDR)"};
 constexpr const char *pcie_4 = "16.0 GT/s PCIe", *pcie_5 = "32.0 GT/s PCIe";
 
-constexpr unsigned lacking_in_efa0 =
-    bits_of({Feature::ordered_blocks, Feature::unsolicited_write, Feature::counters});
-
 constexpr std::uint8_t c5n_roots[] = {0x00};
 constexpr std::uint8_t p4d_roots[] = {0x10, 0x20, 0x90, 0xa0};
 constexpr std::uint8_t p5_roots[] = {0x44, 0x55, 0x66, 0x77, 0x88, 0x99, 0xaa, 0xbb};
@@ -21,8 +18,8 @@ constexpr std::uint8_t p6_roots[] = {0x44, 0x55, 0x66, 0x79};
 // clang-format off
 constexpr Profile all_profiles[] = {
     {"generic",          rdma_write, 0xefa2, 1,  0,                                  gbps_100, {{}, 6, 0, false, pcie_4, 16}},
-    {"c5n.18xlarge",     no_rdma,    0xefa0, 1,  lacking_in_efa0,                    gbps_100, {c5n_roots, 0x1f}},
-    {"p4d.24xlarge",     rdma_read,  0xefa0, 4,  lacking_in_efa0,                    gbps_100, {p4d_roots, 0x1b}},
+    {"c5n.18xlarge",     no_rdma,    0xefa0, 1,  0,                                  gbps_100, {c5n_roots, 0x1f}},
+    {"p4d.24xlarge",     rdma_read,  0xefa0, 4,  0,                                  gbps_100, {p4d_roots, 0x1b}},
     {"p5.48xlarge",      rdma_write, 0xefa1, 32, bits_of({Feature::counters}),       gbps_100, {p5_roots, 1, 0, true, pcie_4, 8}},
     {"p5en.48xlarge",    rdma_write, 0xefa2, 16, bits_of({Feature::ordered_blocks}), gbps_200, {p5en_roots, 1, 6, true, pcie_5, 8}},
     {"p6-b200.48xlarge", rdma_write, 0xefa3, 8,  0,                                  gbps_400, {p6_roots, 1, 0, true, pcie_5, 16}},

@@ -31,6 +31,10 @@ constexpr unsigned bits_of(std::initializer_list<Feature> features) {
     return bits;
 }
 
+// Only a device with RDMA write may have these.
+inline constexpr unsigned newest_features =
+    bits_of({Feature::ordered_blocks, Feature::unsolicited_write, Feature::counters});
+
 struct PciAddress {
     unsigned bus, slot = 0, function = 0;
 };
