@@ -80,7 +80,7 @@ unit = executable(
   'rdm/tables_test.cpp',
   'rdm/target_test.cpp',
   'rdm/transfer_test.cpp',
-  efa_found ? ['device/efa/allowance_test.cpp', 'device/efa/delivery_test.cpp', 'device/efa/label_test.cpp', 'device/efa/link_test.cpp'] : [],
+  efa_found ? ['device/efa/allowance_test.cpp', 'device/efa/delivery_test.cpp', 'device/efa/label_test.cpp', 'device/efa/packet_buffers_test.cpp', 'device/efa/link_test.cpp'] : [],
   dependencies: [catch, simulation, io_uring_registrar, verbs],
   cpp_pch: catch_pch,
   override_options: ['optimization=0'],

@@ -10,6 +10,7 @@ efa_tests = executable(
   'descriptors.cpp',
   'devices.cpp',
   'gpu_direct.cpp',
+  'kernel.cpp',
   'launch.cpp',
   'orders.cpp',
   'shortcomings.cpp',

@@ -18,8 +18,9 @@ SharedRegistration Pinnable::pin(Registrar& registrar, Rights rights) const {
     try {
         return registrar.register_memory(memory_, rights);
     } catch (const Error& error) {
-        // Closing other regions would not help, as it does when a limit has been reached.
-        if (error.code() != FI_EFAULT && !accelerator_) throw;
+        // The program can do something about a limit, but not about the kind of its memory.
+        const bool is_limit = error.code() == FI_ENOMEM || error.code() == EPERM;
+        if (is_limit && !accelerator_) throw;
         log::info("a region will be copied, since ", error.what());
         return nullptr;
     }

@@ -112,10 +112,7 @@ bool LoopbackCopier::await_completion() {
         const Duration waited = Clock::now() - since;
         if (waited > spin_before_yield) ::sched_yield();
         if (waited < wait_before_check) continue;
-        ibv_qp_attr state{};
-        ibv_qp_init_attr shape{};
-        const int error = uncancelled(Verbs::get().query_qp, queue_pair_.get(), &state, IBV_QP_STATE, &shape);
-        if (error != 0 && error != ENOMEM) return give_up(error);
+        if (Verbs::get().has_stopped(*queue_pair_)) return give_up(EIO);
         since = Clock::now();
     }
     const bool copied = queue->status == IBV_WC_SUCCESS;

@@ -2,6 +2,7 @@
 
 #include <linux/capability.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "base/log.hpp"
@@ -15,16 +16,24 @@ constexpr std::size_t most_buffers_at_once = 512;
 
 std::atomic<std::size_t> extra_bytes_of_process = 0;
 
+// Only there does a capability lift a limit of the kernel's. Its number is fixed.
+bool is_in_first_user_namespace() {
+    constexpr ino_t first = 0xeffffffd;
+    struct stat own {};
+    return ::stat("/proc/self/ns/user", &own) != 0 || own.st_ino == first;
+}
+
+}  // namespace
+
 std::size_t lockable_bytes() {
     __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
     __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3]{};
     ::syscall(SYS_capget, &header, sets);
     rlimit limit{};
     ::getrlimit(RLIMIT_MEMLOCK, &limit);
-    return sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK) ? SIZE_MAX : limit.rlim_cur;
+    const bool exempt = (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) && is_in_first_user_namespace();
+    return exempt ? SIZE_MAX : limit.rlim_cur;
 }
-
-}  // namespace
 
 PacketBuffers::PacketBuffers(ProtectionDomain& domain, std::size_t size, std::size_t capacity)
     : domain_(domain), size_(size), capacity_(capacity), memory_(size * capacity) {

@@ -9,6 +9,9 @@
 
 namespace srd::efa {
 
+// What the kernel lets this process pin.
+std::size_t lockable_bytes();
+
 class PacketBuffers {
 public:
     // What any queue may have. Beyond that, all of a process's share an eighth of ulimit -l.

@@ -8,9 +8,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include "base/cancellation.hpp"
+#include "base/per_process.hpp"
 #include "base/shared_library.hpp"
 
 namespace srd::efa {
@@ -54,17 +56,47 @@ struct Verbs {
     decltype(&::ibv_get_cq_event) get_cq_event = ibverbs.find("ibv_get_cq_event");
     decltype(&::ibv_ack_cq_events) ack_cq_events = ibverbs.find("ibv_ack_cq_events");
     decltype(&::ibv_modify_qp) modify_qp = ibverbs.find("ibv_modify_qp");
-    decltype(&::ibv_destroy_qp) destroy_qp = ibverbs.find("ibv_destroy_qp");
-    decltype(&::ibv_query_qp) query_qp = ibverbs.find("ibv_query_qp");
     decltype(&::ibv_query_qp_data_in_order) query_order = ibverbs.find("ibv_query_qp_data_in_order");
     decltype(&::ibv_is_fork_initialized) fork_status =
         ibverbs.find_as_program_would("ibv_is_fork_initialized");
     decltype(&::ibv_qp_to_qp_ex) qp_to_qp_ex = ibverbs.find("ibv_qp_to_qp_ex");
     decltype(&::efadv_query_device) efa_query_device = efa.find("efadv_query_device");
     decltype(&::efadv_query_ah) efa_query_ah = efa.find("efadv_query_ah");
-    decltype(&::efadv_create_qp_ex) efa_create_qp = efa.find("efadv_create_qp_ex");
     decltype(&::efadv_create_cq) efa_create_cq = efa.find("efadv_create_cq");
     decltype(&::efadv_cq_from_ibv_cq_ex) efa_cq_of = efa.find("efadv_cq_from_ibv_cq_ex");
+
+    // These go one at a time. From release 46 on, rdma-core forgets a queue pair only after the device has
+    // its number back, and would then forget another thread's new one, whose completions would be lost.
+    ibv_qp* create_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes) const {
+        const std::lock_guard lock(per_process<QueuePairTable>().mutex);
+        return verbs_get_ctx(context)->create_qp_ex(context, attributes);  // ibv_create_qp_ex must be linked
+    }
+    ibv_qp* efa_create_qp(ibv_context* context, ibv_qp_init_attr_ex* attributes, efadv_qp_init_attr* own,
+                          std::uint32_t own_size) const {
+        const std::lock_guard lock(per_process<QueuePairTable>().mutex);
+        return efa_create_qp_(context, attributes, own, own_size);
+    }
+    void destroy_qp(ibv_qp* queue_pair) const {
+        const std::lock_guard lock(per_process<QueuePairTable>().mutex);
+        uncancelled(destroy_qp_, queue_pair);
+    }
+
+    // For one that completes nothing: only a command shows whether it ever will.
+    bool has_stopped(ibv_qp& queue_pair) const {
+        ibv_qp_attr state{};
+        ibv_qp_init_attr shape{};
+        const int error = uncancelled(query_qp_, &queue_pair, &state, IBV_QP_STATE, &shape);
+        return error == 0 ? state.qp_state != IBV_QPS_RTS : error != ENOMEM;
+    }
+
+private:
+    struct QueuePairTable {
+        std::mutex mutex;
+    };
+
+    decltype(&::efadv_create_qp_ex) efa_create_qp_ = efa.find("efadv_create_qp_ex");
+    decltype(&::ibv_query_qp) query_qp_ = ibverbs.find("ibv_query_qp");
+    decltype(&::ibv_destroy_qp) destroy_qp_ = ibverbs.find("ibv_destroy_qp");
 };
 
 struct VerbsDeleter {

@@ -2,6 +2,7 @@
 #include "device/efa/work_queues.hpp"
 
 #include <endian.h>
+#include <fcntl.h>
 
 #include "base/log.hpp"
 
@@ -268,26 +269,36 @@ Time WorkQueues::arm() {
 }
 
 void WorkQueues::attend(WorkEvents& events) {
+    const bool present = read_interrupts();
+    if (!queue_pair_ || (present && !has_stopped())) return;
+    log::tell_user(
+        "srd: an EFA device has stopped answering, and its endpoints' operations fail; see the kernel's log");
+    abandon_work(events);
+}
+
+// False if the device has been removed.
+bool WorkQueues::read_interrupts() {
     // Destroying the queue waits for every event that was read to be acknowledged.
     ibv_cq* queue = nullptr;
     void* context = nullptr;
-    while (uncancelled(Verbs::get().get_cq_event, channel_.get(), &queue, &context) == 0)
+    for (errno = 0; uncancelled(Verbs::get().get_cq_event, channel_.get(), &queue, &context) == 0; errno = 0)
         Verbs::get().ack_cq_events(queue, 1);
+    if (errno == EAGAIN || errno == EINTR) return true;
+    // The channel would be ready for ever, and nobody who watches it could sleep.
+    if (const Descriptor silent(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)); silent)
+        ::dup3(silent.get(), channel_->fd, O_CLOEXEC);
+    return false;
+}
 
+bool WorkQueues::has_stopped() {
     const Time now = Clock::now();
     if (idle())
         checked_at_ = never;
     else if (checked_at_ == never)
         checked_at_ = now;
-    if (now < check_at()) return;
+    if (now < check_at()) return false;
     checked_at_ = now;
-    ibv_qp_attr state{};
-    ibv_qp_init_attr shape{};
-    const int error = uncancelled(Verbs::get().query_qp, queue_pair_.get(), &state, IBV_QP_STATE, &shape);
-    if (error == 0 || error == ENOMEM) return;
-    log::tell_user(
-        "srd: an EFA device has stopped answering, and its endpoints' operations fail; see the kernel's log");
-    abandon_work(events);
+    return Verbs::get().has_stopped(*queue_pair_);
 }
 
 Time WorkQueues::check_at() const {
@@ -296,7 +307,8 @@ Time WorkQueues::check_at() const {
 }
 
 void WorkQueues::abandon_work(WorkEvents& events) {
-    while (poll(events) && !idle()) continue;  // what it did complete still counts
+    // What it did complete still counts, and so does what it acknowledged to peers.
+    for (const Horizon all = horizon(); poll(events) && !has_handled(all);) continue;
     broken_ = true;
     queue_pair_.reset();
     for (List<Work>* unposted : {&staged_, &retrying_}) {

@@ -146,6 +146,8 @@ private:
     bool may_retry(const Work& work) const;
     void retry_later(Work& work);
     void stage_due_retries();
+    bool read_interrupts();
+    bool has_stopped();
     Time check_at() const;
     void abandon_work(WorkEvents& events);
 

@@ -139,10 +139,8 @@ Owned<ibv_qp> WorkQueues::create_queue_pair(const ProtectionDomain& domain, std:
     Owned<ibv_qp> queue_pair;
     if (reliable && context_.low_latency)
         queue_pair.reset(create_reliable({.service_level = low_latency_service_level}));
-    // ibv_create_qp_ex would do the same for UD, but needs libibverbs at link time.
     if (!queue_pair)
-        queue_pair.reset(reliable ? create_reliable({})
-                                  : verbs_get_ctx(context)->create_qp_ex(context, &attributes));
+        queue_pair.reset(reliable ? create_reliable({}) : Verbs::get().create_qp(context, &attributes));
     if (const int error = errno; !queue_pair)
         refuse_creation(
             error, "a queue pair",

@@ -61,10 +61,6 @@ public:
     LittleLockedMemory(const LittleLockedMemory&) = delete;
     ~LittleLockedMemory() { apply(limit_, sets_); }
 
-    bool had_plenty() const {
-        return (sets_[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) || limit_.rlim_cur >= 1024 * MiB;
-    }
-
 private:
     using Sets = std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3>;
 
@@ -368,7 +364,7 @@ TEST_CASE("EFA: a peer whose packets are refused is held back, and takes no buff
 TEST_CASE("EFA: a busy link has thousands of sends in flight, and its receiver comes to post as many",
           "[contract][efa]") {
     CLUSTER_ON_EFA;
-    if (!LittleLockedMemory().had_plenty()) SKIP_BECAUSE("ulimit -l is too low for deep queues");
+    if (lockable_bytes() < 1024 * MiB) SKIP_BECAUSE("ulimit -l is too low for deep queues");
     Node &a = cluster.add(), &b = cluster.add();
     const auto [near, far] = cluster.link(a, b);
     REQUIRE(cluster.run_until([&] { return a.queue_pair->drained(); }));
