@@ -1,5 +1,6 @@
 // Endpoints that may not call CUDA, and whose device moves its memory by itself.
 #include <dlfcn.h>
+#include <link.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -187,6 +188,20 @@ TEST_CASE("CUDA memory is sent from where it lies, also behind a header or with 
     }
 }
 
+TEST_CASE("CUDA memory that finds its receiver not ready is sent again with no call of CUDA's",
+          "[gpu direct]") {
+    if (!in_launch({"--fault", "10,op=send,rate=40%"})) return;
+    DirectPair pair;
+    Memory source(pair.a, Kind::cuda, Buffer(KiB)), sink(pair.b, Kind::cuda, Buffer(KiB));
+    deliver(pair.a, pair.to_b, pair.b);
+    const uint64_t before = pair.a.stat("efa_not_ready");
+    for (uint64_t round = 0; round < 50; ++round) {
+        source.fill(pattern(KiB, round));
+        move_without_cuda(Transfer::send, pair, source, sink);
+    }
+    CHECK(pair.a.stat("efa_not_ready") > before);
+}
+
 TEST_CASE("atomics work on CUDA memory with no call of CUDA's", "[gpu direct]") {
     if (!in_launch()) return;
     DirectPair pair;
@@ -268,10 +283,11 @@ TEST_CASE("CUDA makes the copy that a failed device cannot, unless it is forbidd
 TEST_CASE("with GPUDirect, NCCL is kept to its simple protocol unless the user has chosen", "[gpu direct]") {
     if (!in_launch()) return;
     // Any library does, under the plugin's name.
-    Dl_info library{};
-    REQUIRE(dladdr(reinterpret_cast<void*>(cuInit), &library));
+    void* const stand_in = dlopen("libutil.so.1", RTLD_NOW);
+    link_map* details = nullptr;
+    REQUIRE((stand_in && dlinfo(stand_in, RTLD_DI_LINKMAP, &details) == 0));
     const auto copy = std::filesystem::temp_directory_path() / ("libnccl-net.so." + std::to_string(getpid()));
-    std::filesystem::copy_file(library.dli_fname, copy);
+    std::filesystem::copy_file(details->l_name, copy);
     const void* const plugin = dlopen(copy.c_str(), RTLD_NOW);
     std::filesystem::remove(copy);
     REQUIRE(plugin);
