@@ -1,5 +1,6 @@
 // Commands, events and processes, and the launcher's options. meson.build gives each hidden tag its options.
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <sys/ioctl.h>
@@ -255,6 +256,40 @@ TEST_CASE("a child does not keep its parent's queue pair alive", "[driver]") {
     CHECK(a.poll(1s).value_or(Outcome{}).status == 9);
 }
 
+TEST_CASE("a signal handler may close the device, whatever it interrupts", "[driver]") {
+    static Node* interrupted = nullptr;
+    for (int round = 0; round < 5; ++round) {
+        Node a;
+        const Child child(a, [](Node& node) {
+            interrupted = &node;
+            std::signal(SIGALRM, [](int /*signal*/) {
+                ::close(interrupted->context->cmd_fd);
+                ::_exit(0);
+            });
+            ::ualarm(2000, 0);
+            for (;;) node.poll(1s);
+        });
+        CHECK(child.ends_within(5s));
+    }
+}
+
+TEST_CASE("a child that has closed what it inherited keeps the files that it opens", "[driver]") {
+    const Node a;
+    const pid_t child = ::fork();
+    if (child == 0) {
+        constexpr int files = 64;
+        for (int file = 3; file < files; ++file) ::close(file), ::open("/", O_RDONLY);
+        const Node own;
+        for (int file = 3; file < files; ++file) {
+            if (!std::filesystem::is_directory("/proc/self/fd/" + std::to_string(file))) ::_exit(1);
+        }
+        ::_exit(0);
+    }
+    int status = -1;
+    ::waitpid(child, &status, 0);
+    CHECK(status == 0);
+}
+
 TEST_CASE("an idle device seldom wakes, and takes little CPU", "[driver]") {
     const auto sleeps = [] {
         rusage usage{};
@@ -373,4 +408,22 @@ TEST_CASE("a host's processes share its limits, and the dead give theirs back", 
     child.reset();
     CHECK(refusal(a.make_qp()) == 0);
     CHECK(refusal(a.make_region(a.memory, 0)) == 0);
+}
+
+TEST_CASE("commands take their time, and a list longer than a batch is sent whole", "[.slow-device]") {
+    auto [a, b] = Pair();
+    const srd::Time start = srd::Clock::now();
+    a.make_region(a.memory, 0).reset();
+    CHECK(srd::Clock::now() - start >= 4ms);
+
+    ibv_qp_ex* const batch = ibv_qp_to_qp_ex(a.qp.get());
+    ibv_wr_start(batch);
+    for (int count = 0; count < 10; ++count) {
+        REQUIRE(b.receive({b.buffer(8)}) == 0);
+        ibv_wr_send(batch);
+        ibv_wr_set_inline_data(batch, a.memory.data(), 8);
+        ibv_wr_set_ud_addr(batch, a.handle.get(), a.destination.qpn, a.destination.qkey);
+    }
+    REQUIRE(ibv_wr_complete(batch) == 0);
+    for (int count = 0; count < 10; ++count) CHECK(a.status() + b.status() == 0);
 }

@@ -7,7 +7,7 @@
 using namespace efasim;
 using namespace efasim::test;
 
-TEST_CASE("two faults strike their own requests, the same ones in each process", "[.faults]") {
+TEST_CASE("faults strike their own requests, the same ones in each process", "[.faults]") {
     // A bit for each send that failed.
     const auto outcomes = [] {
         auto [a, b] = Pair();
@@ -19,6 +19,7 @@ TEST_CASE("two faults strike their own requests, the same ones in each process",
         }
         return failures;
     };
+    const std::uint64_t ours = outcomes();
     Node a;
     const Child child(a, [&](Node& node) {
         std::memcpy(node.memory.data(), std::array{outcomes()}.data(), sizeof(std::uint64_t));
@@ -27,7 +28,6 @@ TEST_CASE("two faults strike their own requests, the same ones in each process",
         } while (node.status() != 0);
         sleep_on(node);
     });
-    const std::uint64_t ours = outcomes();
     CHECK((std::popcount(ours) > 5 && std::popcount(ours) < 30));
     REQUIRE(a.receive({a.buffer(8)}) + a.status() == 0);
     CHECK(std::memcmp(a.memory.data(), &ours, sizeof ours) == 0);
@@ -36,6 +36,18 @@ TEST_CASE("two faults strike their own requests, the same ones in each process",
         REQUIRE(a.read(a.buffer(8), child.memory()) == 0);
         CHECK(a.status() == status);
     }
+    a.write(a.buffer(8), child.memory());
+    CHECK(a.status() == 14);
+}
+
+TEST_CASE("a send that is on its way when the link goes down arrives once", "[.link-flap]") {
+    auto [a, b] = Pair({.device = 0}, {.device = 1});
+    for (int count = 0; count < 4; ++count) REQUIRE(b.receive({b.buffer(8)}) == 0);
+    REQUIRE(a.move_to(IBV_QPS_SQD) + a.send({a.buffer(1)}) + a.send({a.buffer(2)}) == 0);
+    REQUIRE(a.move_to(IBV_QPS_RTS) == 0);
+    CHECK(a.status() + a.status() == 0);
+    CHECK(b.next().length + b.next().length == 3);
+    CHECK(b.quiet());
 }
 
 TEST_CASE("requests outlast a link that is down for a while, and time out on one that stays down",

@@ -111,6 +111,18 @@ TEST_CASE("the rings and their 16-bit counters wrap", "[wrap]") {
     CHECK(failures == 0);
 }
 
+TEST_CASE("a queue that is always polled until it is empty is not overrun", "[healthy]") {
+    auto [a, b] = Pair({.depth = 16});
+    ibv_poll_cq_attr none{};
+    for (int sent = 0, completed = 0; sent < 200; ++sent) {
+        REQUIRE(b.receive({b.buffer(8)}) + a.send({a.buffer(8)}) + b.status() == 0);
+        while (ibv_start_poll(a.cq.get(), &none) != 0) continue;
+        for (++completed; ibv_next_poll(a.cq.get()) == 0;) ++completed;
+        ibv_end_poll(a.cq.get());
+        REQUIRE(completed == sent + 1);
+    }
+}
+
 TEST_CASE("an error state flushes work and turns peers away", "[transfers]") {
     auto [a, b] = Pair();
     REQUIRE((a.send({a.buffer(8)}, 1) == 0 && a.receive({a.buffer(8)}, 2) == 0));
@@ -232,9 +244,11 @@ TEST_CASE("long reads are right while queue pairs come and go, which spoils thei
     auto [a, b] = Pair({.memory = size}, {.memory = size});
     for (int round = 0; round < 20; ++round) {
         std::ranges::fill(a.memory, std::byte{0});
+        const std::uint64_t served = count_of("served_read_bytes");
         REQUIRE(a.read(a.buffer(size), b.buffer(size)) == 0);
         b.make_qp().reset();
         REQUIRE(a.status() == 0);
+        REQUIRE(count_of("served_read_bytes") == served + size);
         REQUIRE((a.memory == b.memory));
     }
 }

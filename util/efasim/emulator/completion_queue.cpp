@@ -82,8 +82,9 @@ void EmulatedCq::before_poll(std::uint32_t number) {
     sees_calls_ = true;
     // Polls are told of only through a doorbell, in 16 bits.
     if (shape_.depth > UINT16_MAX / 2 || !Config::current().has(Feature::cq_events)) return;
-    const auto waiting =
+    const auto since_doorbell =
         static_cast<std::uint16_t>(produced_ - ring_.doorbell().load(std::memory_order_acquire));
+    const std::uint32_t waiting = std::min<std::uint32_t>(since_doorbell, produced_ - drained_at_);
     if (waiting > shape_.depth && !std::exchange(overrun_, true))
         report(Misuse::overrun, "polling completion queue ", number, ": ", waiting,
                " completions overran its ", shape_.depth, " entries, and some are lost");

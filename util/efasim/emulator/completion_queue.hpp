@@ -50,6 +50,8 @@ public:
 
     // What only a program that goes through libibverbs shows us. Its last poll has ended.
     void before_poll(std::uint32_t number);
+    // libefa rings no doorbell for a batch that ends on an empty queue.
+    void after_draining() { drained_at_ = produced_; }
     void after_arming() { armed_ |= has_caught_up(ring_.doorbell()); }
 
     // Gives the number of events that the program has read, all of which it must acknowledge.
@@ -64,6 +66,7 @@ private:
     MappedRing ring_;
     std::vector<CompletionEntry> staged_;
     std::uint32_t produced_ = 0;
+    std::uint32_t drained_at_ = 0;
     std::shared_ptr<EventChannel> channel_;
     std::uint64_t cookie_;
     std::uint32_t events_ = 0;

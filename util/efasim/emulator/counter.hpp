@@ -44,6 +44,7 @@ public:
         counted_ |= events;
         for (; events != 0; events &= events - 1) counters_[std::countr_zero(events)] = counter;
     }
+    bool counts(Event event) const { return counted_ >> static_cast<unsigned>(event) & 1; }
     void count(Event event, bool succeeded) const {
         if (EmulatedCounter* const counter = counters_[static_cast<std::size_t>(event)].get())
             counter->add(succeeded ? EmulatedCounter::completions : EmulatedCounter::errors, 1);

@@ -14,6 +14,7 @@ public:
     // Gives the status with which the request must end, if any. It may take the link down or remove the
     // device.
     std::optional<srd::Status> strike(Opcode operation, std::optional<DeviceId> peer);
+    static void forget_parents_requests() { of_process_ = {}; }
 
 private:
     using Tallies = std::array<std::uint64_t, Config::max_faults>;

@@ -22,7 +22,14 @@ std::atomic_ref<std::uint8_t> entry_for(int descriptor) {
 }
 
 std::atomic<EmulatedNic*> current = nullptr;
+// A thread that comes again while this is set is in a signal handler, and must not wait for itself.
 constinit thread_local bool visiting [[gnu::tls_model("initial-exec")]] = false;
+
+constinit thread_local bool forking = false;
+
+void refuse_in_handler() {
+    if (visiting) srd::refuse(EINTR, "a signal handler has interrupted the device");
+}
 
 [[noreturn]] void give_up(const std::exception& error) {
     srd::log::tell_user(srd::concat("efasim: the device has failed: ", error.what()));
@@ -87,15 +94,8 @@ private:
 };
 
 // As the library is loaded, so that the program's own handlers find a device that works.
-const bool EmulatedNic::handles_forks = ::pthread_atfork(
-                                            [] {
-                                                if (EmulatedNic* const nic = current) Visit::enter(*nic);
-                                            },
-                                            in_forking_parent,
-                                            [] {
-                                                note_new_process();
-                                                if (current) in_forked_child();
-                                            }) == 0;
+const bool EmulatedNic::handles_forks =
+    ::pthread_atfork(before_fork, in_forking_parent, in_forked_child) == 0;
 
 // Never destroyed, since libraries close their devices from destructors of their own.
 EmulatedNic& EmulatedNic::instance() {
@@ -122,6 +122,7 @@ void EmulatedNic::for_each_queue_pair(auto action) {
 }
 
 int EmulatedNic::open(unsigned device, bool close_on_exec) {
+    refuse_in_handler();
     const Visit visit(*this);
     const int file = srd::checked(::memfd_create("efasim", close_on_exec ? MFD_CLOEXEC : 0), "memfd_create");
     if (file >= std::ssize(devices_by_descriptor)) {
@@ -140,6 +141,7 @@ int EmulatedNic::open(unsigned device, bool close_on_exec) {
 }
 
 void EmulatedNic::execute(int descriptor, std::uint64_t ioctl_argument) {
+    refuse_in_handler();
     const Command command(ioctl_argument);
     if (const srd::Duration time = Config::current().command_time; time > 0s) srd::pause_for(time);
     Visit visit(*this);
@@ -154,8 +156,8 @@ void EmulatedNic::execute(int descriptor, std::uint64_t ioctl_argument) {
 }
 
 void EmulatedNic::close(int descriptor) {
-    if (::getpid() != process_) return;  // the child of a vfork() shares our memory
-    std::unique_ptr<Engine> stopped;     // joins its thread once the lock is free
+    if (visiting || ::getpid() != process_) return;  // the child of a vfork() shares our memory
+    std::unique_ptr<Engine> stopped;                 // joins its thread once the lock is free
     Visit visit(*this);
     entry_for(descriptor) = 0;
     contexts_.erase(descriptor);
@@ -173,7 +175,7 @@ void EmulatedNic::await_departures(Visit& visit) {
 
 // The sockets close with the process, and from then on the kernel refuses peers for us.
 void EmulatedNic::before_exit() {
-    if (visiting) return;  // exit() from a signal handler
+    if (visiting) return;
     Visit visit(*current);
     instance().catch_up();
     visit.wait_until([] {
@@ -184,8 +186,13 @@ void EmulatedNic::before_exit() {
     });
 }
 
+void EmulatedNic::before_fork() {
+    forking = current && !visiting;
+    if (forking) Visit::enter(*current);
+}
+
 void EmulatedNic::in_forking_parent() {
-    if (!visiting) return;
+    if (!forking) return;
     EmulatedNic& nic = *current;
     if (!Config::current().has(Feature::copy_on_fork)) {
         for (auto& [descriptor, context] : nic.contexts_) context.regions().lose_pages_to_child();
@@ -194,6 +201,11 @@ void EmulatedNic::in_forking_parent() {
 }
 
 void EmulatedNic::in_forked_child() {
+    note_new_process();
+    if (!current) return;
+    if (const Ledger* const ledger = Ledger::current()) ledger->forget_parents_accounts();
+    Opening::forget_parents_counts();
+    Faults::forget_parents_requests();
     EmulatedNic* const parent = current.exchange(new EmulatedNic);
     current.load()->inherited_ = parent;
     visiting = false;
@@ -296,7 +308,7 @@ EmulatedCq* EmulatedNic::queue_of(Call call, const char* name) {
 }
 
 void EmulatedNic::after_post(Call call) noexcept try {
-    if (visiting) return;  // a signal handler's
+    if (visiting) return;
     const Visit visit(*this);
     context_of(call, "posting", "queue pair");
     if (engine_) attend(Clock::now());
@@ -317,6 +329,14 @@ void EmulatedNic::before_poll(Call call) noexcept try {
         idle = now > last_busy_ + spinning_time;
     }
     if (idle) ::sched_yield();
+} catch (const std::exception& error) {
+    give_up(error);
+}
+
+void EmulatedNic::after_draining(Call call) noexcept try {
+    if (visiting) return;
+    const Visit visit(*this);
+    if (EmulatedCq* const queue = queue_of(call, "polling")) queue->after_draining();
 } catch (const std::exception& error) {
     give_up(error);
 }

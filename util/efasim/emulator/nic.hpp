@@ -33,6 +33,7 @@ public:
     };
     void after_post(Call call) noexcept;
     void before_poll(Call call) noexcept;
+    void after_draining(Call call) noexcept;
     void after_arming(Call call) noexcept;
     // Runs `action` under the lock, with the devices up to date.
     void inspect(const std::function<void()>& action) noexcept;
@@ -67,6 +68,7 @@ private:
 
     static void before_exit();
     static const bool handles_forks;
+    static void before_fork();
     static void in_forking_parent();
     static void in_forked_child();
 

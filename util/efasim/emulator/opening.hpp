@@ -27,6 +27,7 @@ public:
         of_process_[static_cast<std::size_t>(what)] += amount;
     }
     static std::uint64_t count_of_process(Count what) { return of_process_[static_cast<std::size_t>(what)]; }
+    static void forget_parents_counts() { of_process_ = {}; }
 
 private:
     static inline constinit std::array<std::uint64_t, count_names.size()> of_process_{};

@@ -33,6 +33,7 @@ private:
     void enter(ibv_qp_state state);
 
     Status admit(const Packet& packet) override;
+    bool lends_to_readers() const override { return !counters_.counts(AttachedCounters::Event::remote_read); }
     Status deliver(const Packet& packet, Bytes message) override;
     void complete(const WorkRequest& request, Status status) override { sends_.complete(request, status); }
 

@@ -89,7 +89,6 @@ bool Ledger::lock(const Row& row, short type) const {
 }
 
 Ledger::Account Ledger::open_account(unsigned host, unsigned device) const {
-    if (std::exchange(owner_, ::getpid()) != ::getpid()) own_rows_.clear();
     own_rows_.reserve(own_rows_.size() + 1);
     if (own_rows_.empty()) locks_ = open_ledger(path_);
     const std::uint32_t place = row_place(host, device);
@@ -102,6 +101,11 @@ Ledger::Account Ledger::open_account(unsigned host, unsigned device) const {
         return {*this, row};
     }
     srd::refuse(ENOMEM, "the launch has too many openings of its devices");
+}
+
+void Ledger::forget_parents_accounts() const {
+    own_rows_.clear();
+    locks_ = {};
 }
 
 std::uint64_t Ledger::held(const Row& like, Resource resource) const {

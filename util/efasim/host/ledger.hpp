@@ -92,6 +92,8 @@ public:
 
     // From one thread of a process at a time.
     Account open_account(unsigned host, unsigned device) const;
+    // For a forked child, while its descriptors are still the parent's.
+    void forget_parents_accounts() const;
 
 private:
     Contents& contents() const { return *mapping_.as<Contents>(); }
@@ -106,7 +108,6 @@ private:
     // inherit it.
     mutable srd::Descriptor locks_;
     mutable std::vector<const Row*> own_rows_;
-    mutable pid_t owner_ = 0;
 };
 
 }  // namespace efasim

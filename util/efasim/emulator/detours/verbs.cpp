@@ -28,6 +28,14 @@ struct VerbsPoll {
     }
 };
 
+struct VerbsNextPoll {
+    static int call(auto original, ibv_cq_ex* queue) {
+        const int result = original(queue);
+        if (result != 0) EmulatedNic::instance().after_draining({queue->context->cmd_fd, queue->handle});
+        return result;
+    }
+};
+
 struct VerbsArm {
     static int call(auto original, ibv_cq* queue, int solicited_only) {
         const int result = original(queue, solicited_only);
@@ -48,8 +56,11 @@ void detour_verbs(std::uint64_t queue_pair, std::uint32_t handle) {
     ibv_context_ops& calls = plain.context->ops;
     detour<VerbsPost>(calls.post_send, calls.post_recv,
                       reinterpret_cast<ibv_qp_ex*>(queue_pair)->wr_complete);
-    detour<VerbsPoll>(calls.poll_cq, reinterpret_cast<ibv_cq_ex*>(plain.send_cq)->start_poll,
-                      reinterpret_cast<ibv_cq_ex*>(plain.recv_cq)->start_poll);
+    auto *const sends = reinterpret_cast<ibv_cq_ex*>(plain.send_cq), *const receives =
+                                                                         reinterpret_cast<ibv_cq_ex*>(
+                                                                             plain.recv_cq);
+    detour<VerbsPoll>(calls.poll_cq, sends->start_poll, receives->start_poll);
+    detour<VerbsNextPoll>(sends->next_poll, receives->next_poll);
     detour<VerbsArm>(calls.req_notify_cq);
 }
 

@@ -49,9 +49,11 @@ void Initiator::start(Flight& flight) {
     WorkRequest& request = flight.request;
     Packet& packet = request.packet;
     if (request.destination_qpn >= limits::queue_pair_numbers) return finish(flight, Status::no_destination);
-    flight.peer = routes_.peer_at(place_of(packet.to, request.destination_qpn));
-    if (!flight.peer) return strand(flight);
-
+    if (routes_.is_cut_off()) {
+        if (!strand(flight)) postpone(flight, stranded_pause);
+        return;
+    }
+    flight.peer = &routes_.peer_at(place_of(packet.to, request.destination_qpn));
     ++packet.attempt;
     flight.bytes_read = 0;
     flight.peer->requests.push_back({packet});
@@ -60,13 +62,13 @@ void Initiator::start(Flight& flight) {
     routes_.transmit(*flight.peer);
 }
 
-void Initiator::strand(Flight& flight) {
+bool Initiator::strand(Flight& flight) {
     const Time now = Clock::now();
     const std::chrono::milliseconds timeout(Config::current().timeout_ms);
     flight.stranded_at = std::min(flight.stranded_at, now);
-    if (flight.request.is_datagram() || (timeout > 0s && now > flight.stranded_at + timeout))
-        return finish(flight, Status::unresponsive);
-    postpone(flight, stranded_pause);
+    const bool lost = flight.request.is_datagram() || (timeout > 0s && now > flight.stranded_at + timeout);
+    if (lost) finish(flight, Status::unresponsive);
+    return lost;
 }
 
 // Null if the packet belongs to an attempt that is over.
@@ -112,6 +114,7 @@ void Initiator::on_verdict(Flight& flight, Status status) {
     if (status == loan_spoilt || status == loans_refused) {
         flight.peer->lends &= status != loans_refused;
         flight.may_lend = false;
+        flight.request.packet.flags |= Packet::counted;
         return start(flight);
     }
     WorkRequest& request = flight.request;
@@ -191,9 +194,13 @@ bool Initiator::run_timers(Time now) {
 // A link with nothing in flight would never notice that a peer died between its ack and its verdict.
 void Initiator::probe_peers() {
     flights_.for_each([&](Flight& flight) {
+        if (routes_.is_cut_off()) {
+            strand(flight);
+            return;
+        }
+        flight.stranded_at = srd::never;
         if (!flight.peer) return;
         Peer& peer = *flight.peer;
-        if (!routes_.peer_at(peer.place)) return strand(flight);
         if (peer.notices.empty() && peer.link.delivered(peer.link.take_ticket(srd::Urgency::relaxed))) {
             peer.notices.push_back({.kind = Packet::Kind::probe});
             routes_.transmit(peer);

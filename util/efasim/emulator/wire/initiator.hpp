@@ -14,8 +14,8 @@ class Initiator {
 public:
     class Routes {
     public:
-        // Null while the device's link is down.
-        virtual Peer* peer_at(const srd::Place& place) = 0;
+        virtual bool is_cut_off() const = 0;
+        virtual Peer& peer_at(const srd::Place& place) = 0;
         virtual void transmit(Peer& peer) = 0;
 
     protected:
@@ -62,7 +62,8 @@ private:
 
     void start(Flight& flight);
     void postpone(Flight& flight, srd::Duration pause);
-    void strand(Flight& flight);
+    // Times a request while the device is cut off, and says whether that has ended it.
+    bool strand(Flight& flight);
     void on_verdict(Flight& flight, Status status);
     void finish(Flight& flight, Status status);
     void forget(Flight& flight);

@@ -29,6 +29,7 @@ struct Packet {
         unsolicited = 0x4,
         lent = 0x8,
         tail_first = 0x10,
+        counted = 0x20,  // a read that its target has served once already, by loans
     };
 
     Kind kind = Kind::request;

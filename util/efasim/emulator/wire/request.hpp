@@ -28,6 +28,8 @@ public:
     virtual const EmulatedPd& domain() const = 0;
     // Asked for each fragment, before it touches memory.
     virtual Status admit(const Packet& packet) = 0;
+    // Not if its program would learn of the read before the reader has the bytes.
+    virtual bool lends_to_readers() const = 0;
     // The last fragment of a peer's request has been admitted. Only a send has a message.
     virtual Status deliver(const Packet& packet, Bytes message) = 0;
     virtual void complete(const WorkRequest& request, Status status) = 0;

@@ -8,6 +8,7 @@ void Target::on_request(Peer& peer, const Packet& packet, const Fragment& fragme
     if (packet.operation == Opcode::read) {
         peer.reads.push_back({packet});
         peer.reads.back().packet.kind = Packet::Kind::read_data;
+        if (owner_ && !owner_->lends_to_readers()) peer.reads.back().packet.flags &= ~Packet::lent;
         return;
     }
     const bool whole = fragment.size() == packet.remote.length;
@@ -45,7 +46,9 @@ bool Target::send_read_data(Peer& peer) {
         const auto memory = owner_->domain().locate(buffer, IBV_ACCESS_REMOTE_READ);
         const Peer::Sent sent = memory ? peer.send_fragment(read, {*memory, buffer.key}) : Peer::Sent::fault;
         if (sent == Peer::Sent::nothing || sent == Peer::Sent::part) return sent == Peer::Sent::part;
-        status = sent == Peer::Sent::all ? owner_->deliver(read.packet, {}) : Status::remote_access;
+        if (sent == Peer::Sent::fault) status = Status::remote_access;
+        if (sent == Peer::Sent::all && !(read.packet.flags & Packet::counted))
+            owner_->deliver(read.packet, {});
     }
     if (status != Status::ok) peer.answer(read.packet, status);
     peer.reads.pop_front();

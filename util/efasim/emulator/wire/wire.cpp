@@ -6,6 +6,8 @@
 namespace efasim {
 namespace {
 
+bool takes_link_down(const Fault& fault) { return fault.kind == Fault::Kind::link_down; }
+
 srd::Settings wire_settings(std::uint16_t qpn) {
     const Config& config = Config::current();
     srd::Settings settings;
@@ -100,15 +102,14 @@ void Wire::close_in_child() const {
     ::close(network_->descriptor());
 }
 
-Peer* Wire::peer_at(const srd::Place& place) {
-    if (said_goodbye_ || is_down()) return nullptr;
-    if (const auto found = routes_.find(place); found != routes_.end()) return found->second;
+Peer& Wire::peer_at(const srd::Place& place) {
+    if (const auto found = routes_.find(place); found != routes_.end()) return *found->second;
     srd::Link* link = local_.connect(place);
     if (!link) {
         link = network_->connect(srd::address_at(place));
         network_due_ = {};
     }
-    return link->owner ? static_cast<Peer*>(link->owner) : &add_peer(*link, place);
+    return link->owner ? *static_cast<Peer*>(link->owner) : add_peer(*link, place);
 }
 
 Peer& Wire::add_peer(srd::Link& link, const srd::Place& place) {
@@ -166,9 +167,10 @@ Status Wire::explain(const Peer& peer, Status status) {
         return Status::unreachable;
     }
     if (status != Status::unresponsive && status != Status::unreachable) return status;
-    advise(Advice::timeout, "a peer has been silent for ", Config::current().timeout_ms,
-           " ms. Its device stops with its process, so for a peer in a debugger give this launch "
-           "--timeout-ms 0");
+    if (std::ranges::none_of(Config::current().faults(), takes_link_down))
+        advise(Advice::timeout, "a peer has been silent for ", Config::current().timeout_ms,
+               " ms. Its device stops with its process, so for a peer in a debugger give this launch "
+               "--timeout-ms 0");
     // A new link does not know that the peer once answered.
     if (status == Status::unresponsive) fallen_silent_.insert(peer.place);
     return fallen_silent_.contains(peer.place) ? Status::unresponsive : status;

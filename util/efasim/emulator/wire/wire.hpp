@@ -37,7 +37,8 @@ public:
     void close_in_child() const;
 
 private:
-    Peer* peer_at(const srd::Place& place) override;
+    bool is_cut_off() const override { return said_goodbye_ || is_down(); }
+    Peer& peer_at(const srd::Place& place) override;
     void transmit(Peer& peer) override;
     bool is_down() const { return state_.down_until.load() != Time{} && state_.is_down(Clock::now()); }
     Peer& add_peer(srd::Link& link, const srd::Place& place);
