@@ -131,7 +131,7 @@ static int count(int signal) {
 
 static int spawn(char** words) {
     int started = 0;
-    for (int way = 0; way < 6; ++way) {
+    for (int way = 0; way < 10; ++way) {
         pid_t child = -1;
         if (way == 0) posix_spawn(&child, *words, NULL, NULL, words, environ);
         if (way == 1) posix_spawnp(&child, *words, NULL, NULL, words, environ);
@@ -140,6 +140,10 @@ static int spawn(char** words) {
             if (way == 3) execv(*words, words);
             if (way == 4) execvp(*words, words);
             if (way == 5) execvpe(*words, words, environ);
+            if (way == 6) execl(*words, *words, "word", NULL);
+            if (way == 7) execlp(*words, *words, NULL);
+            if (way == 8) execle(*words, *words, "word", NULL, environ);
+            if (way == 9) fexecve(open(*words, O_RDONLY), words, environ);
             _exit(1);
         }
         int status = 1;

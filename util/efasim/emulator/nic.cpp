@@ -292,10 +292,12 @@ Time EmulatedNic::arm() {
 }
 
 UserContext* EmulatedNic::context_of(Call call, const char* name, const char* object) {
-    if (call.descriptor < 0) return nullptr;
+    // libfabric's objects are known to be inherited only while this process has opened no device.
+    if (call.descriptor < 0 && (!inherited_ || !contexts_.empty())) return nullptr;
     if (const auto found = contexts_.find(call.descriptor); found != contexts_.end()) return &found->second;
     report(
-        Misuse::after_fork, name, " on ", object ? srd::concat(object, ' ', call.object) : "a device",
+        Misuse::after_fork, name, " on ",
+        object && call.descriptor >= 0 ? srd::concat(object, ' ', call.object) : "a device",
         ": it belongs to a process from which this one was forked, and a child must open the device itself");
     return nullptr;
 }

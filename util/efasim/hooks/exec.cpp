@@ -1,8 +1,12 @@
 // Keeps a program that the command starts from silently going without the device. A test suite also starts
 // many that have no use for one, so the signs of that in a program's file decide.
+#include <alloca.h>
 #include <spawn.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+#include <charconv>
+#include <cstdarg>
 
 #include "hook.hpp"
 #include "host/config.hpp"
@@ -45,6 +49,19 @@ bool may_start(const char* name, bool search_path, char* const* environment) {
     return true;
 }
 
+// On the stack, since the child of a vfork() must not allocate.
+int with_listed_words(const char* first, va_list rest, auto start) {
+    va_list counted;
+    va_copy(counted, rest);
+    std::size_t count = 1;
+    for (const char* word = first; !is_null(word); word = va_arg(counted, const char*)) ++count;
+    va_end(counted);
+    auto** const words = static_cast<char**>(alloca(count * sizeof(char*)));
+    words[0] = const_cast<char*>(first);
+    for (std::size_t index = 1; index < count; ++index) words[index] = va_arg(rest, char*);
+    return start(words, rest);
+}
+
 }  // namespace
 }  // namespace efasim
 
@@ -60,6 +77,26 @@ HOOK int execvp(const char* name, char* const* words) noexcept {
 HOOK int execvpe(const char* name, char* const* words, char* const* environment) noexcept {
     return efasim::may_start(name, true, environment) ? NEXT(execvpe)(name, words, environment) : -1;
 }
+
+HOOK int fexecve(int file, char* const* words, char* const* environment) noexcept {
+    char path[32] = "/proc/self/fd/";
+    std::to_chars(path + std::strlen(path), std::end(path) - 1, file);
+    return efasim::may_start(path, false, environment) ? NEXT(fexecve)(file, words, environment) : -1;
+}
+
+// libc's own would not come through the above.
+#define LISTED_EXEC(function, call)                                                              \
+    HOOK int function(const char* path, const char* first, ...) noexcept {                       \
+        va_list listed;                                                                          \
+        va_start(listed, first);                                                                 \
+        const int result = efasim::with_listed_words(                                            \
+            first, listed, [&](char** words, [[maybe_unused]] va_list rest) { return (call); }); \
+        va_end(listed);                                                                          \
+        return result;                                                                           \
+    }
+LISTED_EXEC(execl, execv(path, words))
+LISTED_EXEC(execlp, execvp(path, words))
+LISTED_EXEC(execle, execve(path, words, va_arg(rest, char**)))
 
 HOOK int posix_spawn(pid_t* child, const char* path, const posix_spawn_file_actions_t* actions,
                      const posix_spawnattr_t* options, char* const* words, char* const* environment) {
