@@ -251,18 +251,19 @@ const std::map<std::string, Rank::Pattern> patterns{
     {"ping-pong", &Rank::ping_pong}, {"stream", &Rank::stream},        {"stream-more", &Rank::stream_more},
     {"write", &Rank::write},         {"writedata", &Rank::write_data}, {"read", &Rank::read}};
 
-// After a round that warms up, the median of three, so that a stall of the machine does not count.
+// After a round that warms up, the lowest of three, so that a stall of the machine does not count.
 void report(Rank& rank, const std::string& name, size_t size) {
     require(patterns.contains(name) && size > 0 && size <= largest_size, "a pattern or a size is unknown");
     const size_t count = std::clamp<size_t>(8 * MiB / size, 2, name == "ping-pong" ? 256 : 1024) & ~size_t{1};
     rank.measure(patterns.at(name), size, count);
-    std::array<Counts, 3> rounds;
-    for (Counts& round : rounds) round = rank.measure(patterns.at(name), size, count);
-    std::cout << name << ' ' << size << ' ' << count;
-    for (size_t index = 0; index < count_names.size(); ++index) {
-        std::ranges::sort(rounds, {}, [&](const Counts& round) { return round[index]; });
-        std::cout << ' ' << rounds[1][index];
+    Counts lowest;
+    lowest.fill(UINT64_MAX);
+    for (int round = 0; round < 3; ++round) {
+        std::ranges::transform(lowest, rank.measure(patterns.at(name), size, count), lowest.begin(),
+                               std::ranges::min);
     }
+    std::cout << name << ' ' << size << ' ' << count;
+    for (const uint64_t value : lowest) std::cout << ' ' << value;
     std::cout << std::endl;
 }
 

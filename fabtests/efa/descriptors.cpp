@@ -45,7 +45,7 @@ bool send_is_gathered(Pair& pair, LocalPages& pages, const Buffer& expected) {
 
 }  // namespace
 
-TEST_CASE("a registered payload is gathered, unless it goes inline", "[descriptors]") {
+TEST_CASE("a registered payload is gathered, unless it is small", "[descriptors]") {
     if (!in_launch({"--generation", "none", "--reorder", "5%"})) return;
     for (const size_t size : {size_t{16}, size_t{17}, KiB, 4 * KiB, medium, large}) {
         CAPTURE(size);

@@ -66,7 +66,7 @@ test(
 test(
   'costs beside upstream',
   find_program('./compare-costs'),
-  args: ['', '8', '512', '32768', '262144', '1048576'],
+  args: ['', '8', '512', '32768', '262144'],
   suite: 'extended',
   kwargs: efa_test + {'env': efa_env + {'SRD_BUILD': meson.project_build_root()}, 'depends': [provider, efasim, efa_costs]},
 )

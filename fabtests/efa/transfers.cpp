@@ -112,11 +112,11 @@ TEST_CASE("a message of 1 MiB is read by the receiver's device, with any mr_mode
     CHECK((pair.a.stat("efa_packets_sent") < packets_to_carry_it) == is_read);
 }
 
-TEST_CASE("a message goes inline with 16 bytes and a tag, or 24 and none", "[transfers]") {
+TEST_CASE("a message goes inline with 20 bytes and any tag, and with more if that is short", "[transfers]") {
     if (!in_launch()) return;
     Pair pair;
     deliver(pair.a, pair.to_b, pair.b);
-    const auto [tag, most] = GENERATE(table<uint64_t, size_t>({{~0ULL, 16}, {1, 20}, {0, 24}}));
+    const auto [tag, most] = GENERATE(table<uint64_t, size_t>({{~0ULL, 20}, {1, 24}, {0, 28}}));
     for (const size_t size : {most, most + 1}) {
         const uint64_t before = pair.a.stat("efa_packets_inlined");
         Buffer out = pattern(size), in(size);

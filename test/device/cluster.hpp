@@ -20,6 +20,7 @@ struct DeviceRow {
     bool merges_links = true;  // that two queue pairs open to each other at once
     bool exposes_for_writes = true;
     bool borrows = true;
+    bool acknowledges_alone = false;  // with no poll by the receiver
 };
 
 inline std::unique_ptr<QueuePair> open_efa(Node& node) {
@@ -28,8 +29,11 @@ inline std::unique_ptr<QueuePair> open_efa(Node& node) {
     return node.device->open_queue_pair(node.context(), info.address);
 }
 
-inline const DeviceRow efa_device{
-    .name = "efa", .open = open_efa, .merges_links = false, .exposes_for_writes = false};
+inline const DeviceRow efa_device{.name = "efa",
+                                  .open = open_efa,
+                                  .merges_links = false,
+                                  .exposes_for_writes = false,
+                                  .acknowledges_alone = true};
 
 inline bool on_efa() { return Settings::from_environment().device == DeviceChoice::efa; }
 

@@ -41,12 +41,13 @@ TEST_CASE("a ticket is delivered only when its packets are", "[contract]") {
     REQUIRE(end.send_up_to(10));
     const Ticket late = end.link->take_ticket(urgency);
     CHECK(early <= late);
-    a.poll();
+    if (!cluster.device.acknowledges_alone) a.poll();
     CHECK_FALSE(end.link->delivered(early));
 
     end.advances = 0;
     REQUIRE(cluster.run_until([&] { return std::exchange(end.advances, 0) && end.link->delivered(late); }));
     CHECK(end.link->delivered(early));
+    if (cluster.device.acknowledges_alone) cluster.run_until([&] { return b.ends[0].received.size() >= 10; });
     CHECK(b.ends[0].got_exactly(10));
 }
 

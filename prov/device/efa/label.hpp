@@ -1,6 +1,8 @@
 // A packet with no EfaHeader has a label as its send's immediate. That names the link, and says which of the
-// packet's first words were zero and have been left out, so that small messages fit the bytes that go inline.
+// packet's first words were as usual and have been left out, so that small messages fit what goes inline.
 #pragma once
+
+#include <array>
 
 #include "device/efa/wire.hpp"
 
@@ -8,9 +10,12 @@ namespace srd::efa {
 
 class Label {
     using Word = std::uint32_t;
-    static constexpr unsigned optional_words = 5;  // those after the first, so that no send is empty
+    // The second word, which the protocol counts in, always stays. So no send is empty.
+    static constexpr unsigned optional_words = 5, kept_word = 1;
 
 public:
+    // How a tagged message starts, with no tag and no data.
+    static constexpr std::array<Word, optional_words + 1> usual_words{0x100};
     static constexpr unsigned link_bits = 32 - optional_words;
     // What restore() needs before a packet.
     static constexpr std::size_t headroom = optional_words * sizeof(Word);
@@ -23,16 +28,16 @@ public:
 
     // Moves the words that stay towards the payload, and gives how many bytes later the packet then starts.
     std::size_t shorten(MutableBytes packet) {
-        const std::size_t words = std::min<std::size_t>(packet.size() / sizeof(Word), optional_words + 1);
+        const std::size_t words = std::min(packet.size() / sizeof(Word), usual_words.size());
         std::size_t gap = 0;
-        for (std::size_t index = words; index-- > 0;) {
+        for (std::size_t index = words > kept_word ? words : 0; index-- > 0;) {
             std::byte* const place = packet.data() + index * sizeof(Word);
-            Word word;
+            Word word = 0;
             std::memcpy(&word, place, sizeof word);
-            if (word != 0 || index == 0) {
+            if (word != usual_words[index] || index == kept_word) {
                 std::memcpy(place + gap, &word, sizeof word);
             } else {
-                bits_ |= 1U << (link_bits + index - 1);
+                bits_ |= bit_of(index);
                 gap += sizeof word;
             }
         }
@@ -41,19 +46,25 @@ public:
 
     // `memory` is the headroom and then what arrived. Nothing if that is too short for this label.
     std::optional<Bytes> restore(MutableBytes memory) const {
-        const unsigned omitted = bits_ >> link_bits << 1;
-        const MutableBytes packet = memory.subspan(headroom - std::popcount(omitted) * sizeof(Word));
+        std::size_t missing = std::popcount(bits_ >> link_bits);
+        const MutableBytes packet = memory.subspan(headroom - missing * sizeof(Word));
         Bytes input = memory.subspan(headroom);
         MutableBytes output = packet;
-        for (unsigned rest = omitted; rest != 0; rest >>= 1) {
-            const std::optional<Word> word = rest & 1 ? Word{} : take<Word>(input);
+        for (std::size_t index = 0; missing > 0; ++index) {
+            const bool omitted = bits_ & bit_of(index);
+            const std::optional<Word> word = omitted ? usual_words[index] : take<Word>(input);
             if (!word) return std::nullopt;
             put(output, *word);
+            missing -= omitted;
         }
         return packet;
     }
 
 private:
+    static std::uint32_t bit_of(std::size_t word) {
+        return word == kept_word ? 0 : 1U << (link_bits + word - (word > kept_word));
+    }
+
     std::uint32_t bits_;
 };
 

@@ -5,7 +5,7 @@
 namespace srd::efa {
 namespace {
 
-// What a tagged message has before its payload, once it is shortened.
+// The most that a message with a tag or data has before its payload, once it is shortened.
 constexpr std::size_t usual_header_size = 16;
 // The window of a registration whose key happens to be 0 must still be one.
 constexpr std::uint64_t window_mark = 1ULL << 32;

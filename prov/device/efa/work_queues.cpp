@@ -9,6 +9,7 @@
 namespace srd::efa {
 namespace {
 
+constexpr std::size_t batch_size = 32;
 // In a wr_id, beside the buffer's index. That of an unsolicited write is 0.
 constexpr std::uint64_t receive_mark = 1ULL << 32, send_mark = 2ULL << 32;
 constexpr std::uint16_t no_address_handle = 0xffff;
@@ -82,16 +83,15 @@ void WorkQueues::write_request(const Work& work) {
 // Of a send.
 void WorkQueues::set_buffers(const Work& work) {
     const MutableBytes own = work.buffer.first(work.size).subspan(work.skipped);
-    const std::size_t count = work.payload.size == 0 ? 1 : 2;
-    if (own.size() + work.payload.size <= device_.info().inline_size && !work.payload.accelerator()) {
-        const ibv_data_buf parts[] = {{own.data(), own.size()}, {work.payload.start, work.payload.size}};
-        ibv_wr_set_inline_data_list(sends_, count, parts);
+    const bool gathers = work.payload.size > 0;
+    if (!gathers && own.size() <= device_.info().inline_size) {
+        ibv_wr_set_inline_data(sends_, own.data(), own.size());
         ++context_.stats.efa_packets_inlined;
     } else {
         const ibv_sge entries[] = {
             scatter_entry(own, send_buffers_.registration_of(work.index)),
-            count > 1 ? scatter_entry(work.payload.bytes(), *work.registration) : ibv_sge{}};
-        ibv_wr_set_sge_list(sends_, count, entries);
+            gathers ? scatter_entry(work.payload.bytes(), *work.registration) : ibv_sge{}};
+        ibv_wr_set_sge_list(sends_, 1 + gathers, entries);
     }
 }
 
@@ -103,8 +103,8 @@ void WorkQueues::repost(std::uint32_t buffer) {
 void WorkQueues::post_receives() {
     const std::size_t count = std::exchange(unposted_count_, 0);
     if (count == 0 || broken_) return;
-    std::array<ibv_sge, batch_size> buffers;
-    std::array<ibv_recv_wr, batch_size> requests;
+    std::array<ibv_sge, most_reposted> buffers;
+    std::array<ibv_recv_wr, most_reposted> requests;
     for (std::size_t at = 0; at < count; ++at) {
         const std::uint32_t index = unposted_[at];
         buffers[at] =

@@ -120,7 +120,7 @@ public:
 
 private:
     struct Completion;
-    static constexpr std::size_t batch_size = 32;
+    static constexpr std::size_t most_reposted = 128;
     // Before each receive buffer.
     static constexpr std::size_t headroom = round_up(Label::headroom, cache_line);
 
@@ -137,7 +137,7 @@ private:
                                     std::uint32_t receives, std::uint32_t qkey) const;
     void write_request(const Work& work);
     void set_buffers(const Work& work);
-    std::size_t repost_size() const { return std::min(batch_size, receives_posted() / 8); }
+    std::size_t repost_size() const { return std::min(most_reposted, receives_posted() / 2); }
     void repost(std::uint32_t buffer);
     void post_receives();
     Completion read_completion();
@@ -170,7 +170,7 @@ private:
 
     PacketBuffers send_buffers_;
     PacketBuffers receive_buffers_;
-    std::array<std::uint32_t, batch_size> unposted_{};  // receive buffers, which then share a doorbell
+    std::array<std::uint32_t, most_reposted> unposted_{};  // receive buffers, which then share a doorbell
     std::size_t unposted_count_ = 0;
     std::deque<Work> works_;
     List<Work> free_;

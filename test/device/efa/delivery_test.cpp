@@ -357,7 +357,7 @@ TEST_CASE("EFA: a peer whose packets are refused is held back, and takes no buff
     far->refusing = false;
     REQUIRE(cluster.run_until(
         [&] { return a.ends[0].send_up_to(total) && b.ends[0].received.size() >= total + crowded; }));
-    if (crowded) far->received.erase(far->received.begin());
+    CHECK(std::erase(far->received, UINT32_MAX) == crowded);  // the filler
     CHECK(far->got_exactly(total));
 }
 
@@ -397,9 +397,9 @@ TEST_CASE("EFA: queues leave most of a limit on locked memory to the program", "
 
 TEST_CASE("EFA: ten peers that take nothing leave room for another", "[contract][efa]") {
     CLUSTER_ON_EFA;
-    std::optional<LittleLockedMemory> limit;
-    if (GENERATE(false, true)) limit.emplace();
-    Node &a = cluster.add(), &healthy = cluster.add();
+    const std::uint32_t depth = GENERATE(256U, +WorkQueues::max_sends);
+    Node &a = add_with(cluster, [&](DeviceInfo&info) { info.send_queue_size = depth; }),
+         &healthy = cluster.add();
     a.settings.timeout = 0s;
     const auto [near, far] = cluster.link(a, healthy);
     std::vector<End*> stuck;
@@ -420,15 +420,19 @@ TEST_CASE("EFA: idle links to dead peers end as new peers come", "[contract][efa
     Node &server = add_impatient(cluster), &living = cluster.add();
     cluster.link(living, server);
     constexpr int dead = 4;
-    for (int count = 0; count < dead; ++count) {
-        Node client;
+    // All at once, since one that took over a number would end its predecessor's link by that alone.
+    std::deque<Node> clients(dead);
+    std::vector<Node*> newcomers;
+    for (Node& client : clients) {
+        newcomers.push_back(&cluster.add());
         client.queue_pair = open_efa(client);
         const End& end = client.connect(server.address());
         REQUIRE(
             run_only({&client, &server}, [&] { return end.advances > 0 && server.queue_pair->drained(); }));
     }
+    clients.clear();
     let_pledges_lapse();
-    for (int count = 0; count < dead; ++count) cluster.link(cluster.add(), server);
+    for (Node* newcomer : newcomers) cluster.link(*newcomer, server);
     CHECK(cluster.run_until(
         [&] { return std::ranges::count(server.ends, Status::no_destination, &End::failure) == dead; }));
     CHECK(cluster.carry(living.ends[0], server.ends[0], 10));
