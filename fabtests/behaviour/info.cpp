@@ -21,9 +21,10 @@ bool offered(const std::function<void(fi_info&)>& change) {
 
 }  // namespace
 
-TEST_CASE("without hints srd lists one RDM entry and then DGRAM, with nothing stacked on them", "[info]") {
+TEST_CASE("without hints srd lists each device for RDM and then DGRAM, with nothing stacked", "[info]") {
     const Info list = query(nullptr);
     std::vector<fi_ep_type> types;
+    std::set<std::string> devices;
     for (const fi_info* entry = list.get(); entry; entry = entry->next) {
         const std::string provider = entry->fabric_attr->prov_name;
         if (!provider.starts_with("srd")) continue;
@@ -32,8 +33,12 @@ TEST_CASE("without hints srd lists one RDM entry and then DGRAM, with nothing st
         if (entry->ep_attr->type == FI_EP_RDM)
             CHECK(has(entry->caps, FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC));
         types.push_back(entry->ep_attr->type);
+        devices.insert(entry->domain_attr->name);
     }
-    CHECK(types == std::vector{FI_EP_RDM, FI_EP_DGRAM});
+    REQUIRE(!devices.empty());
+    std::vector expected(devices.size(), FI_EP_RDM);
+    expected.insert(expected.end(), devices.size(), FI_EP_DGRAM);
+    CHECK(types == expected);
 }
 
 TEST_CASE("the limits are what MPI libraries need", "[info]") {
