@@ -34,7 +34,8 @@ constexpr StatusInfo table[] = {
     {Status::bad_response, FI_EREMOTEIO, "BAD_RESPONSE", "the peer sent something that makes no sense",
      "use the same srd version on both sides"},
     {Status::unresponsive, FI_ECONNABORTED, "UNRESPONSIVE", "the peer stopped answering",
-     "check the peer and the network; to wait longer, raise FI_SRD_TIMEOUT_MS, and under efasim --timeout-ms too"},
+     "check the peer and the network; to wait longer, raise FI_SRD_TIMEOUT_MS, and under efasim --timeout-ms "
+     "too"},
     {Status::unknown_peer, FI_ENOTCONN, "UNKNOWN_PEER", "the target has no address handle for this endpoint",
      "have the target fi_av_insert our address first; or unset FI_SRD_STRICT_AH there, and if it has a named "
      "service or a socket address, set FI_SRD_AUTH_KEY on both sides"},
