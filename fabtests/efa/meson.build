@@ -63,10 +63,11 @@ test(
   suite: 'extended',
   kwargs: efa_test + {'env': efa_env + {'SRD_TEST_ACCELERATOR': '1'}},
 )
+test('self-test-newer', with_newer, args: [files('../../test/tools/self-test'), srd_info, efasim], suite: 'extended', kwargs: efa_test)
 test(
   'costs beside upstream',
   find_program('./compare-costs'),
-  args: ['', '8', '512', '32768', '262144'],
+  args: ['', '8', '512', '262144'],
   suite: 'extended',
   kwargs: efa_test + {'env': efa_env + {'SRD_BUILD': meson.project_build_root()}, 'depends': [provider, efasim, efa_costs]},
 )

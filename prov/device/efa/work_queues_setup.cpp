@@ -91,6 +91,7 @@ Work* WorkQueues::add_works() noexcept try {
     return free_.front();
 }
 
+// Even if it cannot grow, it posts what waits for a batch, which may never fill while most are withheld.
 void WorkQueues::add_receives(std::size_t more) {
     auto index = static_cast<std::uint32_t>(receives_posted());
     for (receive_buffers_.grow(more); index < receives_posted(); ++index) repost(index);

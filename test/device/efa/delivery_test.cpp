@@ -361,6 +361,20 @@ TEST_CASE("EFA: a peer whose packets are refused is held back, and takes no buff
     CHECK(far->got_exactly(total));
 }
 
+TEST_CASE("EFA: the few receive buffers that are not withheld go on being posted", "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    Node &a = cluster.add(), &other = cluster.add();
+    Node& b = add_with(cluster, [](DeviceInfo& info) { info.receive_queue_size = 64; });
+    const auto [near, far] = cluster.link(a, b);
+    const auto [other_near, other_far] = cluster.link(other, b);
+    REQUIRE(near->send_up_to(40));
+    REQUIRE(run_only({&a}, [&] { return a.queue_pair->drained(); }));
+    far->refusing = true;
+    const std::vector<std::byte> filler(Shelf::capacity - Shelf::records_size - sizeof(Shelved));
+    static_cast<EfaLink*>(far->link)->on_arrival({.packet = filler});
+    CHECK(cluster.carry(*other_near, *other_far, 100));
+}
+
 TEST_CASE("EFA: a busy link has thousands of sends in flight, and its receiver comes to post as many",
           "[contract][efa]") {
     CLUSTER_ON_EFA;
