@@ -156,6 +156,7 @@ bool WorkQueues::poll(WorkEvents& events) {
     }
     receives_handled_ = receives_read_;
     if (outrun || 2 * withheld_count_ > receives_posted()) add_receives(receives_posted());
+    if (withheld_count_ > 0) post_receives();  // the others may be too few to fill a batch
 
     const bool worked = count > 0 || !refused_.empty();
     while (Work* work = refused_.front()) complete(events, *work, work->refusal);
