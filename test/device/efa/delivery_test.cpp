@@ -375,6 +375,22 @@ TEST_CASE("EFA: the few receive buffers that are not withheld go on being posted
     CHECK(cluster.carry(*other_near, *other_far, 100));
 }
 
+TEST_CASE("EFA: all that a device acknowledged before its removal is raised", "[contract][efa]") {
+    CLUSTER_ON_EFA;
+    Node &a = cluster.add(), &b = cluster.add();
+    const auto [near, far] = cluster.link(a, b);
+    constexpr std::uint32_t total = 200;
+    REQUIRE(run_only({&a}, [&, near = near] { return near->send_up_to(total) && a.queue_pair->drained(); }));
+    // A removed device's channel hangs up.
+    int ends[2];
+    REQUIRE(::pipe(ends) == 0);
+    ::close(ends[1]);
+    REQUIRE(::dup2(Descriptor(ends[0]).get(), b.queue_pair->descriptor()) >= 0);
+    b.poll();
+    CHECK(run_only(
+        {&b}, [far = far] { return far->got_exactly(total); }, 1s));
+}
+
 TEST_CASE("EFA: a busy link has thousands of sends in flight, and its receiver comes to post as many",
           "[contract][efa]") {
     CLUSTER_ON_EFA;

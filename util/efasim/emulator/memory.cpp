@@ -31,6 +31,23 @@ bool dma(MutableBytes to, Bytes from) {
     return true;
 }
 
+bool dma_in_order(MutableBytes to, Bytes from) {
+    if (!from.empty() && !can_pin(address_of(to.data()), from.size(), true)) return false;
+    for (std::size_t at = 0; at < from.size();) {
+        std::uint64_t word = 0;
+        if (address_of(&to[at]) % sizeof word == 0 && from.size() - at >= sizeof word) {
+            std::memcpy(&word, &from[at], sizeof word);
+            std::atomic_ref(*reinterpret_cast<std::uint64_t*>(&to[at]))
+                .store(word, std::memory_order_release);
+            at += sizeof word;
+        } else {
+            std::atomic_ref(to[at]).store(from[at], std::memory_order_release);
+            ++at;
+        }
+    }
+    return true;
+}
+
 bool can_pin(std::uint64_t address, std::uint64_t length, bool writable) {
     const std::size_t slack = address % MappedRing::page_size();
     const MutableBytes pages = memory_at(address - slack, length + slack);

@@ -17,6 +17,9 @@ void note_new_process();
 // Copies `from` to the start of `to`. It gives false, where memcpy would crash, if either is not mapped.
 [[nodiscard]] bool dma(MutableBytes to, Bytes from);
 
+// The same, and whoever sees a byte also sees those before it. The kernel's copy does not promise that.
+[[nodiscard]] bool dma_in_order(MutableBytes to, Bytes from);
+
 // Faults pages in as pinning them would, and says whether they allow the access.
 bool can_pin(std::uint64_t address, std::uint64_t length, bool writable);
 

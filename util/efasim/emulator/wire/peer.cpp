@@ -32,7 +32,7 @@ std::optional<Fragment> Fragment::parse(const Packet& packet, Bytes body, pid_t 
 
 Status Fragment::land(MutableBytes memory, Status fault) const {
     if (loan_) return loan_->copy(lender_, memory.subspan(offset_));
-    return dma(memory.subspan(offset_), bytes_) ? Status::ok : fault;
+    return dma_in_order(memory.subspan(offset_), bytes_) ? Status::ok : fault;
 }
 
 bool Peer::send_notice() {
