@@ -174,6 +174,9 @@ TEST_CASE("the device counts what would cost time on hardware", "[driver]") {
 TEST_CASE("a completion counter counts the operations that it is attached to", "[driver]") {
     auto [a, b] = Pair();
     // libefa 44 has no calls for these.
+    const auto attribute = [](std::uint16_t id, std::uint64_t data, std::uint16_t length = 0) {
+        return ib_uverbs_attr{.attr_id = id, .len = length, .data = data};
+    };
     const auto invoke = [&a = a](std::uint32_t number, const std::vector<ib_uverbs_attr>& attributes,
                                  std::uint64_t& first) {
         alignas(ib_uverbs_ioctl_hdr) std::byte bytes[256]{};
@@ -191,13 +194,12 @@ TEST_CASE("a completion counter counts the operations that it is attached to", "
     std::uint64_t words[2]{9, 9}, counter = 0, unused = 0;
     const method::Location places[]{{1, 0, 0, address_of(&words[0]), 8}, {1, 0, 0, address_of(&words[1]), 8}};
     REQUIRE(invoke(method::create_counter,
-                   {{},
-                    {method::of_driver, sizeof *places, 0, {}, address_of(&places[0])},
-                    {method::of_driver + 1, sizeof *places, 0, {}, address_of(&places[1])}},
+                   {attribute(0, 0), attribute(method::of_driver, address_of(&places[0]), sizeof *places),
+                    attribute(method::of_driver + 1, address_of(&places[1]), sizeof *places)},
                    counter) == 0);
-    const auto attach_to_reads = [&a = a, &invoke, &counter, &unused] {
+    const auto attach_to_reads = [&a = a, &attribute, &invoke, &counter, &unused] {
         return invoke(method::attach_counter,
-                      {{0, 0, 0, {}, a.qp->handle}, {1, 0, 0, {}, counter}, {2, 4, 0, {}, 0x4}}, unused);
+                      {attribute(0, a.qp->handle), attribute(1, counter), attribute(2, 0x4, 4)}, unused);
     };
     CHECK(attach_to_reads() == EINVAL);
     REQUIRE(a.move_to(IBV_QPS_RESET) + attach_to_reads() == 0);
@@ -210,13 +212,13 @@ TEST_CASE("a completion counter counts the operations that it is attached to", "
     for (const std::size_t offset : {0, 8, 1 << 20})
         REQUIRE((a.read(a.buffer(8), b.buffer(8, offset)) == 0 && a.poll(5s)));
     CHECK((words[0] == 2 && words[1] == 1));
-    CHECK(invoke(method::destroy_counter, {{0, 0, 0, {}, counter}}, unused) == EBUSY);
+    CHECK(invoke(method::destroy_counter, {attribute(0, counter)}, unused) == EBUSY);
     CHECK(invoke(method::query_region,
-                 {{method::of_driver, 0, 0, {}, a.region->handle},
-                  {method::of_driver + 1, 2, 0, {}, address_of(&words[0])}},
+                 {attribute(method::of_driver, a.region->handle),
+                  attribute(method::of_driver + 1, address_of(&words[0]), 2)},
                  unused) == 0);
     CHECK(words[0] == 0);
-    CHECK(invoke(method::query_port_speed, {{0, 8, 0, {}, 1}, {1, 8, 0, {}, address_of(&words[0])}},
+    CHECK(invoke(method::query_port_speed, {attribute(0, 1, 8), attribute(1, address_of(&words[0]), 8)},
                  unused) == 0);
     CHECK(words[0] == 1000);
 }
