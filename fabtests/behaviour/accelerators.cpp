@@ -60,7 +60,7 @@ TEST_CASE("FI_HMEM is granted on request, to a program that offers FI_MR_HMEM", 
     REQUIRE(granted);
     CHECK(has(granted->caps & granted->tx_attr->caps & granted->rx_attr->caps, FI_HMEM));
     CHECK(has(granted->domain_attr->mr_mode, FI_MR_HMEM));
-    CHECK_FALSE(query(hints_for({.caps = usual_caps | FI_HMEM})));
+    CHECK_FALSE(query(hints_for({.caps = usual_caps | FI_HMEM, .mr_mode = basic_mr_mode})));
     const Info unasked = query(hints_for({.mr_mode = FI_MR_HMEM}));
     REQUIRE(unasked);
     CHECK_FALSE(has(unasked->caps, FI_HMEM));

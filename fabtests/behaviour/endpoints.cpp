@@ -1,10 +1,8 @@
-// Endpoint features: multi-receive, unknown sources, options, aliases, raw keys and datagrams.
+// Endpoint features: multi-receive, unknown sources, options, aliases and raw keys.
 
 #include "harness/harness.hpp"
 
 namespace {
-
-const Options datagrams{.caps = FI_MSG | FI_SOURCE, .type = FI_EP_DGRAM, .order = 0};
 
 struct MultiReceive : Pair {
     explicit MultiReceive(bool selective = false)
@@ -26,18 +24,6 @@ struct MultiReceive : Pair {
 uint64_t default_flags(fid* ep, uint64_t direction) {
     OK(fi_control(ep, FI_GETOPSFLAG, &direction));
     return direction;
-}
-
-// A datagram may be lost, so this sends until one gets through.
-Completion send_until_received(Pair& pair, Buffer& out, Buffer& in) {
-    POST(fi_recv(pair.b.ep, in.data(), in.size(), nullptr, FI_ADDR_UNSPEC, &in));
-    until([&] {
-        POST(fi_send(pair.a.ep, out.data(), out.size(), nullptr, pair.to_b, &out));
-        pair.a.done(&out);
-        settle(5ms);
-        return pair.b.finished(&in);
-    });
-    return pair.b.result(&in);
 }
 
 }  // namespace
@@ -273,35 +259,4 @@ TEST_CASE("a raw key maps to a key that works", "[mr]") {
     pair.a.done(&out);
     CHECK(memory == out);
     CHECK(fi_mr_unmap_key(pair.a.domain, key) == 0);
-}
-
-TEST_CASE("a datagram arrives whole, up to the largest size", "[dgram]") {
-    Pair pair(datagrams);
-    const size_t largest = pair.a.info->ep_attr->max_msg_size;
-    CHECK(largest >= KiB);
-    CHECK(pair.a.info->mode == 0);
-    const size_t size = GENERATE_COPY(as<size_t>(), 0, small, largest);
-    Buffer out = pattern(size), in(largest);
-    const Completion entry = send_until_received(pair, out, in);
-    CHECK(entry == succeeded);
-    CHECK(entry.flags == (FI_MSG | FI_RECV));
-    CHECK(entry.source == pair.to_a);
-    CHECK(in.slice(0, entry.len) == out);
-}
-
-TEST_CASE("a datagram longer than its receive is truncated", "[dgram]") {
-    Pair pair(datagrams);
-    Buffer out = pattern(small), in(10);
-    const Completion entry = send_until_received(pair, out, in);
-    CHECK(entry.err == FI_ETRUNC);
-    CHECK(entry.olen == small - 10);
-    CHECK(in == out.slice(0, 10));
-}
-
-TEST_CASE("a datagram endpoint refuses long messages and RMA", "[dgram][bad input]") {
-    Pair pair(datagrams);
-    Buffer out(pair.a.info->ep_attr->max_msg_size + 1);
-    CHECK(fi_send(pair.a.ep, out.data(), out.size(), nullptr, pair.to_b, nullptr) == -FI_EMSGSIZE);
-    CHECK(fi_write(pair.a.ep, out.data(), 8, nullptr, pair.to_b, 0, 0, nullptr) == -FI_ENOSYS);
-    CHECK(pair.a.quiet());
 }

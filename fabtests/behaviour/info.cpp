@@ -21,7 +21,7 @@ bool offered(const std::function<void(fi_info&)>& change) {
 
 }  // namespace
 
-TEST_CASE("without hints srd lists each device for RDM and then DGRAM, with nothing stacked", "[info]") {
+TEST_CASE("without hints srd lists each device for RDM, DGRAM and then MSG, with nothing stacked", "[info]") {
     const Info list = query(nullptr);
     std::vector<fi_ep_type> types;
     std::set<std::string> devices;
@@ -38,6 +38,7 @@ TEST_CASE("without hints srd lists each device for RDM and then DGRAM, with noth
     REQUIRE(!devices.empty());
     std::vector expected(devices.size(), FI_EP_RDM);
     expected.insert(expected.end(), devices.size(), FI_EP_DGRAM);
+    expected.insert(expected.end(), devices.size(), FI_EP_MSG);
     CHECK(types == expected);
 }
 
@@ -57,8 +58,8 @@ TEST_CASE("the limits are what MPI libraries need", "[info]") {
     CHECK(info->domain_attr->mr_key_size == 8);
     CHECK(info->domain_attr->resource_mgmt == FI_RM_ENABLED);
     CHECK(info->domain_attr->data_progress == FI_PROGRESS_MANUAL);
-    CHECK(info->domain_attr->max_ep_tx_ctx == 1);
-    CHECK(info->domain_attr->max_ep_stx_ctx == 0);
+    CHECK(info->domain_attr->max_ep_tx_ctx >= 4);
+    CHECK(info->domain_attr->max_ep_stx_ctx > 0);
     if (info->nic) CHECK((info->nic->device_attr && info->nic->bus_attr && info->nic->link_attr));
 }
 
@@ -127,12 +128,13 @@ TEST_CASE("hints that cannot be met match nothing", "[info]") {
     REQUIRE(best);
     CHECK_FALSE(offered([](fi_info& h) { h.ep_attr->type = FI_EP_MSG; }));
     CHECK_FALSE(offered([](fi_info& h) { h.ep_attr->type = FI_EP_DGRAM; }));
-    CHECK_FALSE(offered([](fi_info& h) { h.ep_attr->tx_ctx_cnt = 4; }));
+    CHECK_FALSE(offered([](fi_info& h) { h.ep_attr->tx_ctx_cnt = 17; }));
     CHECK_FALSE(offered([](fi_info& h) { h.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT; }));
     CHECK_FALSE(offered([](fi_info& h) { h.ep_attr->protocol = FI_PROTO_IWARP; }));
     CHECK_FALSE(offered([](fi_info& h) { h.caps |= FI_COLLECTIVE; }));
     CHECK_FALSE(offered([](fi_info& h) { h.caps |= FI_MULTICAST; }));
-    CHECK_FALSE(offered([](fi_info& h) { h.caps |= FI_SHARED_AV; }));
+    CHECK_FALSE(offered([](fi_info& h) { h.rx_attr->total_buffered_recv = SIZE_MAX; }));
+    CHECK_FALSE(offered([](fi_info& h) { h.fabric_attr->prov_version = FI_VERSION(99, 0); }));
     CHECK_FALSE(offered([](fi_info& h) { h.addr_format = FI_SOCKADDR_IB; }));
     CHECK_FALSE(offered([](fi_info& h) { h.domain_attr->cq_data_size = 64; }));
     CHECK_FALSE(offered([](fi_info& h) { h.domain_attr->name = strdup("no-such-domain"); }));

@@ -57,26 +57,11 @@ TEST_CASE("no table has a null slot", "[objects]") {
 }
 
 TEST_CASE_METHOD(Pair, "what srd lacks answers FI_ENOSYS", "[objects][bad input]") {
-    Handle<fid_pep> passive;
-    CHECK(fi_passive_ep(a.fabric, a.info.get(), passive.out(), nullptr) == -FI_ENOSYS);
     Handle<fid_ep> endpoint;
-    CHECK(fi_scalable_ep(a.domain, a.info.get(), endpoint.out(), nullptr) == -FI_ENOSYS);
-    CHECK(fi_srx_context(a.domain, a.info->rx_attr, endpoint.out(), nullptr) == -FI_ENOSYS);
     CHECK(fi_tx_context(a.ep, 0, a.info->tx_attr, endpoint.out(), nullptr) == -FI_ENOSYS);
-    Handle<fid_stx> shared;
-    CHECK(fi_stx_context(a.domain, a.info->tx_attr, shared.out(), nullptr) == -FI_ENOSYS);
-
-    // Through the tables, as libfabric 2 deprecates the wrappers.
-    Handle<fid_wait> wait_set;
-    fi_wait_attr wait_attr{.wait_obj = FI_WAIT_UNSPEC};
-    CHECK(a.fabric->ops->wait_open(a.fabric, &wait_attr, wait_set.out()) == -FI_ENOSYS);
-    Handle<fid_poll> poll_set;
-    fi_poll_attr poll_attr{};
-    CHECK(a.domain->ops->poll_open(a.domain, &poll_attr, poll_set.out()) == -FI_ENOSYS);
-
-    Handle<fid_av> named;
-    fi_av_attr av_attr{.type = FI_AV_TABLE, .name = "shared"};
-    CHECK(fi_av_open(a.domain, &av_attr, named.out(), nullptr) == -FI_ENOSYS);
+    Handle<fid_av> asynchronous;
+    fi_av_attr av_attr{.type = FI_AV_TABLE, .flags = FI_EVENT};
+    CHECK(fi_av_open(a.domain, &av_attr, asynchronous.out(), nullptr) == -FI_ENOSYS);
     CHECK(fi_barrier(a.ep, to_b, nullptr) == -FI_ENOSYS);
     CHECK(fi_connect(a.ep, b.name().bytes.data(), nullptr, 0) == -FI_ENOSYS);
     CHECK(fi_accept(a.ep, nullptr, 0) == -FI_ENOSYS);

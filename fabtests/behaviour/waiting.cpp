@@ -119,7 +119,7 @@ TEST_CASE("without a wait object, only a counter can be waited on", "[waiting][b
     CHECK(fi_control(node.cq.id(), FI_GETWAIT, &descriptor) < 0);
 
     Handle<fid_cq> cq;
-    fi_cq_attr attr{.wait_obj = GENERATE(FI_WAIT_SET, FI_WAIT_MUTEX_COND)};
+    fi_cq_attr attr{.wait_obj = FI_WAIT_MUTEX_COND};
     CHECK(fi_cq_open(node.domain, &attr, cq.out(), nullptr) == -FI_ENOSYS);
 }
 

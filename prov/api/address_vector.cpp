@@ -7,31 +7,38 @@
 namespace srd::api {
 namespace {
 
-using Addresses = std::vector<std::optional<Address>>;
+using Names = std::vector<std::optional<rdm::Name>>;
+using ChangeKind = rdm::AddressChange::Kind;
 
 int insert(fid_av* handle, const void* packed, std::size_t count, fi_addr_t* results, std::uint64_t flags,
            void* context) {
     AddressVector& vector = AddressVector::from(handle);
     const AddressFormat& format = vector.domain().address_format();
+    const Address& own = vector.domain().placement().address;
 
     const auto* next = count > 0 ? &required(static_cast<const std::byte*>(packed), "addr") : nullptr;
-    // An address of the other IP family could not be reached, and has another size.
-    const std::size_t size = format.encode(vector.domain().placement().address).size;
-    Addresses addresses(count);
-    for (std::optional<Address>& address : addresses)
-        address = format.decode(std::exchange(next, next + size), size);
-    return vector.insert(addresses, results, flags, context);
+    Names names(count);
+    for (std::optional<rdm::Name>& name : names) {
+        const std::size_t size = format.size_at(next).value_or(format.encode(own).size);
+        name = format.decode(std::exchange(next, next + size), size);
+        // One of the other IP family could not be reached.
+        if (name && !format.is_native() && family_of(name->first.gid) != family_of(own.gid)) name.reset();
+    }
+    return vector.insert(names, results, flags, context);
 }
 
-std::optional<Address> resolve(const AddressVector& vector, const std::string& node,
-                               const std::string& service) {
-    try {
-        return address_at(resolve_host(node.c_str(), service.c_str(),
-                                       family_of(vector.domain().placement().address.gid), false));
-    } catch (const Error& error) {
-        log::warn(error.what());
-        return std::nullopt;
-    }
+std::optional<Address> resolve(const AddressVector& vector, const char* node, const char* service,
+                               bool numeric_only = false) try {
+    return resolve_address(node, service, family_of(vector.domain().placement().address.gid), numeric_only);
+} catch (const Error& error) {
+    if (!numeric_only) log::warn(error.what());
+    return std::nullopt;
+}
+
+Gid count_on(Gid gid, std::size_t steps) {
+    for (auto byte = gid.rbegin(); byte != gid.rend(); ++byte, steps >>= 8)
+        *byte = static_cast<std::uint8_t>(steps += *byte);
+    return gid;
 }
 
 // The name `steps` after this one: "node09" is followed by "node10", and "5000" by "5001".
@@ -49,16 +56,21 @@ int insert_symmetric(fid_av* handle, const char* node, std::size_t nodes, const 
                      std::size_t services, fi_addr_t* results, std::uint64_t flags, void* context) {
     AddressVector& vector = AddressVector::from(handle);
     const std::string first_node = &required(node, "node"), first_service = &required(service, "service");
-    Addresses addresses;
-    for (std::size_t index = 0; index < nodes * services; ++index)
-        addresses.push_back(resolve(vector, count_on(first_node, index / services),
-                                    count_on(first_service, index % services)));
-    return vector.insert(addresses, results, flags, context);
+    const std::optional<Address> numeric = resolve(vector, node, "0", true);
+    Names names;
+    for (std::size_t index = 0; index < nodes * services; ++index) {
+        const std::string host = numeric ? to_string(count_on(numeric->gid, index / services))
+                                         : count_on(first_node, index / services);
+        names.emplace_back(resolve(vector, host.c_str(), count_on(first_service, index % services).c_str()));
+    }
+    return vector.insert(names, results, flags, context);
 }
 
 int insert_service(fid_av* handle, const char* node, const char* service, fi_addr_t* result,
                    std::uint64_t flags, void* context) {
-    return insert_symmetric(handle, node, 1, service, 1, result, flags, context);
+    AddressVector& vector = AddressVector::from(handle);
+    if (!std::strstr(&required(node, "node"), "://")) required(service, "service");
+    return vector.insert(Names{resolve(vector, node, service)}, result, flags, context);
 }
 
 int remove(fid_av* handle, fi_addr_t* indices, std::size_t count, std::uint64_t flags) {
@@ -75,13 +87,12 @@ int lookup(fid_av* handle, fi_addr_t index, void* buffer, std::size_t* size) {
 
 const char* to_text(fid_av* handle, const void* packed, char* buffer, std::size_t* size) {
     const AddressFormat& format = AddressVector::from(handle).domain().address_format();
-    const std::optional<Address> address = format.decode(packed);
     std::string text = "(malformed)";
-    if (address) {
-        const char* scheme = format.is_native()      ? "srd"
-                             : is_ipv4(address->gid) ? "fi_sockaddr_in"
-                                                     : "fi_sockaddr_in6";
-        text = concat(scheme, "://", to_string(address->place()));
+    if (const std::optional<rdm::Name> name = format.decode(packed)) {
+        const char* scheme = format.is_native()         ? "srd"
+                             : is_ipv4(name->first.gid) ? "fi_sockaddr_in"
+                                                        : "fi_sockaddr_in6";
+        text = concat(scheme, "://", to_string(name->first.place()));
     }
     if (buffer) std::snprintf(buffer, required(size, "len"), "%s", text.c_str());
     required(size, "len") = text.size() + 1;
@@ -116,16 +127,50 @@ AddressVector::AddressVector(Domain& domain, fi_av_attr& attributes, void* conte
             : domain.av_type() == FI_AV_MAP ? FI_AV_MAP
                                             : FI_AV_TABLE),
       user_ids_(attributes.flags & FI_AV_USER_ID),
-      table_(user_ids_) {
-    if (attributes.name || attributes.rx_ctx_bits != 0 || (attributes.flags & (FI_EVENT | FI_READ)))
-        refuse(FI_ENOSYS, "an address vector cannot be named, asynchronous or for scalable endpoints");
-    allow_only(attributes.flags, FI_SYMMETRIC | FI_AV_USER_ID);
+      read_only_(attributes.flags & FI_READ),
+      table_(user_ids_, attributes.rx_ctx_bits) {
+    if (attributes.flags & FI_EVENT) refuse(FI_ENOSYS, "an address vector cannot be asynchronous");
+    allow_only(attributes.flags, FI_SYMMETRIC | FI_AV_USER_ID | FI_READ);
     if (type_ > FI_AV_TABLE) refuse(FI_EINVAL, "there is no address vector type ", type_);
+    if (attributes.rx_ctx_bits < 0 || attributes.rx_ctx_bits > 32)
+        refuse(FI_EINVAL, "rx_ctx_bits must be from 0 to 32");
+    if (read_only_ && !attributes.name)
+        refuse(FI_EINVAL, "only a named address vector can be opened with FI_READ");
+    if (attributes.name) open_log(attributes);
     attributes.type = type_;
     ops = reinterpret_cast<fi_ops_av*>(&vector_ops);
 }
 
-int AddressVector::insert(std::span<const std::optional<Address>> addresses, fi_addr_t* results,
+void AddressVector::open_log(fi_av_attr& attributes) {
+    const rdm::AddressLog::Attributes shared{attributes.type, domain().address_format().number(),
+                                             static_cast<std::uint32_t>(attributes.rx_ctx_bits), user_ids_};
+    log_ = std::make_unique<rdm::AddressLog>(domain().placement().name, attributes.name, shared, type_,
+                                             read_only_);
+    mirror_.emplace(*log_, domain().device());
+    type_ = static_cast<fi_av_type>(log_->attributes().type);
+    // Programs read there what another process has inserted.
+    if (!attributes.map_addr) attributes.map_addr = log_->indices();
+}
+
+void AddressVector::change(std::size_t count, const std::function<void()>& changes) {
+    if (!mirror_) return domain().workers().pause(&table_, changes);
+    if (read_only_) refuse(FI_EACCES, "the address vector was opened with FI_READ");
+    const std::lock_guard own_lock(mirror_mutex_);
+    const auto shared_lock = log_->lock();
+    log_->require_room(count);
+    mirror_->catch_up();
+    changes();
+}
+
+fi_addr_t AddressVector::apply(const rdm::AddressChange& change, DeviceResource handle) {
+    const fi_addr_t index = change.apply_to(table(), std::move(handle));
+    if (!mirror_) return index;
+    log_->append(change, index);
+    mirror_->skip();
+    return index;
+}
+
+int AddressVector::insert(std::span<const std::optional<rdm::Name>> addresses, fi_addr_t* results,
                           std::uint64_t flags, void* context) {
     allow_only(flags, FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID);
     if (addresses.empty()) return 0;
@@ -148,14 +193,14 @@ int AddressVector::insert(std::span<const std::optional<Address>> addresses, fi_
             }
         }
     };
-    for_each_good([&](const std::optional<Address>& address, std::size_t position) {
-        if (!address || !address->complete()) refuse(FI_EINVAL, "it is malformed or incomplete");
-        handles[position] = domain().device().admit(*address);
+    for_each_good([&](const std::optional<rdm::Name>& name, std::size_t position) {
+        if (!name || !name->complete()) refuse(FI_EINVAL, "it is malformed or incomplete");
+        handles[position] = domain().device().admit(name->first);
     });
-    domain().workers().pause(&table_, [&] {
-        for_each_good([&](const std::optional<Address>& address, std::size_t position) {
-            const fi_addr_t index = table_.insert(*address, handles[position]);
-            if (flags & FI_AV_USER_ID) table_.at(index).source_id = results[position];
+    change(addresses.size() * (flags & FI_AV_USER_ID ? 2 : 1), [&] {
+        for_each_good([&](const std::optional<rdm::Name>& name, std::size_t position) {
+            const fi_addr_t index = apply({.kind = ChangeKind::insert, .name = *name}, handles[position]);
+            if (flags & FI_AV_USER_ID) apply({ChangeKind::set_id, index, results[position]});
             if (results) results[position] = index;
         });
     });
@@ -168,22 +213,25 @@ int AddressVector::insert(std::span<const std::optional<Address>> addresses, fi_
 
 void AddressVector::remove(std::span<const fi_addr_t> indices) {
     std::vector<DeviceResource> handles;  // which are released once the workers run again
-    domain().workers().pause(&table_, [&] {
-        for (const fi_addr_t index : indices) handles.push_back(table_.at(index).handle);  // all or none
+    change(indices.size(), [&] {
+        for (const fi_addr_t index : indices) handles.push_back(table().at(index).handle);  // all or none
         for (const fi_addr_t index : indices) {
-            if (table_.find(index)) table_.remove(index);
+            if (table().find(index)) apply({ChangeKind::remove, index});
         }
     });
 }
 
-Address AddressVector::look_up(fi_addr_t index) {
-    const auto lock = domain().workers().exclude_changes();
-    return table_.at(index).address;
+rdm::Name AddressVector::look_up(fi_addr_t address) {
+    const auto lock = mirror_ ? std::unique_lock(mirror_mutex_) : domain().workers().exclude_changes();
+    if (mirror_) mirror_->catch_up();
+    const fi_addr_t index = table().split(address).index;
+    table().at(index);
+    return table().name_at(index);
 }
 
 void AddressVector::set_user_id(fi_addr_t index, fi_addr_t id) {
     if (!user_ids_) refuse(FI_EINVAL, "the address vector was not opened with FI_AV_USER_ID");
-    domain().workers().pause(&table_, [&] { table_.at(index).source_id = id; });
+    change(1, [&] { apply({ChangeKind::set_id, index, id}); });
 }
 
 }  // namespace srd::api

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/domain.hpp"
-#include "rdm/address_table.hpp"
+#include "rdm/address_log.hpp"
 
 namespace srd::api {
 
@@ -10,19 +10,30 @@ class AddressVector final : public DomainObject<AddressVector, fid_av, FI_CLASS_
 public:
     AddressVector(Domain& domain, fi_av_attr& attributes, void* context);
 
-    rdm::AddressTable& table() { return table_; }
+    // Endpoints read the table of one that has no name. Of a named one, each keeps a mirror of the log.
+    rdm::AddressTable& table() { return mirror_ ? mirror_->table() : table_; }
+    const rdm::AddressLog* log() const { return log_.get(); }
 
     // Gives how many were good. The last three arguments are those of fi_av_insert.
-    int insert(std::span<const std::optional<Address>> addresses, fi_addr_t* results, std::uint64_t flags,
+    int insert(std::span<const std::optional<rdm::Name>> addresses, fi_addr_t* results, std::uint64_t flags,
                void* context);
     void remove(std::span<const fi_addr_t> indices);
-    Address look_up(fi_addr_t index);
+    rdm::Name look_up(fi_addr_t address);
     void set_user_id(fi_addr_t index, fi_addr_t id);
 
 private:
+    void open_log(fi_av_attr& attributes);
+    // Only `changes` may call apply(), and at most `count` times.
+    void change(std::size_t count, const std::function<void()>& changes);
+    fi_addr_t apply(const rdm::AddressChange& change, DeviceResource handle = {});
+
     fi_av_type type_;
     bool user_ids_;
+    bool read_only_;
     rdm::AddressTable table_;
+    std::unique_ptr<rdm::AddressLog> log_;
+    std::mutex mirror_mutex_;
+    std::optional<rdm::AddressMirror> mirror_;
 };
 
 }  // namespace srd::api

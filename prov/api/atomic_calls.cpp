@@ -65,6 +65,16 @@ ssize_t post(const auto& call, AtomicForm form, const AtomicTarget& target, Elem
     return call.post(request);
 }
 
+Elements heeded(const Call& call, Elements elements) {
+    return {elements.parts, call.heed(elements.descriptors, elements.count), elements.count};
+}
+
+ssize_t post_vectors(fid_ep* ep, AtomicForm form, const AtomicTarget& target, Elements operands,
+                     Elements results = {}, Elements compares = {}) {
+    const Call call = Call::plain(ep);
+    return post(call, form, target, heeded(call, operands), heeded(call, results), heeded(call, compares));
+}
+
 // An array in one part.
 class Array {
 public:
@@ -85,8 +95,8 @@ ssize_t atomic_write(fid_ep* ep, const void* operands, size_t count, void* descr
 }
 ssize_t atomic_writev(fid_ep* ep, const fi_ioc* operands, void** descriptors, size_t count, fi_addr_t peer,
                       uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
-    return post(Call::plain(ep), AtomicForm::base, {peer, address, key, datatype, op, context},
-                {operands, descriptors, count});
+    return post_vectors(ep, AtomicForm::base, {peer, address, key, datatype, op, context},
+                        {operands, descriptors, count});
 }
 ssize_t atomic_writemsg(fid_ep* ep, const fi_msg_atomic* message, uint64_t flags) {
     return post_atomic(Call::with_flags(ep, flags), AtomicForm::base, required(message, "msg"));
@@ -108,8 +118,8 @@ ssize_t fetch(fid_ep* ep, const void* operands, size_t count, void* descriptor, 
 ssize_t fetchv(fid_ep* ep, const fi_ioc* operands, void** descriptors, size_t count, fi_ioc* results,
                void** result_descriptors, size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key,
                fi_datatype datatype, fi_op op, void* context) {
-    return post(Call::plain(ep), AtomicForm::fetch, {peer, address, key, datatype, op, context},
-                {operands, descriptors, count}, {results, result_descriptors, result_count});
+    return post_vectors(ep, AtomicForm::fetch, {peer, address, key, datatype, op, context},
+                        {operands, descriptors, count}, {results, result_descriptors, result_count});
 }
 ssize_t fetchmsg(fid_ep* ep, const fi_msg_atomic* message, fi_ioc* results, void** result_descriptors,
                  size_t result_count, uint64_t flags) {
@@ -129,9 +139,9 @@ ssize_t comparev(fid_ep* ep, const fi_ioc* operands, void** descriptors, size_t 
                  void** compare_descriptors, size_t compare_count, fi_ioc* results, void** result_descriptors,
                  size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype,
                  fi_op op, void* context) {
-    return post(Call::plain(ep), AtomicForm::compare, {peer, address, key, datatype, op, context},
-                {operands, descriptors, count}, {results, result_descriptors, result_count},
-                {compares, compare_descriptors, compare_count});
+    return post_vectors(ep, AtomicForm::compare, {peer, address, key, datatype, op, context},
+                        {operands, descriptors, count}, {results, result_descriptors, result_count},
+                        {compares, compare_descriptors, compare_count});
 }
 ssize_t comparemsg(fid_ep* ep, const fi_msg_atomic* message, const fi_ioc* compares,
                    void** compare_descriptors, size_t compare_count, fi_ioc* results,
@@ -143,9 +153,10 @@ ssize_t comparemsg(fid_ep* ep, const fi_msg_atomic* message, const fi_ioc* compa
 
 // Programs ask this of every pair, so a no is an answer and is not logged.
 template <AtomicForm form>
-int valid(fid_ep*, fi_datatype datatype, fi_op op, size_t* count) {
+int valid(fid_ep* ep, fi_datatype datatype, fi_op op, size_t* count) {
     const rdm::Atomic atomic{datatype, op};
-    if (!atomic.valid(form)) return -FI_EOPNOTSUPP;
+    const EndpointHandle* const handle = EndpointHandle::try_from(&ep->fid);
+    if (!atomic.valid(form) || (handle && handle->setup().is_datagram())) return -FI_EOPNOTSUPP;
     if (count) *count = limits::atomic_size / atomic.element_size();
     return 0;
 }
@@ -154,7 +165,10 @@ int valid(fid_ep*, fi_datatype datatype, fi_op op, size_t* count) {
 
 ssize_t post_atomic(const Call& call, AtomicForm form, const fi_msg_atomic& message, Elements results,
                     Elements compares) {
-    rdm::RemoteRequest request = atomic_request(call, form, message, results, compares);
+    fi_msg_atomic operands = message;
+    operands.desc = call.heed(message.desc, message.iov_count);
+    rdm::RemoteRequest request =
+        atomic_request(call, form, operands, heeded(call, results), heeded(call, compares));
     return call.post(request);
 }
 
@@ -186,5 +200,20 @@ constinit fi_ops_atomic atomic_ops{
     .readwritevalid = guarded<valid<AtomicForm::fetch>>,
     .compwritevalid = guarded<valid<AtomicForm::compare>>,
 };
+
+constinit fi_ops_atomic atomic_queries{sizeof(fi_ops_atomic),
+                                       unsupported,
+                                       unsupported,
+                                       unsupported,
+                                       unsupported,
+                                       unsupported,
+                                       unsupported,
+                                       unsupported,
+                                       unsupported,
+                                       unsupported,
+                                       unsupported,
+                                       guarded<valid<AtomicForm::base>>,
+                                       guarded<valid<AtomicForm::fetch>>,
+                                       guarded<valid<AtomicForm::compare>>};
 
 }  // namespace srd::api

@@ -16,6 +16,9 @@ struct Elements {
 ssize_t post_atomic(const Call& call, rdm::AtomicForm form, const fi_msg_atomic& message,
                     Elements results = {}, Elements compares = {});
 
+// The calls that ask whether an operation is valid, and no others.
+extern fi_ops_atomic atomic_queries;
+
 int query_atomic(fid_domain* domain, fi_datatype datatype, fi_op op, fi_atomic_attr* attributes,
                  std::uint64_t flags);
 

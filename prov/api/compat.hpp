@@ -86,6 +86,9 @@ struct AddedField {
 };
 
 inline constexpr AddedField cq_error_src_addr{FI_VERSION(1, 20), 80};
+inline constexpr AddedField mr_base_mr{FI_VERSION(2, 0), 96};
+inline constexpr AddedField domain_max_ep_auth_key{FI_VERSION(1, 20), 192};
+inline constexpr AddedField domain_max_group_id{FI_VERSION(2, 0), 200};
 inline constexpr AddedField domain_max_cntr_value{FI_VERSION(2, 5), 208};
 inline constexpr AddedField domain_max_err_cntr_value{FI_VERSION(2, 5), 216};
 
@@ -102,6 +105,9 @@ static_assert(sizeof(MrDmabuf) == sizeof(fi_mr_dmabuf) &&
               offsetof(MrDmabuf, len) == offsetof(fi_mr_dmabuf, len));
 static_assert(offsetof(AvOps, set_user_id) == offsetof(fi_ops_av, set_user_id));
 static_assert(cq_error_src_addr.offset == offsetof(fi_cq_err_entry, src_addr));
+static_assert(mr_base_mr.offset == offsetof(fi_mr_attr, base_mr));
+static_assert(domain_max_ep_auth_key.offset == offsetof(fi_domain_attr, max_ep_auth_key));
+static_assert(domain_max_group_id.offset == offsetof(fi_domain_attr, max_group_id));
 static_assert(domain_max_cntr_value.offset == offsetof(fi_domain_attr, max_cntr_value));
 static_assert(domain_max_err_cntr_value.offset == offsetof(fi_domain_attr, max_err_cntr_value));
 #endif

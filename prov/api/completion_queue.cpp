@@ -39,14 +39,8 @@ int signal(fid_cq* queue) {
 
 // With a device status, err_data is the peer as text.
 const char* explain(fid_cq*, int number, const void* error_data, char* buffer, std::size_t size) {
-    const bool in_range = number >= 0 && number <= UINT16_MAX;
-    const StatusInfo& status = describe(Status(in_range ? number : UINT16_MAX));
-    const char* peer = number != 0 && error_data ? static_cast<const char*>(error_data) : "";
-    thread_local std::array<char, 512> own_buffer;
-    const std::span<char> text = buffer && size > 0 ? std::span(buffer, size) : own_buffer;
-    std::snprintf(text.data(), text.size(), "%s (status %d, %s%s%.*s); %s", status.cause, number, status.name,
-                  *peer ? ", peer " : "", int{limits::error_data_size}, peer, status.remedy);
-    return text.data();
+    return explain_status(number, number != 0 && error_data ? static_cast<const char*>(error_data) : "",
+                          buffer, size);
 }
 
 template <class Entry>
@@ -74,12 +68,23 @@ fi_ops_cq& queue_ops_for(fi_cq_format format) {
 
 }  // namespace
 
+const char* explain_status(int number, const char* peer, char* buffer, std::size_t size) {
+    const bool in_range = number >= 0 && number <= UINT16_MAX;
+    const StatusInfo& status = describe(Status(in_range ? number : UINT16_MAX));
+    thread_local std::array<char, 512> own_buffer;
+    const std::span<char> text = buffer && size > 0 ? std::span(buffer, size) : own_buffer;
+    std::snprintf(text.data(), text.size(), "%s (status %d, %s%s%.*s); %s", status.cause, number, status.name,
+                  *peer ? ", peer " : "", int{limits::error_data_size}, peer, status.remedy);
+    return text.data();
+}
+
 QueueHandle::QueueHandle(Domain& domain, fi_cq_attr& attributes, void* context)
     : DomainObject(domain, context),
       has_threshold_(attributes.wait_cond == FI_CQ_COND_THRESHOLD),
       wait_object_(attributes.wait_obj),
       waiter_(wait_object_.has_descriptor()),
-      poll_set_(domain.workers()) {
+      poll_set_(domain.workers()),
+      membership_(attributes.wait_obj, attributes.wait_set, fid, waiter_.descriptor()) {
     allow_only(attributes.flags, FI_AFFINITY);
     ops = &queue_ops_for(attributes.format);
     core_.expect(attributes.size);
@@ -181,7 +186,7 @@ ssize_t QueueHandle::read_error(fi_cq_err_entry& entry) {
 Bytes QueueHandle::describe_peer(const rdm::Failure& failure) {
     static_assert(sizeof(PlaceText) <= limits::error_data_size);
     std::size_t size = 0;
-    if (failure.error == FI_EADDRNOTAVAIL) {
+    if (failure.error == FI_EADDRNOTAVAIL && failure.peer->complete()) {  // EFA may not know who wrote
         size = error_data_.size();
         domain().address_format().copy_out(*failure.peer, error_data_.data(), size);
     } else if (failure.status != Status::ok) {

@@ -7,6 +7,9 @@
 
 namespace srd::api {
 
+// As fi_cq_strerror. `peer` may be empty.
+const char* explain_status(int number, const char* peer, char* buffer, std::size_t size);
+
 class alignas(cache_line) QueueHandle final : public DomainObject<QueueHandle, fid_cq, FI_CLASS_CQ> {
 public:
     QueueHandle(Domain& domain, fi_cq_attr& attributes, void* context);
@@ -40,6 +43,7 @@ private:
     std::uint64_t signals_ = 0;
     bool signal_pending_ = false;  // the last one has not yet ended a wait
     std::array<char, limits::error_data_size> error_data_{};
+    WaitSet::Membership membership_;
 };
 
 }  // namespace srd::api

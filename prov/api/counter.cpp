@@ -37,7 +37,8 @@ CounterHandle::CounterHandle(Domain& domain, const fi_cntr_attr& attributes, voi
       poll_set_(domain.workers()),
       core_(std::make_shared<rdm::Counter>(
           [worker = poll_set_.worker()]() -> Deferred& { return worker.current().deferred(); },
-          wait_object_.has_descriptor())) {
+          wait_object_.has_descriptor())),
+      membership_(attributes.wait_obj, attributes.wait_set, fid, core_->waiter().descriptor()) {
     allow_only(attributes.flags, 0);
     if (attributes.events != FI_CNTR_EVENTS_COMP) refuse(FI_ENOSYS, "a counter can count only completions");
     ops = &counter_ops;
@@ -57,6 +58,17 @@ void CounterHandle::change(progress::CounterChange how, std::uint64_t value) {
     const auto worker = poll_set_.lock();
     (*core_.*how)(value);
     if (how == &rdm::Counter::set_errors) seen_errors_ = value;
+}
+
+// A counter has no operation flags.
+void CounterHandle::control(int command, void* argument) {
+    auto* const flags = static_cast<std::uint64_t*>(argument);
+    if (command == FI_GETOPSFLAG)
+        required(flags, "arg") = 0;
+    else if (command == FI_SETOPSFLAG)
+        allow_only(required(flags, "arg"), 0);
+    else
+        wait_object_.control(command, argument, core_->waiter());
 }
 
 void CounterHandle::allow_remote_writes() {

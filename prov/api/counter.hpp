@@ -30,7 +30,7 @@ public:
     }
     void allow_remote_writes();
 
-    void control(int command, void* argument) { wait_object_.control(command, argument, core_->waiter()); }
+    void control(int command, void* argument);
     void close() { domain().workers().triggers().remove(*core_); }
 
 private:
@@ -40,6 +40,7 @@ private:
     // What the program was last told.
     std::atomic<std::uint64_t> seen_successes_ = 0;
     std::atomic<std::uint64_t> seen_errors_ = 0;
+    WaitSet::Membership membership_;
 };
 
 }  // namespace srd::api

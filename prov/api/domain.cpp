@@ -10,6 +10,9 @@
 #include "api/endpoint.hpp"
 #include "api/event_queue.hpp"
 #include "api/memory_region.hpp"
+#include "api/poll_set.hpp"
+#include "api/scalable_endpoint.hpp"
+#include "api/shared_contexts.hpp"
 #include "base/log.hpp"
 
 namespace srd::api {
@@ -30,16 +33,26 @@ int open_endpoint_with_flags(fid_domain* domain, fi_info* info, fid_ep** result,
     return open_endpoint(domain, info, result, context);
 }
 
+int open_poll_set(fid_domain* domain, fi_poll_attr* attributes, fid_poll** result) {
+    return open_object<PollSetHandle>(result, Domain::from(domain), required(attributes, "attr"));
+}
+
+template <class T, class Attributes, class Fid>
+int open_shared_context(fid_domain* domain, Attributes* attributes, Fid** result, void* context) {
+    Attributes usual{};
+    return open_object<T>(result, Domain::from(domain), attributes ? *attributes : usual, context);
+}
+
 constinit fi_ops_domain domain_ops{
     .size = sizeof(fi_ops_domain),
     .av_open = guarded<open_on_domain<AddressVector, fi_av_attr, fid_av>>,
     .cq_open = guarded<open_on_domain<QueueHandle, fi_cq_attr, fid_cq>>,
     .endpoint = guarded<open_endpoint>,
-    .scalable_ep = unsupported,
+    .scalable_ep = guarded<open_on_domain<ScalableEndpoint, fi_info, fid_ep>>,
     .cntr_open = guarded<open_on_domain<CounterHandle, fi_cntr_attr, fid_cntr>>,
-    .poll_open = unsupported,
-    .stx_ctx = unsupported,
-    .srx_ctx = unsupported,
+    .poll_open = guarded<open_poll_set>,
+    .stx_ctx = guarded<open_shared_context<SharedTransmitContext, fi_tx_attr, fid_stx>>,
+    .srx_ctx = guarded<open_shared_context<SharedReceiveContext, fi_rx_attr, fid_ep>>,
     .query_atomic = guarded<query_atomic>,
     .query_collective = unsupported,
     .endpoint2 = guarded<open_endpoint_with_flags>,
@@ -54,7 +67,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       workers_(required(info.domain_attr, "domain_attr").data_progress == FI_PROGRESS_AUTO,
                settings_.print_stats),
       address_format_(info.addr_format),
-      mr_mode_(info.domain_attr->mr_mode == compat::mr_basic ? basic_mr_mode : info.domain_attr->mr_mode),
+      given_mr_mode_(info.domain_attr->mr_mode),
       placement_(list_placements(settings_,
                                  {.family = address_format_.family(),
                                   .needs_ip = !address_format_.is_native(),
@@ -63,9 +76,10 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
                      .front()),
       // A device makes its own keys, takes virtual addresses, pins pages, and counts nothing.
       device_(placement_.open(settings_,
-                              (mr_mode_ & basic_mr_mode) == basic_mr_mode && !(info.caps & FI_RMA_EVENT))),
+                              (mr_mode() & basic_mr_mode) == basic_mr_mode && !(info.caps & FI_RMA_EVENT))),
       av_type_(info.domain_attr->av_type),
-      job_key_(job_key_of(*info.domain_attr, api_version(), settings_.job_key)) {
+      job_key_(job_key_of(*info.domain_attr, api_version(), settings_.job_key)),
+      traffic_class_(info.domain_attr->tclass) {
     Registrar* const registrar = device_->registrar();
     log::info(placement_.name,
               " registers memory by this strategy: ", registrar ? registrar->name() : "key table only");
@@ -73,10 +87,29 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     mr = &registration_ops;
 }
 
-// Every control operation is synchronous, so an event queue would hear of nothing.
 void Domain::bind(::fid* other, std::uint64_t flags) {
-    EventQueue::checked_from(other, "an event queue");
+    EventQueue& events = EventQueue::checked_from(other, "an event queue");
     allow_only(flags, 0);
+    events_ = Use(events);
+}
+
+void Domain::add(SharedReceiveContext& context) {
+    const std::lock_guard lock(shared_receives_mutex_);
+    shared_receives_.push_back(&context);
+}
+
+void Domain::remove(SharedReceiveContext& context) {
+    const std::lock_guard lock(shared_receives_mutex_);
+    std::erase(shared_receives_, &context);
+}
+
+void Domain::revoke(const MemoryOwner& region) {
+    {
+        const Deferred::Runner runner;
+        const std::lock_guard lock(shared_receives_mutex_);
+        for (SharedReceiveContext* context : shared_receives_) context->revoke(region);
+    }
+    workers_.revoke(region);
 }
 
 void* Domain::open_ops(std::string_view name) {

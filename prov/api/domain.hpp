@@ -4,16 +4,23 @@
 
 #include "api/accelerators.hpp"
 #include "api/address_format.hpp"
-#include "api/fabric.hpp"
+#include "api/compat.hpp"
+#include "api/event_queue.hpp"
+#include "api/limits.hpp"
 #include "device/registry.hpp"
 #include "progress/worker_group.hpp"
 
 namespace srd::api {
 
+class SharedReceiveContext;
+
 class Domain final : public Object<Domain, fid_domain, FI_CLASS_DOMAIN> {
 public:
     Domain(Fabric& fabric, const fi_info& info, void* context);
 
+    // One that the program has opened, rather than a passive endpoint.
+    void list() { listed_.emplace(*this); }
+    Fabric& fabric() const { return *fabric_; }
     const Settings& settings() const { return settings_; }
     RegionTable& regions() { return regions_; }
     progress::WorkerGroup& workers() { return workers_; }
@@ -22,16 +29,25 @@ public:
     const Placement& placement() const { return placement_; }
     Device& device() const { return *device_; }
     Accelerators& accelerators() { return accelerators_; }
-    int mr_mode() const { return mr_mode_; }
+    int mr_mode() const { return given_mr_mode_ == compat::mr_basic ? basic_mr_mode : given_mr_mode_; }
+    int given_mr_mode() const { return given_mr_mode_; }
     // Older programs may leave a descriptor unset.
-    bool trusts_descriptors() const { return (mr_mode_ & FI_MR_HMEM) || api_version() >= FI_VERSION(1, 22); }
+    bool trusts_descriptors() const { return (mr_mode() & FI_MR_HMEM) || api_version() >= FI_VERSION(1, 22); }
     fi_av_type av_type() const { return av_type_; }
     const JobKey& job_key() const { return job_key_; }
+    std::uint32_t traffic_class() const { return traffic_class_; }
+    // For endpoints that have none of their own.
+    EventQueue* event_queue() const { return events_.get(); }
+
+    void add(SharedReceiveContext& context);
+    void remove(SharedReceiveContext& context);
+    // Afterwards nothing touches the region's memory.
+    void revoke(const MemoryOwner& region);
 
     // Throws if the device does RMA behind our back.
-    void require_countable_rma() const {
+    void require_countable_rma(int error) const {
         if (device_->region_registrar())
-            refuse(FI_EINVAL, "to count remote accesses, open the domain with FI_RMA_EVENT");
+            refuse(error, "to count remote accesses, open the domain with FI_RMA_EVENT");
     }
 
     bool ours_to_close() const { return !workers_.inherited(); }
@@ -46,12 +62,17 @@ private:
     RegionTable regions_;
     progress::WorkerGroup workers_;
     AddressFormat address_format_;
-    int mr_mode_;
+    int given_mr_mode_;
     Placement placement_;
     std::unique_ptr<Device> device_;
     fi_av_type av_type_;
     JobKey job_key_;
+    std::uint32_t traffic_class_;
     Accelerators accelerators_;
+    Use<EventQueue> events_;
+    std::mutex shared_receives_mutex_;
+    std::vector<SharedReceiveContext*> shared_receives_;
+    std::optional<Listed<Domain>> listed_;
 };
 
 // An object that is opened on a domain.

@@ -3,18 +3,11 @@
 #include <rdma/fi_ext_srd.h>
 
 #include "api/auth_key.hpp"
-#include "api/compat.hpp"
-#include "api/gpu_direct.hpp"
-#include "api/hints.hpp"
-#include "api/nccl_protocol.hpp"
+#include "api/scalable_endpoint.hpp"
 #include "api/stats_calls.hpp"
-#include "device/registry.hpp"
 
 namespace srd::api {
 namespace {
-
-constexpr std::array<std::uint64_t, 6> counted_flags{FI_SEND,  FI_RECV,        FI_READ,
-                                                     FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE};
 
 EndpointSetup::Side side_of(std::uint64_t flags) {
     if (!(flags & FI_TRANSMIT) == !(flags & FI_RECV))
@@ -22,186 +15,45 @@ EndpointSetup::Side side_of(std::uint64_t flags) {
     return flags & FI_TRANSMIT ? EndpointSetup::transmit : EndpointSetup::receive;
 }
 
-// The program may have edited the fi_info, so it goes through the same checks as hints.
-InfoPointer validated(const fi_info& info, std::uint32_t api_version) {
-    try {
-        return answer_hints(required(info.ep_attr, "ep_attr").type == FI_EP_DGRAM ? FI_EP_DGRAM : FI_EP_RDM,
-                            &info, api_version);
-    } catch (const Error& error) {
-        refuse(FI_EINVAL, "the fi_info does not describe an endpoint of srd: ", error.what());
+InfoPointer validated_as_plain(const fi_info& given, std::uint32_t api_version) {
+    InfoPointer info = validated(given, api_version);
+    for (const std::size_t contexts : {info->ep_attr->tx_ctx_cnt, info->ep_attr->rx_ctx_cnt}) {
+        if (contexts != 1 && contexts != FI_SHARED_CONTEXT)
+            refuse(FI_EINVAL, "only fi_scalable_ep opens an endpoint with several contexts");
     }
+    return info;
 }
 
 }  // namespace
 
-EndpointSetup::EndpointSetup(Domain& domain, const fi_info& info)
-    : domain_(domain),
-      shared_memory_(domain.settings().shm),
-      has_accelerators_(domain.mr_mode() & FI_MR_HMEM),
-      trusts_descriptors_(domain.trusts_descriptors()) {
-    const InfoPointer answer = validated(info, domain.api_version());
-    caps_ = answer->caps;
-    if (caps_ & (compat::tagged_directed_recv | compat::exact_directed_recv)) caps_ |= FI_DIRECTED_RECV;
-    if ((caps_ & FI_HMEM) && !has_accelerators_)
-        refuse(FI_EINVAL, "FI_HMEM needs a domain that was opened with FI_MR_HMEM");
-    max_message_size_ = answer->ep_attr->max_msg_size;
-    queue_size_ = answer->tx_attr->size;
-    low_latency_ = answer->tx_attr->tclass == FI_TC_LOW_LATENCY;
-    job_key_ = job_key_of(*info.ep_attr, domain.api_version(), domain.job_key());
-
-    open_core(domain.address_format()
-                  .decode_given(info.src_addr, info.src_addrlen)
-                  .value_or(domain.placement().address));
-}
-
-void EndpointSetup::open_core(const Address& name) {
-    require_not_enabled();
-    if (core_ && core_->address().same_endpoint(name)) return;
-    const auto open = [&](QueuePairContext context) {
-        context.low_latency = low_latency_;
-        return open_queue_pairs(context, domain_.device(), name, shared_memory_);
-    };
-    // Whoever is given only a host and a port cannot know the qkey.
-    const bool named =
-        (name.qpn != 0 && name.qkey == Address::any_qkey) || !domain_.address_format().is_native();
-    // A lossy link has no handshake in which to prove a key.
-    core_ = std::make_unique<rdm::Endpoint>(
-        domain_.settings(), domain_.regions(), domain_.workers().alarm(),
-        rdm::Endpoint::Options{open, named, is_datagram() && !job_key_, job_key_, queue_size_,
-                               !(domain_.mr_mode() & FI_MR_PROV_KEY)});
-}
-
-void EndpointSetup::forbid_shared_memory() {
-    require_not_enabled();
-    shared_memory_ = false;
-    core_->queue_pairs().keep_only_network();
-}
-
-void EndpointSetup::order_blocks(bool wanted) {
-    if (wanted &&
-        !(core_->queue_pairs().network().orders_blocks() && domain_.device().serves(Direction::write)))
-        refuse(FI_EOPNOTSUPP,
-               "only an EFA device that orders blocks of 128 bytes, and does the writes itself, can");
-    if (wanted) forbid_shared_memory();
-    core_->set_write_order(wanted ? rdm::WriteOrder::aligned_blocks : rdm::WriteOrder::small_writes);
-}
-
-void EndpointSetup::require_not_enabled() const {
-    if (enabled()) refuse(FI_EOPBADSTATE, "the endpoint is enabled already");
-}
-
-// A program's own copies are no calls of ours.
-void EndpointSetup::permit_cuda(bool permitted) {
-    if (!domain_.accelerators().overridden() && permitted != permits_cuda_) {
-        if (!permitted) require_gpu_direct(domain_);
-        require_not_enabled();
-        if (!permitted) {
-            forbid_shared_memory();  // where GPU memory moves by CUDA alone
-            domain_.device().copy_engine()->forgo_fallback();
-        }
-        permits_cuda_ = permitted;
-    }
-    if (!permitted) keep_nccl_to_simple_protocol();
-}
-
-void EndpointSetup::bind(::fid* other, std::uint64_t flags) {
-    require_not_enabled();
-    switch (other->fclass) {
-    case FI_CLASS_CQ: return bind_queue(QueueHandle::within(domain_, other, "a completion queue"), flags);
-    case FI_CLASS_CNTR: return bind_counter(CounterHandle::within(domain_, other, "a counter"), flags);
-    case FI_CLASS_EQ: events_ = Use(EventQueue::checked_from(other, "an event queue")); return;
-    default:
-        AddressVector& addresses =
-            AddressVector::within(domain_, other, "an address vector, a queue or a counter");
-        if (addresses_) refuse(FI_EINVAL, "the endpoint has an address vector already");
-        addresses_ = Use(addresses);
-    }
-}
-
-void EndpointSetup::bind_queue(QueueHandle& queue, std::uint64_t flags) {
-    allow_only(flags, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION);
-    if (!(flags & (FI_TRANSMIT | FI_RECV)))
-        refuse(FI_EBADFLAGS, "a completion queue needs FI_TRANSMIT, FI_RECV or both");
-    if (((flags & FI_TRANSMIT) && queues_[transmit]) || ((flags & FI_RECV) && queues_[receive]))
-        refuse(FI_EINVAL, "the endpoint has a completion queue for that direction already");
-    for (const Side side : {transmit, receive}) {
-        if (!(flags & (side == transmit ? FI_TRANSMIT : FI_RECV))) continue;
-        queues_[side] = Use(queue);
-        forced_flags_[side] = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
-    }
-}
-
-void EndpointSetup::bind_counter(CounterHandle& counter, std::uint64_t flags) {
-    allow_only(flags, FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE);
-    if (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) domain_.require_countable_rma();
-    for (std::size_t what = 0; what < counters_.size(); ++what) {
-        if ((flags & counted_flags[what]) && counters_[what])
-            refuse(FI_EINVAL, "the endpoint has a counter for that already");
-    }
-    for (std::size_t what = 0; what < counters_.size(); ++what) {
-        if (!(flags & counted_flags[what])) continue;
-        counters_[what] = Use(counter);
-        counter_cores_[what] = counter.core().get();
-    }
-}
-
-template <class Visit>
-void EndpointSetup::for_each_poll_set(Visit visit) {
-    for (const Use<QueueHandle>& queue : queues_) {
-        if (queue) visit(queue->poll_set());
-    }
-    for (const Use<CounterHandle>& counter : counters_) {
-        if (counter) visit(counter->poll_set());
-    }
-}
-
-void EndpointSetup::enable() {
-    if (enabled()) return;
-    if (!addresses_) refuse(FI_ENOAV, "bind an address vector before enabling the endpoint");
-    const bool transmits_unheard = (caps_ & (FI_SEND | FI_READ | FI_WRITE)) && !queues_[transmit] &&
-                                   !counters_[sends] && !counters_[reads] && !counters_[writes];
-    const bool receives_unheard = (caps_ & FI_RECV) && !queues_[receive] && !counters_[receives];
-    if (transmits_unheard || receives_unheard)
-        refuse(FI_ENOCQ, "bind a completion queue for each direction before enabling the endpoint");
-
-    const auto core_of = [](const Use<QueueHandle>& queue) { return queue ? &queue->core() : nullptr; };
-    for_each_poll_set([this](progress::PollSet& set) {
-        domain_.workers().join(set.worker(), worker_);
-        const auto worker = set.lock();
-        set.reserve();
-    });
-    if (!permits_cuda_) core_->forbid_accelerator_drivers();
-    domain_.workers().start(worker_, *core_,
-                            {.addresses = &addresses_->table(),
-                             .transmit_queue = core_of(queues_[transmit]),
-                             .receive_queue = core_of(queues_[receive]),
-                             .remote_reads = counter(remote_reads),
-                             .remote_writes = counter(remote_writes),
-                             .report_source = (caps_ & FI_SOURCE) != 0,
-                             .unknown_source_is_error = (caps_ & FI_SOURCE_ERR) != 0});
-    usable_caps_ = caps_;
-    const progress::WorkerLock worker(worker_);
-    for_each_poll_set([this](progress::PollSet& set) { set.add(*core_); });
-}
-
-void EndpointSetup::close() {
-    if (!enabled()) {
-        // If enabling failed, the address table may know of it.
-        const auto lock = domain_.workers().exclude_changes();
-        return core_.reset();
-    }
-    {
-        const progress::WorkerLock worker(worker_);
-        for_each_poll_set([this](progress::PollSet& set) { set.remove(*core_); });
-    }
-    domain_.workers().close(core_);
-}
-
 EndpointHandle::EndpointHandle(Domain& domain, const fi_info& info, void* context)
+    : EndpointHandle(domain, info, validated_as_plain(info, domain.api_version()), context) {}
+
+EndpointHandle::EndpointHandle(Domain& domain, const fi_info& given, const InfoPointer& info, void* context)
     : DomainObject(domain, context),
-      owned_(std::make_unique<EndpointSetup>(domain, info)),
+      connection_(info->ep_attr->type == FI_EP_MSG ? std::make_unique<Connection>(fid, domain, given)
+                                                   : nullptr),
+      owned_(std::make_unique<EndpointSetup>(
+          domain, *info, job_key_of(*given.ep_attr, domain.api_version(), domain.job_key()),
+          connection_ ? connection_->site() : Site::of(domain, given), connection_.get())),
       setup_(*owned_),
-      default_flags_{info.tx_attr ? info.tx_attr->op_flags : 0, info.rx_attr ? info.rx_attr->op_flags : 0} {
+      default_flags_{info->tx_attr->op_flags, info->rx_attr->op_flags},
+      caps_(info->caps) {
+    if (connection_) connection_->attach(setup_);
+    set_tables();
+}
+
+EndpointHandle::EndpointHandle(ScalableEndpoint& parent, std::size_t index, EndpointSetup::Side side,
+                               std::uint64_t caps, std::uint64_t default_flags, void* context)
+    : DomainObject(parent.domain(), context),
+      parent_(parent),
+      setup_(parent.claim(index, side)),
+      default_flags_{},
+      caps_(caps),
+      sides_(EndpointSetup::flag_of(side)),
+      index_(index) {
+    fid.fclass = side == EndpointSetup::transmit ? FI_CLASS_TX_CTX : FI_CLASS_RX_CTX;
+    default_flags_[side] = default_flags;
     set_tables();
 }
 
@@ -209,9 +61,40 @@ EndpointHandle::EndpointHandle(EndpointHandle& original, std::uint64_t flags)
     : DomainObject(original.domain(), original.fid.context),
       original_(original),
       setup_(original.setup_),
-      default_flags_(original.default_flags_) {
+      default_flags_(original.default_flags_),
+      caps_(original.caps_),
+      sides_(original.sides_) {
+    fid.fclass = original.fid.fclass;
     set_default_flags(flags);
     set_tables();
+}
+
+EndpointHandle::~EndpointHandle() {
+    if (parent_) parent_->release(index_, side_of(sides_));
+}
+
+rdm::Name EndpointHandle::name() const {
+    if (original_) return original_->name();
+    if (parent_) return parent_->name();
+    return connection_ ? connection_->name() : setup_.core().address();
+}
+
+void EndpointHandle::set_name(const Address& name) {
+    if (sides_ != EndpointSetup::both_sides)
+        refuse(FI_EINVAL, "a context has the name of its scalable endpoint");
+    setup_.move_to(setup_.is_connected() ? Site{name} : Site::named(domain(), name));
+}
+
+Connection& EndpointHandle::connection() const {
+    if (original_) return original_->connection();
+    if (!connection_) refuse(FI_ENOSYS, "only an endpoint of the type FI_EP_MSG has a connection");
+    return *connection_;
+}
+
+void EndpointHandle::enable() {
+    if (parent_) parent_->enable();
+    setup_.enable(sides_, caps_);
+    update_gate();
 }
 
 void EndpointHandle::set_tables() {
@@ -234,24 +117,31 @@ void EndpointHandle::set_default_flags(std::uint64_t flags) {
 
 void EndpointHandle::update_gate() {
     using enum EndpointSetup::Side;
-    if (!setup_.enabled() || setup_.has_accelerators()) return;
-    const std::uint64_t caps = setup_.usable_caps();
+    // Another process may change a named address vector at any time, and only the full way looks.
+    if (setup_.has_accelerators() || setup_.has_named_addresses()) return;
+    const auto usable = [&](EndpointSetup::Side side) {
+        return sides_ & EndpointSetup::flag_of(side) ? setup_.usable_caps(side) : 0;
+    };
+    const std::uint64_t transmits = usable(transmit), directed = setup_.directed_kinds();
+    const std::uint64_t receivable = usable(receive) & (directed ? directed | FI_RECV : UINT64_MAX);
     const auto flags = [&](EndpointSetup::Side side) {
         return default_flags_[side] | setup_.forced_flags(side);
     };
-    const auto kinds_if = [&](bool usual) {
+    const auto kinds_if = [&](bool usual, std::uint64_t caps) {
         return static_cast<std::uint8_t>(usual ? caps & (FI_MSG | FI_TAGGED) : 0);
     };
-    const bool sends = (caps & FI_SEND) && !setup_.counter(EndpointSetup::sends) &&
+    // Only the full way knows when a connection has ended.
+    const bool receives =
+        (receivable & FI_RECV) && !setup_.counter(EndpointSetup::receives) && !setup_.is_connected();
+    const bool sends = (transmits & FI_SEND) && !setup_.counter(EndpointSetup::sends) &&
                        setup_.max_message_size() >= long_payload_size;
     gate_ = {.core = &setup_.core(),
-             .sends = kinds_if(sends && (flags(transmit) & ~FI_INJECT_COMPLETE) == FI_COMPLETION),
-             .injects = kinds_if(sends),
-             .receives = kinds_if((caps & FI_RECV) && !setup_.counter(EndpointSetup::receives) &&
-                                  flags(receive) == FI_COMPLETION),
-             .accesses = true,
+             .sends = kinds_if(sends && (flags(transmit) & ~FI_INJECT_COMPLETE) == FI_COMPLETION, transmits),
+             .injects = kinds_if(sends, transmits),
+             .receives = kinds_if(receives && flags(receive) == FI_COMPLETION, receivable),
+             .accesses = transmits != 0,
              .trusts_descriptors = setup_.trusts_descriptors(),
-             .undirected = caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC};
+             .undirected = directed ? 0 : FI_ADDR_UNSPEC};
 }
 
 void EndpointHandle::control(int command, void* argument) {
@@ -259,7 +149,7 @@ void EndpointHandle::control(int command, void* argument) {
         return required(static_cast<std::uint64_t*>(argument), "arg");
     };
     switch (command) {
-    case FI_ENABLE: setup_.enable(); return update_gate();
+    case FI_ENABLE: return enable();
     case FI_GETOPSFLAG: flags() = default_flags_[side_of(flags())]; return;
     case FI_SETOPSFLAG: return set_default_flags(flags());
     case FI_ALIAS: {
@@ -274,10 +164,6 @@ void EndpointHandle::control(int command, void* argument) {
 
 void* EndpointHandle::open_ops(std::string_view name) {
     return name == FI_SRD_STATS_OPS ? &stats_ops : Object::open_ops(name);
-}
-
-void EndpointHandle::close() {
-    if (owned_) owned_->close();
 }
 
 }  // namespace srd::api

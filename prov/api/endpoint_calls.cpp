@@ -1,9 +1,12 @@
-// An endpoint's calls that move no data: names, options and cancelling.
+// An endpoint's calls that move no data: names, connections, options and cancelling.
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
 
-#include "api/compat.hpp"
-#include "api/endpoint.hpp"
+#include "api/atomic_calls.hpp"
+#include "api/endpoint_options.hpp"
+#include "api/names.hpp"
 
 namespace srd::api {
 namespace {
@@ -11,7 +14,7 @@ namespace {
 ssize_t cancel(fid* object, void* context) {
     EndpointHandle& handle = EndpointHandle::from(object);
     rdm::Endpoint& endpoint = handle.setup().core();
-    if (!context || !handle.setup().enabled()) return 0;
+    if (!context || !handle.setup().started()) return 0;
     const auto cancel_posted = [&] {
         const auto worker = handle.lock();
         return endpoint.cancel(context);
@@ -21,109 +24,78 @@ ssize_t cancel(fid* object, void* context) {
     return 0;
 }
 
-std::optional<std::size_t> size_limit(const EndpointSetup& endpoint, int name) {
-    switch (name) {
-    case compat::max_msg_size:
-    case compat::max_tagged_size:
-    case compat::max_rma_size: return endpoint.max_message_size();
-    case compat::inject_msg_size:
-    case compat::inject_tagged_size:
-    case compat::inject_rma_size: return std::min(limits::inject_size, endpoint.max_message_size());
-    case compat::max_atomic_size:
-    case compat::inject_atomic_size: return limits::atomic_size;
-    default: return std::nullopt;
-    }
-}
-
-template <class Value>
-int give_option(Value value, void* buffer, std::size_t* size) {
-    if (std::exchange(required(size, "optlen"), sizeof value) < sizeof value)
-        refuse(FI_ETOOSMALL, "the option takes ", sizeof value, " bytes");
-    std::memcpy(&required(static_cast<char*>(buffer), "optval"), &value, sizeof value);
+int get_endpoint_option(fid* object, int level, int name, void* buffer, std::size_t* size) {
+    get_option(EndpointHandle::from(object).setup(), level, name, buffer, size);
     return 0;
 }
 
-template <class Value>
-Value take_option(const void* buffer, std::size_t size) {
-    if (size != sizeof(Value)) refuse(FI_EINVAL, "the option takes ", sizeof(Value), " bytes");
-    Value value;
-    std::memcpy(&value, &required(static_cast<const char*>(buffer), "optval"), sizeof value);
-    return value;
-}
-
-[[noreturn]] void refuse_option(int level, int name) {
-    refuse(FI_ENOPROTOOPT, "there is no option ", name, " at level ", level);
-}
-
-int get_option(fid* object, int level, int name, void* buffer, std::size_t* size) {
-    EndpointHandle& handle = EndpointHandle::from(object);
-    EndpointSetup& endpoint = handle.setup();
-    if (level != FI_OPT_ENDPOINT) refuse_option(level, name);
-    const auto worker = handle.lock();
-    if (name == FI_OPT_MIN_MULTI_RECV) return give_option(endpoint.core().min_multi_receive(), buffer, size);
-    if (name == compat::cuda_api_permitted)
-        return give_option(endpoint.permits_cuda() && !handle.domain().accelerators().overridden(), buffer,
-                           size);
-    if (name == compat::shared_memory_permitted)
-        return give_option(endpoint.uses_shared_memory(), buffer, size);
-    if (name == compat::efa_emulated_read || name == compat::efa_emulated_write) {
-        const Direction access = name == compat::efa_emulated_read ? Direction::read : Direction::write;
-        return give_option(!handle.domain().device().serves(access), buffer, size);
-    }
-    if (name == compat::efa_emulated_atomics) return give_option(true, buffer, size);
-    if (const std::optional<std::size_t> limit = size_limit(endpoint, name))
-        return give_option(*limit, buffer, size);
-    refuse_option(level, name);
-}
-
-int set_option(fid* object, int level, int name, const void* buffer, std::size_t size) {
-    EndpointHandle& handle = EndpointHandle::from(object);
-    EndpointSetup& endpoint = handle.setup();
-    if (level != FI_OPT_ENDPOINT) refuse_option(level, name);
-    const auto worker = handle.lock();
-    if (name == FI_OPT_MIN_MULTI_RECV) {
-        endpoint.core().set_min_multi_receive(take_option<std::size_t>(buffer, size));
-    } else if (name == compat::cuda_api_permitted) {
-        endpoint.permit_cuda(take_option<bool>(buffer, size));
-    } else if (name == compat::efa_sends_in_order_128) {
-        if (take_option<bool>(buffer, size))
-            refuse(FI_EOPNOTSUPP,
-                   "a message may be copied, and then its blocks of 128 bytes land in no order");
-    } else if (name == compat::efa_writes_in_order_128) {
-        endpoint.order_blocks(take_option<bool>(buffer, size));
-    } else if (name == compat::shared_memory_permitted) {
-        if (!take_option<bool>(buffer, size)) endpoint.forbid_shared_memory();
-    } else if (const std::optional<std::size_t> limit = size_limit(endpoint, name)) {
-        // A lower limit is the program's promise, and we have no use for it.
-        if (take_option<std::size_t>(buffer, size) > *limit)
-            refuse(FI_EINVAL, "the option cannot exceed ", *limit);
-    } else {
-        refuse_option(level, name);
-    }
+int set_endpoint_option(fid* object, int level, int name, const void* buffer, std::size_t size) {
+    set_option(EndpointHandle::from(object).setup(), level, name, buffer, size);
     return 0;
 }
 
 int get_name(fid* object, void* buffer, std::size_t* size) {
     EndpointHandle& handle = EndpointHandle::from(object);
-    const Address& name = handle.setup().core().address();
-    return handle.domain().address_format().copy_out(name, buffer, required(size, "addrlen")) ? 0
-                                                                                              : -FI_ETOOSMALL;
+    return give_name(handle.domain(), handle.name(), buffer, size);
 }
 
 int set_name(fid* object, void* name, std::size_t size) {
     EndpointHandle& handle = EndpointHandle::from(object);
-    required(static_cast<char*>(name), "addr");
-    handle.setup().set_name(*handle.domain().address_format().decode_given(name, size));
+    handle.set_name(take_name(handle.domain(), name, size));
     return 0;
 }
 
+int get_peer(fid_ep* endpoint, void* buffer, std::size_t* size) {
+    EndpointHandle& handle = EndpointHandle::from(endpoint);
+    return give_name(handle.domain(), handle.connection().peer(), buffer, size);
+}
+
+int connect_to(fid_ep* endpoint, const void* name, const void* data, std::size_t size) {
+    EndpointHandle& handle = EndpointHandle::from(endpoint);
+    Connection& connection = handle.connection();
+    const Address listener = take_name(handle.domain(), name, SIZE_MAX);
+    handle.enable();
+    connection.connect(listener, connection_data(data, size));
+    return 0;
+}
+
+int accept_request(fid_ep* endpoint, const void* data, std::size_t size) {
+    EndpointHandle& handle = EndpointHandle::from(endpoint);
+    Connection& connection = handle.connection();
+    handle.enable();
+    connection.accept(connection_data(data, size));
+    return 0;
+}
+
+int shut_down(fid_ep* endpoint, std::uint64_t flags) {
+    allow_only(flags, 0);
+    EndpointHandle::from(endpoint).connection().shut_down();
+    return 0;
+}
+
+constinit fi_ops_msg no_message_ops{sizeof(fi_ops_msg), unsupported, unsupported, unsupported, unsupported,
+                                    unsupported,        unsupported, unsupported, unsupported, unsupported};
+constinit fi_ops_tagged no_tagged_ops{sizeof(fi_ops_tagged), unsupported, unsupported, unsupported,
+                                      unsupported,           unsupported, unsupported, unsupported,
+                                      unsupported,           unsupported};
+constinit fi_ops_rma no_rma_ops{sizeof(fi_ops_rma), unsupported, unsupported, unsupported, unsupported,
+                                unsupported,        unsupported, unsupported, unsupported, unsupported};
+
 }  // namespace
+
+void refuse_transfers(fid_ep& object) {
+    object.msg = &no_message_ops;
+    object.tagged = &no_tagged_ops;
+    object.rma = &no_rma_ops;
+    object.atomic = &atomic_queries;
+    object.collective = &collective_ops;
+}
 
 constinit fi_ops_ep endpoint_ops{
     .size = sizeof(fi_ops_ep),
     .cancel = guarded<cancel>,
-    .getopt = guarded<get_option>,
-    .setopt = guarded<set_option>,
+    .getopt = guarded<get_endpoint_option>,
+    .setopt = guarded<set_endpoint_option>,
     .tx_ctx = unsupported,
     .rx_ctx = unsupported,
     .rx_size_left = unsupported,
@@ -134,12 +106,12 @@ constinit fi_ops_cm connection_ops{
     .size = sizeof(fi_ops_cm),
     .setname = guarded<set_name>,
     .getname = guarded<get_name>,
-    .getpeer = unsupported,
-    .connect = unsupported,
+    .getpeer = guarded<get_peer>,
+    .connect = guarded<connect_to>,
     .listen = unsupported,
-    .accept = unsupported,
+    .accept = guarded<accept_request>,
     .reject = unsupported,
-    .shutdown = unsupported,
+    .shutdown = guarded<shut_down>,
     .join = unsupported,
 };
 

@@ -1,16 +1,19 @@
 #include "api/fabric.hpp"
 
-#include "api/completion_queue.hpp"
-#include "api/counter.hpp"
 #include "api/domain.hpp"
 #include "api/event_queue.hpp"
 #include "api/limits.hpp"
+#include "api/passive_endpoint.hpp"
 
 namespace srd::api {
 namespace {
 
 int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** result, void* context) {
-    return open_object<Domain>(result, Fabric::from(fabric), required(info, "info"), context);
+    fid_domain*& slot = required(result, "the pointer for the result");
+    auto domain = std::make_unique<Domain>(Fabric::from(fabric), required(info, "info"), context);
+    domain->list();
+    slot = domain.release();
+    return 0;
 }
 
 int open_domain_with_flags(fid_fabric* fabric, fi_info* info, fid_domain** result, std::uint64_t flags,
@@ -23,10 +26,12 @@ int open_event_queue(fid_fabric* fabric, fi_eq_attr* attributes, fid_eq** result
     return open_object<EventQueue>(result, Fabric::from(fabric), required(attributes, "attr"), context);
 }
 
-bool may_block_on(fid* object) {
-    if (QueueHandle* queue = QueueHandle::try_from(object)) return queue->try_wait();
-    if (CounterHandle* counter = CounterHandle::try_from(object)) return counter->try_wait();
-    return EventQueue::checked_from(object, "a queue or a counter").try_wait();
+int open_passive_endpoint(fid_fabric* fabric, fi_info* info, fid_pep** result, void* context) {
+    return open_object<PassiveEndpoint>(result, Fabric::from(fabric), required(info, "info"), context);
+}
+
+int open_wait_set(fid_fabric* fabric, fi_wait_attr* attributes, fid_wait** result) {
+    return open_object<WaitSet>(result, Fabric::from(fabric), required(attributes, "attr"));
 }
 
 int try_wait(fid_fabric*, fid** objects, int count) {
@@ -39,9 +44,9 @@ int try_wait(fid_fabric*, fid** objects, int count) {
 constinit fi_ops_fabric fabric_ops{
     .size = sizeof(fi_ops_fabric),
     .domain = guarded<open_domain>,
-    .passive_ep = unsupported,
+    .passive_ep = guarded<open_passive_endpoint>,
     .eq_open = guarded<open_event_queue>,
-    .wait_open = unsupported,
+    .wait_open = guarded<open_wait_set>,
     .trywait = guarded<try_wait>,
     .domain2 = guarded<open_domain_with_flags>,
 };

@@ -25,6 +25,7 @@ void require_gpu_direct(Domain& domain) {
                what);
     };
     if ((~domain.mr_mode() & (FI_MR_HMEM | FI_MR_ALLOCATED)) != 0) lacking("FI_MR_HMEM and FI_MR_ALLOCATED");
+    if (!domain.settings().peer_to_peer) lacking("FI_HMEM_DISABLE_P2P to be off");
     if (!domain.device().copy_engine()) lacking("an EFA device that can read");
     // Only once, since freeing GPU memory waits for kernels, and later on those may be waiting for us.
     static const bool registers = takes_cuda_memory(*domain.device().local_registrar());

@@ -1,6 +1,7 @@
 #include "api/hints.hpp"
 
 #include "api/auth_key.hpp"
+#include "api/boundary.hpp"
 #include "api/compat.hpp"
 #include "api/limits.hpp"
 #include "base/error.hpp"
@@ -13,16 +14,20 @@ constexpr std::uint64_t remote_caps = FI_RMA | FI_ATOMIC;
 constexpr std::uint64_t message_directions = FI_SEND | FI_RECV;
 constexpr std::uint64_t remote_directions = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 constexpr std::uint64_t domain_caps = FI_LOCAL_COMM | FI_REMOTE_COMM;
+constexpr std::uint64_t of_both_sides = message_caps | remote_caps | FI_TRIGGER | FI_HMEM;
 constexpr std::uint64_t transmit_caps =
-    message_caps | remote_caps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_TRIGGER | FI_HMEM;
+    of_both_sides | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX;
+constexpr std::uint64_t of_no_side = domain_caps | FI_AV_USER_ID | FI_SHARED_AV;
+constexpr std::uint64_t receive_caps = ~(transmit_caps | of_no_side) | of_both_sides;
 
 constexpr std::uint64_t datagram_caps = FI_MSG | message_directions | domain_caps | FI_SOURCE | FI_MULTI_RECV;
-constexpr std::uint64_t rdm_caps =
-    datagram_caps | (transmit_caps & ~FI_HMEM) | remote_directions | FI_DIRECTED_RECV | FI_RMA_EVENT;
-// They change what completions or descriptors mean, so only a program that names them gets them.
-constexpr std::uint64_t caps_on_request = FI_SOURCE_ERR | FI_AV_USER_ID | FI_HMEM;
+constexpr std::uint64_t connected_caps = message_caps | remote_caps | message_directions | remote_directions |
+                                         domain_caps | FI_MULTI_RECV | FI_FENCE | FI_TRIGGER | FI_RMA_EVENT;
+constexpr std::uint64_t rdm_caps = connected_caps | FI_SOURCE | FI_DIRECTED_RECV | FI_NAMED_RX_CTX;
+constexpr std::uint64_t directed_caps =
+    FI_DIRECTED_RECV | compat::tagged_directed_recv | compat::exact_directed_recv;
 
-constexpr std::uint64_t rdm_order =
+constexpr std::uint64_t usual_order =
     FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
 constexpr std::uint64_t all_tag_bits = 0xaaaa'aaaa'aaaa'aaaa;
 constexpr std::uint32_t protocol = 1U << 31 | 0x535244;  // provider-specific: "SRD"
@@ -55,38 +60,84 @@ const Attributes& or_empty(const Attributes* attributes) {
     return attributes ? *attributes : empty;
 }
 
-std::uint64_t answer_caps(std::uint64_t wanted, std::uint64_t offered) {
-    if (!(wanted & (message_caps | remote_caps)))
-        wanted |= wanted ? offered & (message_caps | remote_caps) : offered;
+std::uint64_t with_directions(std::uint64_t caps) {
     // A program that names no direction wants them all.
-    if ((wanted & message_caps) && !(wanted & message_directions)) wanted |= message_directions;
-    if ((wanted & remote_caps) && !(wanted & remote_directions)) wanted |= remote_directions;
-    need(!(wanted & FI_SOURCE_ERR) || (wanted & FI_SOURCE), "FI_SOURCE_ERR without FI_SOURCE");
-    return wanted | domain_caps;
+    if ((caps & message_caps) && !(caps & message_directions)) caps |= message_directions;
+    if ((caps & remote_caps) && !(caps & remote_directions)) caps |= remote_directions;
+    return caps;
 }
 
-void answer_queues(fi_info& info, const fi_tx_attr& tx, const fi_rx_attr& rx, std::uint64_t order) {
-    constexpr std::uint64_t shared = message_caps | remote_caps | FI_TRIGGER | FI_HMEM;
-    const std::uint64_t receive_caps = ~(transmit_caps | domain_caps | FI_AV_USER_ID) | shared;
-    within(tx.msg_order | rx.msg_order, order, "msg_order");
-    need(tx.comp_order == 0 && rx.comp_order == 0, "comp_order");
-    at_most(std::max(tx.size, rx.size), limits::queue_size, "size");
-    *info.tx_attr = {
-        .caps = info.caps & transmit_caps,
-        .op_flags = within(tx.op_flags, limits::transmit_defaults, "tx_attr->op_flags"),
-        .msg_order = order,
-        .inject_size =
-            at_most(tx.inject_size, std::min(limits::inject_size, info.ep_attr->max_msg_size), "inject_size"),
-        .size = std::max(tx.size, limits::default_queue_size),
-        .iov_limit = at_most(tx.iov_limit, limits::iov_count, "tx_attr->iov_limit"),
-        .rma_iov_limit = at_most(tx.rma_iov_limit, limits::rma_iov_count, "rma_iov_limit"),
+std::uint64_t answer_caps(const fi_info& hints, const fi_ep_attr& endpoint, std::uint32_t api_version) {
+    std::uint64_t offered = endpoint.type == FI_EP_RDM   ? rdm_caps
+                            : endpoint.type == FI_EP_MSG ? connected_caps
+                                                         : datagram_caps;
+    // These change what completions or descriptors mean, or are of little use, so a program must name them.
+    std::uint64_t possible = offered | FI_HMEM;
+    if (endpoint.type != FI_EP_MSG)
+        possible |= FI_SOURCE_ERR | FI_AV_USER_ID | FI_SHARED_AV | FI_NAMED_RX_CTX;
+    if (endpoint.type == FI_EP_RDM && api_version >= FI_VERSION(2, 0)) possible |= directed_caps;
+    // No one endpoint could tell such a receive that its peer has died.
+    if (endpoint.rx_ctx_cnt == FI_SHARED_CONTEXT) possible &= ~directed_caps;
+    offered &= possible;
+
+    const std::uint64_t of_sides = or_empty(hints.tx_attr).caps | or_empty(hints.rx_attr).caps;
+    std::uint64_t caps = within(hints.caps, possible, "caps");
+    within(of_sides, possible, "tx_attr->caps or rx_attr->caps");
+    if (!(caps & (message_caps | remote_caps)))
+        caps |= caps ? offered & (message_caps | remote_caps) : offered;
+    // A side cannot add a kind of operation, but programs name its other capabilities there alone.
+    caps = with_directions(caps) |
+           (of_sides & ~(message_caps | remote_caps | message_directions | remote_directions));
+    need(!(caps & FI_SOURCE_ERR) || (caps & FI_SOURCE), "FI_SOURCE_ERR without FI_SOURCE");
+    return caps | domain_caps;
+}
+
+std::uint64_t caps_of_side(std::uint64_t wanted, std::uint64_t endpoint) {
+    if (!(wanted & (message_caps | remote_caps))) wanted |= endpoint & (message_caps | remote_caps);
+    constexpr std::uint64_t narrowed = message_caps | remote_caps | message_directions | remote_directions;
+    return endpoint & (with_directions(wanted) | ~narrowed);
+}
+
+std::uint64_t answer_order(const fi_info& hints, fi_ep_type type) {
+    const fi_ep_attr& endpoint = or_empty(hints.ep_attr);
+    const std::uint64_t possible = usual_order | limits::orders_among_accesses | limits::orders_after_sends;
+    const std::uint64_t wanted = within(or_empty(hints.tx_attr).msg_order | or_empty(hints.rx_attr).msg_order,
+                                        type == FI_EP_DGRAM ? 0 : possible, "msg_order");
+    if (type == FI_EP_DGRAM) return 0;
+    if (wanted & limits::orders_after_sends) return possible;
+    const std::size_t size =
+        std::max({endpoint.max_order_raw_size, endpoint.max_order_war_size, endpoint.max_order_waw_size});
+    return usual_order |
+           ((wanted & ~usual_order) || size > limits::atomic_size ? limits::orders_among_accesses : 0);
+}
+
+fi_tx_attr answer_side(const fi_tx_attr& wanted, const fi_info& info, std::uint64_t order) {
+    need(wanted.comp_order == 0, "tx_attr->comp_order");
+    at_most(wanted.size, limits::queue_size, "tx_attr->size");
+    return {
+        .caps = caps_of_side(wanted.caps, info.caps) & transmit_caps,
+        .op_flags = within(wanted.op_flags, limits::transmit_defaults, "tx_attr->op_flags"),
+        .msg_order = within(wanted.msg_order, order, "tx_attr->msg_order") | order,
+        .inject_size = at_most(wanted.inject_size, std::min(limits::inject_size, info.ep_attr->max_msg_size),
+                               "inject_size"),
+        .size = std::max(wanted.size, limits::default_queue_size),
+        .iov_limit = at_most(wanted.iov_limit, limits::iov_count, "tx_attr->iov_limit"),
+        .rma_iov_limit = at_most(wanted.rma_iov_limit, limits::rma_iov_count, "rma_iov_limit"),
+        .tclass = wanted.tclass,  // which is advice. Only EFA takes any, and only that of low latency
     };
-    *info.rx_attr = {
-        .caps = info.caps & receive_caps,
-        .op_flags = within(rx.op_flags, limits::receive_defaults, "rx_attr->op_flags"),
-        .msg_order = order,
-        .size = std::max(rx.size, limits::default_queue_size),
-        .iov_limit = at_most(rx.iov_limit, limits::iov_count, "rx_attr->iov_limit"),
+}
+
+fi_rx_attr answer_side(const fi_rx_attr& wanted, const fi_info& info, std::uint64_t order) {
+    need(wanted.comp_order == 0, "rx_attr->comp_order");
+    at_most(wanted.size, limits::queue_size, "rx_attr->size");
+    at_most(wanted.total_buffered_recv, Settings().unexpected_bytes, "total_buffered_recv");
+    return {
+        .caps = caps_of_side(wanted.caps, info.caps) & receive_caps,
+        .op_flags = within(wanted.op_flags, limits::receive_defaults, "rx_attr->op_flags"),
+        .msg_order = within(wanted.msg_order, order, "rx_attr->msg_order") | order,
+        .total_buffered_recv = wanted.total_buffered_recv,
+        .size = std::max(wanted.size, limits::default_queue_size),
+        .iov_limit = at_most(wanted.iov_limit, limits::iov_count, "rx_attr->iov_limit"),
     };
 }
 
@@ -94,18 +145,29 @@ template <class Attributes>
 void copy_auth_key(Attributes& answer, const Attributes& wanted, std::uint32_t api_version) {
     need(api_version < FI_VERSION(1, 5) || wanted.auth_key_size <= JobKey::max_size, "auth_key_size");
     // A program may give the size now and the key later.
+    if (api_version >= FI_VERSION(1, 5)) answer.auth_key_size = wanted.auth_key_size;
     const Bytes key = wanted.auth_key ? auth_key_of(wanted, api_version) : Bytes();
-    if (key.empty()) return;
-    answer.auth_key = static_cast<std::uint8_t*>(heap_copy(key.data(), key.size()));
-    answer.auth_key_size = key.size();
+    if (!key.empty()) answer.auth_key = static_cast<std::uint8_t*>(heap_copy(key.data(), key.size()));
 }
 
-void answer_endpoint(fi_ep_attr& answer, const fi_ep_attr& wanted, fi_ep_type type) {
-    need(wanted.type == FI_EP_UNSPEC || wanted.type == type, "ep_attr->type");
+std::size_t most_contexts(fi_ep_type type) { return type == FI_EP_MSG ? 1 : limits::contexts; }
+
+// An endpoint is either scalable or shares.
+std::size_t answer_contexts(std::size_t wanted, std::size_t of_other_side, fi_ep_type type,
+                            const char* hint) {
+    if (wanted != FI_SHARED_CONTEXT)
+        at_most(wanted, of_other_side == FI_SHARED_CONTEXT ? 1 : most_contexts(type), hint);
+    return or_else(wanted, 1);
+}
+
+void answer_endpoint(fi_ep_attr& answer, const fi_ep_attr& wanted, fi_ep_type type, std::uint64_t order) {
     need(wanted.protocol == FI_PROTO_UNSPEC || wanted.protocol == protocol, "protocol");
 
-    const bool reliable = type == FI_EP_RDM;
-    const std::size_t ordered_size = reliable ? limits::atomic_size : 0;
+    const bool reliable = type != FI_EP_DGRAM;
+    need(reliable || wanted.mem_tag_format == 0, "mem_tag_format");
+    const std::size_t ordered_size = order & limits::orders_among_accesses ? SIZE_MAX
+                                     : reliable                            ? limits::atomic_size
+                                                                           : 0;
     answer = {
         .type = type,
         .protocol = protocol,
@@ -116,8 +178,8 @@ void answer_endpoint(fi_ep_attr& answer, const fi_ep_attr& wanted, fi_ep_type ty
         .max_order_war_size = at_most(wanted.max_order_war_size, ordered_size, "max_order_war_size"),
         .max_order_waw_size = at_most(wanted.max_order_waw_size, ordered_size, "max_order_waw_size"),
         .mem_tag_format = reliable ? or_else(wanted.mem_tag_format, all_tag_bits) : 0,
-        .tx_ctx_cnt = at_most(wanted.tx_ctx_cnt, 1, "ep_attr->tx_ctx_cnt"),
-        .rx_ctx_cnt = at_most(wanted.rx_ctx_cnt, 1, "ep_attr->rx_ctx_cnt"),
+        .tx_ctx_cnt = answer_contexts(wanted.tx_ctx_cnt, wanted.rx_ctx_cnt, type, "ep_attr->tx_ctx_cnt"),
+        .rx_ctx_cnt = answer_contexts(wanted.rx_ctx_cnt, wanted.tx_ctx_cnt, type, "ep_attr->rx_ctx_cnt"),
     };
 }
 
@@ -130,8 +192,18 @@ int answer_mr_mode(int offered, std::uint64_t caps, std::uint32_t api_version) {
     return offered & basic_mr_mode;
 }
 
-void answer_domain(fi_domain_attr& answer, const fi_domain_attr& wanted, std::uint64_t caps,
+// For the program's own structure, since an empty one of ours may end before these fields.
+void check_newer_fields(const fi_domain_attr& wanted, std::uint32_t api_version) {
+    need(compat::domain_max_ep_auth_key.get<std::size_t>(&wanted, api_version) == 0, "max_ep_auth_key");
+    need(compat::domain_max_group_id.get<std::uint32_t>(&wanted, api_version) == 0, "max_group_id");
+}
+
+void answer_domain(fi_domain_attr& answer, const fi_domain_attr& wanted, const fi_info& info,
                    std::uint32_t api_version) {
+    const std::uint64_t caps = info.caps;
+    const fi_ep_type type = info.ep_attr->type;
+    need(wanted.control_progress <= compat::progress_control_unified, "control_progress");
+    need(wanted.resource_mgmt <= FI_RM_ENABLED, "resource_mgmt");
     need(wanted.threading <= FI_THREAD_ENDPOINT, "threading");
     need(wanted.data_progress <= compat::progress_control_unified, "data_progress");
     need(wanted.av_type <= FI_AV_TABLE, "av_type");
@@ -146,7 +218,7 @@ void answer_domain(fi_domain_attr& answer, const fi_domain_attr& wanted, std::ui
     answer.mr_mode = answer_mr_mode(wanted.mr_mode, caps, api_version);
     // Only a descriptor can say that a pointer is an accelerator's.
     if (caps & FI_HMEM) {
-        need(wanted.mr_mode & FI_MR_HMEM, "FI_HMEM without FI_MR_HMEM");
+        need(wanted.mr_mode == 0 || (wanted.mr_mode & FI_MR_HMEM), "FI_HMEM without FI_MR_HMEM");
         answer.mr_mode |= FI_MR_HMEM;
     }
     answer.mr_key_size = sizeof(std::uint64_t);
@@ -157,18 +229,26 @@ void answer_domain(fi_domain_attr& answer, const fi_domain_attr& wanted, std::ui
     answer.ep_cnt = at_most(wanted.ep_cnt, UINT16_MAX, "ep_cnt");
     answer.tx_ctx_cnt = at_most(wanted.tx_ctx_cnt, UINT16_MAX, "domain_attr->tx_ctx_cnt");
     answer.rx_ctx_cnt = at_most(wanted.rx_ctx_cnt, UINT16_MAX, "domain_attr->rx_ctx_cnt");
-    answer.max_ep_tx_ctx = at_most(wanted.max_ep_tx_ctx, 1, "max_ep_tx_ctx");
-    answer.max_ep_rx_ctx = at_most(wanted.max_ep_rx_ctx, 1, "max_ep_rx_ctx");
-    answer.max_ep_stx_ctx = at_most(wanted.max_ep_stx_ctx, 0, "max_ep_stx_ctx");
-    answer.max_ep_srx_ctx = at_most(wanted.max_ep_srx_ctx, 0, "max_ep_srx_ctx");
+    answer.max_ep_tx_ctx = at_most(wanted.max_ep_tx_ctx, most_contexts(type), "max_ep_tx_ctx");
+    answer.max_ep_rx_ctx = at_most(wanted.max_ep_rx_ctx, most_contexts(type), "max_ep_rx_ctx");
+    answer.max_ep_stx_ctx = at_most(wanted.max_ep_stx_ctx, UINT16_MAX, "max_ep_stx_ctx");
+    answer.max_ep_srx_ctx = at_most(wanted.max_ep_srx_ctx, UINT16_MAX, "max_ep_srx_ctx");
     answer.mr_iov_limit = at_most(wanted.mr_iov_limit, 1, "mr_iov_limit");
     answer.mr_cnt = at_most(wanted.mr_cnt, UINT32_MAX, "mr_cnt");
     answer.max_err_data = at_most(wanted.max_err_data, limits::error_data_size, "max_err_data");
-    answer.caps = within(wanted.caps, domain_caps | FI_AV_USER_ID, "domain_attr->caps") |
-                  (caps & (domain_caps | FI_AV_USER_ID));
+    answer.caps = within(wanted.caps, of_no_side, "domain_attr->caps") | (caps & of_no_side);
+    answer.tclass = wanted.tclass;
     // The running library, not the caller, decides how large this structure is.
     compat::domain_max_cntr_value.set(&answer, fi_version(), UINT64_MAX);
     compat::domain_max_err_cntr_value.set(&answer, fi_version(), UINT64_MAX);
+}
+
+template <class Attributes>
+void settle(const fi_info& endpoint, Attributes& attributes, std::uint64_t order) try {
+    within(attributes.caps, endpoint.caps | FI_NAMED_RX_CTX | FI_FENCE | FI_MULTI_RECV, "caps");
+    attributes = answer_side(attributes, endpoint, order);
+} catch (const Error& error) {
+    refuse(FI_EINVAL, "a context cannot have more than its endpoint: ", error.what());
 }
 
 }  // namespace
@@ -183,25 +263,32 @@ InfoPointer answer_hints(fi_ep_type type, const fi_info* given, std::uint32_t ap
     InfoPointer info(fi_allocinfo(), fi_freeinfo);
     if (!info) throw std::bad_alloc();
     const fi_info& hints = or_empty(given);
-    const fi_tx_attr& tx = or_empty(hints.tx_attr);
-    const fi_rx_attr& rx = or_empty(hints.rx_attr);
-    const bool reliable = type == FI_EP_RDM;
+    const fi_ep_attr& endpoint = or_empty(hints.ep_attr);
+    need((endpoint.type == FI_EP_UNSPEC || endpoint.type == type) && type <= FI_EP_RDM, "ep_attr->type");
 
-    answer_endpoint(*info->ep_attr, or_empty(hints.ep_attr), type);
-    copy_auth_key(*info->ep_attr, or_empty(hints.ep_attr), api_version);
-    const std::uint64_t offered = reliable ? rdm_caps : datagram_caps;
-    const std::uint64_t directed = reliable && api_version >= FI_VERSION(2, 0)
-                                       ? compat::tagged_directed_recv | compat::exact_directed_recv
-                                       : 0;
-    const std::uint64_t possible = offered | caps_on_request | directed;
-    info->caps = answer_caps(within(hints.caps, possible, "caps"), offered) |
-                 within(tx.caps | rx.caps, possible, "tx_attr->caps or rx_attr->caps");
-    answer_queues(*info, tx, rx, reliable ? rdm_order : 0);
-    answer_domain(*info->domain_attr, or_empty(hints.domain_attr), info->caps, api_version);
-    // A class is advice, which only EFA takes, and only that of low latency.
-    info->domain_attr->tclass = or_empty(hints.domain_attr).tclass;
-    info->tx_attr->tclass = tx.tclass != FI_TC_UNSPEC ? tx.tclass : info->domain_attr->tclass;
+    const std::uint64_t order = answer_order(hints, type);
+    answer_endpoint(*info->ep_attr, endpoint, type, order);
+    copy_auth_key(*info->ep_attr, endpoint, api_version);
+    info->caps = answer_caps(hints, *info->ep_attr, api_version);
+    *info->tx_attr = answer_side(or_empty(hints.tx_attr), *info, order);
+    *info->rx_attr = answer_side(or_empty(hints.rx_attr), *info, order);
+    if (hints.domain_attr) check_newer_fields(*hints.domain_attr, api_version);
+    answer_domain(*info->domain_attr, or_empty(hints.domain_attr), *info, api_version);
     return info;
+}
+
+InfoPointer validated(const fi_info& info, std::uint32_t api_version) try {
+    return answer_hints(or_else(required(info.ep_attr, "ep_attr").type, FI_EP_RDM), &info, api_version);
+} catch (const Error& error) {
+    refuse(FI_EINVAL, "the fi_info does not describe an endpoint of srd: ", error.what());
+}
+
+void settle_context(const fi_info& endpoint, fi_tx_attr& attributes) {
+    settle(endpoint, attributes, endpoint.tx_attr->msg_order);
+}
+
+void settle_context(const fi_info& endpoint, fi_rx_attr& attributes) {
+    settle(endpoint, attributes, endpoint.rx_attr->msg_order);
 }
 
 }  // namespace srd::api

@@ -15,4 +15,12 @@ void* heap_copy(const void* source, std::size_t size);
 // Every attribute but names and addresses. Throws FI_ENODATA, naming the first hint that cannot be met.
 InfoPointer answer_hints(fi_ep_type type, const fi_info* hints, std::uint32_t api_version);
 
+// For an fi_info that an endpoint is opened with. The program may have edited it, so it goes through the same
+// checks. Throws FI_EINVAL.
+InfoPointer validated(const fi_info& info, std::uint32_t api_version);
+
+// The same for the attributes of a context, with all else as in `endpoint`. They are then filled in.
+void settle_context(const fi_info& endpoint, fi_tx_attr& attributes);
+void settle_context(const fi_info& endpoint, fi_rx_attr& attributes);
+
 }  // namespace srd::api

@@ -22,6 +22,14 @@ inline constexpr std::size_t atomic_size = rdm::wire::max_atomic_size;
 inline constexpr std::size_t default_queue_size = rdm::Endpoint::default_backlog_limit;
 inline constexpr std::size_t queue_size = 1 << 20;
 inline constexpr std::size_t error_data_size = 64;
+inline constexpr std::size_t connection_data_size = rdm::wire::max_notice_size;
+inline constexpr std::size_t contexts = rdm::Name::max_contexts;  // of each kind, in a scalable endpoint
+
+// Kept only where they are hinted.
+inline constexpr std::uint64_t orders_among_accesses =
+    FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW |
+    FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW | FI_ORDER_SAR | FI_ORDER_SAW;
+inline constexpr std::uint64_t orders_after_sends = FI_ORDER_RAS | FI_ORDER_WAS;
 
 inline constexpr std::uint64_t completion_levels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;

@@ -5,6 +5,7 @@
 #include "api/auth_key.hpp"
 #include "api/compat.hpp"
 #include "api/endpoint.hpp"
+#include "api/scalable_endpoint.hpp"
 #include "base/log.hpp"
 #include "memory/pinnable.hpp"
 
@@ -14,7 +15,14 @@ namespace {
 constexpr std::uint64_t remote_access = FI_REMOTE_READ | FI_REMOTE_WRITE;
 
 int register_attributes(fid* domain, const fi_mr_attr* attributes, std::uint64_t flags, fid_mr** result) {
-    return open_object<MemoryRegion>(result, Domain::from(domain), required(attributes, "attr"), flags);
+    Domain& owner = Domain::from(domain);
+    const fi_mr_attr& own = required(attributes, "attr");
+    MemoryRegion* base = nullptr;
+    if (auto* const given = compat::mr_base_mr.get<fid_mr*>(attributes, owner.api_version())) {
+        if (flags & compat::mr_dmabuf) refuse(FI_EINVAL, "a dma-buf cannot be part of another region");
+        base = &MemoryRegion::within(owner, &given->fid, "a region");
+    }
+    return open_object<MemoryRegion>(result, owner, own, flags, Heap{}, base);
 }
 
 fi_mr_attr attributes_of(const iovec* parts, std::size_t count, std::uint64_t access, std::uint64_t offset,
@@ -32,8 +40,9 @@ fi_mr_attr attributes_of(const iovec* parts, std::size_t count, std::uint64_t ac
 int register_vector(fid* domain, const iovec* parts, std::size_t count, std::uint64_t access,
                     std::uint64_t offset, std::uint64_t key, std::uint64_t flags, fid_mr** result,
                     void* context) {
-    const fi_mr_attr attributes = attributes_of(parts, count, access, offset, key, context);
-    return register_attributes(domain, &attributes, flags, result);
+    if (flags & compat::mr_dmabuf) refuse(FI_EBADFLAGS, "only fi_mr_regattr takes a dma-buf");
+    return open_object<MemoryRegion>(result, Domain::from(domain),
+                                     attributes_of(parts, count, access, offset, key, context), flags);
 }
 
 template <bool mapped>
@@ -53,6 +62,7 @@ int open_heap(fid_domain* domain, std::size_t size, std::uint64_t access, std::u
 struct Extent {
     iovec memory{};
     std::optional<DmaBuffer> buffer;
+    Mapping mapping;  // of a dma-buf that the program has not mapped
 };
 
 Extent extent_of(const fi_mr_attr& attributes, std::uint64_t flags) {
@@ -62,8 +72,16 @@ Extent extent_of(const fi_mr_attr& attributes, std::uint64_t flags) {
     if (!(flags & compat::mr_dmabuf)) return {first};
     const auto& given = reinterpret_cast<const compat::MrDmabuf&>(first);  // they share a union
     if (::fcntl(given.fd, F_GETFD) < 0) refuse(FI_EINVAL, "the dma-buf's descriptor is not open");
-    if (!given.base_addr)
-        refuse(FI_EINVAL, "a dma-buf needs its base_addr, by which peers on this host reach it");
+    if (!given.base_addr && given.len > 0) {
+        if ((attributes.access & ~remote_access) || attributes.iface != FI_HMEM_SYSTEM)
+            refuse(FI_EINVAL, "without its base_addr, a dma-buf must be host memory that only peers access");
+        if (!fits_within(given.offset, given.len, UINT64_MAX))
+            refuse(FI_EINVAL, "the dma-buf's range wraps around");
+        Mapping mapping(given.offset + given.len, given.fd);
+        return {{mapping.as<std::byte>() + given.offset, given.len},
+                DmaBuffer{given.fd, given.offset},
+                std::move(mapping)};
+    }
     return {{reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(given.base_addr) + given.offset),
              given.len},
             DmaBuffer{given.fd, given.offset}};
@@ -104,7 +122,8 @@ constinit fi_srd_ops_heap heap_ops{.size = sizeof(fi_srd_ops_heap),
                                    .open = guarded<open_heap<false>>,
                                    .open_mapped = guarded<open_heap<true>>};
 
-MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags, Heap heap)
+MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags, Heap heap,
+                           MemoryRegion* base)
     : DomainObject(domain, attributes.context),
       heap_(std::move(heap)),
       remote_(attributes.access & remote_access) {
@@ -115,15 +134,22 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
         refuse(FI_EINVAL,
                "a region cannot have an auth_key of its own; give it to the domain or the endpoint");
     if (attributes.offset != 0) refuse(FI_EINVAL, "a region's offset must be 0");
-    const auto [memory, buffer] = extent_of(attributes, flags);
+    auto [memory, buffer, mapping] = extent_of(attributes, flags);
     const auto address = reinterpret_cast<std::uintptr_t>(memory.iov_base);
     if (!fits_within(address, memory.iov_len, UINT64_MAX))
         refuse(FI_EINVAL, "the region wraps around the end of the address space; check its length");
-    if (domain.mr_mode() & FI_MR_VIRT_ADDR) first_address_ = address;
+    if (domain.mr_mode() & FI_MR_VIRT_ADDR)
+        first_address_ = address - reinterpret_cast<std::uintptr_t>(mapping.as<std::byte>());
+    own_mapping_ = std::move(mapping);
 
-    const MutableBytes bytes(static_cast<std::byte*>(memory.iov_base), memory.iov_len);
+    const MutableBytes bytes = memory_ = {static_cast<std::byte*>(memory.iov_base), memory.iov_len};
+    if (base) {
+        if (!base->contains(memory)) refuse(FI_EINVAL, "the region does not lie within its base_mr");
+        base_ = Use(*base);
+        owner_.accelerator = base->owner_.accelerator;
+    }
     // fi_mr(3): without FI_HMEM, `iface` is not looked at.
-    if ((domain.mr_mode() & FI_MR_HMEM) && attributes.iface != FI_HMEM_SYSTEM &&
+    if (!base && (domain.mr_mode() & FI_MR_HMEM) && attributes.iface != FI_HMEM_SYSTEM &&
         !(flags & FI_HMEM_HOST_ALLOC))
         find_accelerator(attributes, bytes);
     mem_desc = &owner_;
@@ -135,9 +161,17 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
             &mapping_.emplace(region.memory, region.access & FI_REMOTE_WRITE ? Touch::write : Touch::read);
     std::optional<std::uint64_t> chosen_key;
     if (!(domain.mr_mode() & FI_MR_PROV_KEY)) chosen_key = attributes.requested_key;
+    if (remote_ && chosen_key == FI_KEY_NOTAVAIL)
+        refuse(FI_EKEYREJECTED, "FI_KEY_NOTAVAIL cannot be a region's key");
     if (!region.memory.empty()) register_with_device(region, buffer);
     if (served_) chosen_key = DeviceKey::wrap(served_->remote_key, served_->displacement, owner_.accelerator);
     key = remote_ ? domain.regions().add(region, chosen_key) : chosen_key.value_or(FI_KEY_NOTAVAIL);
+}
+
+bool MemoryRegion::contains(const iovec& range) const {
+    const auto offset =
+        reinterpret_cast<std::uintptr_t>(range.iov_base) - reinterpret_cast<std::uintptr_t>(memory_.data());
+    return fits_within(offset, range.iov_len, memory_.size());
 }
 
 // Host memory that the driver has pinned is the CPU's like any other.
@@ -153,6 +187,8 @@ void MemoryRegion::find_accelerator(const fi_mr_attr& attributes, MutableBytes m
 // The protocol serves a region that the device does not, and copies or registers a buffer that is not
 // registered here.
 void MemoryRegion::register_with_device(const Region& region, std::optional<DmaBuffer> buffer) {
+    if (owner_.accelerator && !domain().settings().peer_to_peer) return;
+    if (own_mapping_.as<std::byte>()) return;  // a device would take its addresses for ours
     Device& device = domain().device();
     Registrar* const serving = remote_ ? device.region_registrar() : nullptr;
     Registrar* const local = is_worth_pinning(domain(), region) ? device.local_registrar() : nullptr;
@@ -183,11 +219,13 @@ void MemoryRegion::register_with_device(const Region& region, std::optional<DmaB
 void MemoryRegion::bind(::fid* other, std::uint64_t flags) {
     // Regions belong to the whole domain, so binding one to an endpoint changes nothing.
     if (EndpointHandle::try_from(other)) return void(EndpointHandle::within(domain(), other, "an endpoint"));
+    if (ScalableEndpoint::try_from(other))
+        return void(ScalableEndpoint::within(domain(), other, "an endpoint"));
     CounterHandle& counter = CounterHandle::within(domain(), other, "a counter");
     allow_only(flags, FI_REMOTE_WRITE);
-    domain().require_countable_rma();
+    domain().require_countable_rma(FI_ENOSYS);
     if (counter_) refuse(FI_EINVAL, "the region has a counter already");
-    if (remote_) {
+    if (remote_ && flags != 0) {
         if (heap_.mapped) heap_.mapped->withdraw();  // a peer's own stores could not be counted
         counter.allow_remote_writes();
         domain().workers().pause(nullptr, [&] { domain().regions().observe(key, *counter.core()); });
@@ -197,7 +235,8 @@ void MemoryRegion::bind(::fid* other, std::uint64_t flags) {
 
 void MemoryRegion::control(int command, void* argument) {
     if (command == FI_ENABLE) return;  // it is live from the start
-    if (command == FI_REFRESH && !served_) return refresh();
+    if (command == FI_REFRESH && !served_)
+        return refresh(required(static_cast<const fi_mr_modify*>(argument), "arg"));
     if (command != FI_GET_RAW_MR) return Object::control(command, argument);
     const auto& raw = required(static_cast<struct fi_mr_raw_attr*>(argument), "arg");
     allow_only(raw.flags, 0);
@@ -208,7 +247,12 @@ void MemoryRegion::control(int command, void* argument) {
 }
 
 // For a region whose key names no pinned page.
-void MemoryRegion::refresh() {
+void MemoryRegion::refresh(const fi_mr_modify& change) {
+    allow_only(change.flags, 0);
+    for (std::size_t index = 0; index < change.attr.iov_count; ++index) {
+        if (!contains((&required(change.attr.mr_iov, "iov"))[index]))
+            refuse(FI_EINVAL, "a range to refresh lies outside the region");
+    }
     if (!owner_.registration) return;
     if (owner_.accelerator) refuse(FI_ENOSYS, "accelerator memory cannot be refreshed; register it again");
     SharedRegistration other = domain().device().local_registrar()->register_memory(
@@ -219,7 +263,7 @@ void MemoryRegion::refresh() {
 void MemoryRegion::close() {
     if (heap_.mapped) heap_.mapped->withdraw();
     const RegionTable::Removed kept = remote_ ? domain().regions().remove(key) : RegionTable::Removed{};
-    domain().workers().revoke(owner_);
+    domain().revoke(owner_);
     served_.reset();  // these before the owner's lifetime
     owner_.registration.reset();
 }

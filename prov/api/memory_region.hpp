@@ -17,7 +17,9 @@ struct Heap {
 
 class MemoryRegion final : public DomainObject<MemoryRegion, fid_mr, FI_CLASS_MR> {
 public:
-    MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags, Heap heap = {});
+    // With a base, it is part of that region.
+    MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags, Heap heap = {},
+                 MemoryRegion* base = nullptr);
 
     void bind(::fid* other, std::uint64_t flags);
     void control(int command, void* argument);
@@ -26,9 +28,13 @@ public:
 private:
     void find_accelerator(const fi_mr_attr& attributes, MutableBytes memory);
     void register_with_device(const Region& region, std::optional<DmaBuffer> buffer);
-    void refresh();
+    void refresh(const fi_mr_modify& change);
+    bool contains(const iovec& range) const;
 
     Heap heap_;
+    Mapping own_mapping_;
+    Use<MemoryRegion> base_;
+    MutableBytes memory_;
     std::uint64_t first_address_ = 0;
     bool remote_;  // only then has it a key in the table
     MemoryOwner owner_;

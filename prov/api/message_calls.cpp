@@ -29,9 +29,15 @@ ssize_t post(const auto& call, uint64_t kind, const iovec* parts, void* const* d
     return call.post(request);
 }
 
+ssize_t post_vector(const auto& call, uint64_t kind, const iovec* parts, void** descriptors, size_t count,
+                    const MessageArguments& message) {
+    return post(call, kind, parts, call.heed(descriptors, count), count, message);
+}
+
 ssize_t post_one(const auto& call, uint64_t kind, const void* buffer, size_t size, void* descriptor,
                  const MessageArguments& message) {
     if ((kind & FI_SEND) && !call.may_send(size)) return declined;
+    if ((kind & FI_RECV) && rarely(!buffer) && call.takes_null()) size = 0;
     const iovec part{const_cast<void*>(buffer), size};
     return post(call, kind, &part, &descriptor, 1, message);
 }
@@ -43,9 +49,10 @@ template <class AnyCall>
 ssize_t recv(fid_ep* ep, void* buffer, size_t size, void* descriptor, fi_addr_t peer, void* context) {
     return post_one(AnyCall::plain(ep), untagged_receive, buffer, size, descriptor, {peer, context});
 }
+template <class AnyCall>
 ssize_t recvv(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer,
               void* context) {
-    return post(Call::plain(ep), untagged_receive, parts, descriptors, count, {peer, context});
+    return post_vector(AnyCall::plain(ep), untagged_receive, parts, descriptors, count, {peer, context});
 }
 template <class AnyCall>
 ssize_t send(fid_ep* ep, const void* buffer, size_t size, void* descriptor, fi_addr_t peer, void* context) {
@@ -53,7 +60,7 @@ ssize_t send(fid_ep* ep, const void* buffer, size_t size, void* descriptor, fi_a
 }
 ssize_t sendv(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer,
               void* context) {
-    return post(Call::plain(ep), untagged_send, parts, descriptors, count, {peer, context});
+    return post_vector(Call::plain(ep), untagged_send, parts, descriptors, count, {peer, context});
 }
 template <class AnyCall>
 ssize_t inject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer) {
@@ -77,9 +84,11 @@ ssize_t trecv(fid_ep* ep, void* buffer, size_t size, void* descriptor, fi_addr_t
     return post_one(AnyCall::plain(ep), tagged_receive, buffer, size, descriptor,
                     {peer, context, tag, ignore});
 }
+template <class AnyCall>
 ssize_t trecvv(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer, uint64_t tag,
                uint64_t ignore, void* context) {
-    return post(Call::plain(ep), tagged_receive, parts, descriptors, count, {peer, context, tag, ignore});
+    return post_vector(AnyCall::plain(ep), tagged_receive, parts, descriptors, count,
+                       {peer, context, tag, ignore});
 }
 template <class AnyCall>
 ssize_t tsend(fid_ep* ep, const void* buffer, size_t size, void* descriptor, fi_addr_t peer, uint64_t tag,
@@ -88,7 +97,7 @@ ssize_t tsend(fid_ep* ep, const void* buffer, size_t size, void* descriptor, fi_
 }
 ssize_t tsendv(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer, uint64_t tag,
                void* context) {
-    return post(Call::plain(ep), tagged_send, parts, descriptors, count, {peer, context, tag});
+    return post_vector(Call::plain(ep), tagged_send, parts, descriptors, count, {peer, context, tag});
 }
 template <class AnyCall>
 ssize_t tinject(fid_ep* ep, const void* buffer, size_t size, fi_addr_t peer, uint64_t tag) {
@@ -107,32 +116,61 @@ ssize_t tinjectdata(fid_ep* ep, const void* buffer, size_t size, uint64_t data, 
                     {.peer = peer, .tag = tag, .data = data});
 }
 
-template <class Message, uint64_t direction>
-ssize_t with_flags(fid_ep* ep, const Message* given, uint64_t flags) {
-    Message message = required(given, "msg");
+ssize_t post_described(const auto& call, uint64_t direction, const fi_msg& message) {
+    const uint64_t data = direction == FI_SEND ? message.data : 0;
+    return post_vector(call, FI_MSG | direction, message.msg_iov, message.desc, message.iov_count,
+                       {message.addr, message.context, 0, 0, data});
+}
+
+ssize_t post_described(const auto& call, uint64_t direction, const fi_msg_tagged& message) {
+    const uint64_t data = direction == FI_SEND ? message.data : 0;
     // A probe takes no bytes, and programs leave its buffers unset.
-    if (direction == FI_RECV && (flags & (FI_PEEK | FI_DISCARD))) message.iov_count = 0;
-    return post_message(Call::with_flags(ep, flags), direction, message);
+    const size_t count = direction == FI_RECV && call.has_flag(FI_PEEK | FI_DISCARD) ? 0 : message.iov_count;
+    return post_vector(call, FI_TAGGED | direction, message.msg_iov, message.desc, count,
+                       {message.addr, message.context, message.tag, message.ignore, data});
+}
+
+template <class Message, uint64_t direction, class AnyCall = Call>
+ssize_t with_flags(fid_ep* ep, const Message* message, uint64_t flags) {
+    return post_described(AnyCall::with_flags(ep, flags), direction, required(message, "msg"));
 }
 
 }  // namespace
 
 ssize_t post_message(const Call& call, uint64_t direction, const fi_msg& message) {
-    const uint64_t data = direction == FI_SEND ? message.data : 0;
-    return post(call, FI_MSG | direction, message.msg_iov, message.desc, message.iov_count,
-                {message.addr, message.context, 0, 0, data});
+    return post_described(call, direction, message);
 }
 
 ssize_t post_message(const Call& call, uint64_t direction, const fi_msg_tagged& message) {
-    const uint64_t data = direction == FI_SEND ? message.data : 0;
-    return post(call, FI_TAGGED | direction, message.msg_iov, message.desc, message.iov_count,
-                {message.addr, message.context, message.tag, message.ignore, data});
+    return post_described(call, direction, message);
 }
+
+constinit fi_ops_msg shared_message_ops{sizeof(fi_ops_msg),
+                                        guarded_quick<recv<SharedCall>>,
+                                        guarded_quick<recvv<SharedCall>>,
+                                        guarded_quick<with_flags<fi_msg, FI_RECV, SharedCall>>,
+                                        unsupported,
+                                        unsupported,
+                                        unsupported,
+                                        unsupported,
+                                        unsupported,
+                                        unsupported};
+
+constinit fi_ops_tagged shared_tagged_ops{sizeof(fi_ops_tagged),
+                                          guarded_quick<trecv<SharedCall>>,
+                                          guarded_quick<trecvv<SharedCall>>,
+                                          guarded_quick<with_flags<fi_msg_tagged, FI_RECV, SharedCall>>,
+                                          unsupported,
+                                          unsupported,
+                                          unsupported,
+                                          unsupported,
+                                          unsupported,
+                                          unsupported};
 
 constinit fi_ops_msg message_ops{
     .size = sizeof(fi_ops_msg),
     .recv = guarded_both<recv<QuickCall>, recv<Call>>,
-    .recvv = guarded_quick<recvv>,
+    .recvv = guarded_quick<recvv<Call>>,
     .recvmsg = guarded_quick<with_flags<fi_msg, FI_RECV>>,
     .send = guarded_both<send<QuickCall>, send<Call>>,
     .sendv = guarded_quick<sendv>,
@@ -145,7 +183,7 @@ constinit fi_ops_msg message_ops{
 constinit fi_ops_tagged tagged_ops{
     .size = sizeof(fi_ops_tagged),
     .recv = guarded_both<trecv<QuickCall>, trecv<Call>>,
-    .recvv = guarded_quick<trecvv>,
+    .recvv = guarded_quick<trecvv<Call>>,
     .recvmsg = guarded_quick<with_flags<fi_msg_tagged, FI_RECV>>,
     .send = guarded_both<tsend<QuickCall>, tsend<Call>>,
     .sendv = guarded_quick<tsendv>,

@@ -99,6 +99,11 @@ private:
     };
 };
 
+// For an object whose public structure is only a fid.
+struct BareFid {
+    ::fid fid;
+};
+
 // Keeps an object from being closed.
 template <class T>
 class Use {

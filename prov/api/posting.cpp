@@ -2,8 +2,15 @@
 
 namespace srd::api {
 
-void Call::refuse_kind(const EndpointSetup& endpoint, std::uint64_t kind) {
-    if (!endpoint.enabled()) refuse(FI_EOPBADSTATE, "the endpoint is not enabled");
+void Call::refuse_kind(const EndpointHandle& handle, std::uint64_t kind) {
+    const EndpointSetup& endpoint = handle.setup();
+    const bool has_direction = handle.caps() & kind & ~kinds;
+    if (!endpoint.started() ||
+        (has_direction &&
+         !endpoint.usable_caps(kind & FI_RECV ? EndpointSetup::receive : EndpointSetup::transmit)))
+        refuse(FI_EOPBADSTATE, "the endpoint is not enabled");
+    if ((handle.caps() & kind) == kind)
+        refuse(FI_EOPNOTSUPP, "post receives to the endpoint's shared context");
     if (endpoint.is_datagram() && !(kind & FI_MSG))
         refuse(FI_ENOSYS, "a datagram endpoint has only untagged messages");
     refuse(FI_EOPNOTSUPP, "the operation is outside the capabilities that the endpoint was opened with");
@@ -15,10 +22,26 @@ void Call::refuse_driver() {
            "lies outside its descriptor's region, or could not be registered (FI_LOG_LEVEL=info says why)");
 }
 
-void Call::check_special_receive(std::uint64_t flags, std::size_t parts) {
-    if ((flags & FI_MULTI_RECV) && parts != 1) refuse(FI_EINVAL, "a multi-receive buffer is one range");
+void Call::check_special_receive(const rdm::Request& request) {
+    const std::uint64_t flags = request.flags;
+    if ((flags & FI_MULTI_RECV) && request.buffers.count() != 1)
+        refuse(FI_EINVAL, "a multi-receive buffer is one range");
     if ((flags & FI_DISCARD) && !(flags & (FI_PEEK | FI_CLAIM)))
         refuse(FI_EBADFLAGS, "FI_DISCARD needs FI_PEEK or FI_CLAIM");
+}
+
+ssize_t SharedCall::post(rdm::Request& request) const {
+    const Domain& domain = context_.domain();
+    request.buffers.trust_owners(domain.trusts_descriptors());
+    if (domain.mr_mode() & FI_MR_HMEM) request.buffers.find_accelerator();
+    request.flags =
+        flags_.value_or(context_.default_flags() & ~(request.kind & FI_TAGGED ? FI_MULTI_RECV : 0));
+    allow_only(request.flags, Call::allowed_flags(request.kind) & ~FI_TRIGGER);
+    Call::check_special_receive(request);
+    request.peer = FI_ADDR_UNSPEC;
+    const progress::WorkerLock worker(context_.worker());
+    context_.core().post(request);
+    return 0;
 }
 
 // Leaves the request with a counter, to be posted when that reaches a threshold.

@@ -25,6 +25,12 @@ public:
     }
 
     static bool may_send(std::size_t /*size*/) { return true; }
+    // A receive into null as one of no bytes, since upstream's fi_shared_ctx posts those.
+    bool takes_null() const { return handle_.setup().is_connected(); }
+    bool has_flag(std::uint64_t flags) const { return flags_ & flags; }
+    void** heed(void** descriptors, std::size_t count) const {
+        return handle_.descriptor_arrays().heed(descriptors, count);
+    }
 
     // Only with FI_MR_HMEM do descriptors say what memory a buffer is.
     void inspect(Buffers& buffers) const {
@@ -40,8 +46,7 @@ public:
     ssize_t post(Request& request) const {
         inspect(request.buffers);
         complete(request);
-        if (request.flags & (FI_MULTI_RECV | FI_DISCARD))
-            check_special_receive(request.flags, request.buffers.count());
+        if (request.flags & (FI_MULTI_RECV | FI_DISCARD)) check_special_receive(request);
         if (work_ || (request.flags & FI_TRIGGER)) return arm({request});
         const auto worker = handle_.lock();
         rdm::Endpoint& core = handle_.setup().core();
@@ -59,8 +64,10 @@ public:
 
 private:
     friend class QuickCall;
+    friend class SharedCall;
 
     enum class Style { plain, inject, with_flags };
+    static constexpr std::uint64_t kinds = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
 
     Call(fid_ep* handle, Style style, std::uint64_t flags, const fi_deferred_work* work = nullptr)
         : handle_(EndpointHandle::from(handle)), style_(style), flags_(flags), work_(work) {}
@@ -70,8 +77,8 @@ private:
         const EndpointSetup& endpoint = handle_.setup();
         const std::uint64_t kind = request.kind;
         const EndpointSetup::Side side = kind & FI_RECV ? EndpointSetup::receive : EndpointSetup::transmit;
-        if ((endpoint.usable_caps() & kind) != kind) [[unlikely]]
-            refuse_kind(endpoint, kind);
+        if ((handle_.caps() & kind) != kind || !(endpoint.usable_caps(side) & kind & ~kinds)) [[unlikely]]
+            refuse_kind(handle_, kind);
 
         // FI_INJECT means nothing to a read, and FI_MULTI_RECV nothing to a tagged receive.
         const std::uint64_t inapplicable =
@@ -89,9 +96,10 @@ private:
 
         if (side == EndpointSetup::receive) {
             const bool claims = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
-            if (!(endpoint.usable_caps() & FI_DIRECTED_RECV) || claims) request.peer = FI_ADDR_UNSPEC;
+            if (!(endpoint.directed_kinds() & kind) || claims) request.peer = FI_ADDR_UNSPEC;
             return;
         }
+        if (rarely(endpoint.is_connected())) request.peer = 0;
         const std::size_t limit =
             std::min(flags & FI_INJECT ? limits::inject_size : SIZE_MAX, endpoint.max_message_size());
         if (request.buffers.size() > limit) [[unlikely]]
@@ -102,7 +110,8 @@ private:
     static constexpr std::uint64_t allowed_flags(std::uint64_t kind) {
         constexpr std::uint64_t always = FI_COMPLETION | FI_MORE | FI_TRIGGER;
         if (kind & FI_RECV)
-            return always | (kind & FI_TAGGED ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV);
+            return always | FI_TRANSMIT_COMPLETE |
+                   (kind & FI_TAGGED ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV);
         const std::uint64_t carries_data = kind == (FI_RMA | FI_READ) ? 0 : FI_INJECT | FI_REMOTE_CQ_DATA;
         return always | FI_FENCE | limits::completion_levels | carries_data;
     }
@@ -114,8 +123,8 @@ private:
                                                         : EndpointSetup::writes);
     }
 
-    static void check_special_receive(std::uint64_t flags, std::size_t parts);
-    [[noreturn, gnu::noinline]] static void refuse_kind(const EndpointSetup& endpoint, std::uint64_t kind);
+    static void check_special_receive(const rdm::Request& request);
+    [[noreturn, gnu::noinline]] static void refuse_kind(const EndpointHandle& handle, std::uint64_t kind);
     [[noreturn]] static void refuse_driver();
     ssize_t arm(rdm::RemoteRequest request) const;
 
@@ -136,6 +145,7 @@ public:
     }
 
     static bool may_send(std::size_t size) { return size < long_payload_size; }
+    bool takes_null() const { return call_.takes_null(); }
     void inspect(Buffers& buffers) const { buffers.trust_owners(gate().trusts_descriptors); }
 
     // These give 0 or `declined`. A message's flags are constants here, so that every test of them goes.
@@ -177,6 +187,28 @@ private:
     }
 
     Call call_;
+};
+
+// A receive on a shared context. The endpoint whose message takes it decides how it is reported.
+class SharedCall {
+public:
+    static SharedCall plain(fid_ep* handle) { return {handle, std::nullopt}; }
+    static SharedCall with_flags(fid_ep* handle, std::uint64_t flags) { return {handle, flags}; }
+
+    static bool may_send(std::size_t /*size*/) { return false; }
+    static bool takes_null() { return true; }
+    bool has_flag(std::uint64_t flags) const { return flags_.value_or(0) & flags; }
+    void** heed(void** descriptors, std::size_t count) const {
+        return context_.descriptor_arrays().heed(descriptors, count);
+    }
+    ssize_t post(rdm::Request& request) const;
+
+private:
+    SharedCall(fid_ep* handle, std::optional<std::uint64_t> flags)
+        : context_(SharedReceiveContext::from(handle)), flags_(flags) {}
+
+    SharedReceiveContext& context_;
+    std::optional<std::uint64_t> flags_;
 };
 
 inline void add_part(Buffers& buffers, const void* start, std::size_t size, void* const* descriptors) {

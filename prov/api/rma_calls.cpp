@@ -62,7 +62,8 @@ ssize_t rma_injectdata(fid_ep* ep, const void* buffer, size_t size, uint64_t dat
 template <uint64_t direction>
 ssize_t rma_vectored(fid_ep* ep, const iovec* parts, void** descriptors, size_t count, fi_addr_t peer,
                      uint64_t address, uint64_t key, void* context) {
-    return post(Call::plain(ep), direction, parts, descriptors, count, {peer, address, key}, context);
+    const Call call = Call::plain(ep);
+    return post(call, direction, parts, call.heed(descriptors, count), count, {peer, address, key}, context);
 }
 
 template <uint64_t direction>
@@ -73,7 +74,9 @@ ssize_t rma_with_flags(fid_ep* ep, const fi_msg_rma* message, uint64_t flags) {
 }  // namespace
 
 ssize_t post_rma(const Call& call, uint64_t direction, const fi_msg_rma& message) {
-    return post(call, direction, message);
+    fi_msg_rma heeded = message;
+    heeded.desc = call.heed(message.desc, message.iov_count);
+    return post(call, direction, heeded);
 }
 
 constinit fi_ops_rma rma_ops{

@@ -1,9 +1,10 @@
-// What fi_wait_obj means here. Blocking calls work with every kind; FI_WAIT_FD adds a descriptor.
+// What fi_wait_obj means here. Blocking calls work with every kind; FI_WAIT_FD and FI_WAIT_SET add a
+// descriptor.
 #pragma once
 
 #include <rdma/fi_eq.h>
 
-#include "api/boundary.hpp"
+#include "api/wait_set.hpp"
 #include "completion/waiter.hpp"
 
 namespace srd::api {
@@ -11,11 +12,11 @@ namespace srd::api {
 class WaitObject {
 public:
     explicit WaitObject(fi_wait_obj kind) : kind_(kind == FI_WAIT_UNSPEC ? FI_WAIT_FD : kind) {
-        if (kind_ != FI_WAIT_NONE && kind_ != FI_WAIT_FD && kind_ != FI_WAIT_YIELD)
-            refuse(FI_ENOSYS, "the wait object must be FI_WAIT_NONE, UNSPEC, FD or YIELD");
+        if (kind_ != FI_WAIT_NONE && kind_ != FI_WAIT_YIELD && !has_descriptor())
+            refuse(FI_ENOSYS, "the wait object must be FI_WAIT_NONE, UNSPEC, FD, SET or YIELD");
     }
 
-    bool has_descriptor() const { return kind_ == FI_WAIT_FD; }
+    bool has_descriptor() const { return kind_ == FI_WAIT_FD || kind_ == FI_WAIT_SET; }
 
     void require_blocking() const {
         if (kind_ == FI_WAIT_NONE) refuse(FI_EINVAL, "the object was opened with FI_WAIT_NONE");

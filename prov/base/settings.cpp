@@ -163,6 +163,7 @@ Settings Settings::from_environment() {
     }
     if (common_count == 0U || parse::lowercase(variable("FI_MR_CACHE_MONITOR")) == "disabled")
         settings.cache_count = 0;
+    settings.peer_to_peer = !parse::boolean(variable("FI_HMEM_DISABLE_P2P")).value_or(false);
     return settings;
 }
 

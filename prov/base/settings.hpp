@@ -49,6 +49,7 @@ struct Settings {
     std::uint64_t unexpected_bytes = 32 * MiB;
     std::uint64_t cache_bytes = 1024 * MiB;
     std::uint64_t cache_count = 1024;
+    bool peer_to_peer = true;  // between the device and accelerators
     Faults faults;
     bool print_stats = false;
 

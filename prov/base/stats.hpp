@@ -43,7 +43,11 @@ namespace srd {
     each(efa_bad_packets) \
     each(efa_packets_gathered) \
     each(efa_packets_inlined) \
-    each(faults_injected)
+    each(faults_injected) \
+    each(datagrams_dropped) \
+    each(scalable_contexts) \
+    each(shared_contexts) \
+    each(connections)
 // clang-format on
 
 struct Stats {

@@ -19,6 +19,9 @@ public:
     virtual std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context,
                                                        const Address& hint) = 0;
 
+    // Whether that includes the number.
+    virtual bool takes_names() const { return true; }
+
     // Makes the address handle that lets a peer in an address vector do RDMA here.
     virtual DeviceResource admit(const Address& /*peer*/) { return {}; }
 

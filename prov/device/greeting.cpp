@@ -17,9 +17,13 @@ void Greeter::report_versions(const Place& peer, unsigned format_version,
     const std::uint32_t theirs = same_format ? protocol_version : format_version;
     const std::uint32_t ours = same_format ? context_.protocol_version : format_version_;
     if (theirs == ours || reported_versions_) return;
-    log::tell_user(concat("srd: the peer at ", peer, " has version ", theirs, " of the ",
-                          same_format ? "protocol" : concat(device_, " format"), " and we have version ",
-                          ours, "; use the same srd release on both sides"));
+    if (same_format && (theirs ^ ours) == connected_protocol) {
+        log::tell_user(concat("srd: of us and the peer at ", peer, ", only one is of the type FI_EP_MSG"));
+    } else {
+        log::tell_user(concat("srd: the peer at ", peer, " has version ", theirs, " of the ",
+                              same_format ? "protocol" : concat(device_, " format"), " and we have version ",
+                              ours, "; use the same srd release on both sides"));
+    }
     reported_versions_ = true;
 } catch (const std::bad_alloc&) {
     return;  // the status still says it

@@ -14,6 +14,7 @@ struct PlacementHints {
     Family family = Family::any;
     // By a host name, a port or a sockaddr, which not every device has.
     bool needs_ip = false;
+    bool wants_every_interface = false;
     const char* domain_name = nullptr;
     std::optional<Address> source;
     std::optional<Address> destination;

@@ -244,6 +244,9 @@ protected:
     ~LinkEvents() = default;
 };
 
+// In a protocol's version: it is the variant that connected endpoints speak.
+inline constexpr std::uint8_t connected_protocol = 128;
+
 // What a queue pair is opened with. It all outlives the queue pair.
 struct QueuePairContext {
     LinkEvents& events;

@@ -146,8 +146,10 @@ void Triggers::cancel_users_of(const MemoryOwner& region) {
     disarm(&region, transfers(uses), OnDisarm::cancelled);
 }
 
-void Triggers::drop_transfers_on(const rdm::Endpoint& endpoint) {
-    const auto on_it = [&](const TriggeredTransfer& transfer) { return &transfer.endpoint == &endpoint; };
+void Triggers::drop_transfers_on(const rdm::Endpoint& endpoint, std::uint64_t directions) {
+    const auto on_it = [&](const TriggeredTransfer& transfer) {
+        return &transfer.endpoint == &endpoint && (transfer.request.kind & directions);
+    };
     disarm(&endpoint, transfers(on_it), OnDisarm::nothing);
 }
 

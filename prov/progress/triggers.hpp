@@ -38,7 +38,7 @@ public:
     void cancel_users_of(const MemoryOwner& region);
 
     // These report nothing.
-    void drop_transfers_on(const rdm::Endpoint& endpoint);
+    void drop_transfers_on(const rdm::Endpoint& endpoint, std::uint64_t directions = UINT64_MAX);
     // False if it has started, or was never queued.
     bool drop_work(const void* work);
     // With null, on any counter.

@@ -125,22 +125,49 @@ void WorkerGroup::start(const WorkerRef& worker, rdm::Endpoint& endpoint, const 
     } catch (...) {
         const Deferred::Runner runner;
         const std::lock_guard lock(mutex_);
-        WorkerLock(worker)->remove(endpoint);
+        {
+            const WorkerLock held(worker);
+            held->remove(endpoint);
+            endpoint.stop_sharing();
+        }
         dismiss(&endpoint);
         throw;
     }
 }
 
+const WorkerGroup::Member& WorkerGroup::member_for(const rdm::Endpoint& endpoint) {
+    const std::lock_guard lock(mutex_);
+    return *by_endpoint_.at(&endpoint);
+}
+
+void WorkerGroup::stop(std::span<rdm::Endpoint* const> endpoints) {
+    std::vector<Member> members;
+    members.reserve(endpoints.size());
+    for (rdm::Endpoint* endpoint : endpoints) {
+        thread_.remove(*endpoint);
+        members.push_back(member_for(*endpoint));
+    }
+    wind_down(members, Goodbye::together);
+}
+
+void WorkerGroup::abandon(const WorkerRef& worker, rdm::Endpoint& endpoint, std::uint64_t directions) {
+    triggers_.drop_transfers_on(endpoint, directions);
+    for (;; pause_for(nap)) {
+        const WorkerLock held(worker);
+        if (!held->has(endpoint)) return;  // the process is exiting
+        endpoint.activity().wake_soon();
+        if (endpoint.abandon(directions)) return;
+        endpoint.poll(QueuePair::Depth::thorough);
+    }
+}
+
 void WorkerGroup::close(std::unique_ptr<rdm::Endpoint>& endpoint) {
     thread_.remove(*endpoint);
-    std::unique_lock lock(mutex_);
-    const auto member = by_endpoint_.at(endpoint.get());
-    lock.unlock();
-    wind_down({&*member, 1});
+    wind_down({&member_for(*endpoint), 1});
 
     Deferred last_jobs;
     Deferred::Runner runner;
-    lock.lock();  // the address table knows of the endpoint
+    std::unique_lock lock(mutex_);  // the address table knows of the endpoint
     endpoint->defer_to(last_jobs);
     dismiss(endpoint.get());
     endpoint.reset();
@@ -191,7 +218,7 @@ void WorkerGroup::hand_over_all() {
 }
 
 // At exit another thread may be closing the same endpoint, and whichever is first takes it from its worker.
-void WorkerGroup::wind_down(std::span<const Member> members) {
+void WorkerGroup::wind_down(std::span<const Member> members, Goodbye goodbye) {
     const auto for_each_locked = [&](auto action) {
         for (const Member& member : members) {
             if (const WorkerLock worker(member.worker); worker->has(*member.endpoint))
@@ -209,11 +236,16 @@ void WorkerGroup::wind_down(std::span<const Member> members) {
     for (Time now = Clock::now(), ticked_at = now, deadline = never; now < deadline; now = Clock::now()) {
         const bool ticks = now - ticked_at >= tick_interval;
         if (ticks) ticked_at = now;
-        bool worked = false, owing = false, staying = false;
+        bool worked = false, owing = false, staying = false, held = false;
+        if (goodbye == Goodbye::together) {
+            for_each_locked([&](Worker&, rdm::Endpoint& endpoint) {
+                held |= !endpoint.has_said_goodbye() && endpoint.owes_delivery();
+            });
+        }
         for_each_locked([&](Worker&, rdm::Endpoint& endpoint) {
             if (ticks) endpoint.tick();
             worked |= endpoint.poll(QueuePair::Depth::thorough);
-            if (!endpoint.has_said_goodbye() && !endpoint.owes_delivery()) {
+            if (!held && !endpoint.has_said_goodbye() && !endpoint.owes_delivery()) {
                 endpoint.say_goodbye();
                 worked = true;
             }

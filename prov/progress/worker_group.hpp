@@ -25,9 +25,12 @@ public:
     void join(const WorkerRef& one, const WorkerRef& other);
     // The worker has joined those of the queues and counters in `bindings`.
     void start(const WorkerRef& worker, rdm::Endpoint& endpoint, const rdm::Bindings& bindings);
-    // For an endpoint that was started. Delivers what it has reported as sent to the peers that live, and
-    // then destroys it.
+    // For endpoints that were started. The first delivers what they have reported as sent to the peers that
+    // live, and ends their links. The second does so if need be, and then destroys it.
+    void stop(std::span<rdm::Endpoint* const> endpoints);
     void close(std::unique_ptr<rdm::Endpoint>& endpoint);
+    // Afterwards nothing touches the buffers of its operations in these directions.
+    void abandon(const WorkerRef& worker, rdm::Endpoint& endpoint, std::uint64_t directions);
 
     // Runs `change` while it holds every worker that reads the table, or with null every worker.
     void pause(const rdm::AddressTable* readers_of, const std::function<void()>& change);
@@ -60,7 +63,10 @@ private:
     Workers workers();
     void enlist(const Member& member);
     void dismiss(const rdm::Endpoint* endpoint);
-    void wind_down(std::span<const Member> members);
+    const Member& member_for(const rdm::Endpoint& endpoint);
+    // Peers take the goodbye of one context of a scalable endpoint for that of all.
+    enum class Goodbye { each_when_done, together };
+    void wind_down(std::span<const Member> members, Goodbye goodbye = Goodbye::each_when_done);
     void wind_down_all();
 
     bool print_stats_;

@@ -55,7 +55,9 @@ public:
         } head{make_header(Body::kind, static_cast<std::uint16_t>(status)), body};
         send(bytes_of(head), tail);
     }
-    void signal(wire::Kind kind, std::uint16_t detail = 0) { send(bytes_of(make_header(kind, detail)), {}); }
+    void signal(wire::Kind kind, std::uint16_t detail = 0, Bytes tail = {}) {
+        send(bytes_of(make_header(kind, detail)), tail);
+    }
     // For a signal that can be done without, when the link has no room.
     void try_signal(wire::Kind kind, std::uint8_t flags = 0);
     std::size_t unsent_replies() const { return overflow_ ? overflow_->replies.size() : 0; }

@@ -9,12 +9,20 @@
 
 namespace srd::rdm {
 
+class AddressMirror;
 class Channel;
+class Overseer;
 
 // What a program is promised of the order in which a write's bytes land.
 enum class WriteOrder : std::uint8_t {
     small_writes,    // ascending, up to wire::max_ordered_write_size
     aligned_blocks,  // ascending within each ordered_block_size, which only the peer's device can keep
+};
+
+// Which of one peer's requests must not pass each other, beyond sends among sends and atomics among atomics.
+struct RequestOrder {
+    bool among_accesses = false;  // also in their bytes, and sends after them
+    bool accesses_after_sends = false;
 };
 
 struct Context {
@@ -37,6 +45,10 @@ struct Context {
     // Anybody can reach the endpoint and guess its regions' keys, so only inserted peers are served.
     bool guards_regions = false;
     bool may_call_drivers = true;  // of accelerators
+    bool datagrams = false;        // what a peer is not ready for is dropped
+    RequestOrder order;
+    Overseer* overseer = nullptr;
+    AddressMirror* mirror = nullptr;  // of a named address vector, which may change at any time
 };
 
 // Counts, while it lasts, a payload so long that its peer may need our core to move it.

@@ -64,9 +64,7 @@ void Datagrams::on_packet(Link& link, Bytes packet) try {
         receiver_.prepare_to_take(*receive);
         return void(receiver_.deliver(receiver_.take(*receive, head), packet, from));
     }
-    if (receiver_.unexpected_bytes() + packet.size() > context_.settings.unexpected_bytes ||
-        receiver_.unexpected_messages() >= Receiver::max_unexpected_messages)
-        return;
+    if (receiver_.drops(packet.size())) return;
     MutableBytes payload = receiver_.hold(head, from).payload.bytes();
     put_bytes(payload, packet);
 } catch (const wire::Violation& violation) {

@@ -25,6 +25,10 @@ public:
 
     // For a message that waits for room.
     bool cancel(const void* context);
+    // As in Sender::Pools.
+    void disown() {
+        unsent_.for_each([](Unsent& message) { message.report.disown(); });
+    }
     std::size_t unsent() const { return unsent_.size(); }
     // Gives the bytes that it freed.
     std::size_t trim();

@@ -1,6 +1,7 @@
 #include "rdm/endpoint.hpp"
 
 #include "base/log.hpp"
+#include "rdm/address_log.hpp"
 
 namespace srd::rdm {
 namespace {
@@ -12,12 +13,24 @@ Session& session_of(Link& link) { return *static_cast<Session*>(link.owner); }
 
 Endpoint::Endpoint(const Settings& settings, const RegionTable& regions, Alarm& alarm, const Options& options)
     : context_(settings, alarm),
-      queue_pairs_(options.open_queue_pairs({*this, settings, context_.stats, context_.activity,
-                                             options.open_to_strangers, options.datagrams, options.job_key,
-                                             wire::version})),
+      queue_pairs_(options.open_queue_pairs(
+          {.events = *this,
+           .settings = settings,
+           .stats = context_.stats,
+           .activity = context_.activity,
+           .open_to_strangers = options.open_to_strangers,
+           .datagrams =
+               options.datagrams && !options.job_key,  // a lossy link has no handshake to prove a key
+           .job_key = options.job_key,
+           .protocol_version =
+               options.overseer ? std::uint8_t{wire::version | connected_protocol} : wire::version,
+           .awaits_services = !options.overseer})),
       shared_(context_, peers_, regions),
       backlog_limit_(options.backlog_limit) {
     context_.guards_regions = options.open_to_strangers && !options.job_key && options.program_chooses_keys;
+    context_.datagrams = options.datagrams;
+    context_.order = options.order;
+    context_.overseer = options.overseer;
 }
 
 void Endpoint::start(const Bindings& bindings) {
@@ -25,6 +38,22 @@ void Endpoint::start(const Bindings& bindings) {
     context_.reporter.bind(bindings, [this] { return open_operations(); });
     peers_.attach(*bindings.addresses);
     bindings.addresses->observe(*this);
+    shared_.receiver.start_sharing();
+}
+
+void Endpoint::rebind(const Bindings& bindings) {
+    context_.reporter.bind(bindings, [this] { return open_operations(); });
+    if (context_.reporter.counts_served())
+        sessions_.for_each([](Session& session) { session.revoke_grants(); });
+}
+
+void Endpoint::follow_changes() { context_.mirror->catch_up(); }
+
+bool Endpoint::try_catch_up() try {
+    catch_up();
+    return true;
+} catch (const std::exception&) {
+    return false;
 }
 
 // No fewer than the entries that they may yet make.
@@ -49,9 +78,16 @@ bool Endpoint::any_session(const auto& holds) {
 
 template <class AnyRequest>
 bool Endpoint::send(const AnyRequest& request, std::size_t backlog_limit) {
+    catch_up();
+    if (rarely(context_.overseer)) require_connection();
     Peer& peer = peers_.at(request.peer);
     context_.reporter.admit();
     if (peer.session && peer.session->sender().try_now<Way::full>(request)) return true;
+    if (peer.session && peer.session->sheds_datagrams() && !(request.flags & receipt_levels)) {
+        ++context_.stats.datagrams_dropped;
+        context_.reporter.transmitted(request.report());
+        return true;
+    }
     const auto backlog =
         peer.session ? peer.session->sender().backlog(request.kind) : datagrams_.backlog(peer);
     if (backlog && *backlog >= backlog_limit) return false;
@@ -73,11 +109,18 @@ template bool Endpoint::send(const RemoteRequest&, std::size_t);
 
 void Endpoint::receive(const Request& request) {
     check_peer(request);
+    if (const fi_addr_t index = peers_.without_context(request.peer); index != request.peer) [[unlikely]] {
+        Request from_any_context = request;
+        from_any_context.peer = index;
+        return receive(from_any_context);
+    }
+    if (rarely(context_.overseer) && context_.closing) refuse(FI_ENOTCONN, "the endpoint has been shut down");
     if (request.flags & FI_PEEK) {
         poll(QueuePair::Depth::quick);
         activity().wake_soon();
     }
     shared_.receiver.post(request);
+    if (rarely(connection_ == Connection::ended)) shared_.receiver.cancel_all();
 }
 
 void Endpoint::post_unattended(const RemoteRequest& request) {
@@ -110,6 +153,17 @@ bool Endpoint::revoke(const MemoryOwner& region) {
     return free;
 }
 
+bool Endpoint::abandon(std::uint64_t directions) {
+    if (directions & FI_SEND) {
+        shared_.requests.disown();
+        datagrams_.disown();
+    }
+    if (directions & FI_RECV) shared_.receiver.disown();
+    bool free = true;
+    sessions_.for_each([&](Session& session) { free &= session.abandon(directions); });
+    return free;
+}
+
 void Endpoint::on_insert(fi_addr_t index, const Address&) { shared_.receiver.watch_again(index); }
 
 void Endpoint::on_remove(fi_addr_t, const Address& address) {
@@ -119,6 +173,35 @@ void Endpoint::on_remove(fi_addr_t, const Address& address) {
             other->second->revoke_grants();
     });
     if (peers_.has_implicit()) activity().wake_soon();
+}
+
+// Connections.
+
+void Endpoint::require_connection() {
+    if (connection_ != Connection::up || context_.closing || !peers_.at(0).session)
+        refuse(FI_ENOTCONN, connection_ == Connection::none ? "the endpoint is not connected yet"
+                                                            : "the connection has been shut down");
+}
+
+void Endpoint::notify(const Address& address, wire::Notice notice, Bytes data) {
+    Peer* const peer = peers_.meet(address);
+    if (!peer) refuse(FI_ENOSPC, "too many connections are waiting");
+    if (!peer->session && !connect(*peer)) {
+        peers_.forget_if_unused(*peer);
+        refuse(FI_EHOSTUNREACH, "the domain's device cannot reach ", address.place());
+    }
+    peer->session->notify(notice, data);
+}
+
+void Endpoint::hang_up(const Address& address) {
+    peers_.for_each_at(address.place(), [](Peer& peer) {
+        if (peer.session) peer.session->hang_up();
+    });
+}
+
+void Endpoint::set_disconnected() {
+    connection_ = Connection::ended;
+    shared_.receiver.cancel_all();
 }
 
 // Sessions.
@@ -134,6 +217,7 @@ bool Endpoint::connect(Peer& peer) {
 bool Endpoint::on_accept(Link& link, const Address& address) {
     Peer* peer = nullptr;
     try {
+        if (!try_catch_up()) throw std::bad_alloc();
         if ((peer = peers_.meet(address)))
             adopt(*peer, link);
         else
@@ -184,9 +268,16 @@ void Endpoint::retire(Session& session) {
     const Status status = session.failure();
     const bool may_live = session.peer_may_live();
     sessions_.destroy(session);
-    if (--peer.links == 0 && !context_.closing && shared_.receiver.awaits(peer))
-        may_live ? shared_.receiver.watch_again(peer.index) : shared_.receiver.fail_directed(peer, status);
+    if (--peer.links == 0 && !context_.closing) on_last_link_ended(peer, status, may_live);
     peers_.forget_if_unused(peer);
+}
+
+void Endpoint::on_last_link_ended(Peer& peer, Status status, bool may_live) {
+    if (context_.overseer) return context_.overseer->on_lost(peer, status);
+    bool awaited = shared_.receiver.awaits(peer);
+    peers_.for_each_sibling(peer, [&](const Peer& other) { awaited = awaited && other.links == 0; });
+    if (awaited)
+        may_live ? shared_.receiver.watch_again(peer.index) : shared_.receiver.fail_directed(peer, status);
 }
 
 // Only a link can tell whether the peer of a directed receive lives. False if there is no memory for one.
@@ -202,6 +293,8 @@ bool Endpoint::watch(fi_addr_t index) try {
 // The devices' events.
 
 bool Endpoint::on_packet(Link& link, Bytes packet) {
+    if (!try_catch_up()) [[unlikely]]
+        return link.abilities().lossy;
     if (!link.abilities().lossy) [[likely]]
         return session_of(link).on_packet(packet);
     datagrams_.on_packet(link, packet);
@@ -226,7 +319,7 @@ void Endpoint::on_rdma_done(Link& link, PoolId token, Status status) {
 }
 
 bool Endpoint::on_immediate(Link& link, const Immediate& immediate) {
-    return link.abilities().lossy || session_of(link).on_immediate(immediate);
+    return link.abilities().lossy || (try_catch_up() && session_of(link).on_immediate(immediate));
 }
 
 void Endpoint::on_failure(Link& link, Status status) {
@@ -288,10 +381,12 @@ void Endpoint::tick() {
     else
         shared_.receiver.tick([this](fi_addr_t index) { return watch(index); });
     sessions_.for_each([](Session& session) { session.tick(); });
+    if (context_.overseer && !context_.closing) context_.overseer->tick(tick_interval());
 }
 
 bool Endpoint::depends_on_peers() {
-    return (shared_.receiver.wants_tick() && !context_.closing) ||
+    const bool waits = shared_.receiver.wants_tick() || (context_.overseer && context_.overseer->waits());
+    return (waits && !context_.closing) ||
            any_session([](Session& session) { return session.depends_on_peer(); });
 }
 
@@ -321,6 +416,7 @@ std::size_t Endpoint::trim() {
 void Endpoint::begin_closing() {
     context_.closing = true;
     context_.reporter.fall_silent();
+    shared_.receiver.stop_sharing();
     sessions_.for_each([](Session& session) { session.begin_closing(); });
 }
 

@@ -12,6 +12,7 @@
 #include "rdm/closing.hpp"
 #include "rdm/datagrams.hpp"
 #include "rdm/housekeeping.hpp"
+#include "rdm/overseer.hpp"
 #include "rdm/session.hpp"
 
 namespace srd::rdm {
@@ -28,17 +29,29 @@ public:
         // Posting to a peer with this many requests not yet sent is refused.
         std::size_t backlog_limit = default_backlog_limit;
         bool program_chooses_keys = false;
+        RequestOrder order;
+        Overseer* overseer = nullptr;  // which makes it a connected or a passive one
     };
 
     Endpoint(const Settings& settings, const RegionTable& regions, Alarm& alarm, const Options& options);
 
     const Address& address() const { return queue_pairs_.address(); }
+    Stats& stats() { return context_.stats; }
     const Stats& stats() const { return context_.stats; }
     Activity& activity() { return context_.activity; }
     QueuePairs& queue_pairs() { return queue_pairs_; }
     // Where jobs go that must run outside the lock. Needed from start() on.
     void defer_to(Deferred& deferred) { context_.deferred = &deferred; }
     void start(const Bindings& bindings);
+    // For one whose start could not be seen through.
+    void stop_sharing() { shared_.receiver.stop_sharing(); }
+    // For one that has started, and keeps its addresses.
+    void rebind(const Bindings& bindings);
+    // The address table that it starts with is this one's.
+    void follow(AddressMirror& mirror) { context_.mirror = &mirror; }
+    void share_receives(SharedReceives& shared, std::uint64_t forced_flags, Tally* counter) {
+        shared_.receiver.share(shared, forced_flags, counter);
+    }
     // Peers are then refused the regions that only those can copy.
     void forbid_accelerator_drivers() { context_.may_call_drivers = false; }
     // For a request that is about to be posted or cancelled.
@@ -59,7 +72,11 @@ public:
     [[nodiscard]] bool access(const RemoteRequest& request) { return send(request, backlog_limit_); }
     void receive(const Request& request);
     void check_peer(const Request& request) {
-        if (!(request.kind & FI_RECV) || request.peer != FI_ADDR_UNSPEC) peers_.at(request.peer);
+        catch_up();
+        if (!(request.kind & FI_RECV))
+            context_.overseer ? require_connection() : void(peers_.at(request.peer));
+        else if (request.peer != FI_ADDR_UNSPEC)
+            peers_.at(peers_.without_context(request.peer));
     }
     // For triggers, which have no caller. While an admission lasts, the queues keep room for an entry. It may
     // end under any lock, or none.
@@ -77,6 +94,13 @@ public:
     std::size_t min_multi_receive() const { return shared_.receiver.min_multi_receive(); }
     void set_min_multi_receive(std::size_t size) { shared_.receiver.set_min_multi_receive(size); }
     void set_write_order(WriteOrder order) { context_.write_order = order; }
+
+    // For the overseer. The connection is to the peer of index 0, and its link is never made anew.
+    void notify(const Address& peer, wire::Notice notice, Bytes data = {});
+    void hang_up(const Address& peer);
+    void set_connected() { connection_ = Connection::up; }
+    // Receives that no message waits for are cancelled, now and from now on.
+    void set_disconnected();
 
     // For a program that polls. True if it should yield its core, once it has let go of the lock.
     [[nodiscard]] bool progress() {
@@ -110,6 +134,10 @@ public:
     // may still touch its memory: poll, let go of the lock, and call again.
     [[nodiscard]] bool revoke(const MemoryOwner& region);
 
+    // Discards the program's operations of these directions, once their queue has been unbound. False as
+    // above.
+    [[nodiscard]] bool abandon(std::uint64_t directions);
+
     // Closing: no more completions, then deliver what was reported as sent, then tell the peers. Until then
     // their requests are served, since they may be closing too and waiting for us. Ticks bound the wait.
     void begin_closing();
@@ -123,6 +151,8 @@ public:
     void note_time(Time now);
 
 private:
+    enum class Connection : std::uint8_t { none, up, ended };
+
     bool on_accept(Link& link, const Address& address) override;
     bool on_packet(Link& link, Bytes packet) override;
     unsigned on_ring(Link& link, RingReader& ring, std::size_t span) override;
@@ -137,11 +167,18 @@ private:
 
     template <class AnyRequest>
     bool send(const AnyRequest& request, std::size_t backlog_limit);
+    void catch_up() {
+        if (rarely(context_.mirror)) follow_changes();
+    }
+    void follow_changes();
+    bool try_catch_up();
+    void require_connection();
     bool connect(Peer& peer);
     void adopt(Peer& peer, Link& link);
     void adopt_or_close(Peer& peer, Link& link);
     bool give_turns();
     void retire(Session& session);
+    void on_last_link_ended(Peer& peer, Status status, bool may_live);
     bool any_session(const auto& holds);
     bool idled_long();
     bool watch(fi_addr_t index);
@@ -162,6 +199,7 @@ private:
     std::uint64_t enqueued_ = 0;  // which is every request, when one is to be made to fail
     Admission unattended_ = std::make_shared<char>();
     unsigned idleness_ = 0;
+    Connection connection_ = Connection::none;
     Housekeeping housekeeping_;
     Closing closing_;
     Relays relays_;

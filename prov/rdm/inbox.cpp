@@ -55,6 +55,7 @@ void Inbox::hold(const wire::Message& head, Bytes payload) {
     const std::size_t size = eager ? head.length : 0;
     if (!eager && channel().context().closing)
         return channel().reply(wire::Done{head.id}, Status::no_destination);
+    if (eager && receiver_.drops(size)) return send_receipt(head.id, Status::receiver_not_ready);
     if (lifted_) require_room_past_limits();
     Unexpected& message =
         wire::or_come_again([&]() -> Unexpected& { return receiver_.hold(head, channel().peer()); });
@@ -122,7 +123,7 @@ void Inbox::mind_queue() {
 }
 
 void Inbox::on_segment(Bytes payload) {
-    if (!storing_) return;  // it is of a belated payload that nobody needs
+    if (!storing_) return;  // it is of a datagram that was dropped, or a belated payload that nobody needs
     Unexpected& message = *unexpected_.back();
     copy_bytes(message.payload.bytes().data() + message.stored, payload.data(), payload.size());
     message.stored += static_cast<std::uint32_t>(payload.size());

@@ -29,6 +29,17 @@ public:
     bool reached() const { return heard_ || reached_; }
     Duration silence(const Settings& settings) const { return silent_ticks_ * tick_interval(settings); }
 
+    // We have waited for it for a second, with no sign of life and no packet delivered.
+    bool stalled(const Settings& settings) const {
+        return !heard_ && !advanced_ && stalled_ticks_ * tick_interval(settings) >= 1s;
+    }
+
+    // Before tick(). `waits` is for room or for delivery.
+    void count_stall(const Settings& settings, bool waits) {
+        if (stalled(settings)) return;
+        stalled_ticks_ = waits && !heard_ && !advanced_ ? std::min(stalled_ticks_, std::uint8_t{254}) + 1 : 0;
+    }
+
     // Pings a peer that has been silent while we `depend` on it, and in the end fails the channel.
     void tick(Channel& channel, bool depend) {
         const Settings& settings = channel.context().settings;
@@ -65,6 +76,7 @@ private:
 
     Ticket ticket_{};
     std::uint32_t silent_ticks_ = 0;
+    std::uint8_t stalled_ticks_ = 0;
     Ping ping_ = Ping::none;
     bool heard_ = false;  // these four since the last tick
     bool advanced_ : 1 = false;

@@ -1,5 +1,6 @@
 // The endpoints that one endpoint deals with. A peer that reached us without being inserted is implicit: it
-// has no index, until fi_av_insert adopts it.
+// has no index, until fi_av_insert adopts it. Each context of a scalable endpoint is a peer, and they have
+// one index.
 #pragma once
 
 #include <unordered_map>
@@ -32,7 +33,7 @@ public:
 
     // Null until at() has given it.
     Peer* known(fi_addr_t index) const { return index < indices_ ? by_index_[index] : nullptr; }
-    // Throws if the index is not in the address vector.
+    // Throws if the index, or the receive context that it names, is not in the address vector.
     Peer& at(fi_addr_t index) {
         Peer* const peer = known(index);
         return peer ? *peer : first_use(index);
@@ -44,6 +45,18 @@ public:
         for (auto [at, end] = peers_.equal_range(Place::Hash{}(place)); at != end; ++at) {
             if (at->second.address.place() == place) visit(at->second);
         }
+    }
+    // The other contexts of an inserted peer, as far as we have dealt with them.
+    void for_each_sibling(const Peer& peer, auto visit) {
+        if (!peer.inserted() || !addresses_->has_scalable_peers()) return;
+        const Name name = addresses_->name_at(peer.index);
+        for (std::size_t context = 0; context < name.contexts; ++context) {
+            Peer* const sibling = find(name.context(context), peer.index);
+            if (sibling && sibling != &peer) visit(*sibling);
+        }
+    }
+    fi_addr_t without_context(fi_addr_t address) const {
+        return address == FI_ADDR_UNSPEC ? address : addresses_->split(address).index;
     }
     bool has_implicit() const { return implicit_ > 0; }
 
@@ -58,6 +71,8 @@ private:
     void on_insert(fi_addr_t index, const Address& address) override;
     void on_remove(fi_addr_t index, const Address& address) override;
     Peer& first_use(fi_addr_t index);
+    Peer& at_context(AddressTable::Position position);
+    Peer& find_or_add(const Address& address, fi_addr_t index);
     Peer* find(const Address& address, fi_addr_t index);
     void forget(Peer& peer);
 

@@ -143,4 +143,34 @@ private:
     List<Filing, ToWatch> waited_;
 };
 
+// Those of an endpoint, or of a shared receive context.
+struct ReceiveQueues {
+    PostedReceives& of(bool tagged) { return by_kind[tagged]; }
+    Receive& add(const Request& request) {
+        Receive& receive = pool.create(request);
+        of(request.kind & FI_TAGGED).add(receive);
+        return receive;
+    }
+    void discard(Receive& receive) {
+        PostedReceives::remove(receive);
+        pool.destroy(receive);
+    }
+    Receive* find_with_context(const void* context) {
+        Receive* const tagged = of(true).find_with_context(context);
+        return tagged ? tagged : of(false).find_with_context(context);
+    }
+    void for_users_of(const MemoryOwner& region, auto visit) {
+        for (PostedReceives& receives : by_kind) receives.for_users_of(region, visit);
+    }
+    // Gives the bytes that it freed.
+    std::size_t trim() {
+        for (PostedReceives& receives : by_kind) receives.trim();
+        return pool.trim();
+    }
+
+    std::array<PostedReceives, 2> by_kind;
+    Pool<Receive> pool;
+    std::size_t min_multi_receive = 64;
+};
+
 }  // namespace srd::rdm

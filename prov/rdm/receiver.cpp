@@ -1,65 +1,91 @@
 #include "rdm/receiver.hpp"
 
 #include "base/error.hpp"
+#include "rdm/address_log.hpp"
 #include "rdm/census.hpp"
 #include "rdm/inbox.hpp"
 
 namespace srd::rdm {
 
-Unexpected* Receiver::find_message(Queues& queues, const Request& request) {
-    return queues.messages.find(Pattern::of(request),
-                                request.peer == FI_ADDR_UNSPEC ? nullptr : &peers_.at(request.peer));
+Report Receiver::report_for(const Request& receive) const {
+    Report report = receive.report();
+    if (!sharer_) return report;
+    report.flags |= sharer_->forced_flags;
+    report.counter = sharer_->counter;
+    return report;
+}
+
+Report Receiver::report_for(const Request& receive, const wire::Message& head) const {
+    Report report = report_for(receive);
+    report.length = head.length;
+    report.tag = head.tag;
+    if (!(head.flags & wire::has_data)) return report;
+    report.flags |= FI_REMOTE_CQ_DATA;
+    report.data = head.data;
+    return report;
+}
+
+Unexpected* Receiver::find_message(const Request& request) {
+    InlineVector<const Peer*, Name::max_contexts> senders;
+    senders.push_back(request.peer == FI_ADDR_UNSPEC ? nullptr : &peers_.at(request.peer));
+    if (senders[0])
+        peers_.for_each_sibling(*senders[0], [&](const Peer& other) { senders.push_back(&other); });
+    return messages_[(request.kind & FI_TAGGED) != 0].find(Pattern::of(request), senders);
 }
 
 // So that nothing can fail once the message has left its place.
 void Receiver::prepare_to_deliver(const Unexpected& message) {
+    if (sharer_ && context_.mirror) context_.mirror->catch_up();  // as other receives do when they are posted
     context_.reporter.admit_relief();
     if (message.inbox) message.inbox->reserve();
 }
 
 void Receiver::post(const Request& request) {
     if (request.flags & (FI_PEEK | FI_CLAIM)) return probe(request);
-    Queues& queues = queues_for(request.kind & FI_TAGGED);
-    if (request.flags & FI_MULTI_RECV) return post_multi_receive(queues, request);
-    Unexpected* const message = find_message(queues, request);
-    if (!message) {
-        context_.reporter.admit();
-        add(queues, request);
+    Unexpected* const message = find_message(request);
+    if (!message || (request.flags & FI_MULTI_RECV)) {
+        message ? context_.reporter.admit_relief() : context_.reporter.admit();
+        Receive& receive = add(request);
+        if (message) offer(receive);
         return;
     }
     prepare_to_deliver(*message);
     ++posts_;
-    queues.messages.remove(*message);
+    messages_[(request.kind & FI_TAGGED) != 0].remove(*message);
     deliver_unexpected(*message, {report_for(request, message->head), request.buffers});
 }
 
-void Receiver::post_multi_receive(Queues& queues, const Request& request) {
-    Unexpected* message = find_message(queues, request);
-    message ? context_.reporter.admit_relief() : context_.reporter.admit();
-    Receive& posted = add(queues, request);
-    for (bool first = true; message; message = find_message(queues, request), first = false) {
+void Receiver::share(SharedReceives& shared, std::uint64_t forced_flags, Tally* counter) {
+    sharer_ = std::make_unique<Sharer>(shared, *this, forced_flags, counter);
+}
+
+bool Receiver::offer(Receive& receive) {
+    const bool is_multi = receive.request.flags & FI_MULTI_RECV;
+    while (Unexpected* message = find_message(receive.request)) {
         try {
             prepare_to_deliver(*message);
         } catch (const std::bad_alloc&) {
-            if (!first) return withdraw(posted);  // or later messages would reach it first
-            PostedReceives::remove(posted);
-            receives_.destroy(posted);
-            throw;
+            if (receive.used == 0 && receive.slices == 0) {
+                receives().discard(receive);
+                throw;
+            }
+            withdraw(receive);  // or later messages would reach it first
+            return false;
         }
-        const Match slice = match(posted, message->head);
-        const bool takes_more = posted.state == Receive::State::posted;
-        queues.messages.remove(*message);
-        deliver_unexpected(*message, slice);
-        if (!takes_more) return;
+        messages_[(receive.request.kind & FI_TAGGED) != 0].remove(*message);
+        const Match taken = match(receive, message->head);
+        const bool takes_more = is_multi && receive.state == Receive::State::posted;
+        deliver_unexpected(*message, taken);
+        if (!takes_more) return false;
     }
+    return true;
 }
 
 Receiver::Match Receiver::match(Receive& receive, const wire::Message& head) {
     const Request& request = receive.request;
     Match match{report_for(request, head), request.buffers};
     if (!(request.flags & FI_MULTI_RECV)) {
-        PostedReceives::remove(receive);
-        receives_.destroy(receive);
+        receives().discard(receive);
         return match;
     }
     const std::size_t free = request.buffers.size() - receive.used;
@@ -68,7 +94,7 @@ Receiver::Match Receiver::match(Receive& receive, const wire::Message& head) {
     match.parent = &receive;
     ++receive.slices;
     receive.used += match.buffers.size();
-    if (free - match.buffers.size() < std::max<std::size_t>(min_multi_receive_, 1)) {
+    if (free - match.buffers.size() < std::max<std::size_t>(receives().min_multi_receive, 1)) {
         PostedReceives::remove(receive);
         receive.state = Receive::State::full;
     }
@@ -86,15 +112,19 @@ void Receiver::finish(Report report, std::size_t capacity, Receive* parent, Stat
     const bool withdrawn = last && parent->state == Receive::State::withdrawn;
     if (last && !withdrawn) report.flags |= releases_buffer;
 
-    if (status == Status::ok)
+    if (sharer_ && context_.closing) {
+        if (!parent || (last && !withdrawn)) sharer_->shared.report_cancelled(report);
+    } else if (status == Status::ok) {
         context_.reporter.received(report, capacity, from);
-    else if (!(report.flags & FI_PEEK))
+    } else if (!(report.flags & FI_PEEK)) {
+        report.length = std::min(report.length, capacity);
         context_.reporter.failed(report, status, from);
+    }
 
     if (withdrawn)
         retire_withdrawn(*parent);
     else if (last)
-        receives_.destroy(*parent);
+        receives().pool.destroy(*parent);
 }
 
 // The message has left its queue.
@@ -108,36 +138,47 @@ void Receiver::deliver_unexpected(Unexpected& message, const Match& match) {
     discard(message);
 }
 
+Unexpected* Receiver::find_probed(const Request& request) {
+    if (request.flags & FI_PEEK) return find_message(request);
+    return by_claimant_.find(as_key(request.context),
+                             [&](const Unexpected& other) { return other.claimant == request.context; });
+}
+
 // FI_PEEK, FI_CLAIM and FI_DISCARD.
 void Receiver::probe(const Request& request) {
     const bool peeking = request.flags & FI_PEEK, discarding = request.flags & FI_DISCARD;
-    Queues& tagged = queues_for(true);
-    const auto is_claimed = [&](const Unexpected& other) { return other.claimant == request.context; };
-    Unexpected* const message =
-        peeking ? find_message(tagged, request) : by_claimant_.find(as_key(request.context), is_claimed);
+    Unexpected* const message = find_probed(request);
     if (!message && !peeking) refuse(FI_EINVAL, "no message was claimed with this context");
     message ? prepare_to_deliver(*message) : context_.reporter.admit_relief();
 
-    Request receive = request;
+    Match match{message ? report_for(request, message->head) : report_for(request), request.buffers};
     if (peeking || discarding) {
-        receive.buffers = {};
-        receive.counter = nullptr;
+        match.buffers = {};
+        match.report.buffer = nullptr;
+        match.report.counter = nullptr;
     }
     if (peeking) {
         // A peek is no receive: it is not counted, and its answer always makes an entry.
-        receive.flags |= FI_COMPLETION;
-        if (!message) return context_.reporter.failed(receive.report(), FI_ENOMSG);
-        context_.reporter.received(report_for(receive, message->head), 0, message->peer);
-        receive.flags &= ~FI_COMPLETION;
+        match.report.flags |= FI_COMPLETION;
+        if (!message) return context_.reporter.failed(match.report, FI_ENOMSG);
+        context_.reporter.received(match.report, 0, message->peer);
+        match.report.flags &= ~FI_COMPLETION;
         if (!discarding && !(request.flags & FI_CLAIM)) return;
-        tagged.messages.remove(*message);
+        messages_[1].remove(*message);
         message->claimant = request.context;
         if (!discarding) {
             claimed_.push_back(*message);
             return by_claimant_.add(*message);
         }
     }
-    deliver_unexpected(*message, {report_for(receive, message->head), receive.buffers});
+    deliver_unexpected(*message, match);
+}
+
+bool Receiver::drops(std::size_t size) {
+    const bool full = context_.datagrams && (unexpected_bytes() + size > context_.settings.unexpected_bytes ||
+                                             unexpected_messages() >= max_unexpected_messages);
+    context_.stats.datagrams_dropped += full;
+    return full;
 }
 
 Unexpected& Receiver::hold(const wire::Message& head, Peer& from) {
@@ -149,7 +190,8 @@ Unexpected& Receiver::hold(const wire::Message& head, Peer& from) {
         throw;
     }
     ++from.unexpected;
-    queues_for(head.flags & wire::tagged).messages.add(message);
+    messages_[head.flags & wire::tagged].add(message);
+    if (sharer_ && !context_.closing) sharer_->shared.note_held_message(*sharer_);
     ++context_.stats.messages_received;
     ++context_.stats.unexpected_messages;
     return message;
@@ -183,24 +225,37 @@ void Receiver::discard(Unexpected& message) {
 }
 
 bool Receiver::cancel(const void* context) {
-    for (const bool tagged : {true, false}) {
-        if (Receive* receive = queues_for(tagged).receives.find_with_context(context)) {
-            withdraw(*receive);
-            return true;
-        }
-    }
-    return false;
+    Receive* const receive = receives().find_with_context(context);
+    if (receive) withdraw(*receive);
+    return receive;
 }
 
 void Receiver::revoke(const MemoryOwner& region) {
-    for (Queues& queues : queues_)
-        queues.receives.for_users_of(region, [&](Receive& user) { withdraw(user); });
+    own_.for_users_of(region, [&](Receive& user) { withdraw(user); });
+}
+
+void Receiver::cancel_all() {
+    for (PostedReceives& receives : own_.by_kind)
+        receives.for_each([&](Receive& receive) { withdraw(receive); });
+}
+
+void Receiver::report_cancelled(Report report) {
+    report.counter = sharer_->counter;
+    if (context_.reporter.try_admit()) context_.reporter.failed(report, FI_ECANCELED);
+}
+
+void Receiver::disown() {
+    own_.pool.for_each([](Receive& receive) {
+        receive.request.flags |= disowned;
+        receive.request.counter = nullptr;
+    });
+    cancel_all();
 }
 
 void Receiver::warm_buffers() {
     warmed_at_ = posts_;
-    for (Queues& queues : queues_) {
-        const Receive* const receive = queues.receives.oldest_unfiled();
+    for (PostedReceives& receives : own_.by_kind) {
+        const Receive* const receive = receives.oldest_unfiled();
         const std::size_t size = receive ? std::min(receive->simple_below, 4 * KiB) : 0;
         for (std::size_t at = 0; at + 1 < size; at += cache_line)
             __builtin_prefetch(receive->request.buffers.start() + at, 1);
@@ -208,14 +263,14 @@ void Receiver::warm_buffers() {
 }
 
 bool Receiver::awaits(const Peer& peer) {
-    return peer.inserted() && std::ranges::any_of(queues_, [&](Queues& queues) {
-               return queues.receives.find_directed_at(peer.index) != nullptr;
+    return peer.inserted() && std::ranges::any_of(own_.by_kind, [&](PostedReceives& receives) {
+               return receives.find_directed_at(peer.index) != nullptr;
            });
 }
 
 void Receiver::fail_directed(const Peer& peer, Status status) {
-    for (Queues& queues : queues_) {
-        while (Receive* receive = peer.inserted() ? queues.receives.find_directed_at(peer.index) : nullptr) {
+    for (PostedReceives& receives : own_.by_kind) {
+        while (Receive* receive = peer.inserted() ? receives.find_directed_at(peer.index) : nullptr) {
             receive->peer_ended = status;
             withdraw(*receive);
         }
@@ -223,7 +278,7 @@ void Receiver::fail_directed(const Peer& peer, Status status) {
 }
 
 void Receiver::watch_again(fi_addr_t peer) {
-    for (Queues& queues : queues_) queues.receives.watch_again(peer);
+    for (PostedReceives& receives : own_.by_kind) receives.watch_again(peer);
     if (wants_tick()) context_.activity.wake_soon();
 }
 
@@ -237,29 +292,27 @@ void Receiver::retire_withdrawn(Receive& receive) {
     const Peer* const peer = receive.peer_ended == Status::ok ? nullptr : peers_.find(receive.request.peer);
     if (peer)
         context_.reporter.unmatched(receive.request.report(), receive.peer_ended, *peer);
+    else if (sharer_)
+        sharer_->shared.report_cancelled(receive.request.report());
     else
         context_.reporter.failed(receive.request.report(), FI_ECANCELED);
-    receives_.destroy(receive);
+    receives().pool.destroy(receive);
 }
 
 std::size_t Receiver::trim() {
-    for (Queues& queues : queues_) {
-        queues.receives.trim();
-        queues.messages.trim();
-    }
+    for (UnexpectedMessages& messages : messages_) messages.trim();
     by_claimant_.trim();
     by_id_.trim();
-    return receives_.trim() + unexpected_.trim();
+    return receives().trim() + unexpected_.trim();
 }
 
 void Receiver::describe(Census& census) {
-    for (Queues& queues : queues_) {
+    for (PostedReceives& posted : own_.by_kind) {
         std::uint64_t order = 0;
-        queues.receives.for_each(
+        posted.for_each(
             [&](Receive& receive) { census.add_receive(receive.request, ++order, receive.seen); });
     }
-    for (auto* arrivals :
-         {&claimed_, &queues_for(true).messages.arrivals(), &queues_for(false).messages.arrivals()}) {
+    for (auto* arrivals : {&claimed_, &messages_[1].arrivals(), &messages_[0].arrivals()}) {
         for (Unexpected& message : *arrivals) census.add_message(message.head, message.peer, message.seen);
     }
 }

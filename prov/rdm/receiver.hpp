@@ -3,7 +3,7 @@
 #pragma once
 
 #include "rdm/context.hpp"
-#include "rdm/posted_receives.hpp"
+#include "rdm/shared_receives.hpp"
 #include "rdm/unexpected_messages.hpp"
 
 namespace srd::rdm {
@@ -23,26 +23,40 @@ public:
 
     // The quick way, if no message waits at all.
     [[gnu::always_inline]] bool try_post(const Request& request) {
-        Queues& queues = queues_for(request.kind & FI_TAGGED);
-        if ((request.flags & (FI_PEEK | FI_CLAIM)) || !queues.messages.empty() || !receives_.has_spare() ||
+        const bool tagged = request.kind & FI_TAGGED;
+        if ((request.flags & (FI_PEEK | FI_CLAIM)) || !messages_[tagged].empty() || !own_.pool.has_spare() ||
             !context_.reporter.admit_quickly())
             return false;
-        enqueue(queues, receives_.create_in_spare(request));
+        enqueue(own_.of(tagged), own_.pool.create_in_spare(request));
         return true;
     }
     void post(const Request& request);
+    // It is to take its receives from there, and have none of its own. That context knows of it only between
+    // the other two calls.
+    void share(SharedReceives& shared, std::uint64_t forced_flags, Tally* counter);
+    void start_sharing() {
+        if (sharer_) sharer_->shared.add(*sharer_);
+    }
+    void stop_sharing() {
+        if (sharer_) sharer_->Hook<>::unlink();
+        if (sharer_) sharer_->Hook<Holding>::unlink();
+    }
+    // Gives a receive that has just been posted the messages that wait for it. False if it takes no more.
+    bool offer(Receive& receive);
+    // What a peek or a claim asks for.
+    Unexpected* find_probed(const Request& request);
     // Has the CPU fetch the start of the buffers that are likeliest to be filled next.
     void on_idle() {
         if (rarely(warmed_at_ != posts_)) warm_buffers();
     }
-    std::size_t min_multi_receive() const { return min_multi_receive_; }
-    void set_min_multi_receive(std::size_t size) { min_multi_receive_ = size; }
+    std::size_t min_multi_receive() const { return own_.min_multi_receive; }
+    void set_min_multi_receive(std::size_t size) { own_.min_multi_receive = size; }
 
     // A whole message that fits a simple receive is delivered at once. Otherwise this has changed nothing,
     // and what follows takes it. The quick way tries only the earliest receive.
     template <Way way>
     [[gnu::always_inline]] bool try_deliver(const wire::Message& head, Bytes payload, const Peer& from) {
-        PostedReceives& posted = queues_for(head.flags & wire::tagged).receives;
+        PostedReceives& posted = own_.of(head.flags & wire::tagged);
         Receive* const receive =
             way == Way::quick ? posted.find_at_front(head.tag, from) : posted.find(head.tag, from);
         CompletionQueue& queue = context_.reporter.simple_queue();
@@ -55,7 +69,7 @@ public:
             head.data,       head.tag};
         if (way == Way::full) PostedReceives::remove(*receive);
         assume(!receive->filing && (way == Way::full || receive->Hook<>::linked()));
-        receives_.destroy(*receive);
+        own_.pool.destroy(*receive);
         queue.push_quietly(entry);
         copy_bytes(static_cast<std::byte*>(entry.buf), payload.data(), payload.size());
         if (way == Way::full) after_quick_deliveries(1);
@@ -66,11 +80,12 @@ public:
         context_.reporter.simple_queue().notify();
     }
     Receive* find_receive(const wire::Message& head, const Peer& from) {
-        return queues_for(head.flags & wire::tagged).receives.find(head.tag, from);
+        if (sharer_ && context_.closing) return nullptr;  // the others still need them
+        return receives().of(head.flags & wire::tagged).find(head.tag, from);
     }
     // Afterwards take() cannot fail.
     void prepare_to_take(const Receive& receive) {
-        if (receive.request.flags & FI_MULTI_RECV) context_.reporter.admit();
+        if ((receive.request.flags & FI_MULTI_RECV) || sharer_) context_.reporter.admit();
     }
     // For a message that has just come.
     Match take(Receive& receive, const wire::Message& head) {
@@ -80,6 +95,8 @@ public:
     // Finishes it with the whole payload, and says how that went.
     Status deliver(const Match& match, Bytes payload, const Peer& from);
     void finish(Report report, std::size_t capacity, Receive* parent, Status status, const Peer& from);
+    // Whether a message that no receive takes is dropped, as a datagram is once there is no room to hold it.
+    bool drops(std::size_t size);
     // With room for its payload, unless that stays with the sender.
     Unexpected& hold(const wire::Message& head, Peer& from);
     // Those whose payloads a closing peer is about to send after all, by the id that they announced.
@@ -99,28 +116,30 @@ public:
 
     // For a receive that nothing has matched.
     bool cancel(const void* context);
+    void withdraw(Receive& receive);
     void revoke(const MemoryOwner& region);
+    void cancel_all();
+    // For a shared receive.
+    void report_cancelled(Report report);
+    // The program is to hear no more of the receives that are there now.
+    void disown();
 
     // Directed receives, as in PostedReceives.
     bool awaits(const Peer& peer);
     void fail_directed(const Peer& peer, Status status);
     void tick(auto watch) {
-        for (Queues& queues : queues_) queues.receives.tick(watch);
+        for (PostedReceives& receives : own_.by_kind) receives.tick(watch);
     }
-    bool wants_tick() const { return queues_[0].receives.wants_tick() || queues_[1].receives.wants_tick(); }
+    bool wants_tick() const { return own_.by_kind[0].wants_tick() || own_.by_kind[1].wants_tick(); }
     void watch_again(fi_addr_t peer);
 
-    std::size_t open_receives() const { return receives_.size(); }
+    std::size_t open_receives() const { return own_.pool.size(); }
     std::uint64_t posts() const { return posts_; }
     // Gives the bytes that it freed.
     std::size_t trim();
     void describe(Census& census);
 
 private:
-    struct Queues {
-        PostedReceives receives;
-        UnexpectedMessages messages;
-    };
     struct IdKey {
         std::uint64_t operator()(const Unexpected& message) const {
             return static_cast<std::uint64_t>(message.head.id);
@@ -130,51 +149,40 @@ private:
         std::uint64_t operator()(const Unexpected& message) const { return as_key(message.claimant); }
     };
 
-    [[gnu::always_inline]] static Report report_for(const Request& receive, const wire::Message& head) {
-        const bool has_data = head.flags & wire::has_data;
-        return {receive.kind,
-                receive.flags | (has_data ? FI_REMOTE_CQ_DATA : 0),
-                receive.context,
-                receive.counter,
-                head.length,
-                head.tag,
-                has_data ? head.data : 0,
-                receive.buffers.start()};
+    Report report_for(const Request& receive) const;
+    Report report_for(const Request& receive, const wire::Message& head) const;
+    ReceiveQueues& receives() { return sharer_ ? sharer_->shared.queues() : own_; }
+    Receive& add(const Request& request) {
+        return enqueue(own_.of(request.kind & FI_TAGGED), own_.pool.create(request));
     }
-    Queues& queues_for(bool tagged) { return queues_[tagged]; }
-    Receive& add(Queues& queues, const Request& request) {
-        return enqueue(queues, receives_.create(request));
-    }
-    [[gnu::always_inline]] Receive& enqueue(Queues& queues, Receive& receive) {
+    [[gnu::always_inline]] Receive& enqueue(PostedReceives& receives, Receive& receive) {
         const bool directed = receive.request.peer != FI_ADDR_UNSPEC;
         ++posts_;
-        queues.receives.add(receive);
+        receives.add(receive);
         if (directed) context_.activity.wake_soon();  // somebody must watch that peer
         return receive;
     }
     void warm_buffers();
-    Unexpected* find_message(Queues& queues, const Request& request);
-    void post_multi_receive(Queues& queues, const Request& request);
+    Unexpected* find_message(const Request& request);
     void prepare_to_deliver(const Unexpected& message);
     Match match(Receive& receive, const wire::Message& head);
     void deliver_unexpected(Unexpected& message, const Match& match);
     void probe(const Request& request);
-    void withdraw(Receive& receive);
     void retire_withdrawn(Receive& receive);
     void discard(Unexpected& message);
 
     Context& context_;
     PeerTable& peers_;
-    std::array<Queues, 2> queues_;
+    ReceiveQueues own_;
+    std::array<UnexpectedMessages, 2> messages_;  // untagged and tagged
     List<Unexpected, ByArrival> claimed_;
     Index<Unexpected, InView<0>, ClaimantKey> by_claimant_;
     Index<Unexpected, ById, IdKey> by_id_;
     List<Inbox> throttling_;
-    Pool<Receive> receives_;
     Pool<Unexpected> unexpected_;
     std::uint64_t posts_ = 0;
     std::uint64_t warmed_at_ = 0;  // that count
-    std::size_t min_multi_receive_ = 64;
+    std::unique_ptr<Sharer> sharer_;
 };
 
 }  // namespace srd::rdm

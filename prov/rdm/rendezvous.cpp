@@ -164,8 +164,16 @@ void Source::on_rdma_done(Status status) {
 
 void Source::revoke() {
     stage_ = Stage::announced;  // no longer patient
-    if (exposed_ && !lease_ && buffers_.slice_at(0).owner)
-        closing_region_ = buffers_.slice_at(0).owner->lifetime;
+    if (is_in_regions_window()) closing_region_ = buffers_.slice_at(0).owner->lifetime;
+    end(Status::local_access);
+}
+
+// A region's own registration stays open, and only the end of the link keeps the peer from trusting what it
+// reads.
+void Source::abandon() {
+    if (is_in_regions_window() && channel().has_link() && channel().link().registrar())
+        channel().fail(Status::flushed);
+    stage_ = Stage::announced;
     end(Status::local_access);
 }
 

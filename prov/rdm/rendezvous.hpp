@@ -58,6 +58,8 @@ private:
     void on_done(Status status) override;
     void on_rdma_done(Status status) override;
     void revoke() override;
+    void abandon() override;
+    bool is_in_regions_window() const { return exposed_ && !lease_ && buffers_.slice_at(0).owner; }
     bool settle() override;
     void tell_partner() override;
     fi_srd_wait waits_for() const override;

@@ -20,16 +20,21 @@ void announce_last(const Report& report) {
 }  // namespace
 
 void Reporter::bind(const Bindings& bindings, std::function<std::size_t()> count_open) {
-    for (const Room& room : rooms_) room.queue->release(room.entries);
-    rooms_.clear();
+    const std::array queues{bindings.transmit_queue, bindings.receive_queue};
+    if (queues[0] || queues[1]) rooms_.reserve(queues.size());
+    std::erase_if(rooms_, [&](const Room& room) {
+        const bool stays = room.queue == queues[0] || room.queue == queues[1];
+        if (!stays) room.queue->release(room.entries);
+        return !stays;
+    });
+    for (CompletionQueue* queue : queues) {
+        if (queue && std::ranges::count(rooms_, queue, &Room::queue) == 0) rooms_.push_back({queue});
+    }
     admissions_ = 0;
     bound_ = bindings;
     count_open_ = std::move(count_open);
     const bool simple = bound_.receive_queue && !bound_.report_source && !bound_.unknown_source_is_error;
     simple_queue_ = simple ? bound_.receive_queue : &CompletionQueue::with_no_room();
-    if (bound_.transmit_queue) rooms_.push_back({bound_.transmit_queue});
-    if (bound_.receive_queue && bound_.receive_queue != bound_.transmit_queue)
-        rooms_.push_back({bound_.receive_queue});
 }
 
 void Reporter::fall_silent() {
@@ -83,7 +88,8 @@ void Reporter::received(const Report& report, std::size_t capacity, const Peer& 
         return push_failure(report, completion,
                             {.error = FI_ETRUNC, .overflow = report.length - capacity, .peer = from.address});
     }
-    if (report.flags & (FI_COMPLETION | releases_buffer)) push_from(report, from);
+    const bool is_error = bound_.unknown_source_is_error && !from.inserted() && !(report.flags & FI_DISCARD);
+    if ((report.flags & (FI_COMPLETION | releases_buffer)) || is_error) push_from(report, from);
     announce_last(report);
     count(report);
 }
@@ -112,7 +118,7 @@ Completion Reporter::completion_for(const Report& report, const Peer* from) cons
 }
 
 void Reporter::push_from(const Report& report, const Peer& from) {
-    if (!bound_.receive_queue) return;
+    if (!bound_.receive_queue || (report.flags & disowned)) return;
     if (bound_.unknown_source_is_error && !from.inserted())
         return bound_.receive_queue->push(completion_for(report, &from),
                                           {.error = FI_EADDRNOTAVAIL, .peer = from.address});
@@ -120,7 +126,7 @@ void Reporter::push_from(const Report& report, const Peer& from) {
 }
 
 void Reporter::push_failure(const Report& report, const Completion& completion, const Failure& failure) {
-    if (silent_) return;
+    if (silent_ || (report.flags & disowned)) return;
     if (CompletionQueue* queue = report.kind & FI_RECV ? bound_.receive_queue : bound_.transmit_queue)
         queue->push(completion, failure);
     announce_last(report);

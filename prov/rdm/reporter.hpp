@@ -21,6 +21,9 @@ struct Bindings {
     Counter* remote_writes = nullptr;
     bool report_source = false;            // FI_SOURCE
     bool unknown_source_is_error = false;  // FI_SOURCE_ERR
+    // A receive context is yet to bring its queue, and perhaps counters.
+    bool queue_to_come = false;
+    bool counters_to_come = false;
 };
 
 // Report::flags, beyond libfabric's: the completion releases a multi-receive buffer.
@@ -30,7 +33,8 @@ class Reporter {
 public:
     explicit Reporter(Stats& stats) : stats_(stats) {}
 
-    // `count_open` gives no less than the operations that have been admitted and have not ended.
+    // `count_open` gives no less than the operations that have been admitted and have not ended. A queue that
+    // was bound before keeps its room.
     void bind(const Bindings& bindings, std::function<std::size_t()> count_open);
     // For an endpoint that is closing.
     void fall_silent();
@@ -48,6 +52,10 @@ public:
     void admit_relief();
     // The one that peers can add to, if there is one.
     const CompletionQueue* receive_queue() const { return bound_.receive_queue; }
+    // Whether a peer's access must wait, since it could not be reported yet.
+    bool is_too_early(bool has_data) const {
+        return bound_.counters_to_come || (has_data && bound_.queue_to_come);
+    }
     bool counts_served() const { return bound_.remote_reads || bound_.remote_writes; }
     // As in CompletionQueue.
     std::size_t trim();

@@ -16,6 +16,9 @@ inline constexpr std::uint64_t receipt_levels = FI_DELIVERY_COMPLETE | FI_MATCH_
 // registers. Wherever the full way would have more to do, it gives up and has changed nothing.
 enum class Way { quick, full };
 
+// Report::flags, beyond libfabric's: the program has closed the context that it was posted to.
+inline constexpr std::uint64_t disowned = 1ULL << 61;
+
 // All that it takes to tell the program how an operation ended.
 struct Report {
     std::uint64_t kind = 0;
@@ -29,6 +32,10 @@ struct Report {
 
     // Whether anybody can see it succeed.
     bool observed() const { return (flags & FI_COMPLETION) || counter; }
+    void disown() {
+        flags = (flags & ~FI_COMPLETION) | disowned;
+        counter = nullptr;
+    }
 };
 
 struct Request {

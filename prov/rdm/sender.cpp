@@ -40,7 +40,9 @@ bool ends_when_copied(const Report& report) {
 void Sender::LongRequest::finish(const Report&, Status status) const {
     Sender& sender = *request.sender;
     --sender.long_count_;
-    if (status == Status::ok) sender.follows_messages_ = false;
+    if (status == Status::ok) sender.stop_following_messages();
+    if (!(request.report.kind & FI_SEND)) sender.held_by_access_ = false;
+    sender.update_gate();
     sender.finish(request, status);
     if (!sender.backlog_.empty()) sender.channel_.wake();  // a fence may have lifted
 }
@@ -106,9 +108,10 @@ bool Sender::pump_backlog() {
             if (send_segments(*request, Handover::staged) == Step::blocked) return false;
             continue;
         }
+        if (held_by_access_) return true;
         const bool fenced = request->report.flags & FI_FENCE;
         if ((request->report.kind & FI_SEND) && throttle_ == wire::Throttle::pause_messages) {
-            if (fenced) return true;  // what follows must not pass it
+            if (fenced || channel_.context().order.accesses_after_sends) return true;  // nothing may pass it
             request->stage = Queued::Stage::paused;
             paused_.push_back(*request);
             ++paused_count_;
@@ -116,7 +119,7 @@ bool Sender::pump_backlog() {
         }
         if ((fenced && (has_started() || !paused_.empty())) || !channel_.has_credit()) return true;
         if (fenced && !request->probed) {
-            follows_messages_ |= sent_since_fence_ || !channel_.link().abilities().program_regions;
+            by_packets_ |= sent_since_fence_ || !channel_.link().abilities().program_regions;
             sent_since_fence_ = false;
         }
         try {
@@ -151,7 +154,7 @@ Sender::Step Sender::start(Queued& request, const wire::Access& head) {
     if (channel_.context().write_order == WriteOrder::aligned_blocks && head.kind == wire::Kind::write &&
         size > 0)
         return start_by_device_alone(request, head);
-    const bool by_packets = follows_messages_ || (throttled() && (head.flags & wire::has_data));
+    const bool by_packets = by_packets_ || (throttled() && (head.flags & wire::has_data));
     if (const auto step = by_packets ? std::nullopt : start_directly(request, head)) return *step;
     if (reading ? size > wire::max_short_read_size
                 : Source::is_long(channel_.link(), request.payload, head.size()))
@@ -183,11 +186,11 @@ std::optional<Sender::Step> Sender::start_directly(Queued& request, const wire::
 
 // For an access that packets must not carry. Where they would, for a fence or a throttle, a probe goes ahead.
 Sender::Step Sender::start_by_device_alone(Queued& request, const wire::Access& head) {
-    if ((follows_messages_ || (throttled() && (head.flags & wire::has_data))) && !request.probed) {
+    if ((by_packets_ || (throttled() && (head.flags & wire::has_data))) && !request.probed) {
         if (!send_probe()) return Step::blocked;
         request.probed = true;
     }
-    if (follows_messages_) return Step::waiting;
+    if (by_packets_) return Step::waiting;
     if (const auto step = start_directly(request, head)) return *step;
     if (channel_.link().reserve(1, 1).empty()) return Step::blocked;  // it may not be up yet
     log::warn("a write to ", channel_.peer().address.place(),
@@ -234,6 +237,7 @@ Sender::Step Sender::announce(Queued& request, auto head) {
     request.head = head;
     channel_.link().commit(size);
     channel_.count_request(size);
+    held_by_access_ = channel_.context().order.among_accesses && !(request.report.kind & FI_SEND);
     leave_backlog(request);
     ++long_count_;
     return Step::done;
@@ -353,7 +357,7 @@ void Sender::on_advance() {
 
 void Sender::on_answer(Status status, Bytes body) {
     const std::uint32_t number = wire::expect<wire::Answer>(body).request;
-    follows_messages_ = false;
+    stop_following_messages();
     for (bool last = false; !last;) {
         Pending* const request = unanswered_.front();
         wire::require(request && static_cast<std::int32_t>(number - request->number) >= 0,
@@ -389,6 +393,22 @@ void Sender::withdraw(Queued& request) {
     channel_.wake();  // it may have held up others
     channel_.context().reporter.failed(request.report, FI_ECANCELED);
     destroy(request);
+}
+
+void Sender::shed() {
+    for (Pending& message : undelivered_) {
+        if (message.in_use.size() == 0) finish(message, Status::ok);
+    }
+    for (Queued& message : backlog_) {
+        if (message.stage != Queued::Stage::waiting || (message.report.flags & receipt_levels)) continue;
+        ++channel_.context().stats.datagrams_dropped;
+        finish(message, Status::ok);
+    }
+}
+
+void Sender::Pools::disown() {
+    pending_.for_each([](Pending& request) { request.report.disown(); });
+    queued_.for_each([](Queued& request) { request.report.disown(); });
 }
 
 bool Sender::Pools::cancel(const void* context) {

@@ -21,6 +21,7 @@ public:
 
     Sender(Pools& pools, Transfers& transfers)
         : pools_(pools), channel_(transfers.channel()), transfers_(transfers) {
+        stop_following_messages();
         update_gate();
     }
 
@@ -47,8 +48,14 @@ public:
     void on_throttle(wire::Throttle level);
     bool throttled() const { return throttle_ != wire::Throttle::none; }
 
+    bool waits_for_link() const { return unsent_count_ > 0 || !undelivered_.empty(); }
+    // Takes its datagrams for sent, since the peer has stalled.
+    void shed();
     // Gives up all but the injects, and a request that is half sent.
     void begin_closing();
+    bool is_amid_request() {
+        return !backlog_.empty() && backlog_.front()->stage == Queued::Stage::half_sent;
+    }
     bool owes_injects();
     bool owes_delivery() { return unsent_count_ > 0 || owes_injects(); }
     // Has a peer that holds our injects back take them. Pools::copy_kept_injects() follows.
@@ -163,9 +170,10 @@ private:
         return long_count_ > 0 || !undelivered_.empty() || !unanswered_.empty() || !unreceipted_.empty();
     }
     void update_gate() {
-        open_ =
-            unsent_count_ == 0 && !throttled() && channel_.context().settings.faults.status_operation == 0;
+        open_ = unsent_count_ == 0 && !throttled() && !held_by_access_ &&
+                channel_.context().settings.faults.status_operation == 0;
     }
+    void stop_following_messages() { by_packets_ = channel_.context().order.among_accesses; }
 
     Pools& pools_;
     Channel& channel_;
@@ -183,8 +191,9 @@ private:
     bool said_farewell_ : 1 = false;
     bool sent_since_fence_ : 1 = false;  // a message that was staged
     // A send completes before its peer has handled it. So after a fence, accesses go behind it as packets
-    // until one has ended.
-    bool follows_messages_ : 1 = false;
+    // until one has ended. Where they must keep their order, they always go as packets.
+    bool by_packets_ : 1 = false;
+    bool held_by_access_ : 1 = false;  // a long one, whose bytes nothing may pass
 };
 
 inline std::uint64_t Sender::Pending::region_key() const {
@@ -200,6 +209,8 @@ public:
     [[nodiscard]] bool revoke(const MemoryOwner& region);
     // Sends the payloads that peers have had us keep, where their senders have said farewell.
     void copy_kept_injects();
+    // The program is to hear no more of those that are there now.
+    void disown();
     // Of requests that have not ended.
     std::size_t size() const { return pending_.size() + repeats_ + queued_.size(); }
     // Gives the bytes that it freed.
@@ -268,7 +279,7 @@ template <Way way>
 [[gnu::always_inline]] inline bool Sender::try_now(const RemoteRequest& request) {
     if (!may_go_now(request) || !request.compares.is_plain()) return false;
     // It must not pass those that went by packet.
-    if (const auto status = unanswered_.empty() && !follows_messages_
+    if (const auto status = unanswered_.empty() && !by_packets_
                                 ? try_mapped_access(channel_.link().lane(), request)
                                 : std::nullopt) {
         count(request.kind);

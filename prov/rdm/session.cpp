@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "rdm/census.hpp"
+#include "rdm/overseer.hpp"
 
 namespace srd::rdm {
 
@@ -37,6 +38,7 @@ Session::Session(Shared& shared, Peer& peer, Link& link)
     case Kind::done: return transfers_.on_packet(header, body);
     case Kind::ping: return unsent_replies() == 0 ? signal(Kind::pong) : void();
     case Kind::pong: return header.flags & wire::no_memory ? note_short_peer() : void();
+    case Kind::notice: return on_notice(header, body);
     }
     throw wire::Violation{"a packet is of no known kind"};
 }
@@ -150,6 +152,7 @@ bool Session::on_exception() try { throw; } catch (const wire::NotNow&) {
 }
 
 bool Session::on_immediate(const Immediate& immediate) try {
+    if (context().reporter.is_too_early(true)) return false;
     inbox_.mind_queue();
     wire::or_come_again([this] { context().reporter.admit(); });
     context().reporter.served({.kind = FI_RMA | FI_REMOTE_WRITE,
@@ -160,6 +163,22 @@ bool Session::on_immediate(const Immediate& immediate) try {
     return true;
 } catch (...) {
     return on_exception();
+}
+
+void Session::on_notice(const wire::Header& header, Bytes data) {
+    wire::require(context().overseer && data.size() <= wire::max_notice_size, "a notice is out of place");
+    if (context().closing || failed()) return;
+    try {
+        context().overseer->on_notice(peer().address, wire::Notice{header.detail}, data);
+    } catch (const std::bad_alloc&) {
+        fail(Status::internal_error);
+    }
+}
+
+void Session::notify(wire::Notice notice, Bytes data) {
+    signal(wire::Kind::notice, static_cast<std::uint16_t>(notice), data);
+    if (!failed()) link().ring_doorbell();
+    context().activity.wake_soon();
 }
 
 void Session::on_advance() {
@@ -253,12 +272,14 @@ bool Session::depends_on_peer() {
         return true;
     // A closing endpoint has forgotten the sends that only the link still has.
     if (context().closing) return has_link() && !link().delivered(link().take_ticket(Urgency::relaxed));
-    return inbox_.is_awaited();
+    return context().overseer || sheds_datagrams() || inbox_.is_awaited();
 }
 
 void Session::tick() {
     if (failed()) return wake();
+    liveness_.count_stall(context().settings, sender_.waits_for_link());
     liveness_.tick(*this, depends_on_peer());
+    if (sheds_datagrams()) sender_.shed();
     const bool was_starved = end_starvation();
     if (was_starved) inbox_.adjust_throttle();
     if (was_starved || sender_.backlog(FI_SEND) > 0) wake();  // that too may have been short of memory
@@ -269,6 +290,13 @@ bool Session::check_on_stranger() {
     liveness_.doubt(*this);
     wake();
     return true;
+}
+
+bool Session::abandon(std::uint64_t directions) {
+    const bool transmits = directions & FI_SEND;
+    if (transmits) sender_.begin_closing();
+    wake();
+    return transfers_.abandon(directions) && (!transmits || (!sender_.is_amid_request() && recall()));
 }
 
 void Session::begin_closing() {

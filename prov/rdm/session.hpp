@@ -65,6 +65,12 @@ public:
     // Finds out whether a peer that the program does not know is still there. False if there is no need.
     bool check_on_stranger();
 
+    bool sheds_datagrams() const { return context().datagrams && liveness_.stalled(context().settings); }
+    void notify(wire::Notice notice, Bytes data);
+    void hang_up() { fail(Status::flushed); }
+
+    // As in Endpoint.
+    [[nodiscard]] bool abandon(std::uint64_t directions);
     // Whether the link has let go of all that was lent.
     [[nodiscard]] bool recall() { return !has_link() || recall_all(); }
     // As in Endpoint.
@@ -83,6 +89,7 @@ private:
     [[gnu::noinline]] bool on_exception();
     inline void dispatch(const wire::Header& header, Bytes body);
     inline void handle(const wire::Header& header, Bytes packet);
+    void on_notice(const wire::Header& header, Bytes data);
     void note_short_peer();
     void tell_of_injects(const char* what, const char* why);
     void pump();

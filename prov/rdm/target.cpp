@@ -58,6 +58,7 @@ Report Target::Authorized::report() const {
 }
 
 Target::Authorized Target::authorize(const wire::Header& header, Bytes& body) {
+    if (channel().context().reporter.is_too_early(header.flags & wire::has_data)) throw wire::NotNow{};
     Authorized request{wire::Access::read(header, body), Status::ok, Buffers()};
     const std::uint64_t rights = (gives_bytes(request.access) ? FI_REMOTE_READ : 0) |
                                  (changes_bytes(request.access) ? FI_REMOTE_WRITE : 0);
@@ -75,8 +76,9 @@ Target::Authorized Target::authorize(const wire::Header& header, Bytes& body) {
             break;
         }
         request.buffers.add(*memory);
-        // We could not count the loads and stores of a peer that maps it.
-        if (region->heap && !channel().context().reporter.counts_served())
+        // Of a peer that maps it, we could not count loads and stores, or notice that another process has
+        // removed it.
+        if (region->heap && !channel().context().reporter.counts_served() && !channel().context().mirror)
             channel().link().grant(range.key, *region);
     }
     request.buffers.find_accelerator();
@@ -138,7 +140,7 @@ void Target::Served::finish(const Report& report, Status status) const {
     const auto range = wire::expect<RemoteRange>(body);
     const Region* const region = regions_.recall(range.key);
     if (!region || region->heap || region->observer || (region->owner && region->owner->accelerator) ||
-        !channel().peer().inserted() || channel().context().guards_regions)
+        !channel().peer().inserted() || channel().context().guards_regions || channel().context().mirror)
         return {};
     return region->resolve(range, rights).value_or(Slice{}).bytes();
 }

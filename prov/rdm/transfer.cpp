@@ -128,6 +128,18 @@ std::size_t Transfers::Table::trim() {
     return slots_.trim();
 }
 
+bool Transfers::abandon(std::uint64_t directions) {
+    const auto has_buffers = [&](const Transfer& transfer) {
+        return (transfer.report_.kind & directions) && !(transfer.report_.flags & FI_INJECT) &&
+               transfer.buffers_.size() > 0;
+    };
+    for (Transfer& transfer : all_) {
+        if (transfer.report_.kind & directions) transfer.report_.disown();
+        if (has_buffers(transfer)) transfer.abandon();
+    }
+    return !all_.find(has_buffers);
+}
+
 void Transfers::begin_closing() {
     for (Transfer& transfer : all_) {
         if (!transfer.outlasts_close()) transfer.end(Status::flushed);

@@ -36,6 +36,8 @@ protected:
     virtual void tell_partner() {}
     // The buffers are to go back to the program.
     virtual void revoke() { end(Status::local_access); }
+    // The same while their region stays open.
+    virtual void abandon() { revoke(); }
     // Whether a closing endpoint still sees it through. The program takes an inject for sent.
     virtual bool outlasts_close() const { return (report_.flags & FI_INJECT) != 0; }
     virtual fi_srd_wait waits_for() const { return FI_SRD_WAIT_DATA; }
@@ -155,6 +157,9 @@ public:
     void on_packet(const wire::Header& header, Bytes body);
     void on_rdma_done(PoolId token, Status status);
 
+    // Takes the buffers from the program's operations of these directions, but for injects. False until
+    // nothing touches them.
+    [[nodiscard]] bool abandon(std::uint64_t directions);
     void begin_closing();
     // With `link_failed`, no RDMA is under way any more.
     void end_all(Status status, bool link_failed);

@@ -20,7 +20,7 @@ void UnexpectedMessages::remove(Unexpected& message) {
 
 template <int number>
 Unexpected* UnexpectedMessages::search(std::optional<View<number>>& slot, const Pattern& pattern,
-                                       const Peer* peer) {
+                                       Senders senders) {
     if (!slot || slot->shape != pattern.shape()) {
         // Its buckets go, so its messages must not stay linked to each other.
         for (Unexpected* message = slot ? slot->last : nullptr; message; message = arrivals_.before(*message))
@@ -32,14 +32,17 @@ Unexpected* UnexpectedMessages::search(std::optional<View<number>>& slot, const 
     const auto taken = [&](const Unexpected& message) {
         return pattern.takes(message.head.tag, message.peer);
     };
-    if (Unexpected* found = view.index.find(view.shape.key(pattern.tag, as_key(peer)), taken)) return found;
+    for (const Peer* sender : senders) {
+        if (Unexpected* found = view.index.find(view.shape.key(pattern.tag, as_key(sender)), taken))
+            return found;
+    }
     Unexpected* message = view.last ? arrivals_.after(*view.last) : arrivals_.front();
     for (; message && !taken(*message); message = arrivals_.after(*message))
         view.index.add(*(view.last = message));
     return message;
 }
 
-Unexpected* UnexpectedMessages::find(const Pattern& pattern, const Peer* peer) {
+Unexpected* UnexpectedMessages::find(const Pattern& pattern, Senders senders) {
     Unexpected* message = arrivals_.front();
     for (int passed = 0; passed < short_search; ++passed, message = arrivals_.after(*message)) {
         if (!message || pattern.takes(message->head.tag, message->peer)) return message;
@@ -49,9 +52,9 @@ Unexpected* UnexpectedMessages::find(const Pattern& pattern, const Peer* peer) {
         return !view ? 1 : view->shape == pattern.shape() ? 0 : view->used_at + 1;
     };
     const std::uint64_t best = std::min({rank(first_), rank(second_), rank(third_)});
-    return rank(first_) == best    ? search(first_, pattern, peer)
-           : rank(second_) == best ? search(second_, pattern, peer)
-                                   : search(third_, pattern, peer);
+    return rank(first_) == best    ? search(first_, pattern, senders)
+           : rank(second_) == best ? search(second_, pattern, senders)
+                                   : search(third_, pattern, senders);
 }
 
 void UnexpectedMessages::trim() {

@@ -46,8 +46,10 @@ public:
 
     void add(Unexpected& message) { arrivals_.push_back(message); }
     void remove(Unexpected& message);
-    // The earliest that the pattern takes. `peer` is the one that it names, if any.
-    Unexpected* find(const Pattern& pattern, const Peer* peer);
+    // The earliest that the pattern takes, of one sender's. `Senders` are the contexts of the peer that it
+    // names, or else one that is null.
+    using Senders = std::span<const Peer* const>;
+    Unexpected* find(const Pattern& pattern, Senders senders);
     void trim();
 
 private:
@@ -70,7 +72,7 @@ private:
 
     void for_each_view(auto visit);
     template <int number>
-    Unexpected* search(std::optional<View<number>>& view, const Pattern& pattern, const Peer* peer);
+    Unexpected* search(std::optional<View<number>>& view, const Pattern& pattern, Senders senders);
 
     Arrivals arrivals_;
     std::uint64_t searches_ = 0;

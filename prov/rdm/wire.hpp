@@ -11,7 +11,9 @@
 //   throttle  Header
 //   farewell  Header              I am closing, and can wait no longer: take what you have held back
 //   credit    Header              you may send Credit::step more, which widens your window if `detail` is 1
-// The rest are handled as they come, and all but `ping` and `pong` name a message or a transfer by its id.
+// The rest are handled as they come. All but these name a message or a transfer by its id:
+//   ping, pong
+//   notice    Header  data        between connected endpoints only; `detail` is a Notice
 #pragma once
 
 #include <cstdint>
@@ -77,8 +79,18 @@ enum class Kind : std::uint8_t {
     written,
     done,
     ping,
-    pong
+    pong,
+    notice
 };
+
+enum class Notice : std::uint16_t {
+    request,   // to a passive endpoint
+    rejected,  // from it
+    taken,     // from it: another endpoint is to answer
+    accepted,  // from that one
+    ready,     // to that one
+};
+inline constexpr std::size_t max_notice_size = 256;
 
 constexpr bool takes_credit(Kind kind) { return kind <= Kind::segment; }
 constexpr bool is_numbered(Kind kind) { return kind <= Kind::credit; }

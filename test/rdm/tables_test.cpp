@@ -41,7 +41,7 @@ TEST_CASE("matching pairs each side with the earliest of the other", "[rdm]") {
             const auto expected = std::find_if(
                 messages.begin(), messages.end(),
                 [&](const Unexpected& message) { return takes(request, message.head.tag, message.peer); });
-            REQUIRE(held.find(Pattern::of(request), &peer) ==
+            REQUIRE(held.find(Pattern::of(request), std::array<const Peer*, 1>{&peer}) ==
                     (expected == messages.end() ? nullptr : &*expected));
             if (expected == messages.end()) {
                 posted.add(receives.emplace_back(request));

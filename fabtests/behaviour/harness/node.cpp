@@ -81,23 +81,32 @@ Node::Node(const Options& options)
     OK(fi_fabric(info->fabric_attr, fabric.out(), nullptr));
     OK(fi_domain(fabric, info.get(), domain.out(), nullptr));
     if (on_accelerator()) disguise = std::make_shared<Disguise>(domain);
-    fi_av_attr av_attr{.type = options.av_type};
+    fi_av_attr av_attr{.type = options.av_type,
+                       .rx_ctx_bits = options.context_bits,
+                       .name = options.av_name,
+                       .flags = options.av_flags};
     OK(fi_av_open(domain, &av_attr, av.out(), nullptr));
+    shared_addresses = static_cast<const fi_addr_t*>(av_attr.map_addr);
+    fi_eq_attr eq_attr{.wait_obj = FI_WAIT_UNSPEC};
+    if (options.type == FI_EP_MSG) OK(fi_eq_open(fabric, &eq_attr, eq.out(), nullptr));
     fi_cq_attr cq_attr{.size = options.cq_size, .format = options.cq_format, .wait_obj = options.wait};
     OK(fi_cq_open(domain, &cq_attr, cq.out(), nullptr));
     for (const uint64_t event : {FI_SEND, FI_RECV, FI_READ, FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE}) {
         if (options.counted & event) bound_counters_[event] = open_counter();
     }
-    std::swap(*ep.out(), *open_endpoint().out());
+    replace_endpoint(open_endpoint());
     nodes.push_back(this);
 }
 
 Node::~Node() { std::erase(nodes, this); }
 
-Handle<fid_ep> Node::open_endpoint() {
+void Node::replace_endpoint(Handle<fid_ep> other) { std::swap(*ep.out(), *other.out()); }
+
+Handle<fid_ep> Node::open_endpoint(fi_info* other_info, const std::vector<fid*>& also_bound) {
     Handle<fid_ep> endpoint;
-    OK(fi_endpoint(domain, info.get(), endpoint.out(), nullptr));
-    OK(fi_ep_bind(endpoint, av.id(), 0));
+    OK(fi_endpoint(domain, other_info ? other_info : info.get(), endpoint.out(), nullptr));
+    OK(fi_ep_bind(endpoint, eq ? eq.id() : av.id(), 0));
+    for (fid* object : also_bound) OK(fi_ep_bind(endpoint, object, 0));
     const uint64_t selective = options.selective ? FI_SELECTIVE_COMPLETION : 0;
     OK(fi_ep_bind(endpoint, cq.id(), FI_TRANSMIT | FI_RECV | selective));
     for (const auto& [event, counter] : bound_counters_) OK(fi_ep_bind(endpoint, &counter->fid, event));

@@ -36,6 +36,9 @@ struct Options {
     uint64_t order = FI_ORDER_SAS;
     uint64_t op_flags = 0;  // The default flags of transmits.
     fi_av_type av_type = FI_AV_TABLE;
+    int context_bits = 0;
+    const char* av_name = nullptr;
+    uint64_t av_flags = 0;
     fi_cq_format cq_format = FI_CQ_FORMAT_TAGGED;
     size_t cq_size = 0;
     fi_wait_obj wait = FI_WAIT_NONE;  // Of the CQ and the counters.
@@ -100,8 +103,10 @@ public:
     Node(const Node&) = delete;
     ~Node();
 
-    // A further endpoint on the same AV, CQ and counters.
-    Handle<fid_ep> open_endpoint();
+    // A further endpoint on the same AV or EQ, CQ and counters.
+    Handle<fid_ep> open_endpoint(fi_info* other_info = nullptr, const std::vector<fid*>& also_bound = {});
+    // Has the shorthands below post to that one, and closes the last.
+    void replace_endpoint(Handle<fid_ep> other);
     // A counter that no endpoint feeds.
     fid_cntr* open_counter();
     fid_cntr* counter(uint64_t event) const { return bound_counters_.at(event); }
@@ -137,9 +142,11 @@ public:
     const Options options;
     Info info;
     Handle<fid_fabric> fabric;
+    Handle<fid_eq> eq;  // Only for FI_EP_MSG.
     Handle<fid_domain> domain;
     std::shared_ptr<Disguise> disguise;  // Null unless on_accelerator().
     Handle<fid_av> av;
+    const fi_addr_t* shared_addresses = nullptr;  // Of a named AV.
     Handle<fid_cq> cq;
     std::vector<Handle<fid_cntr>> counters;
     Handle<fid_ep> ep;

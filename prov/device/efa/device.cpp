@@ -22,7 +22,8 @@ std::unique_ptr<QueuePair> EfaDevice::open_queue_pair(const QueuePairContext& co
     if (hint.transport != Transport::efa || hint.gid != info_.address.gid || hint.qpn != 0)
         refuse(FI_EADDRNOTAVAIL,
                "an EFA device chooses its own addresses; use FI_SRD_DEVICE=udp for a named service");
-    return std::make_unique<EfaQueuePair>(context, *this);
+    if (hint.qkey == Address::any_qkey) return std::make_unique<EfaQueuePair>(context, *this);
+    return std::make_unique<EfaQueuePair>(context, *this, hint.qkey);
 }
 
 DeviceResource EfaDevice::admit(const Address& peer) {

@@ -15,6 +15,7 @@ public:
               bool serve_regions);
 
     std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Address& hint) override;
+    bool takes_names() const override { return false; }
     DeviceResource admit(const Address& peer) override;
     Registrar* registrar() override { return cache_ ? cache_.get() : &domain_; }
     Registrar* local_registrar() override {

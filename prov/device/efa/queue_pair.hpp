@@ -9,6 +9,7 @@ namespace srd::efa {
 class EfaQueuePair final : public QueuePair, private WorkEvents {
 public:
     EfaQueuePair(const QueuePairContext& context, EfaDevice& device);
+    EfaQueuePair(const QueuePairContext& context, EfaDevice& device, std::uint32_t qkey);
 
     const Address& address() const override { return shared_.address; }
     Link* connect(const Address& peer) override;
@@ -23,8 +24,6 @@ public:
     bool orders_blocks() const override { return queues_->orders_blocks(); }
 
 private:
-    EfaQueuePair(const QueuePairContext& context, EfaDevice& device, std::uint32_t qkey);
-
     void on_completion(Work& work, Status status) override { work.link->on_completion(work, status); }
     bool on_postponed(Work& work) override { return work.link->on_postponed(work); }
     void on_receive(const Received& received) override;

@@ -7,7 +7,7 @@
 
 namespace srd::udp {
 
-// The one interface that fits best. Throws if none does.
+// The interface that fits best, and the others if the hints want them. Throws if none does.
 std::vector<Placement> list_placements(const Settings& settings, const PlacementHints& hints);
 
 // Opens a queue pair on a real socket. Port 0 takes any port. An unspecified GID listens on every interface,

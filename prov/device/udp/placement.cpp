@@ -21,8 +21,9 @@ private:
     Gid gid_;
 };
 
-// A source address decides; then FI_SRD_IFACE and the domain's name; then the route to the destination.
-Interface choose_interface(const Settings& settings, const PlacementHints& hints) {
+// Best first. A source address decides; then FI_SRD_IFACE and the domain's name; then the route to the
+// destination.
+std::vector<Interface> choose_interfaces(const Settings& settings, const PlacementHints& hints) {
     std::vector<Interface> candidates = list_interfaces();
     const auto keep = [&](auto wanted) {
         std::erase_if(candidates, [&](const auto& other) { return !wanted(other); });
@@ -59,7 +60,22 @@ Interface choose_interface(const Settings& settings, const PlacementHints& hints
     if (const auto route = hints.destination ? route_to(hints.destination->place()) : std::nullopt)
         std::stable_partition(candidates.begin(), candidates.end(),
                               [&](const Interface& other) { return other.gid == route->source; });
-    return candidates.front();
+    // A program that deals in socket addresses must choose its network. Others take each entry for a NIC.
+    if (!hints.wants_every_interface) candidates.resize(1);
+    return candidates;
+}
+
+Placement place_on(const Interface& interface, const Settings& settings, const PlacementHints& hints) {
+    Address source = hints.source.value_or(Address{});
+    // A named service with no node listens everywhere, unless the user has chosen an interface.
+    if (source.qpn == 0 || !is_unspecified(source.gid) || !settings.interface.empty())
+        source.gid = interface.gid;
+    return {
+        .name = interface.name,
+        .address = {.gid = interface.gid},
+        .source = source,
+        .nic = NicDetails::read("/sys/class/net/" + interface.name),
+        .open = [gid = interface.gid](const Settings&, bool) { return std::make_unique<UdpDevice>(gid); }};
 }
 
 }  // namespace
@@ -67,17 +83,10 @@ Interface choose_interface(const Settings& settings, const PlacementHints& hints
 std::vector<Placement> list_placements(const Settings& settings, const PlacementHints& hints) {
     if (!hints.allow(Transport::udp))
         refuse(FI_ENODATA, "an address is an EFA endpoint's, and we are on UDP");
-    const Interface interface = choose_interface(settings, hints);
-    Address source = hints.source.value_or(Address{});
-    // A named service with no node listens everywhere, unless the user has chosen an interface.
-    if (source.qpn == 0 || !is_unspecified(source.gid) || !settings.interface.empty())
-        source.gid = interface.gid;
-    return {
-        {.name = interface.name,
-         .address = {.gid = interface.gid},
-         .source = source,
-         .nic = NicDetails::read("/sys/class/net/" + interface.name),
-         .open = [gid = interface.gid](const Settings&, bool) { return std::make_unique<UdpDevice>(gid); }}};
+    std::vector<Placement> placements;
+    for (const Interface& interface : choose_interfaces(settings, hints))
+        placements.push_back(place_on(interface, settings, hints));
+    return placements;
 }
 
 }  // namespace srd::udp
