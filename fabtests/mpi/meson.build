@@ -3,6 +3,7 @@ mpi = dependency('ompi-c', required: false, include_type: 'system')
 if mpi.found()
   executable('mpi-check', 'check.c', dependencies: mpi)
   executable('mpi-pingpong', 'pingpong.c', dependencies: mpi)
+  executable('mpi-threads', 'threads.c', dependencies: [mpi, threads])
 endif
 
 mpi_run = find_program('./run')
@@ -13,6 +14,8 @@ mpi_tests = {
   'Open MPI 5 mtl': [with_prefix, ['SRD_OPENMPI5', files('run'), 'mtl']],
   'Open MPI 5 btl': [with_prefix, ['SRD_OPENMPI5', files('run'), 'btl']],
   'MPICH 5': [with_prefix, ['SRD_MPICH5', files('run'), 'mpich']],
+  'Open MPI 5 threads': [with_prefix, ['SRD_OPENMPI5', files('threads'), 'btl']],
+  'MPICH 5 threads': [with_prefix, ['SRD_MPICH5', files('threads'), 'mpich']],
 }
 foreach name, command : mpi_tests
   foreach device, env : client_env

@@ -1,7 +1,7 @@
-# libfabric's own tools. Upstream's fabtests take too long to be among the tests; see ./run.
+# libfabric's own tools.
 tool_tests = {'fi_info': ['info', [], client_env['shm']]}
 foreach device, env : client_env
-  foreach args : [['rdm', 'msg'], ['rdm', 'tagged'], ['dgram', 'msg']]
+  foreach args : [['rdm', 'msg'], ['rdm', 'tagged'], ['dgram', 'msg'], ['msg', 'msg']]
     tool_tests += {'fi_pingpong @0@ over @1@'.format(' '.join(args), device): ['pingpong', args, env]}
   endforeach
 endforeach
@@ -15,5 +15,15 @@ foreach name, run : tool_tests
     args: ['SRD_LIBFABRIC', script, run[1]],
     env: run[2],
     kwargs: client_test,
+  )
+endforeach
+
+foreach device, env : client_env
+  test(
+    f'fabtests over @device@',
+    with_prefix,
+    args: ['SRD_FABTESTS', files('run'), 'quick'],
+    env: env,
+    kwargs: client_test + {'suite': 'extended', 'timeout': 900},
   )
 endforeach
