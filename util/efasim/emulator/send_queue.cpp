@@ -179,7 +179,7 @@ void SendQueue::check(const WorkRequest& request, Status status) {
         return;
     if (!take_snapshot(request, second_snapshot_))
         say(Misuse::local_buffer, "its buffer was deregistered or unmapped before its completion");
-    else if (second_snapshot_ != request.snapshot)
+    else if (std::memcmp(second_snapshot_.data(), request.snapshot.data(), request.snapshot.size()) != 0)
         say(Misuse::changed_buffer, "its buffer was changed before its completion");
 }
 

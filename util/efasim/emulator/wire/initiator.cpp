@@ -72,16 +72,16 @@ bool Initiator::strand(Flight& flight) {
 }
 
 // Null if the packet belongs to an attempt that is over.
-Initiator::Flight* Initiator::flight_of(const Packet& packet, const Peer& peer) {
+Initiator::Flight* Initiator::flight_of(const Packet& packet, const Peer* peer) {
     Flight* const flight = flights_.find(packet.id);
-    return flight && flight->peer == &peer && flight->request.packet.attempt == packet.attempt ? flight
-                                                                                               : nullptr;
+    return flight && flight->peer == peer && flight->request.packet.attempt == packet.attempt ? flight
+                                                                                              : nullptr;
 }
 
 bool Initiator::send_request(Peer& peer) {
     if (peer.requests.empty()) return false;
     Departure& departure = peer.requests.front();
-    if (Flight* const flight = flight_of(departure.packet, peer)) {
+    if (Flight* const flight = flight_of(departure.packet, &peer)) {
         const WorkRequest& request = flight->request;
         std::optional<Peer::Source> source = Peer::Source{request.snapshot};
         if (request.packet.operation == Opcode::write && request.is_long()) {
@@ -97,6 +97,20 @@ bool Initiator::send_request(Peer& peer) {
 }
 
 void Initiator::on_answer(Peer& peer, const Packet& packet, const Fragment& fragment) {
+    fragment.is_lent() ? borrowed_.push_back({&peer, packet, fragment})
+                       : take_answer(&peer, packet, fragment);
+}
+
+// One at a time, so that a peer's own reads are answered between the copies, and both sides copy at once.
+bool Initiator::copy_borrowed() {
+    if (borrowed_.empty()) return false;
+    const Borrowed next = borrowed_.front();
+    borrowed_.pop_front();
+    take_answer(next.peer, next.packet, next.fragment);
+    return true;
+}
+
+void Initiator::take_answer(const Peer* peer, const Packet& packet, const Fragment& fragment) {
     Flight* const flight = flight_of(packet, peer);
     if (!flight) return;
     if (packet.kind == Packet::Kind::verdict) return on_verdict(*flight, packet.status);

@@ -46,6 +46,8 @@ public:
     }
 
     void on_answer(Peer& peer, const Packet& packet, const Fragment& fragment);
+    // False if no answer to a read is waiting to be copied.
+    bool copy_borrowed();
     void on_failure(const Peer& peer, Status status);
 
 private:
@@ -68,7 +70,14 @@ private:
     void finish(Flight& flight, Status status);
     void forget(Flight& flight);
     std::vector<srd::PoolId> flights_where(auto condition);
-    Flight* flight_of(const Packet& packet, const Peer& peer);
+    struct Borrowed {
+        const Peer* peer;  // which may have gone, and then has no flight
+        Packet packet;
+        Fragment fragment;
+    };
+
+    Flight* flight_of(const Packet& packet, const Peer* peer);
+    void take_answer(const Peer* peer, const Packet& packet, const Fragment& fragment);
     void probe_peers();
     bool strikes(double probability) {
         return probability > 0 && std::bernoulli_distribution(probability)(random_);
@@ -78,6 +87,7 @@ private:
     WireOwner* owner_ = nullptr;
     std::mt19937_64 random_;
     srd::Pool<Flight> flights_;
+    std::deque<Borrowed> borrowed_;
     std::uint64_t submitted_ = 0;
     std::size_t datagrams_ = 0;
     std::vector<std::vector<std::byte>> spare_snapshots_;

@@ -37,6 +37,7 @@ public:
 
     std::uint32_t size() const { return static_cast<std::uint32_t>(loan_ ? loan_->length : bytes_.size()); }
     Bytes bytes() const { return bytes_; }
+    bool is_lent() const { return loan_.has_value(); }
     // Into its part of the request's memory. It gives `fault` if that is not there, or a verdict on the loan.
     Status land(MutableBytes memory, Status fault) const;
 

@@ -56,6 +56,7 @@ bool Wire::service(Time now) {
     bool busy = initiator_.run_timers(now);
     if (is_down() && goodbye_at_ == srd::never && !said_goodbye_) return false;
     busy |= local_.poll(*this, now);
+    busy |= initiator_.copy_borrowed();
     if (goodbye_at_ != srd::never && (goodbye_at_ <= now || settled())) say_goodbye();
     return poll_network(now) || busy;
 }
