@@ -37,7 +37,12 @@ ssize_t post_vector(const auto& call, uint64_t kind, const iovec* parts, void** 
 ssize_t post_one(const auto& call, uint64_t kind, const void* buffer, size_t size, void* descriptor,
                  const MessageArguments& message) {
     if ((kind & FI_SEND) && !call.may_send(size)) return declined;
-    if ((kind & FI_RECV) && rarely(!buffer) && call.takes_null()) size = 0;
+    if ((kind & FI_RECV) && rarely(!buffer) && size > 0) {
+        if constexpr (requires { call.takes_null(); })
+            size = call.takes_null() ? 0 : size;
+        else
+            return declined;
+    }
     const iovec part{const_cast<void*>(buffer), size};
     return post(call, kind, &part, &descriptor, 1, message);
 }

@@ -145,7 +145,6 @@ public:
     }
 
     static bool may_send(std::size_t size) { return size < long_payload_size; }
-    bool takes_null() const { return call_.takes_null(); }
     void inspect(Buffers& buffers) const { buffers.trust_owners(gate().trusts_descriptors); }
 
     // These give 0 or `declined`. A message's flags are constants here, so that every test of them goes.

@@ -171,9 +171,9 @@ private:
     void retire_withdrawn(Receive& receive);
     void discard(Unexpected& message);
 
+    ReceiveQueues own_;  // first, which spares the quick way a register
     Context& context_;
     PeerTable& peers_;
-    ReceiveQueues own_;
     std::array<UnexpectedMessages, 2> messages_;  // untagged and tagged
     List<Unexpected, ByArrival> claimed_;
     Index<Unexpected, InView<0>, ClaimantKey> by_claimant_;
