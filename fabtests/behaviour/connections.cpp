@@ -230,6 +230,20 @@ TEST_CASE("both ends hear of an acceptance that cannot reach its client", "[conn
     CHECK(next_event(client).err == FI_ECONNREFUSED);
 }
 
+TEST_CASE("a server has its event before its client has", "[connections]") {
+    Server server;
+    for (int round = 0; round < 5; ++round) {
+        Node client(connected);
+        OK(fi_connect(client.ep, server.name.bytes.data(), nullptr, 0));
+        const Handle accepted = server.node.open_endpoint(server.next_request().info.get());
+        OK(fi_accept(accepted, nullptr, 0));
+        fi_eq_cm_entry entry;
+        uint32_t kind = 0;
+        until([&] { return fi_eq_read(client.eq, &kind, &entry, sizeof entry, 0) > 0; });
+        CHECK((fi_eq_read(server.node.eq, &kind, &entry, sizeof entry, 0) > 0 && kind == FI_CONNECTED));
+    }
+}
+
 TEST_CASE("requests beyond the backlog are refused", "[connections]") {
     Server server;
     int backlog = 1;

@@ -38,6 +38,7 @@ void Connection::begin() {
     if (state_ != State::idle) refuse(FI_EOPBADSTATE, "an endpoint connects or accepts only once");
     if (!setup_->event_queue()) refuse(FI_ENOEQ, "bind an event queue before connecting or accepting");
     events_ = Use(*setup_->event_queue());
+    first_event_.resize(1);
     last_event_.resize(1);
 }
 
@@ -95,24 +96,28 @@ void Connection::on_notice(const Address& from, Notice notice, Bytes data) {
             end(error.code(), Status::invalid_ah);
             return setup_->core().hang_up(from);
         }
+        state_ = State::confirming;
+        first_event_.front().data.assign(data.begin(), data.end());
         setup_->core().notify(from, Notice::ready);
-        establish(data);
         setup_->core().hang_up(peer_);
     } else if (state_ == State::accepting && notice == Notice::ready) {
-        establish({});
+        establish();
+        setup_->core().notify(from, Notice::ready);
+    } else if (state_ == State::confirming && notice == Notice::ready) {
+        establish();
     } else if (state_ == State::ended && notice == Notice::accepted) {
         setup_->core().hang_up(from);
     }
 }
 
-void Connection::establish(Bytes data) {
-    EventQueue::Events events;
-    events.push_back({.kind = FI_CONNECTED, .subject = &subject_, .data = {data.begin(), data.end()}});
+void Connection::establish() {
+    first_event_.front().kind = FI_CONNECTED;
+    first_event_.front().subject = &subject_;
     state_ = State::connected;
     has_connected_ = true;
     setup_->core().set_connected();
     ++setup_->core().stats().connections;
-    events_->add(std::move(events));
+    events_->add(std::move(first_event_));
 }
 
 void Connection::on_lost(const rdm::Peer& peer, Status status) noexcept {
@@ -122,7 +127,7 @@ void Connection::on_lost(const rdm::Peer& peer, Status status) noexcept {
         state_ = State::awaiting_server;
     else if (state_ == State::asking && peer.address.same_endpoint(peer_))
         end(refused ? FI_ECONNREFUSED : describe(status).error, status);
-    else if (state_ == State::accepting && peer.inserted())
+    else if ((state_ == State::accepting || state_ == State::confirming) && peer.inserted())
         end(refused ? FI_ECONNABORTED : describe(status).error, status);
     else if (state_ == State::connected && peer.inserted())
         end(0, status);

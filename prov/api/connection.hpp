@@ -3,9 +3,11 @@
 //   client  request   -> passive endpoint    FI_CONNREQ
 //   client  rejected  <- passive endpoint    an error event
 //   client  taken     <- passive endpoint    which may close from now on
-//   client  accepted  <- server              FI_CONNECTED
+//   client  accepted  <- server
 //   client  ready     -> server              FI_CONNECTED
+//   client  ready     <- server              FI_CONNECTED
 //
+// Servers count on hearing of one connection before their client can ask for the next, hence the last.
 // The server knows the client's qkey from the request, and nobody else can reach either. The end of their
 // link is FI_SHUTDOWN.
 #pragma once
@@ -32,7 +34,7 @@ public:
     void shut_down();
 
 private:
-    enum class State { idle, asking, awaiting_server, accepting, connected, ended };
+    enum class State { idle, asking, awaiting_server, accepting, confirming, connected, ended };
 
     void on_notice(const Address& from, rdm::wire::Notice notice, Bytes data) override;
     void on_lost(const rdm::Peer& peer, Status status) noexcept override;
@@ -41,7 +43,7 @@ private:
 
     void begin();
     void insert(const Address& peer);
-    void establish(Bytes data);
+    void establish();
     void turn_client_away() noexcept;
     void end(int error, Status status) noexcept;
 
@@ -58,6 +60,7 @@ private:
     Address peer_;
     Duration waited_{};
     Use<EventQueue> events_;
+    EventQueue::Events first_event_;
     EventQueue::Events last_event_;
 };
 

@@ -88,7 +88,7 @@ enum class Notice : std::uint16_t {
     rejected,  // from it
     taken,     // from it: another endpoint is to answer
     accepted,  // from that one
-    ready,     // to that one
+    ready,     // to that one, and back
 };
 inline constexpr std::size_t max_notice_size = 256;
 
