@@ -190,7 +190,7 @@ TEST_CASE("a service is reached by its host and port, and a closed port refuses 
     CHECK(works(client, 0, server.node));
 }
 
-TEST_CASE("a passive endpoint may close once its request has been read", "[connections]") {
+TEST_CASE("a passive endpoint may close once its request has been read", "[connections][threads]") {
     const bool closes_first = GENERATE(false, true);
     Server server;
     Node client(connected);
@@ -217,7 +217,7 @@ TEST_CASE("a passive endpoint that closes refuses the requests that were not rea
     CHECK(has_no_event(server.node));
 }
 
-TEST_CASE("both ends hear of an acceptance that cannot reach its client", "[connections]") {
+TEST_CASE("both ends hear of an acceptance that cannot reach its client", "[connections][threads]") {
     Server server;
     Node client(connected);
     OK(fi_connect(client.ep, server.name.bytes.data(), nullptr, 0));
@@ -259,7 +259,7 @@ TEST_CASE("requests beyond the backlog are refused", "[connections]") {
 }
 
 TEST_CASE_METHOD(Connected, "a connection that ends delivers what was sent, and cancels the other receives",
-                 "[connections]") {
+                 "[connections][threads]") {
     const bool closes = GENERATE(false, true);
     Buffer last = pattern(small), never_sent(small), own(small), in(small), late(small);
     server.node.receive(never_sent, 9);

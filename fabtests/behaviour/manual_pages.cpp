@@ -1,9 +1,12 @@
 // Single rules of libfabric's manual pages, which no other file's subject covers.
 #include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstring>
+#include <set>
 
 #include "harness/accelerator.hpp"
 #include "harness/harness.hpp"
@@ -18,6 +21,15 @@ struct DmaBuf {
     size_t len;
     void* base_addr;
 };
+
+constexpr uint32_t version_2 = FI_VERSION(2, 0);
+
+// For a field that libfabric 1.17's structure lacks.
+template <class Value>
+void set_field(void* structure, size_t offset, Value value) {
+    memcpy(static_cast<char*>(structure) + offset, &value,
+           sizeof value);  // NOLINT(bugprone-sizeof-expression)
+}
 
 std::string text_at(Node& node, fi_addr_t address) {
     Name name;
@@ -63,6 +75,90 @@ TEST_CASE("an entry refers to the first open fabric and domain that it describes
     }
     const Info info = query(hints);
     CHECK((!info->fabric_attr->fabric && !info->domain_attr->domain));
+}
+
+TEST_CASE("hints may name an open fabric and domain, also through a hook", "[manual pages][hooked]") {
+    const Node node;
+    const Info hints = hints_for(on_accelerator() ? with_hmem() : Options());
+    hints->fabric_attr->fabric = node.fabric;
+    hints->domain_attr->domain = node.domain;
+    const Info info = query(hints);
+    REQUIRE(info);
+    CHECK((info->fabric_attr->fabric == node.fabric && info->domain_attr->domain == node.domain));
+}
+
+TEST_CASE("with socket addresses every interface has an entry, and otherwise only the best",
+          "[manual pages]") {
+    SKIP_ON_EFA_WITHOUT_IP();
+    const Setting any_interface("FI_SRD_IFACE", "");
+    std::set<uint32_t> present, listed;
+    ifaddrs* interfaces = nullptr;
+    REQUIRE(getifaddrs(&interfaces) == 0);
+    for (const ifaddrs* entry = interfaces; entry; entry = entry->ifa_next) {
+        if (entry->ifa_addr && entry->ifa_addr->sa_family == AF_INET && (entry->ifa_flags & IFF_UP))
+            present.insert(reinterpret_cast<const sockaddr_in*>(entry->ifa_addr)->sin_addr.s_addr);
+    }
+    freeifaddrs(interfaces);
+    if (present.size() < 2) SKIP_BECAUSE("this host has only one IPv4 address");
+    const Info entries = query(hints_for({.addr_format = FI_SOCKADDR_IN}));
+    for (const fi_info* entry = entries.get(); entry; entry = entry->next)
+        listed.insert(static_cast<const sockaddr_in*>(entry->src_addr)->sin_addr.s_addr);
+    CHECK(listed == present);
+    CHECK_FALSE(query(hints_for())->next);
+}
+
+TEST_CASE("what libfabric 2 added to hints, receives and regions is met or refused", "[manual pages]") {
+    if (fi_version() < version_2) SKIP_BECAUSE("it needs libfabric 2");
+    constexpr size_t max_ep_auth_key = 192, max_group_id = 200, base_mr = 96;
+    for (const size_t field : {max_ep_auth_key, max_group_id}) {
+        const Info hints = hints_for();
+        set_field(hints->domain_attr, field, uint32_t{4});
+        CHECK_FALSE(query(hints, nullptr, nullptr, 0, version_2));
+    }
+
+    constexpr uint64_t tagged_directed_recv = 1ULL << 45;
+    Pair pair({.caps = FI_MSG | FI_TAGGED | tagged_directed_recv, .version = version_2});
+    Node bystander;
+    const fi_addr_t other = pair.b.insert(bystander);
+    Buffer untagged(8), tagged(8);
+    pair.b.receive(tagged, 0, other);
+    OK(fi_recv(pair.b.ep, untagged.data(), 8, nullptr, other, &untagged));
+    OK(fi_tinject(pair.a.ep, "12345678", 8, pair.to_b, 0));
+    OK(fi_inject(pair.a.ep, "12345678", 8, pair.to_b));
+    pair.b.done(&untagged);
+    CHECK(tagged.untouched());
+
+    Buffer memory(small);
+    const Region whole(pair.a, memory);
+    iovec range{memory.data() + 10, small};
+    struct {
+        fi_mr_attr known;
+        std::array<uint64_t, 8> newer{};
+    } attributes{{.mr_iov = &range, .iov_count = 1, .access = FI_SEND}};
+    set_field<fid_mr*>(&attributes, base_mr, whole.mr);
+    Handle<fid_mr> part;
+    CHECK(fi_mr_regattr(pair.a.domain, &attributes.known, 0, part.out()) == -FI_EINVAL);
+    range.iov_len = 10;
+    OK(fi_mr_regattr(pair.a.domain, &attributes.known, 0, part.out()));
+    CHECK(fi_close(whole.mr.id()) == -FI_EBUSY);
+}
+
+TEST_CASE("an unknown source is an error even where no completion was asked for", "[manual pages]") {
+    Node from, to({.caps = usual_caps | FI_SOURCE_ERR, .selective = true});
+    Buffer in(8);
+    OK(fi_recv(to.ep, in.data(), 8, nullptr, FI_ADDR_UNSPEC, &in));
+    OK(fi_inject(from.ep, "12345678", 8, from.insert(to)));
+    CHECK(to.result(&in).err == FI_EADDRNOTAVAIL);
+}
+
+TEST_CASE("a counter that is bound to a region with no flag counts nothing", "[manual pages]") {
+    Pair pair({.caps = usual_caps | FI_RMA_EVENT});
+    Buffer memory(small);
+    fid_cntr* const counter = pair.b.open_counter();
+    const Region region(pair.b, memory);
+    OK(fi_mr_bind(region.mr, &counter->fid, 0));
+    CHECK(try_write(pair.a, region.at(pair.to_b), small) == succeeded);
+    CHECK(fi_cntr_read(counter) == 0);
 }
 
 TEST_CASE("hints that name an open domain get its address format", "[manual pages]") {

@@ -80,6 +80,7 @@ behaviour_configurations = {
   'udp': {'FI_SRD_SHM': '0'},
   'udp-lossy': {'FI_SRD_SHM': '0', 'FI_SRD_FAULTS': 'loss=5%,reorder=5%,dup=2%,seed=1'},
   'shm-accelerator': {'FI_SRD_SHM': '1', 'SRD_TEST_ACCELERATOR': '1'},
+  'hooked': {'FI_SRD_SHM': '1', 'FI_HOOK': 'noop'},
   'udp-accelerator': {'FI_SRD_SHM': '0', 'SRD_TEST_ACCELERATOR': '1'},
 }
 if get_option('b_sanitize') == 'none'
@@ -94,6 +95,7 @@ foreach run : [
   ['behaviour', 'behaviour', everyday_tests, ['shm', 'shm-two-copies', 'udp', 'udp-lossy']],
   ['behaviour', 'behaviour', accelerator_tests, ['shm-accelerator']],
   ['behaviour', 'extended', accelerator_tests, ['udp-accelerator']],
+  ['hints', 'behaviour', '[hooked]', ['hooked']],
   ['no-gpu', 'behaviour', '[no-gpu]', ['shm']],
   ['long', 'behaviour', '[long]', ['shm', 'udp-lossy']],
   ['idle', 'behaviour', '[idle]', ['shm', 'udp']],

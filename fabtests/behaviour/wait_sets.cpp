@@ -41,7 +41,8 @@ struct InWaitSet {
 
 }  // namespace
 
-TEST_CASE_METHOD(InWaitSet, "a wait on a set ends with news at any member, and not before", "[wait sets]") {
+TEST_CASE_METHOD(InWaitSet, "a wait on a set ends with news at any member, and not before",
+                 "[wait sets][threads]") {
     const int member = GENERATE(0, 1, 2);
     CHECK(wait(5) == -FI_ETIMEDOUT);
     fi_eq_entry event{};

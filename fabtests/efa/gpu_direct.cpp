@@ -101,6 +101,19 @@ TEST_CASE("CUDA's calls cannot be forbidden where regions are not pinned", "[gpu
     CHECK(set_cuda_permitted(unbound_endpoint(node), false) == -FI_EOPNOTSUPP);
 }
 
+TEST_CASE("FI_HMEM_DISABLE_P2P keeps the device away from CUDA memory", "[gpu direct]") {
+    if (!in_launch({})) return;
+    const Setting disabled("FI_HMEM_DISABLE_P2P", "1");
+    HmemPair pair(Kind::cuda, device_rma);
+    CHECK(set_cuda_permitted(unbound_endpoint(pair.a), false) == -FI_EOPNOTSUPP);
+    Memory source(pair.a, Kind::cuda, pattern(small)), sink(pair.b, Kind::cuda, Buffer(small));
+    const uint64_t before = copies_made(Kind::cuda);
+    start(Transfer::write, pair, source, sink);
+    pair.a.done(&source);
+    CHECK(copies_made(Kind::cuda) >= before + 2);
+    CHECK(sink.contents() == pattern(small));
+}
+
 TEST_CASE("messages and RMA move CUDA memory with no call of CUDA's", "[gpu direct]") {
     const Words options =
         GENERATE(Words{"--without", "peer-memory"}, Words{"--without", "dma-buf", "--generation", "read"});

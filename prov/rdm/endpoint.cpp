@@ -194,8 +194,9 @@ void Endpoint::notify(const Address& address, wire::Notice notice, Bytes data) {
 }
 
 void Endpoint::hang_up(const Address& address) {
-    peers_.for_each_at(address.place(), [](Peer& peer) {
-        if (peer.session) peer.session->hang_up();
+    peers_.for_each_at(address.place(), [&](Peer& peer) {
+        // A server may have got the place of its passive endpoint.
+        if (peer.session && !peer.inserted() && peer.address.same_endpoint(address)) peer.session->hang_up();
     });
 }
 

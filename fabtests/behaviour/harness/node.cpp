@@ -75,7 +75,7 @@ std::ostream& operator<<(std::ostream& stream, const Completion& entry) {
 Node::Node(const Options& options)
     : options(options),
       info(query(hints_for(on_accelerator() ? with_hmem(options) : options), options.host, options.service,
-                 options.host ? FI_SOURCE : 0)),
+                 options.host ? FI_SOURCE : 0, options.version)),
       polled(options.polled) {
     if (!info) fail("fi_getinfo has no srd entry for these hints; is FI_PROVIDER_PATH set?");
     OK(fi_fabric(info->fabric_attr, fabric.out(), nullptr));
