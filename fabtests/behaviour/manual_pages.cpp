@@ -1,5 +1,6 @@
 // Single rules of libfabric's manual pages, which no other file's subject covers.
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <sys/mman.h>
@@ -113,7 +114,10 @@ TEST_CASE("what libfabric 2 added to hints, receives and regions is met or refus
     for (const size_t field : {max_ep_auth_key, max_group_id}) {
         const Info hints = hints_for();
         set_field(hints->domain_attr, field, uint32_t{4});
-        CHECK_FALSE(query(hints, nullptr, nullptr, 0, version_2));
+        // The version that we are linked with would leave those fields behind.
+        const auto newest = reinterpret_cast<decltype(&fi_getinfo)>(dlsym(RTLD_DEFAULT, "fi_getinfo"));
+        fi_info* entries = nullptr;
+        CHECK(newest(version_2, nullptr, nullptr, 0, hints.get(), &entries) == -FI_ENODATA);
     }
 
     constexpr uint64_t tagged_directed_recv = 1ULL << 45;

@@ -25,8 +25,8 @@ static void* pass_round(void* argument) {
     for (int round = 0; round < ROUNDS; round++) {
         const int count = round % 10 == 9 ? MOST : round + 1, base = round * THREADS + ring->number;
         for (int i = 0; i < count; i++) ring->outgoing[i] = (base + i) * ranks + rank;
-        MPI_Sendrecv(ring->outgoing, count, MPI_INT, right, 0, ring->incoming, count, MPI_INT, left, 0, ring->ranks,
-                     MPI_STATUS_IGNORE);
+        MPI_Sendrecv(ring->outgoing, count, MPI_INT, right, 0, ring->incoming, count, MPI_INT, left, 0,
+                     ring->ranks, MPI_STATUS_IGNORE);
         for (int i = 0; i < count; i++) {
             if (ring->incoming[i] != (base + i) * ranks + left) give_up("a number is wrong");
         }

@@ -385,8 +385,12 @@ TEST_CASE("EFA: all that a device acknowledged before its removal is raised", "[
     int ends[2];
     REQUIRE(::pipe(ends) == 0);
     ::close(ends[1]);
-    REQUIRE(::dup2(Descriptor(ends[0]).get(), b.queue_pair->descriptor()) >= 0);
+    const int channel = b.queue_pair->descriptor();
+    const Descriptor original(::dup(channel));
+    REQUIRE(::dup2(Descriptor(ends[0]).get(), channel) >= 0);
     b.poll();
+    // Destroying the queue would wait for an event that is left in it.
+    REQUIRE(::dup2(original.get(), channel) >= 0);
     CHECK(run_only(
         {&b}, [far = far] { return far->got_exactly(total); }, 1s));
 }

@@ -1,6 +1,5 @@
 #include "completion_queue.hpp"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -26,8 +25,7 @@ EventChannel::EventChannel() {
     int ends[2];
     srd::checked(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends), "making a channel");
     our_end_ = srd::Descriptor(ends[0]);
-    copy_of_program_end_ = srd::Descriptor(ends[1]);
-    program_end_ = srd::checked(::fcntl(ends[1], F_DUPFD_CLOEXEC, 0), "making a channel");
+    program_end_ = ends[1];
     inode_ = inode_of(program_end_);
 }
 
@@ -38,8 +36,9 @@ bool EventChannel::raise(std::uint64_t cookie) {
 }
 
 std::uint32_t EventChannel::withdraw(std::uint64_t cookie) {
+    if (abandoned()) return 0;
     std::vector<std::uint64_t> unread;
-    for (std::uint64_t event = 0; ::recv(copy_of_program_end_.get(), &event, sizeof event, MSG_DONTWAIT) > 0;)
+    for (std::uint64_t event = 0; ::recv(program_end_, &event, sizeof event, MSG_DONTWAIT) > 0;)
         unread.push_back(event);
     const std::size_t withdrawn = std::erase(unread, cookie);
     for (const std::uint64_t event : unread) std::ignore = raise(event);

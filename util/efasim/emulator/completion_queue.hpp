@@ -27,7 +27,6 @@ public:
 
 private:
     srd::Descriptor our_end_;
-    srd::Descriptor copy_of_program_end_;  // which the program may close with events unread
     int program_end_;
     ino_t inode_;  // of the program's end, whose number may have been reused
 };
