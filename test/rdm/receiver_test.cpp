@@ -118,6 +118,7 @@ TEST_CASE_METHOD(DatagramRig, "a datagram waits only for room", "[rdm]") {
 }
 
 TEST_CASE_METHOD(DatagramRig, "datagrams are held up to the budget, and a bad one harms no other", "[rdm]") {
+    context.datagrams = true;
     settings.unexpected_bytes = size;
     datagrams.on_packet(link, packet(Header{Kind::credit}));
     for (int count = 0; count < 2; ++count)
