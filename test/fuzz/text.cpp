@@ -14,18 +14,20 @@ namespace {
 void decode_address(Input& input) {
     const api::AddressFormat format(
         input.one_of<std::uint32_t>({FI_FORMAT_UNSPEC, FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6}));
-    Packet room(input.below(40));
-    const Packet bytes = input.packet(40);
-    const std::optional<Address> address = format.decode(bytes.data(), bytes.size());
-    if (!address) return;
-    check(address->well_formed(), "a decoded address is well formed");
-    const api::AddressFormat::Encoded encoded = format.encode(*address);
-    check(format.decode(encoded.storage.data(), encoded.size) == address, "an address survives a round trip");
+    Packet room(input.below(72));
+    const Packet bytes = input.packet(72);
+    const std::optional<rdm::Name> name = format.decode(bytes.data(), bytes.size());
+    if (!name) return;
+    const Address& address = name->first;
+    check(address.well_formed(), "a decoded address is well formed");
+    const api::AddressFormat::Encoded encoded = format.encode(*name);
+    const std::optional<rdm::Name> again = format.decode(encoded.storage.data(), encoded.size);
+    check(again && again->first == address, "an address survives a round trip");
+    check(format.encode(*again).storage == encoded.storage, "a name's contexts survive a round trip");
     std::size_t size = room.size();
-    check(
-        format.copy_out(*address, room.data(), size) == (room.size() >= encoded.size) && size == encoded.size,
-        "copying an address out says whether it fitted");
-    check(selects(to_string(address->gid), {.gid = address->gid}), "an address's text names that address");
+    check(format.copy_out(*name, room.data(), size) == (room.size() >= encoded.size) && size == encoded.size,
+          "copying an address out says whether it fitted");
+    check(selects(to_string(address.gid), {.gid = address.gid}), "an address's text names that address");
 }
 
 void select_interface(Input& input) {
