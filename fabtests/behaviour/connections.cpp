@@ -237,10 +237,13 @@ TEST_CASE("a server has its event before its client has", "[connections]") {
         OK(fi_connect(client.ep, server.name.bytes.data(), nullptr, 0));
         const Handle accepted = server.node.open_endpoint(server.next_request().info.get());
         OK(fi_accept(accepted, nullptr, 0));
-        fi_eq_cm_entry entry;
-        uint32_t kind = 0;
-        until([&] { return fi_eq_read(client.eq, &kind, &entry, sizeof entry, 0) > 0; });
-        CHECK((fi_eq_read(server.node.eq, &kind, &entry, sizeof entry, 0) > 0 && kind == FI_CONNECTED));
+        const auto is_connected = [](const Node& node) {
+            fi_eq_cm_entry entry;
+            uint32_t kind = 0;
+            return fi_eq_read(node.eq, &kind, &entry, sizeof entry, 0) > 0 && kind == FI_CONNECTED;
+        };
+        until([&] { return is_connected(client); });
+        CHECK(is_connected(server.node));
     }
 }
 

@@ -65,7 +65,32 @@ TEST_CASE("a domain's auth_key passes through fi_getinfo to its endpoints") {
     CHECK(works(node, node.insert(*peer), *peer));
 }
 
-TEST_CASE("an auth_key that is too long, absent or on a region is refused") {
+TEST_CASE("a region is served only by endpoints that have its auth_key, or else its domain's") {
+    Node owner({.domain_key = "sesame"});
+    set_key(*owner.info->ep_attr, "barley");
+    const Handle<fid_ep> other_endpoint = owner.open_endpoint();
+    const auto first = keyed_node("sesame"), second = keyed_node("barley");
+    const fi_addr_t by_first = first->insert(owner), by_second = second->insert(name_of(other_endpoint));
+
+    Buffer memory(small);
+    const Region of_domain(owner, memory);
+    CHECK(try_write(*first, of_domain.at(by_first), small) == succeeded);
+    CHECK(try_write(*second, of_domain.at(by_second), small) == access_refused);
+
+    const iovec range = memory.whole();
+    const fi_mr_attr attributes{.mr_iov = &range,
+                                .iov_count = 1,
+                                .access = any_access,
+                                .requested_key = 1,
+                                .auth_key_size = 6,
+                                .auth_key = owner.info->ep_attr->auth_key};
+    Handle<fid_mr> with_own_key;
+    OK(fi_mr_regattr(owner.domain, &attributes, 0, with_own_key.out()));
+    CHECK(try_write(*first, {by_first, 0, 1}, small) == access_refused);
+    CHECK(try_write(*second, {by_second, 0, 1}, small) == succeeded);
+}
+
+TEST_CASE("an auth_key that is too long or absent is refused") {
     Node node;
     const Info hints = hints_for();
     set_key(*hints->ep_attr, std::string(1025, 'k'));
@@ -75,8 +100,7 @@ TEST_CASE("an auth_key that is too long, absent or on a region is refused") {
     node.info->ep_attr->auth_key_size = 8;
     CHECK(fi_endpoint(node.domain, node.info.get(), endpoint.out(), nullptr) == -FI_EINVAL);
 
-    uint8_t key = 1;
-    const fi_mr_attr attributes{.auth_key_size = sizeof key, .auth_key = &key};
+    const fi_mr_attr attributes{.auth_key_size = 8};
     Handle<fid_mr> region;
     CHECK(fi_mr_regattr(node.domain, &attributes, 0, region.out()) == -FI_EINVAL);
 }

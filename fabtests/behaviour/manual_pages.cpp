@@ -147,6 +147,39 @@ TEST_CASE("what libfabric 2 added to hints, receives and regions is met or refus
     CHECK(fi_close(whole.mr.id()) == -FI_EBUSY);
 }
 
+// As NCCL's plugin does to flush a receive.
+TEST_CASE("an endpoint that asked only for FI_READ reads its own memory", "[manual pages]") {
+    Node node({.caps = FI_RMA | FI_READ});
+    Buffer memory(8);
+    const Region region(node, memory);
+    CHECK(try_read(node, region.at(node.insert(node)), 8) == succeeded);
+}
+
+TEST_CASE("a domain's DSCP marks its endpoints' datagrams", "[manual pages]") {
+    SKIP_ON_EFA_WITHOUT_IP();
+    const Info hints = hints_for();
+    hints->domain_attr->tclass = fi_tc_dscp_set(64);
+    CHECK_FALSE(query(hints));
+
+    Node node({.traffic_class = fi_tc_dscp_set(26)});
+    const SilentPort port;
+    const int on = 1;
+    REQUIRE(setsockopt(port.socket(), IPPROTO_IP, IP_RECVTOS, &on, sizeof on) == 0);
+    REQUIRE(fi_av_insertsvc(node.av, "127.0.0.1", port.service().c_str(), nullptr, 0, nullptr) == 1);
+    Buffer out(8);
+    node.send(out, 0);
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    msghdr message{.msg_control = control, .msg_controllen = sizeof control};
+    until([&] { return recvmsg(port.socket(), &message, MSG_DONTWAIT) >= 0; });
+    CHECK(*CMSG_DATA(reinterpret_cast<cmsghdr*>(control)) >> 2 == 26);
+    OK(fi_cancel(node.ep.id(), &out));
+}
+
+TEST_CASE_METHOD(Pair, "a fence that would wait for matches is refused", "[manual pages][bad input]") {
+    const fi_msg message{.addr = to_b};
+    CHECK(fi_sendmsg(a.ep, &message, FI_FENCE | FI_MATCH_COMPLETE) == -FI_EBADFLAGS);
+}
+
 TEST_CASE("an unknown source is an error even where no completion was asked for", "[manual pages]") {
     Node from, to({.caps = usual_caps | FI_SOURCE_ERR, .selective = true});
     Buffer in(8);

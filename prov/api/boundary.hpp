@@ -13,8 +13,16 @@ namespace srd::api {
 // Logs the exception that is being handled, and gives its negative FI_E* code.
 [[gnu::noinline]] int current_exception_to_errno() noexcept;
 
+// For a call that is refused: sends what FI_MORE has held back on the endpoint.
+void flush_after_refusal(fid_ep* endpoint) noexcept;
+
 // From a call's quick form, which has done nothing.
 inline constexpr ssize_t declined = 1;
+
+template <class First, class... Rest>
+void flush_if_transfer(First first, Rest...) {
+    if constexpr (std::is_same_v<First, fid_ep*>) flush_after_refusal(first);
+}
 
 template <auto function>
 struct Guarded;
@@ -26,6 +34,7 @@ struct Guarded<function> {
             return function(arguments...);
         } catch (...) {
             [[maybe_unused]] const int code = current_exception_to_errno();
+            if constexpr (std::is_same_v<Result, ssize_t>) flush_if_transfer(arguments...);
             if constexpr (std::is_signed_v<Result>)
                 return code;
             else

@@ -80,6 +80,7 @@ struct AddedField {
     template <class Value>
     Value get(const void* structure, std::uint32_t version) const {
         Value value{};
+        // NOLINTNEXTLINE(bugprone-sizeof-expression): a field may be a pointer
         if (version >= since) std::memcpy(&value, static_cast<const char*>(structure) + offset, sizeof value);
         return value;
     }

@@ -79,6 +79,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
                               (mr_mode() & basic_mr_mode) == basic_mr_mode && !(info.caps & FI_RMA_EVENT))),
       av_type_(info.domain_attr->av_type),
       job_key_(job_key_of(*info.domain_attr, api_version(), settings_.job_key)),
+      has_own_key_(!auth_key_of(*info.domain_attr, api_version()).empty()),
       traffic_class_(info.domain_attr->tclass) {
     Registrar* const registrar = device_->registrar();
     log::info(placement_.name,

@@ -35,6 +35,8 @@ public:
     bool trusts_descriptors() const { return (mr_mode() & FI_MR_HMEM) || api_version() >= FI_VERSION(1, 22); }
     fi_av_type av_type() const { return av_type_; }
     const JobKey& job_key() const { return job_key_; }
+    // Whether the program gave that, which then also guards its regions.
+    bool has_own_key() const { return has_own_key_; }
     std::uint32_t traffic_class() const { return traffic_class_; }
     // For endpoints that have none of their own.
     EventQueue* event_queue() const { return events_.get(); }
@@ -67,6 +69,7 @@ private:
     std::unique_ptr<Device> device_;
     fi_av_type av_type_;
     JobKey job_key_;
+    bool has_own_key_;
     std::uint32_t traffic_class_;
     Accelerators accelerators_;
     Use<EventQueue> events_;

@@ -39,8 +39,7 @@ EndpointSetup::EndpointSetup(Domain& domain, const fi_info& info, const JobKey& 
              (info.tx_attr->msg_order & limits::orders_after_sends) != 0},
       job_key_(job_key),
       shared_memory_(domain.settings().shm),
-      low_latency_((info.tx_attr->tclass != FI_TC_UNSPEC ? info.tx_attr->tclass : domain.traffic_class()) ==
-                   FI_TC_LOW_LATENCY),
+      traffic_class_(info.tx_attr->tclass != FI_TC_UNSPEC ? info.tx_attr->tclass : domain.traffic_class()),
       has_accelerators_(domain.mr_mode() & FI_MR_HMEM),
       trusts_descriptors_(domain.trusts_descriptors()),
       needs_shared_receives_(info.ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT) {
@@ -72,7 +71,8 @@ void EndpointSetup::require_not_started() const {
 std::unique_ptr<rdm::Endpoint> EndpointSetup::open_core(const Site& site) {
     require_not_started();
     const auto open = [&](QueuePairContext context) {
-        context.low_latency = low_latency_;
+        context.low_latency = traffic_class_ == FI_TC_LOW_LATENCY;
+        context.dscp = fi_tc_dscp_get(traffic_class_);
         return open_queue_pairs(context, domain_.device(), site.name, domain_.settings().shm);
     };
     auto core = std::make_unique<rdm::Endpoint>(

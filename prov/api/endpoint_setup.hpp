@@ -108,7 +108,7 @@ private:
     rdm::WriteOrder write_order_ = rdm::WriteOrder::small_writes;
     JobKey job_key_;
     bool shared_memory_;
-    bool low_latency_;
+    std::uint32_t traffic_class_;
     bool has_accelerators_;
     bool permits_cuda_ = true;
     bool trusts_descriptors_;

@@ -111,6 +111,14 @@ std::uint64_t answer_order(const fi_info& hints, fi_ep_type type) {
            ((wanted & ~usual_order) || size > limits::atomic_size ? limits::orders_among_accesses : 0);
 }
 
+// A label is advice, of which only EFA takes any.
+std::uint32_t answer_class(std::uint32_t wanted) {
+    need(wanted == FI_TC_UNSPEC || (wanted & ~63U) == FI_TC_DSCP ||
+             (wanted >= FI_TC_LABEL && wanted <= FI_TC_NETWORK_CTRL),
+         "tclass");
+    return wanted;
+}
+
 fi_tx_attr answer_side(const fi_tx_attr& wanted, const fi_info& info, std::uint64_t order) {
     need(wanted.comp_order == 0, "tx_attr->comp_order");
     at_most(wanted.size, limits::queue_size, "tx_attr->size");
@@ -123,7 +131,7 @@ fi_tx_attr answer_side(const fi_tx_attr& wanted, const fi_info& info, std::uint6
         .size = std::max(wanted.size, limits::default_queue_size),
         .iov_limit = at_most(wanted.iov_limit, limits::iov_count, "tx_attr->iov_limit"),
         .rma_iov_limit = at_most(wanted.rma_iov_limit, limits::rma_iov_count, "rma_iov_limit"),
-        .tclass = wanted.tclass,  // which is advice. Only EFA takes any, and only that of low latency
+        .tclass = answer_class(wanted.tclass),
     };
 }
 
@@ -237,7 +245,7 @@ void answer_domain(fi_domain_attr& answer, const fi_domain_attr& wanted, const f
     answer.mr_cnt = at_most(wanted.mr_cnt, UINT32_MAX, "mr_cnt");
     answer.max_err_data = at_most(wanted.max_err_data, limits::error_data_size, "max_err_data");
     answer.caps = within(wanted.caps, of_no_side, "domain_attr->caps") | (caps & of_no_side);
-    answer.tclass = wanted.tclass;
+    answer.tclass = answer_class(wanted.tclass);
     // The running library, not the caller, decides how large this structure is.
     compat::domain_max_cntr_value.set(&answer, fi_version(), UINT64_MAX);
     compat::domain_max_err_cntr_value.set(&answer, fi_version(), UINT64_MAX);

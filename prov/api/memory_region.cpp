@@ -130,9 +130,8 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
     allow_only(flags, FI_RMA_EVENT | compat::mr_dmabuf | FI_HMEM_HOST_ALLOC | FI_HMEM_DEVICE_ONLY);
     if (attributes.access & ~(remote_access | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_COLLECTIVE))
         refuse(FI_EINVAL, "the access bits 0x", std::hex, attributes.access, " include unknown ones");
-    if (!auth_key_of(attributes, domain.api_version()).empty())
-        refuse(FI_EINVAL,
-               "a region cannot have an auth_key of its own; give it to the domain or the endpoint");
+    if (domain.has_own_key() || !auth_key_of(attributes, domain.api_version()).empty())
+        job_key_ = job_key_of(attributes, domain.api_version(), domain.job_key());
     if (attributes.offset != 0) refuse(FI_EINVAL, "a region's offset must be 0");
     auto [memory, buffer, mapping] = extent_of(attributes, flags);
     const auto address = reinterpret_cast<std::uintptr_t>(memory.iov_base);
@@ -156,6 +155,7 @@ MemoryRegion::MemoryRegion(Domain& domain, const fi_mr_attr& attributes, std::ui
 
     Region region{bytes, first_address_, attributes.access, &owner_};
     region.heap = heap_.mapped.get();
+    region.job_key = job_key_ ? &*job_key_ : nullptr;
     if (remote_ && !owner_.accelerator && !region.heap)
         region.mapping =
             &mapping_.emplace(region.memory, region.access & FI_REMOTE_WRITE ? Touch::write : Touch::read);
@@ -190,7 +190,9 @@ void MemoryRegion::register_with_device(const Region& region, std::optional<DmaB
     if (owner_.accelerator && !domain().settings().peer_to_peer) return;
     if (own_mapping_.as<std::byte>()) return;  // a device would take its addresses for ours
     Device& device = domain().device();
-    Registrar* const serving = remote_ ? device.region_registrar() : nullptr;
+    // A device would serve whoever knows the memory key.
+    const bool for_all = !job_key_ || job_key_ == domain().job_key();
+    Registrar* const serving = remote_ && for_all ? device.region_registrar() : nullptr;
     Registrar* const local = is_worth_pinning(domain(), region) ? device.local_registrar() : nullptr;
     if (!serving && !local) return;
     const Pinnable memory(region.memory, owner_.accelerator, buffer);

@@ -35,6 +35,7 @@ private:
     Mapping own_mapping_;
     Use<MemoryRegion> base_;
     MutableBytes memory_;
+    std::optional<JobKey> job_key_;
     std::uint64_t first_address_ = 0;
     bool remote_;  // only then has it a key in the table
     MemoryOwner owner_;

@@ -16,6 +16,14 @@ void Call::refuse_kind(const EndpointHandle& handle, std::uint64_t kind) {
     refuse(FI_EOPNOTSUPP, "the operation is outside the capabilities that the endpoint was opened with");
 }
 
+void flush_after_refusal(fid_ep* endpoint) noexcept try {
+    EndpointHandle* const handle = EndpointHandle::try_from(endpoint ? &endpoint->fid : nullptr);
+    if (!handle || !handle->setup().started()) return;
+    const auto worker = handle->lock();
+    if (worker->has(handle->setup().core())) worker->progress(handle->setup().core());
+} catch (const std::exception&) {  // the progress thread will
+}
+
 void Call::refuse_driver() {
     refuse(FI_EOPNOTSUPP,
            "FI_OPT_CUDA_API_PERMITTED is off, and the device does not reach a buffer: it is managed memory, "

@@ -99,6 +99,9 @@ private:
             if (!(endpoint.directed_kinds() & kind) || claims) request.peer = FI_ADDR_UNSPEC;
             return;
         }
+        if (style_ == Style::with_flags && (kind & FI_SEND) && (flags & FI_FENCE) &&
+            (flags & FI_MATCH_COMPLETE))
+            refuse(FI_EBADFLAGS, "a fence cannot wait for earlier sends to be matched");
         if (rarely(endpoint.is_connected())) request.peer = 0;
         const std::size_t limit =
             std::min(flags & FI_INJECT ? limits::inject_size : SIZE_MAX, endpoint.max_message_size());

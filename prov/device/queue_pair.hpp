@@ -262,7 +262,9 @@ struct QueuePairContext {
     std::uint8_t protocol_version = 0;
     // A link to an address with no qkey keeps trying a closed port, since a named service may be starting.
     bool awaits_services = true;
-    bool low_latency = false;  // the traffic class, where a device has those
+    // The traffic class, where a device has such.
+    bool low_latency = false;
+    std::uint8_t dscp = 0;
 };
 
 class QueuePair {

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "base/deferred.hpp"
+#include "base/job_key.hpp"
 #include "memory/buffers.hpp"
 #include "memory/mapping_check.hpp"
 
@@ -59,6 +60,7 @@ struct Region {
     WriteObserver* observer = nullptr;
     MappingCheck* mapping = nullptr;   // null if the memory is known to bear what `access` grants
     const MappedHeap* heap = nullptr;  // if peers on this host may map it
+    const JobKey* job_key = nullptr;   // if only endpoints that have this one serve it
 
     // Nothing unless it covers the range and grants all of `wanted`.
     std::optional<Slice> resolve(const RemoteRange& range, std::uint64_t wanted) const {

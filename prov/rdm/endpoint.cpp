@@ -25,7 +25,7 @@ Endpoint::Endpoint(const Settings& settings, const RegionTable& regions, Alarm& 
            .protocol_version =
                options.overseer ? std::uint8_t{wire::version | connected_protocol} : wire::version,
            .awaits_services = !options.overseer})),
-      shared_(context_, peers_, regions),
+      shared_(context_, peers_, regions, options.job_key),
       backlog_limit_(options.backlog_limit) {
     context_.guards_regions = options.open_to_strangers && !options.job_key && options.program_chooses_keys;
     context_.datagrams = options.datagrams;

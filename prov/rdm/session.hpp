@@ -23,8 +23,8 @@ class Session final : private Channel {
 public:
     // What its parts share with those of the endpoint's other sessions.
     struct Shared {
-        Shared(Context& context, PeerTable& peers, const RegionTable& regions)
-            : context(context), receiver(context, peers), regions(regions) {}
+        Shared(Context& context, PeerTable& peers, const RegionTable& regions, const JobKey& job_key = {})
+            : context(context), receiver(context, peers), regions(regions, job_key) {}
 
         Context& context;
         Receiver receiver;

@@ -33,6 +33,7 @@ const Region* RegionLookup::find_anew(const RemoteRange& range, std::uint64_t ri
     removals_ = table_.removals();  // first, since another thread may remove this very one
     key_ = range.key;
     last_ = table_.find(key_);
+    if (last_ && last_->job_key && *last_->job_key != job_key_) last_ = nullptr;
     if (!last_ || !last_->mapping || last_->mapping->passed()) return last_;
     const Region* const region = std::exchange(last_, nullptr);  // so that the next access is checked too
     const std::optional<Slice> part = region->resolve(range, rights);

@@ -10,7 +10,8 @@ namespace srd::rdm {
 // workers.
 class RegionLookup {
 public:
-    explicit RegionLookup(const RegionTable& table) : table_(table) {}
+    explicit RegionLookup(const RegionTable& table, const JobKey& job_key = {})
+        : table_(table), job_key_(job_key) {}
 
     const RegionTable& table() const { return table_; }
     // Null unless it is the last that was found, and needs no further check.
@@ -30,6 +31,7 @@ private:
     const Region* last_ = nullptr;
     std::uint64_t key_ = 0;
     std::uint64_t removals_ = 0;
+    JobKey job_key_;
 };
 
 class Target {

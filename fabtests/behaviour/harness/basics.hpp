@@ -157,6 +157,7 @@ public:
     SilentPort();
     SilentPort(const SilentPort&) = delete;
     ~SilentPort();
+    int socket() const { return socket_; }
     int number() const { return number_; }
     std::string service() const { return std::to_string(number_); }
 

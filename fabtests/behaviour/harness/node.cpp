@@ -37,6 +37,7 @@ Info hints_for(const Options& options) {
     hints->domain_attr->mr_mode = options.mr_mode;
     hints->domain_attr->threading = options.threading;
     hints->domain_attr->data_progress = options.progress;
+    hints->domain_attr->tclass = options.traffic_class;
     hints->domain_attr->av_type = options.av_type;
     if (options.domain_key) {
         hints->domain_attr->auth_key = reinterpret_cast<uint8_t*>(strdup(options.domain_key));

@@ -46,6 +46,7 @@ struct Options {
     uint64_t counted = 0;  // Each of these events gets a counter of its own.
     bool polled = true;
     const char* domain_key = nullptr;
+    uint32_t traffic_class = FI_TC_UNSPEC;  // Of the domain.
     uint32_t version = api_version;
 };
 

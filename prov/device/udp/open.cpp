@@ -11,7 +11,7 @@ std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, cons
                                            const Gid& name_gid, std::uint32_t qkey) {
     const Settings& settings = context.settings;
     std::unique_ptr<Network> network =
-        std::make_unique<Socket>(place, settings.ports, Socket::working_offload());
+        std::make_unique<Socket>(place, settings.ports, Socket::working_offload(), context.dscp);
     if (settings.faults.affect_datagrams())
         network = std::make_unique<FaultyNetwork>(std::move(network), settings.faults, context.stats);
     const Address name{.qpn = network->place().qpn,

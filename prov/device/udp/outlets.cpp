@@ -103,7 +103,8 @@ Descriptor Outlets::open(const Place& place) const {
     const SocketAddress address(place);
     Descriptor socket = open_socket(address.family());
     // The kernel gives twice what it is asked for.
-    prepare_to_send(socket, place.gid, get_option(receiver_, SOL_SOCKET, SO_SNDBUF) / 2);
+    prepare_to_send(socket, place.gid, get_option(receiver_, SOL_SOCKET, SO_SNDBUF) / 2,
+                    dscp_of(receiver_, place_.gid));
     attach_zero(socket, SO_ATTACH_FILTER);  // nothing reads it, and errors need the room
     if (place.qpn != 0) set_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
     return ::bind(socket.get(), address.get(), address.size()) == 0 ? std::move(socket) : Descriptor();

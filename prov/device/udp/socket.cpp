@@ -86,13 +86,13 @@ Network::Sent outcome_of(int error) {
 
 }  // namespace
 
-Socket::Socket(const Place& place, PortRange ports, Offload offload)
+Socket::Socket(const Place& place, PortRange ports, Offload offload, std::uint8_t dscp)
     : socket_(open_socket(SocketAddress(place).family())),
       segmenting_(offload == Offload::on),
       buffers_(buffer_count * buffer_size) {
     checked(socket_.get(), "opening a UDP socket");
     set_option(socket_, SOL_SOCKET, SO_RCVBUF, wanted_socket_buffer);
-    prepare_to_send(socket_, place.gid, wanted_socket_buffer);
+    prepare_to_send(socket_, place.gid, wanted_socket_buffer, dscp);
     // The kernel's figure includes its own overhead, which for a lone datagram is about as much again.
     receive_window_ = get_option(socket_, SOL_SOCKET, SO_RCVBUF) / 2;
     if (is_ipv4(place.gid))

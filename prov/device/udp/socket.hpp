@@ -15,7 +15,7 @@ public:
     enum class Offload { off, on };
 
     // Takes the place's port, or else a free one of `ports`.
-    Socket(const Place& place, PortRange ports, Offload offload);
+    Socket(const Place& place, PortRange ports, Offload offload, std::uint8_t dscp = 0);
 
     // Found once, by sending a segmented datagram to ourselves.
     static Offload working_offload();

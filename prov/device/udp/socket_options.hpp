@@ -28,13 +28,18 @@ inline void queue_errors(const Descriptor& socket, const Gid& gid) {
     is_ipv4(gid) ? set_option(socket, SOL_IP, IP_RECVERR, 1) : set_option(socket, SOL_IPV6, IPV6_RECVERR, 1);
 }
 
-inline void prepare_to_send(const Descriptor& socket, const Gid& gid, int buffer_size) {
+inline int dscp_of(const Descriptor& socket, const Gid& gid) {
+    return (is_ipv4(gid) ? get_option(socket, SOL_IP, IP_TOS) : get_option(socket, SOL_IPV6, IPV6_TCLASS)) >>
+           2;
+}
+
+inline void prepare_to_send(const Descriptor& socket, const Gid& gid, int buffer_size, int dscp) {
     set_option(socket, SOL_SOCKET, SO_SNDBUF, buffer_size);
     queue_errors(socket, gid);
     if (is_ipv4(gid)) {
-        set_option(socket, SOL_IP, IP_TOS, IPTOS_ECN_ECT0);
+        set_option(socket, SOL_IP, IP_TOS, dscp << 2 | IPTOS_ECN_ECT0);
     } else {
-        set_option(socket, SOL_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
+        set_option(socket, SOL_IPV6, IPV6_TCLASS, dscp << 2 | IPTOS_ECN_ECT0);
         set_option(socket, SOL_IPV6, IPV6_V6ONLY, 1);
     }
 }
