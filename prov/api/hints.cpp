@@ -261,12 +261,6 @@ void settle(const fi_info& endpoint, Attributes& attributes, std::uint64_t order
 
 }  // namespace
 
-void* heap_copy(const void* source, std::size_t size) {
-    void* copy = std::malloc(size);
-    if (!copy) throw std::bad_alloc();
-    return std::memcpy(copy, source, size);
-}
-
 InfoPointer answer_hints(fi_ep_type type, const fi_info* given, std::uint32_t api_version) {
     InfoPointer info(fi_allocinfo(), fi_freeinfo);
     if (!info) throw std::bad_alloc();

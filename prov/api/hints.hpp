@@ -3,6 +3,8 @@
 
 #include <rdma/fabric.h>
 
+#include <cstdlib>
+#include <cstring>
 #include <memory>
 
 namespace srd::api {
@@ -10,7 +12,11 @@ namespace srd::api {
 using InfoPointer = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
 
 // For what an fi_info owns, which fi_freeinfo gives to free().
-void* heap_copy(const void* source, std::size_t size);
+inline void* heap_copy(const void* source, std::size_t size) {
+    void* copy = std::malloc(size);
+    if (!copy) throw std::bad_alloc();
+    return std::memcpy(copy, source, size);
+}
 
 // Every attribute but names and addresses. Throws FI_ENODATA, naming the first hint that cannot be met.
 InfoPointer answer_hints(fi_ep_type type, const fi_info* hints, std::uint32_t api_version);
