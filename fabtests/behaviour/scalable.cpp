@@ -236,6 +236,7 @@ TEST_CASE("threads open, use and close contexts of their own", "[scalable][threa
     const fi_addr_t self = scalable.node.insert(scalable.name());
     std::atomic<int> in_order = 0;
     std::vector<std::thread> running;
+    running.reserve(threads);
     for (int index = 0; index < threads; ++index) {
         running.emplace_back([&, index] {
             Handle<fid_cq> cq;
