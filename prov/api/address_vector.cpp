@@ -15,11 +15,12 @@ int insert(fid_av* handle, const void* packed, std::size_t count, fi_addr_t* res
     AddressVector& vector = AddressVector::from(handle);
     const AddressFormat& format = vector.domain().address_format();
     const Address& own = vector.domain().placement().address;
+    const std::size_t own_size = format.encode(own).size;
 
     const auto* next = count > 0 ? &required(static_cast<const std::byte*>(packed), "addr") : nullptr;
     Names names(count);
     for (std::optional<rdm::Name>& name : names) {
-        const std::size_t size = format.size_at(next).value_or(format.encode(own).size);
+        const std::size_t size = format.size_at(next).value_or(own_size);
         name = format.decode(std::exchange(next, next + size), size);
         // One of the other IP family could not be reached.
         if (name && !format.is_native() && family_of(name->first.gid) != family_of(own.gid)) name.reset();

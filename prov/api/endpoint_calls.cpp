@@ -34,17 +34,6 @@ int set_endpoint_option(fid* object, int level, int name, const void* buffer, st
     return 0;
 }
 
-int get_name(fid* object, void* buffer, std::size_t* size) {
-    EndpointHandle& handle = EndpointHandle::from(object);
-    return give_name(handle.domain(), handle.name(), buffer, size);
-}
-
-int set_name(fid* object, void* name, std::size_t size) {
-    EndpointHandle& handle = EndpointHandle::from(object);
-    handle.set_name(take_name(handle.domain(), name, size));
-    return 0;
-}
-
 int get_peer(fid_ep* endpoint, void* buffer, std::size_t* size) {
     EndpointHandle& handle = EndpointHandle::from(endpoint);
     return give_name(handle.domain(), handle.connection().peer(), buffer, size);
@@ -104,8 +93,8 @@ constinit fi_ops_ep endpoint_ops{
 
 constinit fi_ops_cm connection_ops{
     .size = sizeof(fi_ops_cm),
-    .setname = guarded<set_name>,
-    .getname = guarded<get_name>,
+    .setname = guarded<set_name<EndpointHandle>>,
+    .getname = guarded<get_name<EndpointHandle>>,
     .getpeer = guarded<get_peer>,
     .connect = guarded<connect_to>,
     .listen = unsupported,

@@ -20,4 +20,17 @@ inline Bytes connection_data(const void* data, std::size_t size) {
     return {static_cast<const std::byte*>(data), std::min(size, limits::connection_data_size)};
 }
 
+template <class Endpoint>
+int get_name(fid* object, void* buffer, std::size_t* size) {
+    const Endpoint& self = Endpoint::from(object);
+    return give_name(self.domain(), self.name(), buffer, size);
+}
+
+template <class Endpoint>
+int set_name(fid* object, void* name, std::size_t size) {
+    Endpoint& self = Endpoint::from(object);
+    self.set_name(take_name(self.domain(), name, size));
+    return 0;
+}
+
 }  // namespace srd::api

@@ -138,17 +138,6 @@ int get_passive_option(fid*, int level, int name, void* buffer, std::size_t* siz
 
 int set_passive_option(fid*, int level, int name, const void*, std::size_t) { refuse_option(level, name); }
 
-int get_passive_name(fid* object, void* buffer, std::size_t* size) {
-    const PassiveEndpoint& self = PassiveEndpoint::from(object);
-    return give_name(self.domain(), self.name(), buffer, size);
-}
-
-int set_passive_name(fid* object, void* name, std::size_t size) {
-    PassiveEndpoint& self = PassiveEndpoint::from(object);
-    self.set_name(take_name(self.domain(), name, size));
-    return 0;
-}
-
 int start_listening(fid_pep* object) {
     PassiveEndpoint::from(object).listen();
     return 0;
@@ -170,8 +159,8 @@ constinit fi_ops_ep passive_ops{sizeof(fi_ops_ep),
 
 constinit fi_ops_cm listening_ops{
     .size = sizeof(fi_ops_cm),
-    .setname = guarded<set_passive_name>,
-    .getname = guarded<get_passive_name>,
+    .setname = guarded<set_name<PassiveEndpoint>>,
+    .getname = guarded<get_name<PassiveEndpoint>>,
     .getpeer = unsupported,
     .connect = unsupported,
     .listen = guarded<start_listening>,

@@ -37,17 +37,6 @@ int set_scalable_option(fid* object, int level, int name, const void* buffer, st
     return 0;
 }
 
-int get_scalable_name(fid* object, void* buffer, std::size_t* size) {
-    const ScalableEndpoint& self = ScalableEndpoint::from(object);
-    return give_name(self.domain(), self.name(), buffer, size);
-}
-
-int set_scalable_name(fid* object, void* name, std::size_t size) {
-    ScalableEndpoint& self = ScalableEndpoint::from(object);
-    self.set_name(take_name(self.domain(), name, size));
-    return 0;
-}
-
 constinit fi_ops_ep scalable_ops{
     .size = sizeof(fi_ops_ep),
     .cancel = unsupported,
@@ -60,8 +49,8 @@ constinit fi_ops_ep scalable_ops{
 };
 
 constinit fi_ops_cm scalable_name_ops{sizeof(fi_ops_cm),
-                                      guarded<set_scalable_name>,
-                                      guarded<get_scalable_name>,
+                                      guarded<set_name<ScalableEndpoint>>,
+                                      guarded<get_name<ScalableEndpoint>>,
                                       unsupported,
                                       unsupported,
                                       unsupported,
