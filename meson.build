@@ -2,7 +2,7 @@ project(
   'srd',
   'c', 'cpp',
   version: '0.1.0',
-  meson_version: '>=1.0',
+  meson_version: '>=0.58',
   default_options: [
     'buildtype=release',
     'b_ndebug=if-release',
@@ -32,10 +32,18 @@ if libfabric.get_variable('prefix') != '/usr' and not meson.is_cross_build()
   add_project_link_arguments('-Wl,-rpath,@0@/'.format(libfabric.get_variable('libdir')), language: ['c', 'cpp'])
 endif
 threads = dependency('threads')
+libdl = cpp.find_library('dl', required: false)
 public_include = include_directories('include')
 
 subdir('prov')
-subdir('util')
+tool_libraries = [
+  dependency('CLI11', include_type: 'system', required: get_option('tools')),
+  dependency('nlohmann_json', include_type: 'system', required: get_option('tools')),
+]
+has_tools = tool_libraries[0].found() and tool_libraries[1].found()
+if has_tools
+  subdir('util')
+endif
 
 install_man('docs/man/fi_srd.7')
 import('pkgconfig').generate(
@@ -49,7 +57,8 @@ catch2 = dependency('catch2-with-main', required: false)
 if not catch2.found()
   catch2 = dependency('catch2', required: get_option('tests'))
 endif
-if catch2.found() and not get_option('tests').disabled()
+assert(has_tools or not get_option('tests').enabled(), 'the tests need the tools, and so CLI11 and nlohmann-json')
+if has_tools and catch2.found() and not get_option('tests').disabled()
   subdir('test')
   subdir('fabtests')
 endif

@@ -1,5 +1,6 @@
 subdir('cuda')
 subdir('mpi')
+subdir('links')
 subdir('upstream')
 subdir('behaviour')
 subdir('efa')

@@ -59,6 +59,7 @@ unit = executable(
   'device/udp/latency_test.cpp',
   'device/udp/loans_test.cpp',
   'device/udp/network_test.cpp',
+  'device/udp/rails_test.cpp',
   'device/udp/shortage_test.cpp',
   'device/udp/windows_test.cpp',
   'fuzz/input_test.cpp',

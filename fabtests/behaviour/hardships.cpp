@@ -18,19 +18,34 @@
 
 namespace {
 
-// As a container's profile may, for every thread.
-void forbid_cross_memory_attach() {
+// A system call that an older kernel lacks, or that a container's profile refuses.
+struct Refusal {
+    const char* name;
+    uint32_t call;
+    uint32_t error = ENOSYS;
+    // It is refused only where that argument has this value, if there is one.
+    uint32_t argument = 0;
+    std::optional<uint32_t> value;
+};
+
+// For every thread.
+void forbid(const Refusal& refusal) {
     sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, refusal.call, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, uint32_t{offsetof(seccomp_data, args)} + 8 * refusal.argument),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, refusal.value.value_or(0), 0, refusal.value.has_value()),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | refusal.error),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
     };
     const sock_fprog filter{std::size(rules), rules};
     require_system(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl");
     require_system(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter),
                    "seccomp");
+}
+
+void forbid_cross_memory_attach() {
+    for (const uint32_t call : {SYS_process_vm_readv, SYS_process_vm_writev}) forbid({"", call, EPERM});
 }
 
 // Returns in a grandchild, which dies with the caller.
@@ -118,6 +133,44 @@ TEST_CASE("large transfers go on when cross-memory attach is refused", "[hardshi
     check_traffic(node, peer, address);
     CHECK(peer.stat("shm_single_copies") == copies);
     check_device(node, over_shm());
+}
+
+TEST_CASE("a job works with each optional system call refused", "[hardship]") {
+    if (!allowed(forbid_cross_memory_attach)) SKIP_BECAUSE("seccomp filters are refused");
+    const Refusal refusal = GENERATE(values<Refusal>({
+        {"pidfd_open", 434},
+        {"pidfd_send_signal", 424},
+        {"membarrier", SYS_membarrier},
+        {"memfd_create", SYS_memfd_create},
+        {"process_vm_readv", SYS_process_vm_readv},
+        {"process_vm_writev", SYS_process_vm_writev},
+        {"madvise", SYS_madvise, EINVAL},
+        {"ioctl", SYS_ioctl, EPERM},
+        {"UDP offloads", SYS_setsockopt, ENOPROTOOPT, 1, IPPROTO_UDP},
+        {"IPv6", SYS_socket, EAFNOSUPPORT, 0, AF_INET6},
+        {"Unix sockets", SYS_socket, EAFNOSUPPORT, 0, AF_UNIX},
+    }));
+    CAPTURE(refusal.name);
+    // A fresh program, since this one has found out what the kernel has.
+    CHECK(reap(spawn([&] {
+              forbid(refusal);
+              execute({"/proc/self/exe", "[confined]"});
+          })) == 0);
+}
+
+TEST_CASE("what a confined job does", "[hardship][confined]") {
+    Process peer;
+    Node node;
+    const Remote remote = peer.memory(peer.connect(node));
+    for (int round = 0; round < 2; ++round) check_traffic(node, peer, remote.peer);
+    for (uint64_t count = 0, fetched = 0; count < 600; ++count) {
+        node.fetch_add(fetched, remote);
+        node.done(&fetched);
+    }
+    std::thread([&] { node.stat("atomics"); }).join();  // which takes the lock's bias away
+    CHECK(node.stat("shm_packets_sent") + node.stat("udp_packets_sent") > 600);
+    peer.kill();
+    CHECK(peer_left(try_write(node, remote, small)));
 }
 
 TEST_CASE("peers in different PID namespaces share memory, and see each other die", "[hardship]") {

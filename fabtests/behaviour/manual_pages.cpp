@@ -88,8 +88,7 @@ TEST_CASE("hints may name an open fabric and domain, also through a hook", "[man
     CHECK((info->fabric_attr->fabric == node.fabric && info->domain_attr->domain == node.domain));
 }
 
-TEST_CASE("with socket addresses every interface has an entry, and otherwise only the best",
-          "[manual pages]") {
+TEST_CASE("with socket addresses every interface has an entry", "[manual pages]") {
     SKIP_ON_EFA_WITHOUT_IP();
     const Setting any_interface("FI_SRD_IFACE", "");
     std::set<uint32_t> present, listed;
@@ -105,7 +104,6 @@ TEST_CASE("with socket addresses every interface has an entry, and otherwise onl
     for (const fi_info* entry = entries.get(); entry; entry = entry->next)
         listed.insert(static_cast<const sockaddr_in*>(entry->src_addr)->sin_addr.s_addr);
     CHECK(listed == present);
-    CHECK_FALSE(query(hints_for())->next);
 }
 
 TEST_CASE("what libfabric 2 added to hints, receives and regions is met or refused", "[manual pages]") {

@@ -1,6 +1,6 @@
 # The time goes into the provider and not into the tests, so optimising them would only slow the build.
 harness_options = {
-  'dependencies': [catch, libfabric, threads, dependency('dl')],
+  'dependencies': [catch, libfabric, threads, libdl],
   'include_directories': [public_include, include_directories('.')],
 }
 harness = declare_dependency(
@@ -46,6 +46,7 @@ behaviour = executable(
   'matching.cpp',
   'messages.cpp',
   'named_vectors.cpp',
+  'networks.cpp',
   'objects.cpp',
   'orders.cpp',
   'processes.cpp',
@@ -86,7 +87,7 @@ behaviour_configurations = {
 if get_option('b_sanitize') == 'none'
   test('growth-of-triggers', count_growth, args: behaviour, env: behaviour_env, depends: provider, suite: 'costs', timeout: 120)
 endif
-everyday_tests = '~[growth]~[huge]~[idle]~[long]~[no-gpu]~[hardship]~[flood]'
+everyday_tests = '~[growth]~[huge]~[idle]~[long]~[no-gpu]~[hardship]~[flood]~[networks]'
 # The memory tests choose each buffer's kind themselves.
 accelerator_tests = everyday_tests + '~[memory]'
 
@@ -101,6 +102,7 @@ foreach run : [
   ['idle', 'behaviour', '[idle]', ['shm', 'udp']],
   ['threads', 'threads', '[threads]', ['shm', 'udp-lossy']],
   ['hardship', 'stress', '[hardship]', ['shm', 'udp']],
+  ['networks', 'behaviour', '[networks]', ['shm']],
   ['flood', 'stress', '[flood]~[slow]', ['shm', 'udp']],
   ['slow-flood', 'extended', '[flood][slow]', ['shm', 'udp']],
   ['huge', 'huge', '[huge]', ['shm', 'udp']],

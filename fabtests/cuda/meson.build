@@ -16,7 +16,7 @@ cuda_runtime = shared_library(
   soversion: '13',
   link_with: cuda_driver,
   link_args: '-Wl,--default-symver', # programs built with the real one ask for symbols of this version
-  dependencies: dependency('dl'),
+  dependencies: libdl,
 )
 cuda_substitute = [cuda_driver, cuda_runtime]
 cuda_substitute_dep = declare_dependency(link_with: cuda_driver, include_directories: '.')

@@ -74,7 +74,8 @@ TEST_CASE("FI_SRD_IFACE chooses a device by its name or PCI address", "[devices]
     const CapturedStderr captured;
     fi_info* none = nullptr;
     CHECK(fi_getinfo(api_version, nullptr, nullptr, 0, hints_for().get(), &none) != 0);
-    CHECK(contains(captured.text(), "the EFA devices here are efa_0 efa_1"));
+    CHECK((contains(captured.text(), "the EFA devices here are efa_0 (") &&
+           contains(captured.text(), "efa_1 (")));
 }
 
 TEST_CASE("a device's domains share one opening of it, which ends with the last", "[devices]") {

@@ -1,5 +1,5 @@
 test('not linked with rdma-core', find_program('./unlinked'), args: provider, suite: 'behaviour')
-if not efa_found or not efasim.found()
+if not efa_found or is_disabler(efasim)
   test('efa', skip, args: 'built without libibverbs-dev', suite: 'behaviour')
   subdir_done()
 endif
@@ -22,7 +22,7 @@ efa_tests = executable(
   override_options: ['optimization=0'],
 )
 
-efa_costs = executable('srd-efa-costs', 'costs.cpp', dependencies: [libfabric, dependency('dl')])
+efa_costs = executable('srd-efa-costs', 'costs.cpp', dependencies: [libfabric, libdl])
 
 efa_env = behaviour_env + {'FI_SRD_DEVICE': 'efa', 'FI_SRD_SHM': '0', 'EFASIM': efasim.full_path()}
 # Given a device, one of libfabric 1.17's own providers leaks as it starts, in code that has no symbols to name.

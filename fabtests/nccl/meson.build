@@ -1,4 +1,4 @@
-nccl_driver = executable('nccl-driver', 'driver.cpp', dependencies: [cuda_substitute_dep, dependency('dl')])
+nccl_driver = executable('nccl-driver', 'driver.cpp', dependencies: [cuda_substitute_dep, libdl])
 nccl_replay = executable(
   'nccl-replay',
   'rank.cpp',
@@ -7,7 +7,7 @@ nccl_replay = executable(
 )
 
 nccl_needs = [provider, cuda_substitute, nccl_driver, nccl_replay]
-if efasim.found()
+if not is_disabler(efasim)
   nccl_needs += efasim
 endif
 nccl_test = client_test + {

@@ -15,7 +15,7 @@ foreach device : can_replace_new ? ['shm', 'udp'] : []
   env = behaviour_env + behaviour_configurations[device] + {'FI_SRD_TIMEOUT_MS': '1000'}
   test('random-calls-' + device, random_calls, env: env, depends: provider, suite: 'behaviour', timeout: 200)
 endforeach
-if can_replace_new and efa_found and efasim.found()
+if can_replace_new and efa_found and not is_disabler(efasim)
   test(
     'random-calls-efa',
     efasim,

@@ -97,23 +97,24 @@ void run(int argc, char** argv) {
     unsigned timeout = 10'000, pause = 0;
     tool::CommandLine line("srd-stress", "Checked traffic between all pairs of ranks, under faults.", "");
     line.require_subcommand(1)->fallthrough();
-    line.add_option("--ranks", plan.ranks, "Processes")->check(tool::between(2, max_ranks));
+    line.add_option("--ranks", plan.ranks, "Processes")->transform(tool::number(2, max_ranks));
     line.add_option("--seed", plan.seed, "Of the sizes, the bytes and the faults");
-    line.add_option("--timeout-ms", timeout, "Sets FI_SRD_TIMEOUT_MS")->check(tool::between(100, 600'000));
+    line.add_option("--timeout-ms", timeout, "Sets FI_SRD_TIMEOUT_MS")->transform(tool::number(100, 600'000));
     line.add_option("--pause-ms", pause, "From one round of a pair to the next")
-        ->check(tool::between(0, 10'000));
+        ->transform(tool::number(0, 10'000));
     line.add_option("--hosts", plan.hosts, "Rank N enters the network namespace of this name followed by N");
     auto* exchange = line.add_subcommand("all-to-all", "No faults");
     exchange->add_option("--rounds", plan.rounds, "Between each pair")
         ->required()
-        ->check(tool::between(1, 1e9));
+        ->transform(tool::number(1, 1'000'000'000));
     auto* kill = line.add_subcommand("kill", "Each run kills a random rank at a random moment");
-    kill->add_option("--runs", options.runs, "Jobs, one after another")->check(tool::between(1, 1e6));
+    kill->add_option("--runs", options.runs, "Jobs, one after another")
+        ->transform(tool::number(1, 1'000'000));
     kill->add_flag("--at-once", options.at_once, "No death may take a timeout to show");
     auto* compute = line.add_subcommand("compute", "A rank makes no call for three timeouts");
     line.add_subcommand("soak", "Ranks on both devices are killed, closed, restarted, stopped and kept busy")
         ->add_option("--seconds", options.seconds, "From 300 on, memory must stay flat")
-        ->check(tool::between(1, 1e6));
+        ->transform(tool::number(1, 1'000'000));
     if (!line.read(argc, argv)) return;
     plan.timeout = milliseconds(timeout);
     plan.pause = milliseconds(pause);

@@ -12,7 +12,7 @@ stress = executable(
     dependencies: stress_dependencies,
     override_options: ['optimization=2'],
   ),
-  dependencies: stress_dependencies,
+  dependencies: [stress_dependencies, core],
   override_options: ['optimization=0'],
 )
 

@@ -1,17 +1,15 @@
 #include "api/address_format.hpp"
 
+#include <atomic>
+
 #include "api/compat.hpp"
 #include "api/hints.hpp"
 #include "api/limits.hpp"
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "device/socket_address.hpp"
 
 namespace srd::api {
-namespace {
-
-constexpr std::uint8_t long_name_version = 0x80 | Address::current_version;
-
-}  // namespace
 
 AddressFormat::AddressFormat(std::uint32_t format) : format_(format) {
     if (format > FI_SOCKADDR_IN6 && format != compat::sockaddr_ip)
@@ -24,28 +22,22 @@ Family AddressFormat::family() const {
     return format_ == FI_SOCKADDR_IN ? Family::ipv4 : format_ == FI_SOCKADDR_IN6 ? Family::ipv6 : Family::any;
 }
 
-AddressFormat::Encoded AddressFormat::encode(const rdm::Name& name) const {
+AddressFormat::Encoded AddressFormat::encode(const Name& name) const {
+    if (is_native()) return name.encode();
     const SocketAddress socket_address(name.first.place());
-    // Contexts that were guessed from a port are no part of the name.
-    const bool is_long = name.contexts > 1 && name.first.qkey != Address::any_qkey;
-    rdm::Name marked = name;
-    if (is_long) marked.first.version = long_name_version;
-    Encoded encoded{{}, !is_native() ? socket_address.size() : is_long ? sizeof name : sizeof(Address)};
-    std::memcpy(encoded.storage.data(),
-                is_native() ? static_cast<const void*>(&marked) : socket_address.get(), encoded.size);
+    Encoded encoded{.size = socket_address.size()};
+    std::memcpy(encoded.storage.data(), socket_address.get(), encoded.size);
     return encoded;
 }
 
 std::optional<std::size_t> AddressFormat::size_at(const void* address) const {
-    if (is_native())
-        return *static_cast<const std::uint8_t*>(address) == long_name_version ? sizeof(rdm::Name)
-                                                                               : sizeof(Address);
+    if (is_native()) return Name::size_for(*static_cast<const std::byte*>(address));
     if (family() != Family::any) return family() == Family::ipv4 ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
     const auto socket_address = SocketAddress::copy_of(address);
     return socket_address ? std::optional<std::size_t>(socket_address->size()) : std::nullopt;
 }
 
-std::optional<rdm::Name> AddressFormat::decode(const void* address, std::size_t size) const {
+std::optional<Name> AddressFormat::decode(const void* address, std::size_t size) const {
     if (!is_native()) {
         const auto socket_address = SocketAddress::copy_of(address, size);
         if (!socket_address) return std::nullopt;
@@ -54,23 +46,22 @@ std::optional<rdm::Name> AddressFormat::decode(const void* address, std::size_t 
         return address_at(place);
     }
     if (!address || size == 0) return std::nullopt;
-    const std::size_t needed = size_at(address).value_or(0);
-    if (size < needed) return std::nullopt;
-    rdm::Name name;
-    std::memcpy(static_cast<void*>(&name), address, needed);
-    if (needed == sizeof name) name.first.version = Address::current_version;
-    return name.first.well_formed() && (needed < sizeof name || name.complete()) ? std::optional(name)
-                                                                                 : std::nullopt;
+    const auto* const start = static_cast<const std::byte*>(address);
+    // MPI libraries say only that an insertion has failed.
+    if (static std::atomic<bool> told; *start == std::byte{1} && !told.exchange(true))
+        log::tell_user(concat("srd: an address has version 1 and we have version ", int{Name::version},
+                              "; use the same srd release on both sides"));
+    return Name::decode({start, std::min(size, Name::size_for(*start))});
 }
 
-std::optional<Address> AddressFormat::decode_given(const void* address, std::size_t size) const {
-    const std::optional<rdm::Name> decoded = decode(address, size);
+std::optional<Name> AddressFormat::decode_given(const void* address, std::size_t size) const {
+    const std::optional<Name> decoded = decode(address, size);
     if (address && !decoded)
         refuse(FI_EINVAL, "an address is malformed, of another format, or from another version of srd");
-    return decoded ? std::optional(decoded->first) : std::nullopt;
+    return decoded ? std::optional(Name(decoded->first, decoded->alternates)) : std::nullopt;
 }
 
-bool AddressFormat::copy_out(const rdm::Name& name, void* buffer, std::size_t& size) const {
+bool AddressFormat::copy_out(const Name& name, void* buffer, std::size_t& size) const {
     const Encoded encoded = encode(name);
     const std::size_t room = buffer ? size : 0;
     copy_bytes(static_cast<std::byte*>(buffer), encoded.storage.data(), std::min(room, encoded.size));
@@ -78,8 +69,8 @@ bool AddressFormat::copy_out(const rdm::Name& name, void* buffer, std::size_t& s
     return room >= encoded.size;
 }
 
-void AddressFormat::store(const Address& address, void*& field, std::size_t& size) const {
-    const Encoded encoded = encode(address);
+void AddressFormat::store(const Name& name, void*& field, std::size_t& size) const {
+    const Encoded encoded = encode(name);
     std::free(std::exchange(field, heap_copy(encoded.storage.data(), encoded.size)));
     size = encoded.size;
 }

@@ -7,7 +7,7 @@
 namespace srd::api {
 namespace {
 
-using Names = std::vector<std::optional<rdm::Name>>;
+using Names = std::vector<std::optional<Name>>;
 using ChangeKind = rdm::AddressChange::Kind;
 
 int insert(fid_av* handle, const void* packed, std::size_t count, fi_addr_t* results, std::uint64_t flags,
@@ -19,7 +19,7 @@ int insert(fid_av* handle, const void* packed, std::size_t count, fi_addr_t* res
 
     const auto* next = count > 0 ? &required(static_cast<const std::byte*>(packed), "addr") : nullptr;
     Names names(count);
-    for (std::optional<rdm::Name>& name : names) {
+    for (std::optional<Name>& name : names) {
         const std::size_t size = format.size_at(next).value_or(own_size);
         name = format.decode(std::exchange(next, next + size), size);
         // One of the other IP family could not be reached.
@@ -89,7 +89,7 @@ int lookup(fid_av* handle, fi_addr_t index, void* buffer, std::size_t* size) {
 const char* to_text(fid_av* handle, const void* packed, char* buffer, std::size_t* size) {
     const AddressFormat& format = AddressVector::from(handle).domain().address_format();
     std::string text = "(malformed)";
-    if (const std::optional<rdm::Name> name = format.decode(packed)) {
+    if (const std::optional<Name> name = format.decode(packed)) {
         const char* scheme = format.is_native()         ? "srd"
                              : is_ipv4(name->first.gid) ? "fi_sockaddr_in"
                                                         : "fi_sockaddr_in6";
@@ -171,7 +171,7 @@ fi_addr_t AddressVector::apply(const rdm::AddressChange& change, DeviceResource 
     return index;
 }
 
-int AddressVector::insert(std::span<const std::optional<rdm::Name>> addresses, fi_addr_t* results,
+int AddressVector::insert(std::span<const std::optional<Name>> addresses, fi_addr_t* results,
                           std::uint64_t flags, void* context) {
     allow_only(flags, FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID);
     if (addresses.empty()) return 0;
@@ -194,12 +194,12 @@ int AddressVector::insert(std::span<const std::optional<rdm::Name>> addresses, f
             }
         }
     };
-    for_each_good([&](const std::optional<rdm::Name>& name, std::size_t position) {
+    for_each_good([&](const std::optional<Name>& name, std::size_t position) {
         if (!name || !name->complete()) refuse(FI_EINVAL, "it is malformed or incomplete");
         handles[position] = domain().device().admit(name->first);
     });
     change(addresses.size() * (flags & FI_AV_USER_ID ? 2 : 1), [&] {
-        for_each_good([&](const std::optional<rdm::Name>& name, std::size_t position) {
+        for_each_good([&](const std::optional<Name>& name, std::size_t position) {
             const fi_addr_t index = apply({.kind = ChangeKind::insert, .name = *name}, handles[position]);
             if (flags & FI_AV_USER_ID) apply({ChangeKind::set_id, index, results[position]});
             if (results) results[position] = index;
@@ -222,7 +222,7 @@ void AddressVector::remove(std::span<const fi_addr_t> indices) {
     });
 }
 
-rdm::Name AddressVector::look_up(fi_addr_t address) {
+Name AddressVector::look_up(fi_addr_t address) {
     const auto lock = mirror_ ? std::unique_lock(mirror_mutex_) : domain().workers().exclude_changes();
     if (mirror_) mirror_->catch_up();
     const fi_addr_t index = table().split(address).index;

@@ -15,10 +15,10 @@ public:
     const rdm::AddressLog* log() const { return log_.get(); }
 
     // Gives how many were good. The last three arguments are those of fi_av_insert.
-    int insert(std::span<const std::optional<rdm::Name>> addresses, fi_addr_t* results, std::uint64_t flags,
+    int insert(std::span<const std::optional<Name>> addresses, fi_addr_t* results, std::uint64_t flags,
                void* context);
     void remove(std::span<const fi_addr_t> indices);
-    rdm::Name look_up(fi_addr_t address);
+    Name look_up(fi_addr_t address);
     void set_user_id(fi_addr_t index, fi_addr_t id);
 
 private:

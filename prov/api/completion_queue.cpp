@@ -71,7 +71,7 @@ fi_ops_cq& queue_ops_for(fi_cq_format format) {
 const char* explain_status(int number, const char* peer, char* buffer, std::size_t size) {
     const bool in_range = number >= 0 && number <= UINT16_MAX;
     const StatusInfo& status = describe(Status(in_range ? number : UINT16_MAX));
-    thread_local std::array<char, 512> own_buffer;
+    thread_local std::array<char, 1024> own_buffer;
     const std::span<char> text = buffer && size > 0 ? std::span(buffer, size) : own_buffer;
     std::snprintf(text.data(), text.size(), "%s (status %d, %s%s%.*s); %s", status.cause, number, status.name,
                   *peer ? ", peer " : "", int{limits::error_data_size}, peer, status.remedy);
@@ -184,14 +184,15 @@ ssize_t QueueHandle::read_error(fi_cq_err_entry& entry) {
 
 // Fills error_data_, which lasts until the next error is read.
 Bytes QueueHandle::describe_peer(const rdm::Failure& failure) {
-    static_assert(sizeof(PlaceText) <= limits::error_data_size);
+    static_assert(sizeof(PeerText) <= limits::error_data_size);
+    const Name peer(failure.peer, failure.alternates);
     std::size_t size = 0;
-    if (failure.error == FI_EADDRNOTAVAIL && failure.peer->complete()) {  // EFA may not know who wrote
+    if (failure.error == FI_EADDRNOTAVAIL && peer.complete()) {  // EFA may not know who wrote
         size = error_data_.size();
-        domain().address_format().copy_out(*failure.peer, error_data_.data(), size);
+        domain().address_format().copy_out(peer, error_data_.data(), size);
     } else if (failure.status != Status::ok) {
         size = 1 + std::snprintf(error_data_.data(), error_data_.size(), "%s",
-                                 text_of(failure.peer->place()).data());
+                                 text_of(peer, failure.troubles).data());
     }
     return std::as_bytes(std::span(error_data_).first(size));
 }

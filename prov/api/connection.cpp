@@ -28,7 +28,7 @@ void Connection::attach(EndpointSetup& setup) {
     request_ = std::move(request);
 }
 
-Address Connection::peer() const {
+Name Connection::peer() const {
     const progress::WorkerLock worker(setup_->worker());
     if (state_ == State::idle) refuse(FI_ENOTCONN, "the endpoint has no peer yet");
     return peer_;
@@ -42,12 +42,12 @@ void Connection::begin() {
     last_event_.resize(1);
 }
 
-void Connection::insert(const Address& peer) {
+void Connection::insert(const Name& peer) {
     if (!setup_->own_addresses().find(0))
-        setup_->own_addresses().insert(peer, setup_->domain().device().admit(peer));
+        setup_->own_addresses().insert(peer, setup_->domain().device().admit(peer.first));
 }
 
-void Connection::connect(const Address& listener, Bytes data) {
+void Connection::connect(const Name& listener, Bytes data) {
     if (request_) refuse(FI_EOPBADSTATE, "the endpoint was opened to accept a request");
     if (!listener.complete()) refuse(FI_EINVAL, "the address to connect to needs a host and a port");
     const progress::WorkerLock worker(setup_->worker());
@@ -78,7 +78,7 @@ void Connection::shut_down() {
     setup_->domain().workers().stop(std::array{&setup_->core()});
 }
 
-void Connection::on_notice(const Address& from, Notice notice, Bytes data) {
+void Connection::on_notice(const Name& from, Notice notice, Bytes data) {
     const bool asking = state_ == State::asking || state_ == State::awaiting_server;
     if (notice == Notice::request) {
         setup_->core().notify(from, Notice::rejected);
@@ -87,26 +87,26 @@ void Connection::on_notice(const Address& from, Notice notice, Bytes data) {
     } else if (asking && notice == Notice::rejected) {
         last_event_.front().data.assign(data.begin(), data.end());
         end(FI_ECONNREFUSED, Status::ok);
-        setup_->core().hang_up(peer_);
+        setup_->core().hang_up(peer_.first);
     } else if (asking && notice == Notice::accepted) {
         try {
             insert(from);
         } catch (const Error& error) {
             log::warn(error.what());
             end(error.code(), Status::invalid_ah);
-            return setup_->core().hang_up(from);
+            return setup_->core().hang_up(from.first);
         }
         state_ = State::confirming;
         first_event_.front().data.assign(data.begin(), data.end());
         setup_->core().notify(from, Notice::ready);
-        setup_->core().hang_up(peer_);
+        setup_->core().hang_up(peer_.first);
     } else if (state_ == State::accepting && notice == Notice::ready) {
         establish();
         setup_->core().notify(from, Notice::ready);
     } else if (state_ == State::confirming && notice == Notice::ready) {
         establish();
     } else if (state_ == State::ended && notice == Notice::accepted) {
-        setup_->core().hang_up(from);
+        setup_->core().hang_up(from.first);
     }
 }
 
@@ -123,9 +123,9 @@ void Connection::establish() {
 void Connection::on_lost(const rdm::Peer& peer, Status status) noexcept {
     const bool refused = status == Status::no_destination || status == Status::feature_mismatch ||
                          status == Status::remote_abort;
-    if (state_ == State::asking && peer.address.same_endpoint(peer_) && taken_)
+    if (state_ == State::asking && peer.address.same_endpoint(peer_.first) && taken_)
         state_ = State::awaiting_server;
-    else if (state_ == State::asking && peer.address.same_endpoint(peer_))
+    else if (state_ == State::asking && peer.address.same_endpoint(peer_.first))
         end(refused ? FI_ECONNREFUSED : describe(status).error, status);
     else if ((state_ == State::accepting || state_ == State::confirming) && peer.inserted())
         end(refused ? FI_ECONNABORTED : describe(status).error, status);

@@ -25,24 +25,24 @@ public:
     void attach(EndpointSetup& setup);
 
     // As with sockets, a server has the name that its client asked for.
-    Address name() const { return request_ ? request_->listener_name() : setup_->core().address(); }
-    Address peer() const;
+    Name name() const { return request_ ? request_->listener_name() : setup_->core().name(); }
+    Name peer() const;
 
     // The endpoint is enabled.
-    void connect(const Address& listener, Bytes data);
+    void connect(const Name& listener, Bytes data);
     void accept(Bytes data);
     void shut_down();
 
 private:
     enum class State { idle, asking, awaiting_server, accepting, confirming, connected, ended };
 
-    void on_notice(const Address& from, rdm::wire::Notice notice, Bytes data) override;
+    void on_notice(const Name& from, rdm::wire::Notice notice, Bytes data) override;
     void on_lost(const rdm::Peer& peer, Status status) noexcept override;
     bool waits() const override { return state_ == State::awaiting_server; }
     void tick(Duration interval) noexcept override;
 
     void begin();
-    void insert(const Address& peer);
+    void insert(const Name& peer);
     void establish();
     void turn_client_away() noexcept;
     void end(int error, Status status) noexcept;
@@ -57,7 +57,7 @@ private:
     State state_ = State::idle;
     bool taken_ = false;
     bool has_connected_ = false;
-    Address peer_;
+    Name peer_;
     Duration waited_{};
     Use<EventQueue> events_;
     EventQueue::Events first_event_;

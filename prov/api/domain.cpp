@@ -43,6 +43,17 @@ int open_shared_context(fid_domain* domain, Attributes* attributes, Fid** result
     return open_object<T>(result, Domain::from(domain), attributes ? *attributes : usual, context);
 }
 
+Placement placement_of(const Settings& settings, const AddressFormat& format, const fi_info& info) {
+    const std::optional<Name> source = format.decode_given(info.src_addr, info.src_addrlen);
+    return list_placements(settings, {.family = format.family(),
+                                      .needs_ip = !format.is_native(),
+                                      .has_socket_addresses = !format.is_native(),
+                                      .spreads = format.is_native() && (!source || leaves_choice(*source)),
+                                      .domain_name = info.domain_attr->name,
+                                      .source = source})
+        .front();
+}
+
 constinit fi_ops_domain domain_ops{
     .size = sizeof(fi_ops_domain),
     .av_open = guarded<open_on_domain<AddressVector, fi_av_attr, fid_av>>,
@@ -68,12 +79,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
                settings_.print_stats),
       address_format_(info.addr_format),
       given_mr_mode_(info.domain_attr->mr_mode),
-      placement_(list_placements(settings_,
-                                 {.family = address_format_.family(),
-                                  .needs_ip = !address_format_.is_native(),
-                                  .domain_name = info.domain_attr->name,
-                                  .source = address_format_.decode_given(info.src_addr, info.src_addrlen)})
-                     .front()),
+      placement_(placement_of(settings_, address_format_, info)),
       // A device makes its own keys, takes virtual addresses, pins pages, and counts nothing.
       device_(placement_.open(settings_,
                               (mr_mode() & basic_mr_mode) == basic_mr_mode && !(info.caps & FI_RMA_EVENT))),

@@ -73,10 +73,10 @@ EndpointHandle::~EndpointHandle() {
     if (parent_) parent_->release(index_, side_of(sides_));
 }
 
-rdm::Name EndpointHandle::name() const {
+Name EndpointHandle::name() const {
     if (original_) return original_->name();
     if (parent_) return parent_->name();
-    return connection_ ? connection_->name() : setup_.core().address();
+    return connection_ ? connection_->name() : setup_.core().name();
 }
 
 void EndpointHandle::set_name(const Address& name) {

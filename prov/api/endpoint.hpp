@@ -24,7 +24,7 @@ public:
     progress::WorkerLock lock() const { return progress::WorkerLock(worker_); }
     std::uint64_t caps() const { return caps_; }
     std::uint64_t default_flags(EndpointSetup::Side side) const { return default_flags_[side]; }
-    rdm::Name name() const;
+    Name name() const;
     void set_name(const Address& name);
     // Throws unless it is of the type FI_EP_MSG.
     Connection& connection() const;

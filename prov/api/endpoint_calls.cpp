@@ -42,7 +42,7 @@ int get_peer(fid_ep* endpoint, void* buffer, std::size_t* size) {
 int connect_to(fid_ep* endpoint, const void* name, const void* data, std::size_t size) {
     EndpointHandle& handle = EndpointHandle::from(endpoint);
     Connection& connection = handle.connection();
-    const Address listener = take_name(handle.domain(), name, SIZE_MAX);
+    const Name listener = take_name(handle.domain(), name, SIZE_MAX);
     handle.enable();
     connection.connect(listener, connection_data(data, size));
     return 0;

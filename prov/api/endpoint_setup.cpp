@@ -22,9 +22,8 @@ Site Site::named(const Domain& domain, const Address& name) {
 }
 
 Site Site::of(const Domain& domain, const fi_info& info) {
-    const std::optional<Address> source =
-        domain.address_format().decode_given(info.src_addr, info.src_addrlen);
-    return named(domain, source.value_or(domain.placement().address));
+    const std::optional<Name> source = domain.address_format().decode_given(info.src_addr, info.src_addrlen);
+    return named(domain, source ? source->first : domain.placement().address);
 }
 
 EndpointSetup::EndpointSetup(Domain& domain, const fi_info& info, const JobKey& job_key, const Site& site,

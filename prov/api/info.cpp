@@ -23,6 +23,7 @@ struct OpenDomain {
     std::uint32_t address_format;
     Family family;
     int mr_mode;
+    bool spreads;
 };
 
 // The program then has the hook's objects, and not ours.
@@ -42,8 +43,12 @@ std::optional<OpenDomain> find_named_domain(const fi_info* hints) {
     std::optional<OpenDomain> found;
     const auto describe = [&](const Domain& open) {
         if (&open != named && !(has_hooks() && open.fid.context == named)) return false;
-        found = {named, open.placement().name, open.address_format().number(),
-                 family_of(open.placement().address.gid), open.given_mr_mode()};
+        found = {named,
+                 open.placement().name,
+                 open.address_format().number(),
+                 family_of(open.placement().address.gid),
+                 open.given_mr_mode(),
+                 leaves_choice(open.placement().source)};
         return true;
     };
     if (named && !Listed<Domain>::any(describe) && !names_our_fabric(hints->fabric_attr))
@@ -76,7 +81,9 @@ PlacementHints read_placement_hints(const char* node, const char* service, std::
     const bool has_place = node || service, local = flags & FI_SOURCE;
     PlacementHints wanted{.family = domain && !format.is_native() ? domain->family : format.family(),
                           .needs_ip = has_place || !format.is_native(),
-                          .wants_every_interface = !format.is_native()};
+                          .has_socket_addresses = !format.is_native(),
+                          // A program that asks for no capability is only looking.
+                          .wants_every_interface = !hints || hints->caps == 0};
     if (hints) {
         if (!(has_place && local)) wanted.source = format.decode_given(hints->src_addr, hints->src_addrlen);
         if (!has_place || local)
@@ -86,11 +93,15 @@ PlacementHints read_placement_hints(const char* node, const char* service, std::
         if (const PassiveEndpoint* passive = PassiveEndpoint::try_from(hints->handle))
             wanted.source = passive->name();
     }
-    if (!has_place) return wanted;
-    const std::optional<Address>& other_end = local ? wanted.destination : wanted.source;
-    const Family family = other_end ? family_of(other_end->gid) : wanted.family;
-    (local ? wanted.source : wanted.destination) = resolve_address(
-        node || local ? node : "localhost", service, family, node && (flags & FI_NUMERICHOST));
+    if (has_place) {
+        const std::optional<Name>& other_end = local ? wanted.destination : wanted.source;
+        const Family family = other_end ? family_of(other_end->first.gid) : wanted.family;
+        (local ? wanted.source : wanted.destination) = resolve_address(
+            node || local ? node : "localhost", service, family, node && (flags & FI_NUMERICHOST));
+    }
+    wanted.spreads = format.is_native() && (wanted.source ? leaves_choice(*wanted.source)
+                                            : domain      ? domain->spreads
+                                                          : !wanted.domain_name);
     return wanted;
 }
 

@@ -21,9 +21,9 @@ inline constexpr std::size_t rma_iov_count = rdm::wire::max_ranges;
 inline constexpr std::size_t atomic_size = rdm::wire::max_atomic_size;
 inline constexpr std::size_t default_queue_size = rdm::Endpoint::default_backlog_limit;
 inline constexpr std::size_t queue_size = 1 << 20;
-inline constexpr std::size_t error_data_size = 64;
+inline constexpr std::size_t error_data_size = 512;
 inline constexpr std::size_t connection_data_size = rdm::wire::max_notice_size;
-inline constexpr std::size_t contexts = rdm::Name::max_contexts;  // of each kind, in a scalable endpoint
+inline constexpr std::size_t contexts = Name::max_contexts;  // of each kind, in a scalable endpoint
 
 // Kept only where they are hinted.
 inline constexpr std::uint64_t orders_among_accesses =

@@ -5,11 +5,11 @@
 
 namespace srd::api {
 
-inline int give_name(const Domain& domain, const rdm::Name& name, void* buffer, std::size_t* size) {
+inline int give_name(const Domain& domain, const Name& name, void* buffer, std::size_t* size) {
     return domain.address_format().copy_out(name, buffer, required(size, "addrlen")) ? 0 : -FI_ETOOSMALL;
 }
 
-inline Address take_name(const Domain& domain, const void* name, std::size_t size) {
+inline Name take_name(const Domain& domain, const void* name, std::size_t size) {
     required(static_cast<const char*>(name), "addr");
     return domain.address_format().decode_given(name, size).value_or(Address{});
 }
@@ -29,7 +29,7 @@ int get_name(fid* object, void* buffer, std::size_t* size) {
 template <class Endpoint>
 int set_name(fid* object, void* name, std::size_t size) {
     Endpoint& self = Endpoint::from(object);
-    self.set_name(take_name(self.domain(), name, size));
+    self.set_name(take_name(self.domain(), name, size).first);
     return 0;
 }
 

@@ -21,7 +21,7 @@ public:
           setup_(*domain_, *validated(info, domain_->api_version()),
                  job_key_of(*info.ep_attr, domain_->api_version(), domain_->job_key()), site_, this) {}
 
-    const Address& name() { return setup_.core().address(); }
+    Name name() { return setup_.core().name(); }
     void move_to(const Site& site) {
         setup_.move_to(site);
         site_ = site;
@@ -71,7 +71,7 @@ public:
     }
 
 private:
-    void on_notice(const Address& from, Notice notice, Bytes data) override {
+    void on_notice(const Name& from, Notice notice, Bytes data) override {
         rdm::wire::require(notice == Notice::request, "a passive endpoint takes only requests");
         if (!events_ || waiting_ >= backlog_) return setup_.core().notify(from, Notice::rejected);
         auto request = std::make_shared<ConnectionRequest>(weak_from_this(), from, name(), site_.name);
@@ -100,8 +100,8 @@ private:
     EndpointSetup setup_;
 };
 
-ConnectionRequest::ConnectionRequest(std::weak_ptr<Listener> listener, const Address& client,
-                                     const Address& listener_name, const Address& listening_on)
+ConnectionRequest::ConnectionRequest(std::weak_ptr<Listener> listener, const Name& client,
+                                     const Name& listener_name, const Address& listening_on)
     : Object(nullptr),
       listener_(std::move(listener)),
       client_(client),
@@ -192,7 +192,7 @@ Listener& PassiveEndpoint::listener() const {
     return *listener_;
 }
 
-Address PassiveEndpoint::name() const { return listener().name(); }
+Name PassiveEndpoint::name() const { return listener().name(); }
 
 void PassiveEndpoint::set_name(const Address& name) { listener().move_to(Site::named(*domain_, name)); }
 
@@ -206,7 +206,7 @@ void PassiveEndpoint::reject(const ::fid* handle, Bytes data) { listener().find(
 Address PassiveEndpoint::give_up_name() {
     if (!domain_->device().takes_names())
         refuse(FI_EADDRNOTAVAIL, "this device chooses each endpoint's address itself");
-    const Address address = name();
+    const Address address = name().first;
     close();
     return address;
 }

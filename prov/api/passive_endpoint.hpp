@@ -14,12 +14,12 @@ class Listener;
 class ConnectionRequest final : public Object<ConnectionRequest, BareFid, FI_CLASS_CONNREQ>,
                                 public std::enable_shared_from_this<ConnectionRequest> {
 public:
-    ConnectionRequest(std::weak_ptr<Listener> listener, const Address& client, const Address& listener_name,
+    ConnectionRequest(std::weak_ptr<Listener> listener, const Name& client, const Name& listener_name,
                       const Address& listening_on);
 
-    const Address& client() const { return client_; }
+    const Name& client() const { return client_; }
     // The name of the passive endpoint, and the network on which to answer.
-    const Address& listener_name() const { return listener_name_; }
+    const Name& listener_name() const { return listener_name_; }
     const Site& site() const { return site_; }
 
     bool taken() const { return taken_; }
@@ -33,8 +33,8 @@ public:
 
 private:
     std::weak_ptr<Listener> listener_;
-    Address client_;
-    Address listener_name_;
+    Name client_;
+    Name listener_name_;
     Site site_;
     std::atomic<bool> taken_ = false;
     std::atomic<bool> rejected_ = false;
@@ -46,7 +46,7 @@ public:
     PassiveEndpoint(Fabric& fabric, const fi_info& info, void* context);
 
     const Domain& domain() const { return *domain_; }
-    Address name() const;
+    Name name() const;
     void set_name(const Address& name);
     void listen();
     void reject(const ::fid* handle, Bytes data);

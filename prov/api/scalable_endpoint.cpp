@@ -101,8 +101,8 @@ ScalableEndpoint::ScalableEndpoint(Domain& domain, const fi_info& info, void* co
     refuse_transfers(*this);
 }
 
-rdm::Name ScalableEndpoint::name() const {
-    rdm::Name name(setups_.front()->core().address());
+Name ScalableEndpoint::name() const {
+    Name name = setups_.front()->core().name();
     for (const auto& setup : setups().subspan(1)) name.add_context(setup->core().address().qpn);
     name.receivers = static_cast<std::uint8_t>(info_->ep_attr->rx_ctx_cnt);
     return name;

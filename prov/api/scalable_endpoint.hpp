@@ -12,7 +12,7 @@ public:
 
     const fi_info& info() const { return *info_; }
     std::span<const std::unique_ptr<EndpointSetup>> setups() const { return setups_; }
-    rdm::Name name() const;
+    Name name() const;
     void set_name(const Address& name);
     void enable();
 

@@ -58,7 +58,7 @@ bool apply_job_key(Settings& settings, std::string_view text) {
 }
 
 bool apply_timeout(Settings& settings, std::string_view text) {
-    return assign(settings.timeout, parse::duration(parse::integer(text) ? concat(text, "ms") : text));
+    return assign(settings.timeout, parse::milliseconds(text));
 }
 
 template <std::uint64_t Settings::*field>
@@ -81,18 +81,16 @@ bool apply_fault(Faults& faults, const std::string& name, std::string_view value
 
 bool apply_faults(Settings& settings, std::string_view text) {
     if (parse::lowercase(text) == "none") return true;
-    while (!text.empty()) {
-        const auto [item, rest] = parse::split(text, ',');
+    for (const std::string_view item : parse::list(text)) {
         const auto [name, value] = parse::split(item, '=');
         if (!value || !apply_fault(settings.faults, parse::lowercase(name), *value)) return false;
-        text = rest.value_or("");
     }
     return true;
 }
 
 std::string_view variable(const std::string& name) {
     const char* const value = std::getenv(name.c_str());
-    return parse::trim(value ? value : "");
+    return parse::unquote(value ? value : "");
 }
 
 // One that fi_mr(3) has for every provider. Others read it as C reads a number, so sites set -1 for no limit.
@@ -113,8 +111,9 @@ constexpr SettingSpec specs[] = {
     {"SHM", "Reach peers on this host through shared memory", yes_or_no, "1", apply_flag<&Settings::shm>},
     {"SINGLE_COPY", "Let large local transfers use cross-memory attach", yes_or_no, "1",
      apply_flag<&Settings::single_copy>},
-    {"IFACE", "The network interface or EFA device",
-     "auto, a name, an address or a subnet such as 10.0.0.0/8", "auto", apply_interface},
+    {"IFACE", "The network interfaces or EFA devices",
+     "auto, or a list of names, prefixes, addresses and subnets, of which those after a ^ are left out",
+     "auto", apply_interface},
     {"PORTS", "The UDP ports that endpoints may take", "any, a port or a range such as 9000-9100", "any",
      apply_ports},
     {"PATHS", "The UDP source ports over which a stream is spread", "1 to 16", "8", apply_paths},
@@ -122,8 +121,8 @@ constexpr SettingSpec specs[] = {
      "none, or any other text of up to 1024 bytes", "none", apply_job_key},
     {"STRICT_AH", "Refuse RMA and atomics from peers that are not in the address vector", yes_or_no, "0",
      apply_flag<&Settings::strict_ah>},
-    {"TIMEOUT_MS", "Silence after which a peer counts as dead", "milliseconds up to a day, or 0 for never",
-     "10000", apply_timeout},
+    {"TIMEOUT_MS", "Silence after which a peer counts as dead",
+     "whole milliseconds or a time such as 1.5s, up to a day, or 0 for never", "10000", apply_timeout},
     {"UNEXPECTED_BYTES", "Memory of an endpoint for the payloads of messages that no receive has matched",
      a_size, "32MiB", apply_size<&Settings::unexpected_bytes>},
     {"MR_CACHE_BYTES", "Memory that a domain keeps pinned for later transfers; 0 turns the cache off", a_size,
@@ -131,7 +130,8 @@ constexpr SettingSpec specs[] = {
     {"MR_CACHE_COUNT", "Registrations that a domain keeps for later transfers", "a number", "1024",
      apply_size<&Settings::cache_count>},
     {"FAULTS", "Faults to inject, for testing programs",
-     "a list such as loss=5%,dup=1%,reorder=5%,delay=200us,seed=7,status=3@10", "none", apply_faults},
+     "a list such as loss=5%,dup=1%,reorder=5%,delay=200us,seed=7,status=3@10, with each % and unit", "none",
+     apply_faults},
     {"STATS", "Write each endpoint's counters to standard error when it closes", yes_or_no, "0",
      apply_flag<&Settings::print_stats>},
 };
@@ -157,7 +157,7 @@ Settings Settings::from_environment() {
         assign(settings.cache_bytes, size);
     for (const SettingSpec& spec : specs) {
         const char* value = std::getenv((std::string("FI_SRD_") + spec.name).c_str());
-        const std::string_view text = parse::trim(value ? value : "");
+        const std::string_view text = parse::unquote(value ? value : "");
         if (!text.empty() && !spec.apply(settings, text))
             refuse_setting(spec.name, value, concat("it accepts ", spec.accepts));
     }

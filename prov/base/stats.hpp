@@ -35,6 +35,8 @@ namespace srd {
     each(udp_bad_datagrams) \
     each(udp_congestion_marks) \
     each(udp_mtu_reductions) \
+    each(udp_datagrams_spread) \
+    each(udp_rail_failures) \
     each(efa_packets_sent) \
     each(efa_packets_received) \
     each(efa_rdma_reads) \

@@ -13,7 +13,7 @@ class Timer {
     friend class TimerHeap;
 
     Time time_ = never;
-    std::size_t position_ = 0;
+    std::uint32_t position_ = 0;
 };
 
 template <class T>
@@ -40,7 +40,7 @@ public:
     void ring_by(Timer& timer, Time time) {
         if (time >= timer.time_) return;
         if (timer.time_ == never) {
-            timer.position_ = heap_.size();
+            timer.position_ = static_cast<std::uint32_t>(heap_.size());
             heap_.push_back(&timer);
         }
         timer.time_ = time;
@@ -77,7 +77,7 @@ private:
 
     void place(Timer& timer, std::size_t position) {
         heap_[position] = &timer;
-        timer.position_ = position;
+        timer.position_ = static_cast<std::uint32_t>(position);
     }
 
     std::vector<Timer*> heap_;

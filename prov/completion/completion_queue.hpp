@@ -11,8 +11,8 @@
 #include "base/fifo.hpp"
 #include "base/per_process.hpp"
 #include "completion/waiter.hpp"
-#include "device/address.hpp"
 #include "device/status.hpp"
+#include "device/trouble.hpp"
 
 namespace srd::rdm {
 
@@ -30,7 +30,9 @@ struct Failure {
     int error = 0;
     Status status = Status::ok;
     std::size_t overflow = 0;  // olen
-    std::optional<Address> peer;
+    Address peer;              // with a status, or for an unknown source
+    Alternates alternates;
+    Troubles troubles{};
 };
 
 class CompletionQueue {

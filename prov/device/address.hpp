@@ -1,4 +1,4 @@
-// An endpoint's name: EFA's GID, queue-pair number and qkey.
+// What tells a queue pair from all others: EFA's GID, queue-pair number and qkey.
 #pragma once
 
 #include <array>
@@ -29,7 +29,7 @@ struct Place {
     };
 };
 
-// Also the bytes that fi_getname gives.
+// Also the bytes that start a greeting.
 struct Address {
     static constexpr std::uint8_t current_version = 1;
     // In an address that came from a host name and port: whichever queue pair is there.
@@ -65,12 +65,17 @@ inline Address address_at(const Place& place) {
 
 bool is_ipv4(const Gid& gid);
 bool is_unspecified(const Gid& gid);  // 0.0.0.0 or ::
+bool is_loopback(const Gid& gid);     // 127.0.0.0/8 or ::1
+bool is_multicast(const Gid& gid);
+bool is_link_local(const Gid& gid);  // of IPv6, which means nothing without its interface
+bool share_prefix(const Gid& left, const Gid& right, std::size_t bits);
 std::string to_string(const Gid& gid);
 
 // "10.0.0.1:4000" or "[fe80::1]:4000". It leaves out the qkey, which is a secret.
 std::string to_string(const Place& place);
 // The same without an allocation, for reporting what went wrong.
 using PlaceText = std::array<char, 56>;
+PlaceText text_of(const Gid& gid);
 PlaceText text_of(const Place& place);
 std::ostream& operator<<(std::ostream& stream, const Place& place);
 

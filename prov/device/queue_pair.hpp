@@ -17,9 +17,9 @@
 #include "base/pool.hpp"
 #include "base/settings.hpp"
 #include "base/stats.hpp"
-#include "device/address.hpp"
 #include "device/lane.hpp"
 #include "device/status.hpp"
+#include "device/trouble.hpp"
 #include "memory/slice.hpp"
 
 namespace srd {
@@ -95,8 +95,6 @@ struct Abilities {
     bool lossy = false;
     // The link fails when the peer's process ends, even if nothing is sent.
     bool sees_death = false;
-    // Its packets go to another place than the one that the peer gave as its own, as behind a NAT.
-    bool leads_elsewhere = false;
 };
 
 // For whoever watches a job. What a device does not know is 0.
@@ -194,6 +192,13 @@ public:
     // the queue pair is closing, RDMA must have ended, windows be shut, and loans be delivered or recalled.
     virtual void close() = 0;
 
+    // During on_accept(): the rest of the peer's name.
+    virtual Alternates peers_alternates() const { return {}; }
+    // Whether the peer has shown that it receives there. It may claim more, or be behind a NAT.
+    virtual bool leads_to(const Place& /*place*/) const { return true; }
+    // For a link that is failing: what stands in the way to one of the peer's addresses.
+    virtual Trouble trouble_at(const Gid& /*gid*/) const { return Trouble::none; }
+
     // The most that its path could hold between a packet and the answer, if that is known.
     virtual std::size_t path_capacity() const { return 0; }
     virtual LinkHealth health() const { return {}; }
@@ -272,9 +277,10 @@ public:
     virtual ~QueuePair() = default;
 
     virtual const Address& address() const = 0;
+    virtual Name name() const { return address(); }
 
     // Starts a link, or gives null if this device cannot reach the peer.
-    virtual Link* connect(const Address& peer) = 0;
+    virtual Link* connect(const Name& peer) = 0;
 
     // Moves packets, raises events, and says whether there was anything to do. A quick poll may skip what
     // needs a system call; descriptor() then becomes readable.
@@ -313,7 +319,7 @@ public:
     auto end() const { return pairs_.end(); }
 
     // From the first that can reach the peer, of those that follow `after`; null if none can.
-    Link* connect(const Address& peer, const QueuePair* after = nullptr) const {
+    Link* connect(const Name& peer, const QueuePair* after = nullptr) const {
         for (const auto& pair : pairs_) {
             if (Link* link = after ? nullptr : pair->connect(peer)) return link;
             if (pair.get() == after) after = nullptr;

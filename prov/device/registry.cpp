@@ -48,7 +48,7 @@ QueuePairs open_queue_pairs(const QueuePairContext& context, Device& network, co
                             bool local) {
     QueuePairs pairs(network.open_queue_pair(context, hint));
     try {
-        if (local) pairs.prefer(std::make_unique<shm::ShmQueuePair>(context, pairs.address()));
+        if (local) pairs.prefer(std::make_unique<shm::ShmQueuePair>(context, pairs.network().name()));
     } catch (const Error& error) {
         if (error.is_shortage()) throw;
         log::warn("peers on this host will use the network: ", error.what());

@@ -15,12 +15,13 @@ inline constexpr Gid ipv4_loopback{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127
 class SocketAddress {
 public:
     SocketAddress() = default;
-    explicit SocketAddress(const Place& place) {
+    // `scope` is the index of the interface, for a link-local address.
+    explicit SocketAddress(const Place& place, unsigned scope = 0) {
         if (is_ipv4(place.gid)) {
             storage_.v4 = {.sin_family = AF_INET, .sin_port = htons(place.qpn)};
             std::memcpy(&storage_.v4.sin_addr, &place.gid[ipv4_offset], sizeof(in_addr));
         } else {
-            storage_.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(place.qpn)};
+            storage_.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(place.qpn), .sin6_scope_id = scope};
             std::memcpy(&storage_.v6.sin6_addr, place.gid.data(), sizeof(in6_addr));
         }
     }

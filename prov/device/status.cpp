@@ -25,8 +25,9 @@ constexpr StatusInfo table[] = {
     {Status::remote_abort, FI_ECONNABORTED, "REMOTE_ABORT", "the peer reset the connection",
      "check whether it restarted or timed out, then try again"},
     {Status::no_destination, FI_ENOTCONN, "NO_DESTINATION",
-     "the peer's endpoint is closed or its process is gone",
-     "find out why it ended, and insert its new address if it restarted"},
+     "the peer's endpoint has ended, or its port refuses us",
+     "find out why it ended, and insert its new address if it restarted; if it still runs, have the firewall "
+     "allow FI_SRD_PORTS"},
     {Status::receiver_not_ready, FI_ENORX, "RECEIVER_NOT_READY", "the peer had no room to receive",
      "make sure that it reads its completion queue"},
     {Status::remote_length, FI_EMSGSIZE, "REMOTE_LENGTH", "the packet was too long for the peer's buffer",

@@ -8,6 +8,7 @@ fi_addr_t AddressTable::insert(const Name& name, DeviceResource handle) {
     const fi_addr_t index = insert_first(name.first, std::move(handle));
     const bool guessed = name.first.qkey == Address::any_qkey && context_bits_ > 0;
     try {
+        if (!name.alternates.empty()) alternates_.try_emplace(index, name.alternates);
         if (!scalable_.contains(index))
             add_contexts(index, guessed ? with_following_ports(name.first) : name);
     } catch (const std::bad_alloc&) {
@@ -40,6 +41,7 @@ void AddressTable::remove(fi_addr_t index) {
     if (entry.references == 1) free_.insert(index);
     if (--entry.references > 0) return;
     drop_contexts(index, 1);
+    alternates_.erase(index);
     entry.handle.reset();
     unlist(entry.address, index);
 }
@@ -83,7 +85,10 @@ void AddressTable::drop_contexts(fi_addr_t index, std::size_t from) {
 
 Name AddressTable::name_at(fi_addr_t index) const {
     const auto found = scalable_.find(index);
-    return found == scalable_.end() ? entries_[index].address : found->second;
+    Name name = found == scalable_.end() ? entries_[index].address : found->second;
+    if (const auto listed = alternates_.find(index); listed != alternates_.end())
+        name.alternates = listed->second;
+    return name;
 }
 
 AddressTable::Entry& AddressTable::at(fi_addr_t index) {

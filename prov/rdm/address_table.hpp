@@ -11,7 +11,7 @@
 
 #include "base/list.hpp"
 #include "device/device.hpp"
-#include "rdm/name.hpp"
+#include "device/name.hpp"
 
 namespace srd::rdm {
 
@@ -78,7 +78,9 @@ private:
     std::vector<Entry> entries_;
     std::set<fi_addr_t> free_;
     std::unordered_multimap<std::size_t, fi_addr_t> by_place_;  // by its hash, which halves a node
+    // Of the entries that have them.
     std::unordered_map<fi_addr_t, Name> scalable_;
+    std::unordered_map<fi_addr_t, Alternates> alternates_;
     List<Observer> observers_;
     bool user_ids_;
     unsigned context_bits_;

@@ -28,6 +28,7 @@ Endpoint::Endpoint(const Settings& settings, const RegionTable& regions, Alarm& 
       shared_(context_, peers_, regions, options.job_key),
       backlog_limit_(options.backlog_limit) {
     context_.guards_regions = options.open_to_strangers && !options.job_key && options.program_chooses_keys;
+    context_.reporter.name_peers_by(peers_);
     context_.datagrams = options.datagrams;
     context_.order = options.order;
     context_.overseer = options.overseer;
@@ -183,12 +184,12 @@ void Endpoint::require_connection() {
                                                             : "the connection has been shut down");
 }
 
-void Endpoint::notify(const Address& address, wire::Notice notice, Bytes data) {
-    Peer* const peer = peers_.meet(address);
+void Endpoint::notify(const Name& name, wire::Notice notice, Bytes data) {
+    Peer* const peer = peers_.meet(name);
     if (!peer) refuse(FI_ENOSPC, "too many connections are waiting");
     if (!peer->session && !connect(*peer)) {
         peers_.forget_if_unused(*peer);
-        refuse(FI_EHOSTUNREACH, "the domain's device cannot reach ", address.place());
+        refuse(FI_EHOSTUNREACH, "the domain's device cannot reach ", name.first.place());
     }
     peer->session->notify(notice, data);
 }
@@ -210,8 +211,13 @@ void Endpoint::set_disconnected() {
 // False if no device can reach the peer.
 bool Endpoint::connect(Peer& peer) {
     sessions_.reserve();  // first, since the link may be one that the peer has begun to use
-    Link* const link = queue_pairs_.connect(peer.address);
-    if (link) adopt_or_close(peer, *link);
+    Link* const link = queue_pairs_.connect(peers_.name_of(peer));
+    if (link) {
+        adopt_or_close(peer, *link);
+    } else {
+        context_.reporter.explain(peer, [](const Gid&) { return Trouble::no_interface; });
+        context_.reporter.tell_of_failure(peer, Status::unreachable);
+    }
     return link;
 }
 
@@ -219,7 +225,12 @@ bool Endpoint::on_accept(Link& link, const Address& address) {
     Peer* peer = nullptr;
     try {
         if (!try_catch_up()) throw std::bad_alloc();
-        if ((peer = peers_.meet(address)))
+        const Name name(address, link.peers_alternates());
+        InlineVector<Gid, Name::max_addresses> proved;
+        for (const Gid& gid : name.addresses()) {
+            if (!name.alternates.empty() && link.leads_to({gid, address.qpn})) proved.push_back(gid);
+        }
+        if ((peer = peers_.meet(name, proved)))
             adopt(*peer, link);
         else
             log::warn("refused ", address.place(), ": too many peers are not in the address vector");
@@ -231,6 +242,7 @@ bool Endpoint::on_accept(Link& link, const Address& address) {
 }
 
 void Endpoint::adopt(Peer& peer, Link& link) {
+    context_.reporter.forget_explanation();
     if (link.abilities().lossy) return datagrams_.add(peer, link);
     sessions_.reserve();
     Session*& place = peer.session ? standby_.emplace(&peer, nullptr)->second : peer.session;
@@ -336,7 +348,7 @@ void Endpoint::on_declined(const QueuePair& by, Link& link) try {
     // When hellos cross, a spare link is declined. A receive is then watched through the one that stays.
     const bool needed =
         !session.failed() && (!session.sender().idle() || (peer.links == 1 && session.depends_on_peer()));
-    Link* const other = needed ? queue_pairs_.connect(peer.address, &by) : nullptr;
+    Link* const other = needed ? queue_pairs_.connect(peers_.name_of(peer), &by) : nullptr;
     if (other && !other->abilities().lossy) return session.move_to(*other);
     if (other) {
         adopt_or_close(peer, *other);

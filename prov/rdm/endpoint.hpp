@@ -36,6 +36,7 @@ public:
     Endpoint(const Settings& settings, const RegionTable& regions, Alarm& alarm, const Options& options);
 
     const Address& address() const { return queue_pairs_.address(); }
+    Name name() const { return queue_pairs_.network().name(); }
     Stats& stats() { return context_.stats; }
     const Stats& stats() const { return context_.stats; }
     Activity& activity() { return context_.activity; }
@@ -96,7 +97,7 @@ public:
     void set_write_order(WriteOrder order) { context_.write_order = order; }
 
     // For the overseer. The connection is to the peer of index 0, and its link is never made anew.
-    void notify(const Address& peer, wire::Notice notice, Bytes data = {});
+    void notify(const Name& peer, wire::Notice notice, Bytes data = {});
     void hang_up(const Address& peer);
     void set_connected() { connection_ = Connection::up; }
     // Receives that no message waits for are cancelled, now and from now on.

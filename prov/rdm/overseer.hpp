@@ -9,7 +9,7 @@ namespace srd::rdm {
 class Overseer {
 public:
     // std::bad_alloc ends the link.
-    virtual void on_notice(const Address& from, wire::Notice notice, Bytes data) = 0;
+    virtual void on_notice(const Name& from, wire::Notice notice, Bytes data) = 0;
     // The peer's last link has ended, and all that it sent has been taken.
     virtual void on_lost(const Peer& peer, Status status) noexcept = 0;
     // Whether it needs ticks although it has no link.

@@ -9,22 +9,63 @@ void PeerTable::attach(AddressTable& addresses) {
     addresses.observe(*this);
 }
 
-Peer* PeerTable::meet(const Address& address) {
-    if (const auto position = addresses_->locate(address))
-        return position->context == 0 ? &at(position->index) : &at_context(*position);
+Peer* PeerTable::meet(const Name& name, std::span<const Gid> proved) {
+    const Address& address = name.first;
+    std::optional<AddressTable::Position> position;
+    for (Address alias = address; const Gid& gid : proved) {
+        alias.gid = gid;
+        if (!position) position = addresses_->locate(alias);
+    }
+    if (!position) position = addresses_->locate(address);
+    if (position) return position->context == 0 ? &at(position->index) : &at_context(*position);
     if (Peer* known = find(address, FI_ADDR_NOTAVAIL)) return known;
     if (implicit_ >= max_implicit_peers) return nullptr;
     Peer& peer = peers_.emplace(Place::Hash{}(address.place()), Peer{address})->second;
     ++implicit_;
+    try {
+        if (!name.alternates.empty()) alternates_.emplace(&peer, name.alternates);
+        for (const Gid& gid : proved) {
+            if (gid != address.gid) by_alias_.emplace(Place{gid, address.qpn}, &peer);
+        }
+    } catch (const std::bad_alloc&) {
+        forget(peer);
+        throw;
+    }
     return &peer;
+}
+
+Name PeerTable::name_of(const Peer& peer) const {
+    if (peer.inserted()) return {peer.address, addresses_->name_at(peer.index).alternates};
+    const auto found = alternates_.find(&peer);
+    return {peer.address, found == alternates_.end() ? Alternates() : found->second};
 }
 
 void PeerTable::on_insert(fi_addr_t index, const Address& address) {
     Peer* adopted = find(address, FI_ADDR_NOTAVAIL);
+    if (!adopted) adopted = find_by_alias(address);
     if (!adopted) return;
+    drop_aliases(*adopted);
+    auto node = peers_.extract(position_of(*adopted));
+    node.key() = Place::Hash{}(address.place());
+    peers_.insert(std::move(node));
     adopted->address = address;
     adopted->index = index;
     --implicit_;
+}
+
+Peer* PeerTable::find_by_alias(const Address& address) {
+    if (address.qkey != Address::any_qkey) return nullptr;
+    const auto found = by_alias_.find(address.place());
+    return found == by_alias_.end() ? nullptr : found->second;
+}
+
+void PeerTable::drop_aliases(const Peer& peer) {
+    const auto listed = alternates_.extract(&peer);
+    if (!listed) return;
+    for (const Gid& gid : listed.mapped().list()) {
+        for (auto [alias, end] = by_alias_.equal_range({gid, peer.address.qpn}); alias != end;)
+            alias = alias->second == &peer ? by_alias_.erase(alias) : std::next(alias);
+    }
 }
 
 // The peer's sessions stay, so that traffic in flight ends well and a later insert finds the order intact.
@@ -70,10 +111,15 @@ Peer* PeerTable::find(const Address& address, fi_addr_t index) {
     return found;
 }
 
-void PeerTable::forget(Peer& peer) {
+PeerTable::Peers::iterator PeerTable::position_of(const Peer& peer) {
     auto position = peers_.equal_range(Place::Hash{}(peer.address.place())).first;
     while (&position->second != &peer) ++position;
-    peers_.erase(position);
+    return position;
+}
+
+void PeerTable::forget(Peer& peer) {
+    drop_aliases(peer);
+    peers_.erase(position_of(peer));
     --implicit_;
 }
 

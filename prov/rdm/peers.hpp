@@ -60,8 +60,11 @@ public:
     }
     bool has_implicit() const { return implicit_ > 0; }
 
-    // The peer that has just contacted us, or null if there are too many implicit ones.
-    Peer* meet(const Address& address);
+    // The peer that has just contacted us, or null if there are too many implicit ones. A program that knows
+    // it by host and port may have any of its addresses, and `proved` are those at which it has been seen to
+    // be.
+    Peer* meet(const Name& name, std::span<const Gid> proved = {});
+    Name name_of(const Peer& peer) const;
 
     void forget_if_unused(Peer& peer) {
         if (!peer.inserted() && peer.links == 0 && peer.unexpected == 0) forget(peer);
@@ -74,11 +77,19 @@ private:
     Peer& at_context(AddressTable::Position position);
     Peer& find_or_add(const Address& address, fi_addr_t index);
     Peer* find(const Address& address, fi_addr_t index);
+    Peer* find_by_alias(const Address& address);
+    void drop_aliases(const Peer& peer);
     void forget(Peer& peer);
+
+    using Peers = std::unordered_multimap<std::size_t, Peer>;  // by the hash of its place, which is smaller
+    Peers::iterator position_of(const Peer& peer);
 
     std::vector<Peer*> by_index_;
     std::size_t indices_ = 0;  // its size, which would take three instructions to work out
-    std::unordered_multimap<std::size_t, Peer> peers_;  // by the hash of its place, which is smaller
+    Peers peers_;
+    // Of implicit peers: the rest of their names, and those places of that which are proved.
+    std::unordered_map<const Peer*, Alternates> alternates_;
+    std::unordered_multimap<Place, Peer*, Place::Hash> by_alias_;
     AddressTable* addresses_ = nullptr;
     std::size_t implicit_ = 0;
 };

@@ -1,5 +1,7 @@
 #include "rdm/reporter.hpp"
 
+#include "base/log.hpp"
+
 namespace srd::rdm {
 namespace {
 
@@ -85,8 +87,7 @@ void Reporter::received(const Report& report, std::size_t capacity, const Peer& 
     if (report.length > capacity && !(report.flags & (FI_PEEK | FI_DISCARD))) {
         Completion completion = completion_for(report, &from);
         completion.entry.len = capacity;
-        return push_failure(report, completion,
-                            {.error = FI_ETRUNC, .overflow = report.length - capacity, .peer = from.address});
+        return push_failure(report, completion, {.error = FI_ETRUNC, .overflow = report.length - capacity});
     }
     const bool is_error = bound_.unknown_source_is_error && !from.inserted() && !(report.flags & FI_DISCARD);
     if ((report.flags & (FI_COMPLETION | releases_buffer)) || is_error) push_from(report, from);
@@ -94,9 +95,22 @@ void Reporter::received(const Report& report, std::size_t capacity, const Peer& 
     count(report);
 }
 
+void Reporter::tell_of_failure(const Peer& peer, Status status) noexcept try {
+    const PeerText text = text_of(name_of(peer), troubles_);
+    log::warn(text.data(), ": ", srd::describe(status).cause);
+    if (troubles_ != Troubles{} && !std::exchange(has_told_, true))
+        log::tell_user(concat("srd: cannot reach ", text.data(), "; srd-info --connect checks the paths"));
+} catch (const std::exception&) {
+    return;  // the entries still say it
+}
+
 void Reporter::failed(const Report& report, Status status, const Peer& peer) {
     push_failure(report, completion_for(report, report.kind & FI_RECV ? &peer : nullptr),
-                 {.error = srd::describe(status).error, .status = status, .peer = peer.address});
+                 {.error = srd::describe(status).error,
+                  .status = status,
+                  .peer = peer.address,
+                  .alternates = name_of(peer).alternates,
+                  .troubles = peer.address == explained_ ? troubles_ : Troubles{}});
 }
 
 void Reporter::unmatched(Report report, Status status, const Peer& peer) {
@@ -120,8 +134,9 @@ Completion Reporter::completion_for(const Report& report, const Peer* from) cons
 void Reporter::push_from(const Report& report, const Peer& from) {
     if (!bound_.receive_queue || (report.flags & disowned)) return;
     if (bound_.unknown_source_is_error && !from.inserted())
-        return bound_.receive_queue->push(completion_for(report, &from),
-                                          {.error = FI_EADDRNOTAVAIL, .peer = from.address});
+        return bound_.receive_queue->push(
+            completion_for(report, &from),
+            {.error = FI_EADDRNOTAVAIL, .peer = from.address, .alternates = name_of(from).alternates});
     bound_.receive_queue->push(completion_for(report, &from));
 }
 

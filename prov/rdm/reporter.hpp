@@ -79,6 +79,20 @@ public:
             counter->add_successes(1);
     }
 
+    void name_peers_by(const PeerTable& peers) { peers_ = &peers; }
+    Name name_of(const Peer& peer) const { return peers_ ? peers_->name_of(peer) : peer.address; }
+    // For the failures with that peer that follow: what stood in the way to each of its addresses.
+    void explain(const Peer& peer, auto trouble_at) {
+        explained_ = peer.address;
+        troubles_ = {};
+        for (Trouble* trouble = troubles_.data(); const Gid& gid : name_of(peer).addresses())
+            *trouble++ = trouble_at(gid);
+    }
+    void forget_explanation() { troubles_ = {}; }
+    // MPI libraries print only a status, so the first failure that has such an explanation goes to standard
+    // error.
+    void tell_of_failure(const Peer& peer, Status status) noexcept;
+
     void failed(const Report& report, Status status, const Peer& peer);
     // For a receive that no message has matched, and whose peer has ended.
     void unmatched(Report report, Status status, const Peer& peer);
@@ -109,6 +123,10 @@ private:
     Bindings bound_;
     bool silent_ = false;
     Stats& stats_;
+    const PeerTable* peers_ = nullptr;
+    Address explained_;
+    Troubles troubles_{};
+    bool has_told_ = false;
     ErrorCounts error_counts_;
     std::vector<Room> rooms_;
     std::function<std::size_t()> count_open_;

@@ -169,7 +169,7 @@ void Session::on_notice(const wire::Header& header, Bytes data) {
     wire::require(context().overseer && data.size() <= wire::max_notice_size, "a notice is out of place");
     if (context().closing || failed()) return;
     try {
-        context().overseer->on_notice(peer().address, wire::Notice{header.detail}, data);
+        context().overseer->on_notice(context().reporter.name_of(peer()), wire::Notice{header.detail}, data);
     } catch (const std::bad_alloc&) {
         fail(Status::internal_error);
     }
@@ -239,9 +239,7 @@ void Session::end(bool link_failed) {
         return transfers_.resume();  // until a tick
     stop_taking();
     if (has_link() && !link_failed && !recall_all()) return wake();
-    if (has_link() && !(sender_.idle() && transfers_.empty()) && !transfers_.is_settling() &&
-        !context().closing)
-        log::warn(peer().address.place(), ": ", srd::describe(failure()).cause);
+    if (has_link() && !context().closing) explain_failure();
     if (context().closing && failure() != Status::no_destination && failure() != Status::remote_abort &&
         sender_.owes_injects())
         tell_of_injects(" may not have got all that was injected: ", srd::describe(failure()).cause);
@@ -253,6 +251,17 @@ void Session::end(bool link_failed) {
         link().close();
     }
     set_link(nullptr);
+}
+
+void Session::explain_failure() {
+    const bool never_met = !liveness_.reached();
+    const bool by_network = failure() == Status::unreachable || failure() == Status::unresponsive ||
+                            (never_met && failure() == Status::no_destination);
+    context().reporter.explain(
+        peer(), [&](const Gid& gid) { return by_network ? link().trouble_at(gid) : Trouble::none; });
+    const bool is_busy = !(sender_.idle() && transfers_.empty()) && !transfers_.is_settling();
+    if (is_busy || (context().overseer && never_met && failure() != Status::flushed))
+        context().reporter.tell_of_failure(peer(), failure());
 }
 
 void Session::move_to(Link& link) {

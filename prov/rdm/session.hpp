@@ -92,6 +92,7 @@ private:
     void on_notice(const wire::Header& header, Bytes data);
     void note_short_peer();
     void tell_of_injects(const char* what, const char* why);
+    void explain_failure();
     void pump();
     // Ends what it can, and is repeated until all has: no buffer goes back while the link may still use it,
     // and registrations may outlast the link.

@@ -46,7 +46,7 @@ bool Target::is_refused_as_stranger() const {
     const Peer& peer = channel().peer();
     if (!peer.inserted()) return context.settings.strict_ah || context.guards_regions;
     // Anybody can claim an address that has no qkey.
-    return peer.address.qkey == Address::any_qkey && channel().link().abilities().leads_elsewhere;
+    return peer.address.qkey == Address::any_qkey && !channel().link().leads_to(peer.address.place());
 }
 
 Report Target::Authorized::report() const {

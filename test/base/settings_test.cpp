@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "base/misspelt_settings.hpp"
 #include "base/parse.hpp"
 #include "support/catch.hpp"
 
@@ -47,6 +48,14 @@ TEST_CASE("values are parsed in any letter case, with spaces and units", "[base]
     CHECK(parse::duration("200US") == 200us);
     CHECK(parse::duration("2 ms") == 2ms);
     CHECK(parse::duration("0") == 0s);
+    CHECK(parse::integer("01500") == 1500U);
+    CHECK(parse::size("1.5M") == 1536 * KiB);
+    CHECK(parse::duration("1.5s") == 1500ms);
+    CHECK(parse::duration(".25 ms") == 250us);
+    CHECK(parse::duration("2min") == 120s);
+    CHECK(parse::unquote(" 'a b'\r") == "a b");
+    CHECK(parse::list(" srd, shm,,") == std::vector<std::string_view>{"srd", "shm"});
+    CHECK(parse::probability("1.0") == 1);
     CHECK(parse::probability("50 %") == 0.5);
     CHECK(parse::probability("0.25") == 0.25);
 }
@@ -74,9 +83,36 @@ TEST_CASE("the cache obeys libfabric's own settings, as sites write them", "[bas
 TEST_CASE("bad and overflowing values are not parsed", "[base]") {
     for (const char* text : {"", "-1", "1.5", "1 2", "0x10", "18446744073709551616"})
         CHECK_FALSE(parse::integer(text));
-    for (const char* text : {"K", "1T", "17179869184G"}) CHECK_FALSE(parse::size(text));
-    for (const char* text : {"5", "1h", "86401s"}) CHECK_FALSE(parse::duration(text));
-    for (const char* text : {"1.1", "101%", "-0.1", "nan", "5%%"}) CHECK_FALSE(parse::probability(text));
+    for (const char* text : {"K", "1T", "1.000", "1.2.3K", "1,5K", "17179869184G"})
+        CHECK_FALSE(parse::size(text));
+    for (const char* text : {"5", "1.5", "25h", "-1s", "86401s"}) CHECK_FALSE(parse::duration(text));
+    for (const char* text : {"1", "5", "1.1", "101%", "-0.1", "nan", "5%%"})
+        CHECK_FALSE(parse::probability(text));
+}
+
+TEST_CASE("a host may come with its port", "[base]") {
+    const auto read = [](const char* text) {
+        const auto place = parse::host_and_port(text);
+        return place ? concat(place->host, ' ', place->port.value_or(0)) : "bad";
+    };
+    CHECK(read(" node7 ") == "node7 0");
+    CHECK(read("node7:09000") == "node7 9000");
+    CHECK(read("fd00::7") == "fd00::7 0");
+    CHECK(read("[fd00::7]") == "fd00::7 0");
+    CHECK(read("[fd00::7]:9000") == "fd00::7 9000");
+    for (const char* text : {"", ":9000", "node7:", "node7:65536", "node7:http", "[fd00::7", "[fd00::7]9000"})
+        CHECK(read(text) == "bad");
+}
+
+TEST_CASE("a setting with a wrong prefix is recognised, and other programs' variables are not", "[base]") {
+    for (const char* name : {"FI_SDR_AUTH_KEY", "SRD_AUTH_KEY", "FI_SRDAUTH_KEY", "OFI_SRD_AUTH_KEY",
+                             "FI_OFI_SRD_AUTH_KEY", "FI_SR_AUTHKEY", "fi-srd-auth-key", "FI__SRD_AUTH_KEY"}) {
+        const SettingSpec* const meant = setting_meant_by(name);
+        CHECK(concat(name, ' ', meant ? meant->name : "") == concat(name, " AUTH_KEY"));
+    }
+    for (const char* name : {"FI_TCP_IFACE", "FI_UDP_IFACE", "FI_RXD_IFACE", "FI_SHM_STATS", "SRD_BUILD",
+                             "AUTH_KEY", "SSD_DEVICE"})
+        CHECK_FALSE(setting_meant_by(name));
 }
 
 TEST_CASE("a blank setting leaves the defaults", "[base]") {
@@ -111,11 +147,12 @@ TEST_CASE("each other setting reaches its field", "[base]") {
     CHECK(with("PORTS", "ANY").ports.first == 0);
     CHECK(with("TIMEOUT_MS", "250").timeout == 250ms);
     CHECK(with("TIMEOUT_MS", "2s").timeout == 2s);
+    CHECK(with("TIMEOUT_MS", "\"1.5s\"\r").timeout == 1500ms);
     CHECK(with("TIMEOUT_MS", "0").timeout == 0s);
     CHECK(with("UNEXPECTED_BYTES", "64K").unexpected_bytes == 64 * KiB);
 
     const Faults faults =
-        with("FAULTS", "Loss=50%, dup = 0.25,reorder=1,delay=200us,seed=7,status=3@10").faults;
+        with("FAULTS", "Loss=50%, dup = 0.25,reorder=100%,delay=200us,seed=7,status=3@10").faults;
     CHECK(faults.loss == 0.5);
     CHECK(faults.duplication == 0.25);
     CHECK(faults.reordering == 1);
@@ -138,7 +175,9 @@ TEST_CASE("a bad value is refused with the setting's name and what it accepts", 
                                                               {"PATHS", "0"},
                                                               {"PATHS", "17"},
                                                               {"FAULTS", "status=3@0"},
-                                                              {"UNEXPECTED_BYTES", "1.5M"}};
+                                                              {"UNEXPECTED_BYTES", "1.5"},
+                                                              {"FAULTS", "loss=1"},
+                                                              {"TIMEOUT_MS", "10.000"}};
     for (const SettingSpec& spec : setting_specs()) {
         if (spec.name == std::string("IFACE")) continue;  // judged against the host's interfaces, later
         if (spec.name == std::string("AUTH_KEY")) continue;

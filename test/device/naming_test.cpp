@@ -1,7 +1,8 @@
 // Statuses, addresses and interfaces.
 #include <map>
 
-#include "device/interfaces.hpp"
+#include "base/text.hpp"
+#include "device/selector.hpp"
 #include "support/catch.hpp"
 #include "support/node.hpp"
 
@@ -71,23 +72,87 @@ TEST_CASE("places are resolved, printed and turned into socket addresses", "[dev
     CHECK_THROWS_AS(resolve_host("no number", "1", Family::any, true), Error);
 }
 
-TEST_CASE("an interface is selected by name, address or subnet", "[device]") {
-    const Interface v4{"eth0", gid_of("10.1.130.3"), false}, v6{"eth1", gid_of("fd00:1::5"), false};
-    for (const char* selector : {"ETH0", "10.1.130.3", "10.0.0.0/8", "10.1.128.0 / 17", "0.0.0.0/0"})
-        CHECK(selects(selector, v4));
-    for (const char* selector : {"eth", "10.1.130.4", "10.1.0.0/17", "10.1.130.3/33", "10.0.0.0/", "::/0"})
-        CHECK_FALSE(selects(selector, v4));
-    CHECK(selects("fd00::/16", v6));
-    CHECK_FALSE(selects("fd00::/32", v6));
-    CHECK_FALSE(selects("0.0.0.0/0", v6));
+TEST_CASE("interfaces are selected by lists of names, prefixes, addresses, subnets and exclusions",
+          "[device]") {
+    const std::vector<Interface> host{{"eth1", gid_of("10.1.130.3")},
+                                      {"eth10", gid_of("10.2.0.3")},
+                                      {"eth1.5", gid_of("fd00:1::5")},
+                                      {"enp1s0", gid_of("10.3.0.1")},
+                                      {"docker0", gid_of("172.17.0.1")}};
+    using Chosen = std::vector<std::size_t>;
+    const auto [selector, chosen] = GENERATE(table<const char*, Chosen>({
+        {"", {0, 1, 2, 3, 4}},
+        {"ETH1", {0}},
+        {"eth", {0, 1, 2}},
+        {"eth1*", {0, 1, 2}},
+        {"enp1", {3}},
+        {" enp , eth10,", {3, 1}},
+        {"=eth10", {1}},
+        {"10.1.130.3", {0}},
+        {"10.1.128.0 / 17", {0}},
+        {"0.0.0.0/0", {0, 1, 3, 4}},
+        {"fd00::/16", {2}},
+        {"^docker,virbr,10.2.0.0/16", {0, 2, 3}},
+        {"^=eth", {0, 1, 2, 3, 4}},
+        {"eth,^eth10", {0, 2}},
+    }));
+    CAPTURE(selector);
+    CHECK(select(selector, host).chosen == chosen);
+    CHECK(select(selector, host).unmatched.empty());
+}
+
+TEST_CASE("an item that selects no interface is named", "[device]") {
+    const std::vector<Interface> host{{"eth10", gid_of("10.1.130.3")}};
+    for (const std::string item :
+         {"eth1", "=eth", "=", "10.1.130.4", "10.1.0.0/17", "10.1.130.3/33", "10.0.0.0/", "::/0"})
+        CHECK(select("eth10," + item, host).unmatched == std::vector{item});
 }
 
 TEST_CASE("loopback is listed last", "[device]") {
     const std::vector<Interface> interfaces = list_interfaces();
+    const auto leads_out = [](const Interface& interface) {
+        return interface.kind != InterfaceKind::loopback;
+    };
     REQUIRE_FALSE(interfaces.empty());
-    CHECK(interfaces.back().loopback);
-    CHECK(std::is_partitioned(interfaces.begin(), interfaces.end(),
-                              [](const Interface& interface) { return !interface.loopback; }));
+    CHECK_FALSE(leads_out(interfaces.back()));
+    CHECK(std::is_partitioned(interfaces.begin(), interfaces.end(), leads_out));
+}
+
+TEST_CASE("a name keeps as many addresses as its bytes have room for", "[device]") {
+    // 4 and 6 are the families of the addresses, in their order.
+    const auto [offered, contexts, kept] = GENERATE(table<std::string, int, std::string>({
+        {"4", 1, "4"},
+        {"444444444", 1, "4444444"},
+        {"6666", 1, "666"},
+        {"46664444", 1, "466444"},
+        {"666", 4, "666"},
+        {"66444", 16, "644"},
+    }));
+    CAPTURE(offered, contexts);
+    const auto gid_at = [&, &offered = offered](std::size_t index) {
+        return gid_of(concat(offered[index] == '4' ? "10.0.0." : "fd00::", index + 1).c_str());
+    };
+    Name name(Address{.qpn = 4000, .qkey = 7, .gid = gid_at(0)});
+    for (std::size_t index = 1; index < offered.size(); ++index) name.add_address(gid_at(index));
+    while (name.contexts < contexts) name.add_context(static_cast<std::uint16_t>(5000 + name.contexts));
+
+    const Name::Encoded encoded = name.encode();
+    CHECK(encoded.size == (contexts == 1 ? 56 : 64));
+    CHECK_FALSE(Name::decode(Bytes(encoded.storage).first(encoded.size - 1)));
+    const Name decoded = Name::decode(encoded.storage).value_or(Name());
+    CHECK((decoded.first == name.first && decoded.contexts == contexts && decoded.further == name.further));
+    std::string families;
+    for (const Gid& gid : decoded.addresses()) {
+        families += is_ipv4(gid) ? '4' : '6';
+        CHECK(gid == gid_at(gid.back() - 1));
+    }
+    CHECK(families == kept);
+}
+
+TEST_CASE("a name of version 1 is refused within its own 32 bytes", "[device]") {
+    const Address old = loopback_address(4000);
+    CHECK(Name::size_for(bytes_of(old)[0]) == 32);
+    CHECK_FALSE(Name::decode(bytes_of(old)));
 }
 
 }  // namespace

@@ -355,7 +355,7 @@ TEST_CASE("another shared-memory version is named, and left to the network", "[s
     REQUIRE(cluster.run_until([&] { return end.failure.has_value(); }));
     CHECK(end.failure == Status::unsupported);
 
-    const Descriptor connector = shm::connect_to(other.place());
+    const Descriptor connector = shm::connect_to(other.place()).socket;
     REQUIRE(shm::send_greeting(connector, greeting, memory));
     CHECK_THROWS_WITH(shm::receive_greeting(shm::accept_from(listener)),
                       concat("the peer has shared-memory version ", greeting.version, " and we have ",

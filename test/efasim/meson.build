@@ -1,5 +1,5 @@
 libefa = dependency('libefa', required: false, include_type: 'system')
-if not efasim.found() or not libefa.found()
+if is_disabler(efasim) or not libefa.found()
   test('efasim', skip, args: 'built without libibverbs-dev', suite: 'efasim')
   subdir_done()
 endif

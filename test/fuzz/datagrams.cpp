@@ -15,6 +15,14 @@ constexpr std::uint16_t victim_port = 1, partner_port = 2, bystander_port = 3;
 const Place strangers_place{.gid = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 192, 0, 2, 1},
                             .qpn = partner_port};
 
+// Each endpoint may have an address on each of two wires.
+Gid gid_on(std::uint8_t wire) {
+    Gid gid = ipv4_loopback;
+    gid.back() += wire;
+    return gid;
+}
+std::uint8_t wire_of(const Place& place) { return place.gid == gid_on(1); }
+
 struct Datagram {
     Place from, to;
     Packet bytes;
@@ -36,10 +44,13 @@ public:
     Time now() const override { return air_.now; }
     Place place() const override { return place_; }
     std::size_t receive_window() const override { return MiB; }
-    std::size_t datagram_size(const Place&) const override { return air_.datagram_size; }
+    std::size_t datagram_size(const udp::Route&) const override { return air_.datagram_size; }
+    std::vector<udp::Way> ways_to(const Place& to) const override {
+        return {{{to, wire_of(to)}, gid_on(wire_of(to))}};
+    }
     int descriptor() const override { return -1; }
 
-    Sent send(const Place& to, udp::PathIndex path, const udp::Train& train) override {
+    Sent send(const udp::Route& to, udp::PathIndex path, const udp::Train& train) override {
         check(path < Settings().paths && train.segment_size > 0 &&
                   train.segment_size <= udp::max_datagram_size && train.bytes.size() <= udp::max_batch_bytes,
               "a batch is one that a socket takes");
@@ -51,7 +62,7 @@ public:
         if (train.segment_size > air_.datagram_size) return Sent::too_large;
         for (udp::Train rest = train; !rest.empty();) {
             const udp::Train datagram = rest.pop();
-            air_.in_flight.push_back({place_, to, Packet(datagram.bytes.size())});
+            air_.in_flight.push_back({{gid_on(to.socket), place_.qpn}, to, Packet(datagram.bytes.size())});
             datagram.copy_to(air_.in_flight.back().bytes);
         }
         return Sent::yes;
@@ -61,11 +72,12 @@ public:
         const std::vector<Datagram> datagrams = std::exchange(arrived, {});
         for (const Datagram& datagram : datagrams) {
             if (datagram.refusal)
-                events.on_refusal(datagram.bytes);
+                events.on_trouble({datagram.from, wire_of(datagram.from)}, datagram.bytes, Trouble::refused);
             else if (datagram.from == strangers_place)
                 receive_from_stranger(events, datagram.bytes);
             else
-                events.on_datagram(datagram.from, datagram.bytes, datagram.congestion);
+                events.on_datagram({datagram.from, wire_of(datagram.to)}, datagram.bytes,
+                                   datagram.congestion);
         }
         return !datagrams.empty();
     }
@@ -90,14 +102,19 @@ private:
 class DatagramRun {
 public:
     explicit DatagramRun(Input& input) : input_(input) {
-        const bool named = input.flag();
+        const bool named = input.flag(), multihomed = input.flag();
         for (const std::uint16_t port : {victim_port, partner_port, bystander_port}) {
             const Address address = test::loopback_address(port);
             auto network = std::make_unique<MockNetwork>(air_, address.place());
             networks_[port - 1] = network.get();
             QueuePairContext context = node(port).context();
             context.open_to_strangers = named;
-            node(port).queue_pair = std::make_unique<udp::UdpQueuePair>(context, std::move(network), address);
+            std::vector<udp::Listing> listings;
+            for (const std::uint8_t wire : std::array<std::uint8_t, 2>{0, 1}) {
+                if (multihomed) listings.push_back({gid_on(wire), 0, udp::max_datagram_size, wire});
+            }
+            node(port).queue_pair =
+                std::make_unique<udp::UdpQueuePair>(context, std::move(network), address, listings);
         }
     }
 
@@ -130,7 +147,8 @@ private:
         const std::uint16_t other = self == victim_port ? partner_port : victim_port;
         switch (choice / 2) {
         case 0:
-            node(self).connect(test::loopback_address(other, input_.one_of({7U, Address::any_qkey, 8U})));
+            node(self).connect({test::loopback_address(other, input_.one_of({7U, Address::any_qkey, 8U})),
+                                node(other).queue_pair->name().alternates});
             break;
         case 1:
         case 2: use_link(node(self)); break;
@@ -176,7 +194,7 @@ private:
         if (how == 1) datagram.congestion = udp::Congestion::marked;
         if (how == 2) {
             datagram.refusal = true;
-            datagram.to = datagram.from;
+            std::swap(datagram.to, datagram.from);
         }
         if (how != 1) datagram.bytes = spoiled(std::move(datagram.bytes));
         arrive(std::move(datagram));
@@ -187,8 +205,9 @@ private:
         meddler_.spoil(datagram);
         Bytes rest = datagram;
         const auto header = take<udp::UdpHeader>(rest);
-        const auto greeting = take<udp::UdpGreeting>(rest);
-        if (header && greeting && rest.empty() && !input_.flag()) {
+        const auto greeting = header ? udp::UdpGreeting::parse(*header, rest) : std::nullopt;
+        if (greeting && !input_.flag()) {
+            udp::UdpGreeting::Binding binding;
             QueuePairContext context = node(partner_port).context();
             context.protocol_version = static_cast<std::uint8_t>(greeting->protocol_version);
             const auto kind =
@@ -196,7 +215,7 @@ private:
             MutableBytes body = MutableBytes(datagram).subspan(sizeof *header);
             put(body, Greeter(context, greeting->sender, "UDP", udp::wire_version)
                           .sign(kind, {.qkey = greeting->recipient_qkey}, greeting->parameters,
-                                bytes_of(header->from)));
+                                udp::UdpGreeting::bind(binding, header->from, greeting->listings)));
         }
         return datagram;
     }
@@ -226,7 +245,8 @@ private:
 
     void arrive(Datagram datagram) {
         for (MockNetwork* network : networks_)
-            if (network->place() == datagram.to) return network->arrived.push_back(std::move(datagram));
+            if (network->place().qpn == datagram.to.qpn && datagram.to.gid == gid_on(wire_of(datagram.to)))
+                return network->arrived.push_back(std::move(datagram));
     }
 
     void deliver_if(bool (*wanted)(const Datagram&)) {

@@ -2,7 +2,7 @@
 # Other builds only declare it, for clang-tidy.
 fuzzing = '-fsanitize=fuzzer-no-link' in get_option('cpp_args') and 'address' in get_option('b_sanitize').split(',')
 
-fuzzes_efa = efa_found and efasim.found()
+fuzzes_efa = efa_found and not is_disabler(efasim)
 fuzzer = executable(
   'srd-fuzz',
   '../../prov/api/address_format.cpp',

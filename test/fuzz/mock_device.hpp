@@ -155,7 +155,8 @@ public:
 
     const Address& address() const override { return address_; }
 
-    Link* connect(const Address& peer) override {
+    Link* connect(const Name& name) override {
+        const Address& peer = name.first;
         MockLink& ours = fabric_.links[address_.qpn].emplace_back(fabric_.traits, peer);
         ours.other = &fabric_.links[peer.qpn].emplace_back(fabric_.traits, address_);
         ours.other->other = &ours;

@@ -56,7 +56,7 @@ private:
 
     void take_step() {
         switch (input_.below(9)) {
-        case 0: socket_ = shm::connect_to(victim_.address().place()); return greet(shm::connector);
+        case 0: socket_ = shm::connect_to(victim_.address().place()).socket; return greet(shm::connector);
         case 1: return be_called();
         case 2: return greet(side_);
         case 3: return scribble();

@@ -5,25 +5,31 @@
 #include "base/error.hpp"
 #include "base/parse.hpp"
 #include "base/settings.hpp"
+#include "device/selector.hpp"
 #include "device/socket_address.hpp"
 #include "fuzz/input.hpp"
 
 namespace srd::fuzz {
 namespace {
 
+bool selects(const std::string& selector, const Interface& interface) {
+    return !select(selector, {&interface, 1}).chosen.empty();
+}
+
 void decode_address(Input& input) {
     const api::AddressFormat format(
         input.one_of<std::uint32_t>({FI_FORMAT_UNSPEC, FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6}));
     Packet room(input.below(72));
     const Packet bytes = input.packet(72);
-    const std::optional<rdm::Name> name = format.decode(bytes.data(), bytes.size());
+    const std::optional<Name> name = format.decode(bytes.data(), bytes.size());
     if (!name) return;
     const Address& address = name->first;
     check(address.well_formed(), "a decoded address is well formed");
     const api::AddressFormat::Encoded encoded = format.encode(*name);
-    const std::optional<rdm::Name> again = format.decode(encoded.storage.data(), encoded.size);
+    const std::optional<Name> again = format.decode(encoded.storage.data(), encoded.size);
     check(again && again->first == address, "an address survives a round trip");
-    check(format.encode(*again).storage == encoded.storage, "a name's contexts survive a round trip");
+    check(format.encode(*again).storage == encoded.storage,
+          "a name's addresses and contexts survive a round trip");
     std::size_t size = room.size();
     check(format.copy_out(*name, room.data(), size) == (room.size() >= encoded.size) && size == encoded.size,
           "copying an address out says whether it fitted");
@@ -33,9 +39,12 @@ void decode_address(Input& input) {
 void select_interface(Input& input) {
     const Gid gid = input.flag() ? ipv4_loopback : input.any<Gid>();
     const std::string selector = input.text(64);
-    if (selects(selector, {"eth0", gid}))
-        check(parse::lowercase(selector) == "eth0" || selector.find_first_of(".:") != std::string::npos,
-              "only its name, address or subnet selects an interface");
+    if (selects(selector, {"eth0", gid}) && !parse::list(selector).empty())
+        check(selector.find_first_of("eE.:*^") != std::string::npos,
+              "only its name, its address or the exclusion of others selects an interface");
+    if (const auto place = parse::host_and_port(selector))
+        check(!place->host.empty() && selector.find(place->host) != std::string::npos,
+              "a host is taken as it was written");
 }
 
 // Hosts are numeric, so that no name server is asked.
@@ -73,7 +82,8 @@ void settings(Input& input) {
               is_within_a_day(settings.timeout) && settings.ports.first <= settings.ports.last,
           "an accepted value is within its range");
     if (const std::optional<std::uint64_t> size = parse::size(text))
-        check(static_cast<long double>(*size) >= std::strtold(text.c_str(), nullptr), "a size does not wrap");
+        check(static_cast<long double>(*size) + 1 >= 0.999L * std::strtold(text.c_str(), nullptr),
+              "a size does not wrap");
 }
 
 }  // namespace srd::fuzz

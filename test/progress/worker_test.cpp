@@ -157,7 +157,7 @@ TEST_CASE("deferred jobs run in order, outside the lock and outside each other",
 // Each poll finds something to defer, as when peers keep reading.
 struct EndlessQueuePair final : QueuePair {
     const Address& address() const override { return name; }
-    Link* connect(const Address&) override { return nullptr; }
+    Link* connect(const Name&) override { return nullptr; }
     bool poll(Depth) override {
         if (++polls < long_run) deferred->add([] {});
         return true;

@@ -33,7 +33,7 @@ public:
     FakeQueuePair(LinkEvents& events, std::span<FakeLink> links) : events_(events), links_(links) {}
 
     const Address& address() const override { return address_; }
-    Link* connect(const Address& peer) override { return &links_[peer.qpn - 1]; }
+    Link* connect(const Name& peer) override { return &links_[peer.first.qpn - 1]; }
     bool poll(Depth) override {
         for (FakeLink& link : links_) {
             for (const Packet& packet : std::exchange(link.incoming, {})) events_.on_packet(link, packet);

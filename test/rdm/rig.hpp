@@ -96,6 +96,7 @@ struct FakeLink final : Link {
         return true;
     }
     void close() override { closed = true; }
+    bool leads_to(const Place&) const override { return !leads_elsewhere; }
     std::size_t path_capacity() const override { return capacity_of_path; }
 
     Abilities& can() { return abilities_; }
@@ -109,6 +110,7 @@ struct FakeLink final : Link {
     Registrar* pinning = nullptr;
     std::size_t capacity = SIZE_MAX, least_loan = SIZE_MAX, borrowed = 0, acknowledged = 0, recalls = 0;
     std::size_t capacity_of_path = 0;
+    bool leads_elsewhere = false;
     bool closed = false, advanced = false, full = false, recallable = true, withdrawable = true;
 };
 

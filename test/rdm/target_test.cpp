@@ -77,7 +77,7 @@ TEST_CASE_METHOD(TargetRig, "a peer that only claims an inserted host and port i
     const bool impostor = GENERATE(false, true);
     context.guards_regions = true;
     peer.address.qkey = Address::any_qkey;
-    link.can().leads_elsewhere = impostor;
+    link.leads_elsewhere = impostor;
     serve(access(Kind::write, 8), word);
     CHECK(answers() == Answers{{0, impostor ? Status::unknown_peer : Status::ok}});
     CHECK(memory[1] == (impostor ? std::byte{} : word[1]));

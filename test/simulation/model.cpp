@@ -233,8 +233,7 @@ void Model::on_late_failure(Process& process, const rdm::Completion& completion,
     const auto fits = [&](const Record& record) {
         return record.owner == &process && (record.flags & FI_INJECT_COMPLETE) &&
                record.outcome == Outcome::succeeded && record.tag == completion.entry.tag &&
-               record.size == completion.entry.len && failure.peer &&
-               record.peer->address.same_endpoint(*failure.peer);
+               record.size == completion.entry.len && record.peer->address.same_endpoint(failure.peer);
     };
     const auto send = std::find_if(records_.rbegin(), records_.rend(), fits);
     if (send == records_.rend())

@@ -84,8 +84,9 @@ struct Node final : LinkEvents {
     const Address& address() const { return queue_pair->address(); }
     bool poll() { return queue_pair && queue_pair->poll(QueuePair::Depth::thorough); }
 
-    End& connect(const Address& peer) {
-        Link* link = queue_pair->connect(peer);
+    End& connect(const Name& name) {
+        const Address& peer = name.first;
+        Link* link = queue_pair->connect(name);
         if (!link) throw std::runtime_error("the device cannot reach " + to_string(peer.place()));
         return add(*link, peer);
     }

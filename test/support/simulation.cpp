@@ -19,8 +19,8 @@ std::int64_t size_on_wire(const Place& to, std::size_t datagram_size) {
 // A socket, and what its host's kernel has learnt of MTUs.
 class Simulation::Port final : public udp::Network {
 public:
-    Port(Simulation& simulation, Station& station, std::size_t datagram_size)
-        : simulation_(simulation), station_(station), datagram_size_(datagram_size) {
+    Port(Simulation& simulation, Station& station, std::size_t datagram_size, std::uint8_t number = 0)
+        : simulation_(simulation), station_(station), datagram_size_(datagram_size), number_(number) {
         station_.port = this;
     }
     ~Port() override {
@@ -32,15 +32,16 @@ public:
     Place place() const override { return station_.place; }
     std::size_t receive_window() const override { return simulation_.conditions.socket_bytes; }
     int descriptor() const override { return -1; }
-    std::size_t datagram_size(const Place& to) const override {
+    std::size_t datagram_size(const udp::Route& to) const override {
         const auto learnt = learnt_sizes_.find(to);
         return learnt == learnt_sizes_.end() ? datagram_size_ : learnt->second;
     }
 
-    Sent send(const Place& to, udp::PathIndex path, const udp::Train& train) override {
+    Sent send(const udp::Route& to, udp::PathIndex path, const udp::Train& train) override {
         const HostMemory::Use kernel(nullptr);
         const Conditions& conditions = simulation_.conditions;
-        const std::int64_t waiting = (station_.sending_until - simulation_.now_) / conditions.time_per_byte;
+        const std::int64_t waiting =
+            (station_.sending_until - simulation_.now_) / conditions.time_per_byte / station_.slowness;
         if (waiting > static_cast<std::int64_t>(conditions.socket_bytes)) return Sent::not_now;
         // The kernel fragments a lone datagram without a word.
         const std::size_t limit = datagram_size(to);
@@ -61,9 +62,9 @@ public:
         unread_bytes_ = 0;
         for (Flight* flight : std::exchange(inbox_, {})) {
             if (const HostMemory::Use host(memory); flight->kind == Flight::Kind::refusal)
-                events.on_refusal(flight->bytes);
+                events.on_trouble({flight->from->place, number_}, flight->bytes, Trouble::refused);
             else
-                events.on_datagram(flight->from->place, flight->bytes, flight->congestion);
+                events.on_datagram({flight->from->place, number_}, flight->bytes, flight->congestion);
             simulation_.retire(*flight);
         }
         return any;
@@ -83,10 +84,55 @@ private:
     Simulation& simulation_;
     Station& station_;
     std::size_t datagram_size_;
+    std::uint8_t number_;
     std::map<Place, std::size_t> learnt_sizes_;
     std::vector<Flight*> inbox_;
     std::size_t unread_bytes_ = 0;
 };
+
+// The sockets of a host that is on several networks.
+class Simulation::Ports final : public udp::Network {
+public:
+    Ports(Simulation& simulation, std::uint16_t qpn, std::span<const udp::Listing> listings) {
+        for (const udp::Listing& listing : listings)
+            ports_.emplace_back(simulation, simulation.station_at({listing.gid, qpn}), listing.datagram_size,
+                                ports_.size());
+    }
+
+    Time now() const override { return ports_[0].now(); }
+    Place place() const override { return ports_[0].place(); }
+    std::size_t receive_window() const override { return ports_[0].receive_window(); }
+    int descriptor() const override { return -1; }
+    std::size_t datagram_size(const udp::Route& to) const override {
+        return ports_[to.socket].datagram_size(to);
+    }
+    std::vector<udp::Way> ways_to(const Place& to) const override {
+        for (std::size_t index = 0; index < ports_.size(); ++index) {
+            const Gid own = ports_[index].place().gid;
+            if (share_prefix(own, to.gid, 120))
+                return {
+                    {{to, static_cast<std::uint8_t>(index)}, own, udp::Way::Reach::on_subnet, own == to.gid}};
+        }
+        return {{to, place().gid}};
+    }
+    Sent send(const udp::Route& to, udp::PathIndex path, const udp::Train& train) override {
+        return ports_[to.socket].send(to, path, train);
+    }
+    bool receive(udp::DatagramEvents& events, bool thorough) override {
+        bool any = false;
+        for (Port& port : ports_) any |= port.receive(events, thorough);
+        return any;
+    }
+
+private:
+    std::deque<Port> ports_;
+};
+
+std::unique_ptr<QueuePair> Simulation::open(const QueuePairContext& context, const Address& address,
+                                            std::vector<udp::Listing> listings) {
+    auto ports = std::make_unique<Ports>(*this, address.qpn, listings);
+    return std::make_unique<udp::UdpQueuePair>(context, std::move(ports), address, std::move(listings));
+}
 
 std::unique_ptr<QueuePair> Simulation::open(const QueuePairContext& context, const Address& address,
                                             std::size_t datagram_size) {
@@ -181,12 +227,13 @@ void Simulation::take_turn(Station& station) {
 Simulation::Flight& Simulation::transmit(Station& from, Station& to, udp::PathIndex path, Bytes datagram) {
     Flight& flight = launch(from, to, datagram);
     if (tap) tap(flight.bytes);
+    from.sent_bytes += datagram.size();
     const std::uint64_t flow = scramble(scramble(from.hash + path) + to.hash);
     trace = scramble(trace + flow + now_.count()) + datagram.size();
     flight.route = flow % routes.size();
     flight.doomed = vanishes(flight);
-    from.sending_until = std::max(from.sending_until, now_) +
-                         size_on_wire(to.place, flight.bytes.size()) * conditions.time_per_byte;
+    from.sending_until = std::max(from.sending_until, now_) + size_on_wire(to.place, flight.bytes.size()) *
+                                                                  conditions.time_per_byte * from.slowness;
     schedule(from.sending_until, Event::Kind::at_route, flight);
     return flight;
 }
@@ -238,7 +285,7 @@ bool Simulation::enqueue(Flight& flight, Picoseconds& busy_until, Picoseconds ti
 
 void Simulation::arrive(Flight& flight) {
     Station& station = *flight.to;
-    if (!station.port) {
+    if (!station.port || (rejecting.contains(station.place) && flight.kind == Flight::Kind::datagram)) {
         const bool refused = conditions.refusals && flight.kind == Flight::Kind::datagram;
         return refused ? send_back(flight, Flight::Kind::refusal) : retire(flight);
     }

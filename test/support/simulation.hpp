@@ -63,6 +63,10 @@ public:
     // It takes the place over from any queue pair that was there.
     std::unique_ptr<QueuePair> open(const QueuePairContext& context, const Address& address,
                                     std::size_t datagram_size = 1472);
+    // The same with a link for each listing. Addresses that differ only in their last byte share a network.
+    std::unique_ptr<QueuePair> open(const QueuePairContext& context, const Address& address,
+                                    std::vector<udp::Listing> listings);
+    void slow_down(const Place& sender, int times) { station_at(sender).slowness = times; }
     // From now on the simulation calls `turn`, unless that is empty, whenever the host has work.
     void drive(const Place& place, Turn turn);
     void wake(const Place& place) { wake(station_at(place), now()); }
@@ -86,16 +90,19 @@ public:
     Conditions conditions;
     std::vector<Route> routes{1};
     std::set<std::pair<Place, Place>> cuts;  // nothing passes from the first to the second
+    std::set<Place> rejecting;               // as if nothing listened there
     std::function<void(Datagram&)> tap;      // sees, and may change, all that is sent
 
     std::uint64_t overflows = 0;
     std::uint64_t marks = 0;
     std::uint64_t trace = 0;  // a digest of when each datagram left, for where, and how large it was
+    std::uint64_t bytes_sent_by(const Place& place) { return station_at(place).sent_bytes; }
     // How long a datagram for `place` would now wait at its switch port.
     Duration queueing_at(const Place& place);
 
 private:
     class Port;
+    class Ports;
     struct Station;
     static constexpr Time start{1h};
 
@@ -115,6 +122,8 @@ private:
         Place place;
         std::uint64_t hash = 0;
         Port* port = nullptr;
+        std::uint64_t sent_bytes = 0;
+        int slowness = 1;  // of its link, in sending
         Picoseconds sending_until{};
         Picoseconds receiving_until{};
         Turn turn;

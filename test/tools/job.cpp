@@ -18,7 +18,7 @@ constexpr std::uint64_t awaited_tag = 0x2a;
 char buffer[1 << 20];
 
 fi_addr_t meet(ToolEndpoint& endpoint, const char* ours, const char* theirs) {
-    srd::Address address = endpoint.name();
+    srd::Name address = endpoint.name();
     char* const bytes = reinterpret_cast<char*>(&address);
     std::ofstream(ours).write(bytes, sizeof address);
     while (!std::ifstream(theirs).read(bytes, sizeof address)) ::usleep(1000);

@@ -14,7 +14,7 @@ foreach name : ['info', 'path', 'stat']
     timeout: 300,
   )
 endforeach
-if efa_found and efasim.found()
+if efa_found and not is_disabler(efasim)
   test('srd-info self-test', find_program('./self-test'), args: [srd_info, efasim], suite: 'tools', timeout: 120)
 else
   test('srd-info self-test', skip, args: 'built without libibverbs-dev', suite: 'tools')

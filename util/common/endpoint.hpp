@@ -9,7 +9,7 @@
 #include <memory>
 
 #include "common/failure.hpp"
-#include "device/address.hpp"
+#include "device/name.hpp"
 
 namespace tool {
 
@@ -48,17 +48,21 @@ public:
     fid_ep* ep() const { return ep_.get(); }
     fid_cq* cq() const { return cq_.get(); }
 
-    srd::Address name() const {
-        srd::Address address;
-        std::size_t size = sizeof address;
-        check(fi_getname(&ep_->fid, &address, &size), "fi_getname");
-        return address;
+    srd::Name name() const {
+        srd::Name::Encoded name{.size = srd::Name::scalable_size};
+        check(fi_getname(&ep_->fid, name.storage.data(), &name.size), "fi_getname");
+        const std::optional<srd::Name> decoded = srd::Name::decode(name.storage);
+        if (!decoded)
+            throw ExitError(Exit::unavailable, "the provider is of another release than this program");
+        return *decoded;
     }
 
-    // FI_ADDR_NOTAVAIL if the address is refused.
-    fi_addr_t insert(const srd::Address& peer) {
+    // FI_ADDR_NOTAVAIL if the name is refused.
+    fi_addr_t insert(const srd::Name& peer) {
         fi_addr_t index = FI_ADDR_NOTAVAIL;
-        return fi_av_insert(av_.get(), &peer, 1, &index, 0, nullptr) == 1 ? index : FI_ADDR_NOTAVAIL;
+        return fi_av_insert(av_.get(), peer.encode().storage.data(), 1, &index, 0, nullptr) == 1
+                   ? index
+                   : FI_ADDR_NOTAVAIL;
     }
 
 private:

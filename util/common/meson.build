@@ -9,5 +9,5 @@ libdir_from_bindir = run_command(
 tool_common = declare_dependency(
   include_directories: [include_directories('..'), provider_include],
   compile_args: '-DSRD_LIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir),
-  dependencies: [dependency('CLI11', include_type: 'system'), dependency('nlohmann_json', include_type: 'system')],
+  dependencies: tool_libraries,
 )

@@ -2,7 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <cstdio>
+#include <cstring>
 #include <vector>
 
 #include "base/text.hpp"
@@ -28,6 +31,24 @@ inline std::string size_text(std::uint64_t bytes) {
 }
 inline std::string time_text(std::uint64_t nanoseconds) {
     return scaled(static_cast<double>(nanoseconds), 1000, {" ns", " us", " ms", " s"});
+}
+
+// For a command that the user is to paste into a shell.
+inline std::string shell_word(std::string_view text) {
+    const auto is_plain = [](unsigned char letter) {
+        return letter < 128 && (std::isalnum(letter) || std::strchr("_-./:,@+", letter));
+    };
+    if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+    const bool escapes = std::ranges::any_of(
+        text, [](unsigned char letter) { return letter < ' ' || letter > '~' || letter == '\''; });
+    if (!escapes) return srd::concat('\'', text, '\'');
+    std::string word = "$'";
+    for (const unsigned char letter : text) {
+        std::array<char, 5> code{static_cast<char>(letter)};
+        if (!is_plain(letter)) std::snprintf(code.data(), code.size(), "\\x%02x", letter);
+        word += code.data();
+    }
+    return word + '\'';
 }
 
 using Lines = std::vector<std::string>;

@@ -1,6 +1,6 @@
 # Only the headers are used: the emulator sits beneath whichever libibverbs a command loads.
 efasim_verbs = dependency('libibverbs', required: false, include_type: 'system')
-if not efasim_verbs.found()
+if not efasim_verbs.found() or not cpp.has_header_symbol('infiniband/efadv.h', 'efadv_create_cq', dependencies: efasim_verbs)
   efasim = disabler()
   subdir_done()
 endif
@@ -15,8 +15,8 @@ unsanitized = get_option('b_sanitize') == 'none' ? [] : ['-fno-sanitize=all']
 # We take only some of the core's files, and have a log.cpp of our own.
 wire_sources = []
 foreach source : core_sources
-  fs = import('fs')
-  if fs.name(fs.parent(source)) in ['base', 'device', 'udp'] and fs.name(source) != 'log.cpp' or fs.name(source) == 'sealed_memory.cpp'
+  path = '@0@'.format(source).split('/')
+  if path[-2] in ['base', 'device', 'udp'] and path[-1] != 'log.cpp' or path[-1] == 'sealed_memory.cpp'
     wire_sources += source
   endif
 endforeach
@@ -56,7 +56,7 @@ efasim_preload = shared_library(
   emulator_sources,
   # The macros would rename or wrap the functions that the hooks define.
   cpp_args: efasim_arguments + ['-U_FORTIFY_SOURCE', '-U_FILE_OFFSET_BITS'],
-  dependencies: [efasim_headers, threads, cpp.find_library('dl', required: false)],
+  dependencies: [efasim_headers, threads, libdl],
   link_with: efasim_wire,
   link_args: unsanitized + [
     '-static-libstdc++',

@@ -61,10 +61,14 @@ srd::SharedRegistration IoUringRegistrar::register_memory(srd::MutableBytes memo
 
 long IoUringRegistrar::fill_slot(std::uint32_t slot, srd::MutableBytes memory) {
     const iovec buffer{memory.data(), memory.size()};
-    const io_uring_rsrc_update2 update{
-        .offset = slot, .data = reinterpret_cast<std::uintptr_t>(&buffer), .nr = 1};
-    return ::syscall(SYS_io_uring_register, ring_.get(), IORING_REGISTER_BUFFERS_UPDATE, &update,
-                     sizeof update);
+    // IORING_REGISTER_BUFFERS_UPDATE and its argument, which older headers lack.
+    constexpr int update_buffers = 16;
+    const struct {
+        std::uint64_t offset;
+        const iovec* data;
+        std::uint64_t tags, count;
+    } update{slot, &buffer, 0, 1};
+    return ::syscall(SYS_io_uring_register, ring_.get(), update_buffers, &update, sizeof update);
 }
 
 // One request at a time, so the system call orders every access to the queues.

@@ -1,13 +1,13 @@
 #include "limits.hpp"
 
 #include <arpa/inet.h>
-#include <netinet/udp.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 
 #include <algorithm>
 
+#include "base/newer_linux.hpp"
 #include "tcp.hpp"
 
 namespace bench {

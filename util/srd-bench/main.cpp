@@ -2,10 +2,11 @@
 #include <sys/resource.h>
 
 #include <csignal>
-#include <fstream>
+#include <sstream>
 
 #include "common/use_libfabric.hpp"
 #include "options.hpp"
+#include "output_file.hpp"
 #include "progress.hpp"
 #include "report.hpp"
 
@@ -41,25 +42,20 @@ void run_sweep(const Options& options) {
     if (options.json) print_json(sweep, options.placement);
 }
 
-void check_written(std::ofstream& file, const std::string& path) {
-    or_fail(file.flush() ? 0 : -1, ("write " + path).c_str());
-}
-
 void run_comparison(const Options& options) {
-    if (!options.plot.empty()) {  // better to learn it now than after the run
-        std::ofstream untouched(options.plot, std::ios::app);
-        check_written(untouched, options.plot);
-    }
+    const std::optional<OutputFile> plot =
+        options.plot.empty() ? std::nullopt : std::optional(OutputFile(options.plot));
     const Comparison comparison = compare(options.plan, options.placement, options.progress);
     if (options.json)
         print_json(comparison);
     else
         print_table(comparison);
     if (const auto failure = comparison.failure()) throw ExitError(*failure);
-    if (options.plot.empty()) return;
-    std::ofstream file(options.plot);
-    write_plot(file, comparison);
-    check_written(file, options.plot);
+    if (!plot) return;
+    std::ostringstream drawing;
+    write_plot(drawing, comparison);
+    tool::flush_output();
+    plot->replace_with(drawing.str());
 }
 
 void run_registration(const Options& options) {

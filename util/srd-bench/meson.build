@@ -65,6 +65,7 @@ srd_bench_tests = {
   'threads': [find_program('check-threads'), srd_bench],
   'baseline': [find_program('check-baseline'), srd_bench],
   'UCX': [find_program('check-ucx'), srd_bench],
+  'MTU with a leading zero': [refusal, '2', srd_bench, 'rate', '--namespaces', '--mtu', '070000'],
   'absent UCX': [refusal, '2', srd_bench, 'compare', '--ucx', '/no/such/program'],
   'unwritable plot': [refusal, '1', srd_bench, 'compare', '--size', '8', '--plot', '/no/such/folder/plot.svg'],
   'unknown flag': [refusal, '2', srd_bench, 'latency', '--no-such-flag'],

@@ -2,16 +2,11 @@
 
 #include <sched.h>
 
-#include <charconv>
-#include <map>
-
 #include "common/command_line.hpp"
 #include "supervisor.hpp"
 
 namespace bench {
 namespace {
-
-using tool::between, tool::not_empty;
 
 constexpr const char* examples = R"(Examples:
   srd-bench latency                              8 bytes over srd, on this host
@@ -48,19 +43,11 @@ constexpr TestCommand test_commands[] = {
 };
 
 std::uint64_t parse_size(const std::string& text) {
-    static const std::map<std::string, std::uint64_t> units = {
-        {"", 1},     {"b", 1},     {"k", KiB}, {"kb", KiB}, {"kib", KiB}, {"m", MiB},
-        {"mb", MiB}, {"mib", MiB}, {"g", GiB}, {"gb", GiB}, {"gib", GiB}};
-    std::uint64_t count = 0;
-    const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-    std::string suffix;
-    for (const char* c = rest; *c != '\0'; ++c)
-        if (*c != ' ') suffix += static_cast<char>(std::tolower(static_cast<unsigned char>(*c)));
-    const auto unit = units.find(suffix);
-    if (error != std::errc() || unit == units.end() || count > max_size / unit->second)
+    const std::uint64_t size = srd::parse::size(srd::parse::unquote(text)).value_or(UINT64_MAX);
+    if (size > max_size)
         throw ExitError(Exit::usage,
                         "--size: '" + text + "' is not a size up to 1GiB, such as 8, 64K or 1MiB");
-    return count * unit->second;
+    return size;
 }
 
 // Each item is a size, or a sweep FIRST..LAST that doubles.
@@ -80,11 +67,11 @@ std::vector<std::uint64_t> parse_sizes(const std::vector<std::string>& items) {
 
 // The sign is required: a bare 0.5 could mean a half, or half a percent.
 double parse_loss(const std::string& text) {
-    char* rest = nullptr;
-    const double percent = std::strtod(text.c_str(), &rest);
-    if (rest == text.c_str() || std::string_view(rest) != "%" || !(percent >= 0 && percent <= 50))
+    const std::string_view percent = srd::parse::unquote(text);
+    const double loss = srd::parse::probability(percent).value_or(1);
+    if (!percent.ends_with('%') || loss > 0.5)
         throw ExitError(Exit::usage, "--loss: '" + text + "' is not a percentage from 0% to 50%");
-    return percent / 100;
+    return loss;
 }
 
 std::string executable(const std::string& path) {
@@ -95,15 +82,15 @@ std::string executable(const std::string& path) {
 // What a server takes as well as a client.
 void add_process_options(CLI::App& command, JobPlacement& placement) {
     command.add_option("--port", placement.port, "The server's TCP port")
-        ->check(between(0, 65535))
+        ->transform(tool::number(0, 65535))
         ->capture_default_str();
     command
         .add_option("--cpus", placement.cpus, "The two sides' CPUs (default: the first two cores allowed)")
         ->delimiter(',')
         ->type_name("A,B")
-        ->check(between(0, CPU_SETSIZE - 1));
+        ->transform(tool::number(0, CPU_SETSIZE - 1));
     command.add_option("--timeout", placement.timeout, "Seconds without progress before a run fails")
-        ->check(between(0.1, max_seconds))
+        ->transform(tool::seconds(0.1, max_seconds))
         ->capture_default_str();
 }
 
@@ -112,7 +99,7 @@ void add_run_options(CLI::App& command, Options& options) {
     auto* namespaces = command.add_flag("--namespaces", placement.namespaces,
                                         "Run in two network namespaces joined by a veth pair");
     command.add_option("--mtu", placement.mtu, "The veth pair's MTU")
-        ->check(between(576, 65535))
+        ->transform(tool::number(576, 65535))
         ->needs(namespaces)
         ->capture_default_str();
     command
@@ -122,8 +109,8 @@ void add_run_options(CLI::App& command, Options& options) {
         ->type_name("PERCENT")
         ->needs(namespaces);
     command.add_option("--connect", placement.host, "Run against 'srd-bench --server' on this host")
-        ->type_name("HOST")
-        ->check(not_empty)
+        ->type_name("HOST[:PORT]")
+        ->transform(tool::word())
         ->excludes(namespaces);
     add_process_options(command, placement);
     command.add_flag_function(
@@ -136,14 +123,14 @@ void add_test(CLI::App& app, const TestCommand& test, Options& options, std::vec
     CLI::App& command = *app.add_subcommand(std::string(name_of(test.test)), test.summary);
     Job& job = options.job;
     command.add_option("-p,--provider", options.provider, "The libfabric provider")
-        ->check(not_empty)
+        ->transform(tool::word())
         ->capture_default_str();
     if (test.default_size != nullptr)
         command.add_option("-s,--size", sizes, "Sizes, such as 8,64K or the sweep 8..1MiB")
             ->delimiter(',')
             ->default_str(test.default_size);
     command.add_option("-t,--seconds", job.seconds, "Time to measure each size for")
-        ->check(between(0.001, max_seconds))
+        ->transform(tool::seconds(0.001, max_seconds))
         ->capture_default_str();
     command.add_flag_callback(
         "--thread-safe", [&] { job.thread_safe = 1; }, "Ask for FI_THREAD_SAFE in place of FI_THREAD_DOMAIN");
@@ -155,11 +142,11 @@ void add_test(CLI::App& app, const TestCommand& test, Options& options, std::vec
             "--mapped-heap", [&] { job.mapped_heap = 1; }, "Put the target in srd's mapped heap");
     command
         .add_option("--posted-tags", job.posted_tags, "Receives for other tags that each side posts first")
-        ->check(between(0, max_posted_tags));
+        ->transform(tool::number(0, max_posted_tags));
     command
         .add_option("--idle-peers", job.idle_peers,
                     "Further peers that each side has met, and that stay silent")
-        ->check(between(0, max_idle_peers));
+        ->transform(tool::number(0, max_idle_peers));
     add_run_options(command, options);
     command.callback([&] {
         job.test = test.test;
@@ -174,14 +161,14 @@ void add_compare(CLI::App& app, Options& options, std::vector<std::string>& size
     ComparisonPlan& plan = options.plan;
     command.add_option("--providers", plan.providers, "The first is set against the best of the rest")
         ->delimiter(',')
-        ->check(not_empty);
+        ->transform(tool::word());
     command
         .add_option("--rounds", plan.rounds, "Runs of each provider for each row (default: 5, or 3 if quick)")
-        ->check(between(1, 1000));
+        ->transform(tool::number(1, 1000));
     command
         .add_option("-t,--seconds", plan.seconds,
                     "Time for each run (default: 0.2, or 0.1 if quick or a sweep)")
-        ->check(between(0.001, max_seconds));
+        ->transform(tool::seconds(0.001, max_seconds));
     command.add_flag("--quick", plan.quick, "Latency, rate and bandwidth only, in about ten seconds");
     auto* growth = command.add_flag("--growth", plan.growth,
                                     "Show what posted tags, idle peers and thread safety add to latency");
@@ -193,7 +180,7 @@ void add_compare(CLI::App& app, Options& options, std::vector<std::string>& size
             ->excludes(growth);
     command.add_option("--plot", options.plot, "Draw the sweep in this SVG file")
         ->type_name("FILE")
-        ->check(not_empty)
+        ->check(tool::not_empty)
         ->needs(sweep);
     auto* ucx = command.add_option("--ucx", plan.ucx, "Also measure UCX on one host, with this ucx_perftest")
                     ->type_name("PATH")
@@ -202,13 +189,13 @@ void add_compare(CLI::App& app, Options& options, std::vector<std::string>& size
     auto* threads = command
                         .add_option("--threads", plan.threads,
                                     "The message rate of 1 and of up to this many threads in one domain")
-                        ->check(between(1, max_threads))
+                        ->transform(tool::number(1, max_threads))
                         ->excludes(growth, sweep, ucx);
     command.add_flag("--cold", plan.cold, cold_help)->excludes(growth, threads);
     command.add_option("--only", plan.only, "Measure only the rows whose names have one of these in them")
         ->type_name("WORDS")
         ->delimiter(',')
-        ->check(not_empty)
+        ->transform(tool::word())
         ->excludes(growth, threads);
     auto* baseline = command
                          .add_option("--baseline", plan.baseline,
@@ -233,7 +220,7 @@ void add_register(CLI::App& app, Options& options, std::vector<std::string>& siz
         ->delimiter(',');
     const auto* seconds =
         command.add_option("-t,--seconds", options.job.seconds, "Time for each figure (default: 0.03)")
-            ->check(between(0.001, 10));
+            ->transform(tool::seconds(0.001, 10));
     command.add_flag("--json", options.json, "Print JSON in place of a table");
     command.callback([&, seconds] {
         options.command = Options::Command::registration;
@@ -243,6 +230,15 @@ void add_register(CLI::App& app, Options& options, std::vector<std::string>& siz
         if (std::count(options.sizes.begin(), options.sizes.end(), 0) != 0)
             throw ExitError(Exit::usage, "--size: there is nothing to register in 0 bytes");
     });
+}
+
+void take_port_from_host(const CLI::App& app, JobPlacement& placement) {
+    if (placement.host.empty()) return;
+    const auto has_port = [](const CLI::App* command) { return command->count("--port") > 0; };
+    const bool given = has_port(&app) || std::ranges::any_of(app.get_subcommands(), has_port);
+    std::optional<std::uint16_t> port = given ? std::optional(placement.port) : std::nullopt;
+    placement.host = tool::take_host(placement.host, port);
+    placement.port = port.value_or(placement.port);
 }
 
 }  // namespace
@@ -259,7 +255,8 @@ std::optional<Options> parse_options(int argc, char** argv) {
     app.require_subcommand(0, 1);
     auto* server = app.add_flag("--server", serving, "Serve clients that use --connect, until interrupted");
     app.add_option("--listen", options.placement.host, "The server's address (default: all IPv4 addresses)")
-        ->type_name("ADDRESS")
+        ->type_name("ADDRESS[:PORT]")
+        ->transform(tool::word())
         ->needs(server);
     add_process_options(app, options.placement);
     for (const TestCommand& test : test_commands) add_test(app, test, options, sizes);
@@ -269,6 +266,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
     if (!app.read(argc, argv)) return std::nullopt;
     if (serving != app.get_subcommands().empty())
         throw ExitError(Exit::usage, "give either a subcommand, such as latency, or --server (see --help)");
+    take_port_from_host(app, options.placement);
     if (serving) options.command = Options::Command::serve;
     return options;
 }

@@ -106,7 +106,8 @@ public:
         const std::string found = concat(mtu, " on ", name_);
         if (mtu >= jumbo) return {"mtu", found};
         return {"mtu", found + ", so large messages take many packets",
-                concat("ip link set ", name_, " mtu 9000, if every host and switch takes jumbo frames")};
+                concat("ip link set dev ", tool::shell_word(name_),
+                       " mtu 9000, if every host and switch takes jumbo frames")};
     }
 
     HostCheck offload(const char* check, std::uint32_t command) {
@@ -117,7 +118,7 @@ public:
         request_.ifr_data = reinterpret_cast<char*>(&feature);
         if (::ioctl(socket_.get(), SIOCETHTOOL, &request_) != 0) return {check, "the kernel has it"};
         if (feature.data != 0) return {check, "on for " + name_};
-        return {check, "off for " + name_, concat("ethtool -K ", name_, ' ', check, " on")};
+        return {check, "off for " + name_, concat("ethtool -K ", tool::shell_word(name_), ' ', check, " on")};
     }
 
 private:

@@ -46,6 +46,18 @@ Json as_json(const Assumption& it) {
             {"found", unless_empty(it.found)}};
 }
 
+Json as_json(const PathCheck& it) {
+    return {{"server", to_string(it.server)},
+            {"interface", unless_empty(it.interface)},
+            {"verdict", it.fault.verdict},
+            {"fault", unless_empty(it.fault.text)},
+            {"round_trip_ns", it.round_trip ? Json(*it.round_trip / 1ns) : Json()},
+            {"expected_mtu", or_null(it.expected_mtu)},
+            {"mtu", or_null(it.mtu)}};
+}
+
+Json as_json(const Place& it) { return to_string(it.gid); }
+
 const auto array_of = [](const auto& elements) {
     Json array = Json::array();
     for (const auto& element : elements) array.push_back(as_json(element));
@@ -77,14 +89,12 @@ void print_json(std::span<const StatusInfo> statuses) {
 }
 
 void print_json(const PathReport& report) {
-    tool::print({{"version", SRD_VERSION},
-                 {"server", report.server},
-                 {"verdict", report.verdict},
-                 {"fault", unless_empty(report.fault)},
-                 {"round_trip_ns", report.round_trip ? Json(*report.round_trip / 1ns) : Json()},
-                 {"expected_mtu", or_null(report.expected_mtu)},
-                 {"mtu", or_null(report.mtu)},
-                 {"reached_endpoint", or_null(report.reached_endpoint)}});
+    Json document = {{"version", SRD_VERSION}};
+    document.update(as_json(report.best));
+    document["reached_endpoint"] = or_null(report.reached_endpoint);
+    document["advice"] = unless_empty(report.doubt);
+    document["paths"] = array_of(report.paths);
+    tool::print(document);
 }
 
 void print_json(const SelfTest& test) {
@@ -107,8 +117,11 @@ void print_json(const SelfTest& test) {
                  {"devices", devices}});
 }
 
-void print_json(const Place& server) {
-    tool::print({{"version", SRD_VERSION}, {"address", to_string(server.gid)}, {"port", server.qpn}},
+void print_json(const std::vector<Place>& server) {
+    tool::print({{"version", SRD_VERSION},
+                 {"address", as_json(server.front())},
+                 {"addresses", array_of(server)},
+                 {"port", server.front().qpn}},
                 tool::Layout::one_line);
 }
 

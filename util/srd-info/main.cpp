@@ -12,14 +12,14 @@ constexpr const char* examples = R"(Examples:
   srd-info explain 14           what a status means, by number or name
   srd-info --self-test          tries what srd assumes on this host's EFA devices
   srd-info --server             on one host, and on another:
-  srd-info --connect HOST       finds a blocked port, an MTU black hole or a wrong job key
+  srd-info --connect HOST       tries each path, and finds a firewall, an MTU black hole or a wrong job key
 
 Exit codes: 0 done, whatever the advice; 1 the path has a fault, or an assumption is broken; 2 bad usage or a bad
 setting; 3 no endpoint opens, or there is no device to test. The manual is srd-info(1).)";
 
 std::span<const StatusInfo> find_statuses(const std::optional<std::string>& wanted) {
     if (!wanted) return status_table();
-    std::string text = parse::lowercase(parse::trim(*wanted));
+    std::string text = parse::lowercase(parse::unquote(*wanted));
     std::ranges::replace(text, '-', '_');
     for (const StatusInfo& row : status_table()) {
         const std::string name = parse::lowercase(row.name);
@@ -51,25 +51,27 @@ void run(int argc, char** argv) {
     PathOptions path;
     double timeout = 3;
     std::optional<std::string> status;
+    std::string hosts;
 
     tool::CommandLine app("srd-info", "Tells what srd does on this host, and what may be wrong.", examples);
     app.add_flag("--json", json, "Print JSON in place of text");
     auto* server = app.add_flag("--server", serving, "Answer the checks of --connect, until interrupted");
-    app.add_option("--listen", path.host, "The server's address (default: that which jobs use)")
-        ->type_name("ADDRESS")
-        ->check(tool::not_empty)
+    app.add_option("--listen", hosts, "The server's one address (default: those that jobs use)")
+        ->type_name("ADDRESS[:PORT]")
+        ->transform(tool::word())
         ->needs(server);
     auto* connect =
-        app.add_option("--connect", path.host, "Check the path to 'srd-info --server' on this host")
-            ->type_name("HOST")
-            ->check(tool::not_empty)
+        app.add_option("--connect", hosts,
+                       "Check the paths to 'srd-info --server' on this host, by one or more of its addresses")
+            ->type_name("HOST[:PORT],...")
+            ->transform(tool::word())
             ->excludes(server);
-    const auto* port = app.add_option("--port", path.port,
-                                      concat("The server's UDP port (default: the first of FI_SRD_PORTS, or ",
-                                             path.usual_port, ')'))
-                           ->check(tool::between(0, UINT16_MAX));
+    app.add_option(
+           "--port", path.port,
+           concat("The server's UDP port (default: the first of FI_SRD_PORTS, or ", path.usual_port, ')'))
+        ->transform(tool::number(0, UINT16_MAX));
     app.add_option("--timeout", timeout, "Seconds to wait for each answer")
-        ->check(tool::between(0.1, 3600))
+        ->transform(tool::seconds(0.1, 3600))
         ->needs(connect)
         ->capture_default_str();
     auto* test = app.add_flag("--self-test", self_test, "Try what srd assumes on each EFA device")
@@ -79,7 +81,12 @@ void run(int argc, char** argv) {
     explain->add_option("STATUS", status, "A number or a name (default: all)")->type_name("");
     explain->fallthrough()->excludes(server)->excludes(connect)->excludes(test);
     if (!app.read(argc, argv)) return;
-    if (*port && !serving && (!*connect || path.port == 0))
+    for (const std::string_view host :
+         *connect ? parse::list(hosts) : std::vector<std::string_view>(!hosts.empty(), hosts))
+        path.hosts.push_back(tool::take_host(host, path.port));
+    if (*connect && path.hosts.empty())
+        throw tool::ExitError(tool::Exit::usage, "--connect needs a host (see --help)");
+    if (path.port && !serving && (!*connect || path.port == 0))
         throw tool::ExitError(tool::Exit::usage,
                               "--port needs --server, or --connect and a port above 0 (see --help)");
     path.timeout = std::chrono::milliseconds(std::lround(timeout * 1000));
@@ -94,9 +101,10 @@ void run(int argc, char** argv) {
     if (self_test) return test_devices(print);
     if (serving) serve_path_checks(path, print);
     if (!*connect) return print(take_survey(provider_path_given));
-    const PathReport report = check_path(path);
+    const PathReport report = check_paths(path);
     print(report);
-    if (!report.fault.empty()) throw tool::ExitError(tool::Exit::failed, report.fault);
+    if (const std::string& fault = report.best.fault.text; !fault.empty())
+        throw tool::ExitError(tool::Exit::failed, fault);
 }
 
 }  // namespace

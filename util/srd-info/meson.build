@@ -6,10 +6,11 @@ srd_info = executable(
   'main.cpp',
   'open.cpp',
   'path.cpp',
+  'prober.cpp',
   efa_found ? 'self_test.cpp' : 'self_test_absent.cpp',
   'survey.cpp',
   'text.cpp',
-  dependencies: [core, verbs, tool_common, dependency('dl')],
+  dependencies: [core, verbs, tool_common, libdl],
   override_options: ['optimization=0'],
   install: true,
 )

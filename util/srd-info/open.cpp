@@ -4,6 +4,9 @@
 #include <rdma/providers/fi_prov.h>
 
 #include "base/error.hpp"
+#include "base/parse.hpp"
+#include "common/text.hpp"
+#include "device/udp/open.hpp"
 
 namespace srd::info {
 namespace {
@@ -34,13 +37,39 @@ void listen_to_log() {
 // refuse_setting() has told the user already.
 ExitError refused_setting() { return {Exit::usage, ""}; }
 
+// libfabric splits it at commas, and forgives nothing but letter case.
+ProviderChoice read_provider_choice() {
+    const char* const given = std::getenv("FI_PROVIDER");
+    if (!given || !*given) return {false, true, "FI_PROVIDER is not set, so a job may take another provider"};
+    const bool negated = given[0] == '^';
+    const std::string names = parse::lowercase(given + negated);
+    const bool is_named = concat(',', names, ',').find(",srd,") != std::string::npos;
+    const std::string setting = concat("FI_PROVIDER=", tool::shell_word(given));
+    if (is_named == negated) return {false, false, setting + " keeps a job from using srd"};
+    if (names != "srd") return {false, true, setting + " lets a job take another provider"};
+    return {true, true};
+}
+
 }  // namespace
+
+const ProviderChoice& provider_choice() {
+    static const ProviderChoice choice = read_provider_choice();
+    return choice;
+}
+
+std::vector<Interface> read_usual_addresses(const Settings& settings) try {
+    return udp::usual_addresses(settings);
+} catch (const Error& error) {
+    if (error.code() == FI_EINVAL) throw refused_setting();
+    throw;
+}
 
 Settings read_settings() try { return Settings::from_environment(); } catch (const Error&) {
     throw refused_setting();
 }
 
 tool::ToolEndpoint open_endpoint() try {
+    provider_choice();
     ::unsetenv("FI_PROVIDER");  // it could hide srd
     listen_to_log();
     return {};

@@ -1,24 +1,16 @@
 #include "path.hpp"
 
+#include <fcntl.h>
 #include <rdma/fi_tagged.h>
 
-#include "device/interfaces.hpp"
+#include <future>
+
+#include "device/selector.hpp"
 #include "device/status.hpp"
-#include "device/udp/open.hpp"
 #include "open.hpp"
-#include "probe.hpp"
 
 namespace srd::info {
 namespace {
-
-using Reply = ProbeSocket::Received;
-
-constexpr const char* open_ports = "allow UDP both ways, or give FI_SRD_PORTS a range that is open";
-
-struct Fault {
-    const char* verdict;
-    std::string text;
-};
 
 // Peers on one host would otherwise pass the network by.
 Settings settings_for_path(const PathOptions& options) {
@@ -28,141 +20,69 @@ Settings settings_for_path(const PathOptions& options) {
     return read_settings();
 }
 
-Place place_of_server(const PathOptions& options, const Settings& settings) {
-    Place place{
-        .qpn = options.port.value_or(settings.ports.first ? settings.ports.first : PathOptions::usual_port)};
-    if (!options.host.empty()) {
-        place.gid = resolve_host(options.host.c_str(), nullptr, Family::any, false).gid;
-        return place;
-    }
-    for (const Interface& interface : list_interfaces()) {
-        place.gid = interface.gid;
-        if (settings.interface.empty() || selects(settings.interface, interface)) return place;
-    }
-    open_endpoint();  // which says what is wrong, unless it is on EFA
-    refuse(FI_ENODEV, "no interface to listen on; give --listen");
+std::vector<Place> places_of_server(const PathOptions& options, const Settings& settings) {
+    const std::uint16_t port =
+        options.port.value_or(settings.ports.first ? settings.ports.first : PathOptions::usual_port);
+    std::vector<Place> places;
+    places.reserve(options.hosts.size());
+    for (const std::string& host : options.hosts)
+        places.push_back({resolve_host(host.c_str(), nullptr, Family::any, false).gid, port});
+    return options.hosts.empty() ? std::vector{Place{.qpn = port}} : places;
 }
 
-// Even a refusal shows that the host is up, and that there is a way to it.
-bool answers_tcp(const Place& place, Duration timeout) {
-    const SocketAddress address(place);
-    const Descriptor socket(::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    int error = ::connect(socket.get(), address.get(), address.size()) == 0 ? 0 : errno;
-    if (error == EINPROGRESS) {
-        pollfd connected{socket.get(), POLLOUT, 0};
-        wait_for({&connected, 1}, Clock::now() + timeout);
-        socklen_t size = sizeof error;
-        if (connected.revents) ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
-    }
-    return error == 0 || error == ECONNREFUSED;
+bool is_on_udp(const tool::ToolEndpoint& endpoint) {
+    return endpoint.name().first.transport == Transport::udp;
 }
 
-class Prober {
+bool is_ours(const Place& place) {
+    const std::optional<KernelRoute> route = route_to(place);
+    return route && route->source == place.gid;
+}
+
+// Side by side, since each may take the whole timeout. A server of our own must not answer for another
+// host's.
+void add_checks(std::vector<PathCheck>& checks, const std::vector<Place>& places,
+                std::span<const Interface> own, Duration timeout) {
+    const bool is_elsewhere = !std::ranges::all_of(places, is_ours);
+    const auto check = [&](const Place& place) {
+        if (!is_elsewhere || !is_ours(place)) return check_path(place, own, timeout);
+        return PathCheck{
+            place,
+            "",
+            {"own_address", concat(describe(Trouble::own_address, place.gid), ", so jobs pass it over")}};
+    };
+    std::vector<std::future<PathCheck>> running;
+    for (const Place& place : places) {
+        if (std::ranges::count(checks, place, &PathCheck::server) == 0)
+            running.push_back(std::async(std::launch::async, check, place));
+    }
+    for (std::future<PathCheck>& result : running) checks.push_back(result.get());
+}
+
+std::vector<Place> places_in(const Name& name, std::uint16_t port) {
+    std::vector<Place> places;
+    for (const Gid& gid : name.addresses()) places.push_back({gid, port});
+    return places;
+}
+
+PathCheck best_of(const std::vector<PathCheck>& checks) {
+    return *std::ranges::min_element(checks, {}, [](const PathCheck& it) {
+        return std::tuple(!it.answer, !it.fault.text.empty(), it.interface.empty());
+    });
+}
+
+// The provider's own line about a peer that it cannot reach would only tell the user to run us.
+class MutedErrors {
 public:
-    Prober(const Place& server, Duration timeout) : server_(server), timeout_(timeout), socket_(server.gid) {
-        const SocketAddress address(server);
-        if (::connect(socket_.get(), address.get(), address.size()) != 0) throw silence(errno);
-    }
-
-    Duration round_trip() const { return round_trip_; }
-
-    // Repeats a small probe until it is answered.
-    Probe ping() {
-        int error = 0;
-        for (const Time deadline = Clock::now() + timeout_;
-             Clock::now() < deadline && error != ECONNREFUSED;) {
-            sent_at_.push_back(Clock::now());
-            const auto number = static_cast<std::uint32_t>(sent_at_.size());
-            socket_.send({.number = number}, sizeof(Probe), server_);
-            if (const auto answer = await_small(std::min(deadline, Clock::now() + 100ms), error))
-                return *answer;
-        }
-        throw silence(error);
-    }
-
-    // A large probe counts as lost only when a small one that followed it has come back. So neither a slow
-    // path nor a busy server looks like a black hole, and one that loses packets at random hardly ever does.
-    bool carries(std::size_t size) {
-        for (int attempt = 0; attempt < 16 && largest_ < size; ++attempt) {
-            socket_.send({}, size, server_);
-            ping();
-        }
-        return largest_ >= size;
-    }
-
-    // The largest datagram that srd would send, as the two kernels know the path by now.
-    std::size_t expected_size() {
-        const std::size_t theirs = ping().route_size;
-        return std::max(sizeof(Probe),
-                        std::min({theirs, route_size(server_), udp::socket_use().largest_datagram}));
-    }
-
-    std::size_t largest_below(std::size_t too_large) {
-        while (largest_ + 1 < too_large) {
-            if (const std::size_t size = (largest_ + too_large) / 2; !carries(size)) too_large = size;
-        }
-        return largest_;
-    }
+    MutedErrors() { ::dup2(Descriptor(::open("/dev/null", O_WRONLY | O_CLOEXEC)).get(), STDERR_FILENO); }
+    ~MutedErrors() { ::dup2(saved_.get(), STDERR_FILENO); }
 
 private:
-    std::optional<Probe> await_small(Time deadline, int& error) {
-        while (Clock::now() < deadline && error != ECONNREFUSED) {
-            const std::optional<Reply> reply = socket_.receive(Probe::Kind::answer, deadline);
-            if (const int news = socket_.take_error(); news != 0 && news != EMSGSIZE) error = news;
-            if (!reply) continue;
-            largest_ = std::max(largest_, reply->size);
-            const std::size_t number = reply->probe.number;
-            if (number <= answered_ || number > sent_at_.size()) continue;
-            round_trip_ = std::min(round_trip_, Clock::now() - sent_at_[number - 1]);
-            answered_ = sent_at_.size();  // repeats of this one must not answer for the next
-            return reply->probe;
-        }
-        return std::nullopt;
-    }
-
-    Fault silence(int error) const {
-        const std::string host = to_string(server_.gid), port = concat("UDP port ", server_.qpn);
-        if (error == ECONNREFUSED)
-            return {"no_server", concat(host, " refuses ", port,
-                                        ": run srd-info --server there and use the address that it prints; "
-                                        "if it runs, a firewall rejects the port")};
-        if (error == EPERM)
-            return {"blocked_port", "this host's firewall blocks " + port + "; " + open_ports};
-        if (answers_tcp(server_, timeout_ / 2))
-            return {"blocked_port", concat(host, " is up, but ", port, " is blocked; ", open_ports)};
-        return {"unreachable",
-                concat(host, " does not answer", error ? concat(" (", std::strerror(error), ')') : "",
-                       ": it is down, there is no route, or a firewall blocks both TCP and ", port)};
-    }
-
-    Place server_;
-    Duration timeout_;
-    ProbeSocket socket_;
-    std::vector<Time> sent_at_;  // of the small probes, which are numbered from 1
-    std::size_t answered_ = 0;
-    std::size_t largest_ = 0;
-    Duration round_trip_ = Duration::max();
+    Descriptor saved_{::dup(STDERR_FILENO)};
 };
 
-void check_mtu(Prober& prober, const Place& server, PathReport& report) {
-    const std::size_t headers = is_ipv4(server.gid) ? 28 : 48;
-    std::size_t expected = prober.expected_size();
-    // A router that says what it takes has taught the kernels, and then all is well.
-    while (!prober.carries(expected)) {
-        const std::size_t failed = std::exchange(expected, prober.expected_size());
-        if (expected < failed) continue;
-        report.expected_mtu = failed + headers;
-        report.mtu = prober.largest_below(failed) + headers;
-        throw Fault{"mtu_black_hole", concat("MTU black hole: packets of more than ", *report.mtu,
-                                             " bytes vanish, though both hosts "
-                                             "send up to ",
-                                             *report.expected_mtu, "; lower their MTU to ", *report.mtu,
-                                             ", or let ICMP through")};
-    }
-    report.mtu = report.expected_mtu = expected + headers;
-}
-
 Status deliver(tool::ToolEndpoint& endpoint, fi_addr_t peer, Duration timeout) {
+    const MutedErrors muted;
     const fi_msg_tagged message{.addr = peer};
     tool::ToolEndpoint::check(fi_tsendmsg(endpoint.ep(), &message, FI_DELIVERY_COMPLETE), "fi_tsendmsg");
     fi_cq_err_entry entry{};
@@ -173,14 +93,14 @@ Status deliver(tool::ToolEndpoint& endpoint, fi_addr_t peer, Duration timeout) {
                                                         : Status::unreachable;
 }
 
-void check_endpoint(tool::ToolEndpoint& endpoint, const Address& theirs, Duration timeout) {
-    const fi_addr_t peer = endpoint.insert(theirs);
+void check_endpoint(tool::ToolEndpoint& endpoint, const Name& name, Duration timeout) {
+    const fi_addr_t peer = endpoint.insert(name);
+    const Address& theirs = name.first;
     const std::string there = "the server's endpoint " + to_string(theirs.place());
-    const Address ours = endpoint.name();
-    if (peer == FI_ADDR_NOTAVAIL || theirs.transport != ours.transport ||
-        (ours.transport == Transport::udp && is_ipv4(theirs.gid) != is_ipv4(ours.gid)))
-        throw Fault{"failed", there + " has another device, address family or version than ours, " +
-                                  to_string(ours.place()) + "; compare srd-info on the two hosts"};
+    const Address ours = endpoint.name().first;
+    if (peer == FI_ADDR_NOTAVAIL || theirs.transport != ours.transport)
+        throw Fault{"failed", there + " has another device than ours, " + to_string(ours.place()) +
+                                  "; compare srd-info on the two hosts"};
     const Status status = deliver(endpoint, peer, timeout);
     if (status == Status::ok) return;
     if (status == Status::wrong_job_key)
@@ -206,45 +126,80 @@ void keep_receiving(const tool::ToolEndpoint& endpoint, bool first) {
     }
 }
 
+std::vector<ProbeSocket> listen_for_probes(const PathOptions& options, Settings settings) {
+    Place place = places_of_server(options, settings).front();
+    std::vector<Interface> addresses{{.gid = place.gid}};
+    if (options.hosts.empty()) {
+        // It may name EFA devices. If not, opening an endpoint says what is wrong.
+        if (!select(settings.interface, list_interfaces()).unmatched.empty()) settings.interface.clear();
+        addresses = read_usual_addresses(settings);
+    }
+    std::vector<ProbeSocket> sockets;
+    for (const Interface& address : addresses) place = sockets.emplace_back(address, place.qpn).place();
+    return sockets;
+}
+
 }  // namespace
 
-PathReport check_path(const PathOptions& options) {
-    const Place server = place_of_server(options, settings_for_path(options));
+PathReport check_paths(const PathOptions& options) {
+    const Settings settings = settings_for_path(options);
+    const std::vector<Place> given = places_of_server(options, settings);
     tool::ToolEndpoint endpoint = open_endpoint();
-    PathReport report{to_string(server)};
+    const std::vector<Interface> own =
+        is_on_udp(endpoint) ? read_usual_addresses(settings) : std::vector<Interface>();
+    PathReport report{.doubt = provider_choice().doubt};
+    add_checks(report.paths, given, own, options.timeout);
+    report.best = best_of(report.paths);
+    const std::optional<Probe> answer = report.best.answer;
+    if (!answer) return report;
     try {
-        Prober prober(server, options.timeout);
-        const Address theirs = prober.ping().endpoint;
-        for (int count = 0; count < 8; ++count) prober.ping();
-        report.round_trip = prober.round_trip();
-        if (theirs.transport == Transport::udp) check_mtu(prober, server, report);
-        check_endpoint(endpoint, theirs, options.timeout);
-        report.reached_endpoint = to_string(theirs.place());
+        const std::optional<Name> theirs = Name::decode(answer->endpoint);
+        if (!theirs)
+            throw Fault{"failed",
+                        "the server has another version of srd; use the same release on both hosts"};
+        if (answer->answers_everywhere && !own.empty())
+            add_checks(report.paths, places_in(*theirs, report.best.server.qpn), own, options.timeout);
+        report.best = best_of(report.paths);
+        if (!report.best.fault.text.empty()) return report;
+        if (!provider_choice().is_possible || answer->hides_srd)
+            throw Fault{"not_selected",
+                        concat(answer->hides_srd ? "the server's FI_PROVIDER keeps a job from using srd"
+                                                 : report.doubt,
+                               "; export FI_PROVIDER=srd")};
+        check_endpoint(endpoint, *theirs, options.timeout);
+        report.reached_endpoint = to_string(theirs->first.place());
     } catch (const Fault& fault) {
-        report.verdict = fault.verdict;
-        report.fault = fault.text;
+        report.best.fault = fault;
     }
     return report;
 }
 
-void serve_path_checks(const PathOptions& options, const std::function<void(const Place&)>& on_ready) {
-    const Place place = place_of_server(options, settings_for_path(options));
-    ProbeSocket socket(place.gid);
-    SocketAddress address(place);
-    checked(::bind(socket.get(), address.get(), address.size()),
-            ("cannot listen on " + to_string(place)).c_str());
-    socklen_t length = address.size();
-    checked(::getsockname(socket.get(), address.get(), &length), "getsockname");
-
+void serve_path_checks(const PathOptions& options,
+                       const std::function<void(const std::vector<Place>&)>& on_ready) {
+    // The endpoint comes second, or it might take the port.
+    const Settings settings = settings_for_path(options);
+    std::vector<ProbeSocket> sockets = listen_for_probes(options, settings);
     const tool::ToolEndpoint endpoint = open_endpoint();
     keep_receiving(endpoint, true);
-    on_ready(address.place());
-    for (;;) {
-        const auto question = socket.receive(Probe::Kind::question, never);
-        if (!question) continue;
-        const auto size = static_cast<std::uint32_t>(route_size(question->from));
-        socket.send({Probe::Kind::answer, question->probe.number, size, endpoint.name()}, question->size,
-                    question->from);
+    Probe answer{.kind = Probe::Kind::answer,
+                 .endpoint = endpoint.name().encode().storage,
+                 .answers_everywhere = options.hosts.empty() && is_on_udp(endpoint),
+                 .hides_srd = !provider_choice().is_possible};
+    std::vector<Place> places;
+    std::vector<pollfd> readable;
+    for (const ProbeSocket& socket : sockets) {
+        places.push_back(socket.place());
+        readable.push_back({socket.get(), POLLIN, 0});
+    }
+    on_ready(places);
+    for (;; wait_for(readable, never)) {
+        for (ProbeSocket& socket : sockets) {
+            const auto question = socket.receive(Probe::Kind::question, Time{});
+            if (!question) continue;
+            answer.number = question->probe.number;
+            answer.route_size = static_cast<std::uint32_t>(socket.route_size(question->from));
+            socket.send(answer, question->size, question->from);
+        }
         keep_receiving(endpoint, false);
     }
 }

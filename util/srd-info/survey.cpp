@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "device/interfaces.hpp"
+#include "common/text.hpp"
 #include "open.hpp"
 
 namespace srd::info {
@@ -24,22 +24,25 @@ void add_efa_devices(Survey& survey, const Settings& settings, bool on_efa) try 
     survey.devices.push_back({"efa", false, error.what()});
 }
 
-std::string why_chosen(const Settings& settings, const Interface& interface) {
+std::string why_used(const Settings& settings, const Interface& interface, bool first) {
+    if (!first) return "a further way to peers";
     if (!settings.interface.empty()) return "FI_SRD_IFACE selects it";
-    if (interface.name == default_route_interface()) return "it has the default route";
-    return interface.loopback ? "no other interface is up, so other hosts are out of reach"
-                              : "there is no default route, and it is the first that is up";
+    if (interface.kind == InterfaceKind::loopback)
+        return "no other interface is up, so other hosts are out of reach";
+    return interface.default_route ? "it has the default route" : "it is the best by kind and speed";
 }
 
-void add_interfaces(Survey& survey, const Settings& settings, const Address& chosen) {
-    if (chosen.transport != Transport::udp) return survey.devices.push_back({"udp", false, "EFA is used"});
+void add_interfaces(Survey& survey, const Settings& settings, bool on_efa) {
+    if (on_efa) return survey.devices.push_back({"udp", false, "EFA is used"});
+    const std::vector<Interface> used = read_usual_addresses(settings);
+    for (const Interface& interface : used)
+        survey.devices.push_back({"udp", true, why_used(settings, interface, &interface == used.data()),
+                                  interface.name, to_string(interface.gid)});
     for (const Interface& interface : list_interfaces()) {
-        const bool used = interface.gid == chosen.gid;
+        if (std::ranges::count(used, interface.gid, &Interface::gid) > 0) continue;
         const std::string address = to_string(interface.gid);
         survey.devices.push_back(
-            {"udp", used,
-             used ? why_chosen(settings, interface) : "FI_SRD_IFACE=" + address + " would select it",
-             interface.name, address});
+            {"udp", false, "FI_SRD_IFACE=" + address + " would select it", interface.name, address});
     }
 }
 
@@ -72,7 +75,7 @@ std::vector<SettingReport> list_settings() {
     for (const SettingSpec& spec : setting_specs()) {
         const std::string name = concat("FI_SRD_", spec.name);
         const char* const given = std::getenv(name.c_str());
-        const std::string value(parse::trim(given ? given : ""));
+        const std::string value(parse::unquote(given ? given : ""));
         const bool secret = name == "FI_SRD_AUTH_KEY" && parse::lowercase(value) != spec.default_value;
         settings.push_back({name,
                             value.empty() ? spec.default_value
@@ -89,13 +92,21 @@ std::filesystem::path library_of(const void* address) {
 }
 
 // We look beside ourselves, but a job's libfabric looks only beside itself unless it is told.
-HostCheck check_provider(const std::filesystem::path& provider, bool path_given) {
+HostCheck check_provider_path(const std::filesystem::path& provider, bool path_given) {
     if (path_given) return {"provider", "FI_PROVIDER_PATH leads jobs to it"};
     const auto usual = library_of(::dlsym(RTLD_NEXT, "fi_version")).parent_path() / "libfabric";
     if (std::error_code ignored; equivalent(usual / provider.filename(), provider, ignored))
         return {"provider", "it is in libfabric's own folder"};
     return {"provider", "it is outside libfabric's own folder, so jobs will not find it",
-            "export FI_PROVIDER_PATH=" + provider.parent_path().string()};
+            "export FI_PROVIDER_PATH=" + tool::shell_word(provider.parent_path().string())};
+}
+
+HostCheck check_provider(const std::filesystem::path& provider, bool path_given) {
+    HostCheck found = check_provider_path(provider, path_given);
+    const ProviderChoice& choice = provider_choice();
+    if (choice.is_certain) return found;
+    if (found.remedy.empty()) return {found.name, choice.doubt, "export FI_PROVIDER=srd"};
+    return {found.name, found.found + "; " + choice.doubt, found.remedy + " FI_PROVIDER=srd"};
 }
 
 }  // namespace
@@ -103,14 +114,14 @@ HostCheck check_provider(const std::filesystem::path& provider, bool path_given)
 Survey take_survey(bool provider_path_given) {
     const Settings settings = read_settings();
     const tool::ToolEndpoint endpoint = open_endpoint();
-    const bool on_efa = endpoint.name().transport == Transport::efa;
+    const bool on_efa = endpoint.name().first.transport == Transport::efa;
 
     Survey survey{concat(FI_MAJOR(fi_version()), '.', FI_MINOR(fi_version())),
                   library_of(endpoint.ep()->ops)};
     survey.devices.push_back(
         {"shm", settings.shm, settings.shm ? "for peers on this host" : "FI_SRD_SHM is off"});
     add_efa_devices(survey, settings, on_efa);
-    add_interfaces(survey, settings, endpoint.name());
+    add_interfaces(survey, settings, on_efa);
     survey.abilities = abilities_of(endpoint.info());
     survey.registration = on_efa ? registration_on_efa(settings) : no_pinning;
     survey.settings = list_settings();

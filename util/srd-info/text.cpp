@@ -4,6 +4,7 @@
 
 #include <climits>
 #include <iostream>
+#include <map>
 
 #include "output.hpp"
 
@@ -64,11 +65,14 @@ const char* name_of(efa::ForkSafety safety) {
 }
 
 std::string error_name(int error) {
-    switch (error) {
-    case 0: return "FI_SUCCESS";
-    case FI_ENORX: return "FI_ENORX";
-    default: return concat("FI_", ::strerrorname_np(error) ? ::strerrorname_np(error) : "EOTHER");
-    }
+    static const std::map<int, const char*> names{
+#define NAMED(code) {code, #code}
+        NAMED(FI_SUCCESS),      NAMED(FI_EACCES),       NAMED(FI_EBUSY),     NAMED(FI_ECANCELED),
+        NAMED(FI_ECONNABORTED), NAMED(FI_EHOSTUNREACH), NAMED(FI_EINVAL),    NAMED(FI_EMSGSIZE),
+        NAMED(FI_ENORX),        NAMED(FI_ENOTCONN),     NAMED(FI_EREMOTEIO),
+#undef NAMED
+    };
+    return names.contains(error) ? names.at(error) : "FI_EOTHER";
 }
 
 void print_text(const Survey& survey) {
@@ -103,14 +107,27 @@ void print_text(std::span<const StatusInfo> statuses) {
 }
 
 void print_text(const PathReport& report) {
-    Rows rows;
-    if (report.round_trip)
+    Rows paths{{"PATH", "FROM", "RESULT", "RTT", "MTU"}}, rows;
+    for (const PathCheck& path : report.paths) {
+        paths.push_back({to_string(path.server.gid), path.interface,
+                         path.fault.text.empty() ? "passes" : path.fault.verdict,
+                         path.round_trip ? tool::time_text(*path.round_trip / 1ns) : "",
+                         path.mtu ? concat(*path.mtu) : "", path.fault.text});
+    }
+    print_rows(paths, 0);
+    const PathCheck& best = report.best;
+    if (best.round_trip)
+        rows.push_back({"port", "ok",
+                        to_string(best.server) + " answers in " + tool::time_text(*best.round_trip / 1ns)});
+    if (best.mtu && best.mtu == best.expected_mtu)
+        rows.push_back({"mtu", "ok", concat("packets of ", *best.mtu, " bytes pass both ways")});
+    if (report.reached_endpoint) {
         rows.push_back(
-            {"port", "ok", report.server + " answers in " + tool::time_text(*report.round_trip / 1ns)});
-    if (report.mtu && report.mtu == report.expected_mtu)
-        rows.push_back({"mtu", "ok", concat("packets of ", *report.mtu, " bytes pass both ways")});
-    if (report.reached_endpoint)
-        rows.push_back({"srd", "ok", "a message reached " + *report.reached_endpoint});
+            {"srd", report.doubt.empty() ? "ok" : "advice", "a message reached " + *report.reached_endpoint});
+        if (!report.doubt.empty())
+            rows.push_back({"", "", "but " + report.doubt + "; export FI_PROVIDER=srd"});
+    }
+    if (!rows.empty()) std::cout << '\n';
     print_rows(rows, 0);
 }
 
@@ -132,9 +149,11 @@ void print_text(const SelfTest& test) {
     }
 }
 
-void print_text(const Place& server) {
-    std::cout << "Serving until interrupted. On the other host, run: srd-info --connect "
-              << to_string(server.gid) << " --port " << server.qpn << '\n';
+void print_text(const std::vector<Place>& server) {
+    std::cout << "Serving until interrupted. On the other host, run: srd-info --connect ";
+    for (const Place& place : server)
+        std::cout << (&place == server.data() ? "" : ",") << to_string(place.gid);
+    std::cout << " --port " << server.front().qpn << '\n';
 }
 
 }  // namespace srd::info

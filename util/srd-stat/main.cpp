@@ -40,18 +40,18 @@ std::optional<StatOptions> parse_options(int argc, char** argv) {
     tool::CommandLine app("srd-stat", "Shows what your running srd endpoints do, and what they wait for.",
                           examples);
     app.add_option("PID", options.pids, "Only these processes")
-        ->check(tool::between(1, INT_MAX))
+        ->transform(tool::number(1, INT_MAX))
         ->type_name("");
     auto* count =
         app.add_option("-n,--count", options.count, "Print this many reports; 0 is until interrupted")
-            ->check(tool::between(0, INT_MAX));
+            ->transform(tool::number(0, INT_MAX));
     bool once = false;
     app.add_flag("--once", once, "Print one report, as when the output is no terminal")->excludes(count);
     app.add_option("-i,--interval", options.interval, "Seconds that each report covers")
-        ->check(tool::between(0.01, 3600))
+        ->transform(tool::seconds(0.01, 3600))
         ->capture_default_str();
     app.add_option("--timeout", options.timeout, "Seconds after which a process counts as not answering")
-        ->check(tool::between(0.01, 3600))
+        ->transform(tool::seconds(0.01, 3600))
         ->capture_default_str();
     app.add_flag("-a,--all", options.all, "List every peer, and up to 16 operations and messages");
     app.add_flag("--json", options.json, "Print JSON in place of tables");

@@ -166,6 +166,11 @@ private:
     int number_;
 };
 
-inline std::string free_service() { return SilentPort().service(); }
+// An even one, which no endpoint's further paths will take meanwhile.
+inline std::string free_service() {
+    for (;;) {
+        if (const SilentPort port; port.number() % 2 == 0) return port.service();
+    }
+}
 
 }  // namespace behaviour

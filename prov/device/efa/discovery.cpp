@@ -5,6 +5,7 @@
 #include "base/parse.hpp"
 #include "base/per_process.hpp"
 #include "device/efa/device.hpp"
+#include "device/selector.hpp"
 
 namespace srd::efa {
 namespace {
@@ -55,18 +56,29 @@ std::shared_ptr<ibv_context> open_context(const std::string& name) {
 }
 
 // FI_SRD_IFACE may be meant for UDP, and then allows every device.
-std::vector<DeviceInfo> chosen_by(const std::string& selector, std::vector<DeviceInfo> devices) {
-    const auto is_named = [&](const DeviceInfo& device) {
-        return parse::lowercase(selector) == parse::lowercase(device.name) ||
-               parse::lowercase(selector) == device.nic.pci_address;
+std::vector<DeviceInfo> chosen_by(const std::string& selector, const std::vector<DeviceInfo>& devices) {
+    // A device goes by its PCI address too.
+    std::string by_names;
+    for (const std::string_view item : parse::list(selector)) {
+        const bool excluding = item.starts_with('^');
+        const auto at = std::ranges::find(devices, parse::lowercase(item.substr(excluding)),
+                                          [](const DeviceInfo& device) { return device.nic.pci_address; });
+        by_names += concat(at == devices.end() ? std::string(item) : (excluding ? "^" : "") + at->name, ',');
+    }
+    std::vector<Interface> choices;
+    choices.reserve(devices.size());
+    for (const DeviceInfo& device : devices) choices.push_back({device.name, device.address.gid});
+    const Selection selection = select(by_names, choices);
+    const auto is_for_efa = [](std::string_view item) {
+        return item.starts_with("efa") || item.starts_with("rdmap");
     };
-    if (selector.empty()) return devices;
-    if (const auto named = std::ranges::find_if(devices, is_named); named != devices.end()) return {*named};
-    const bool is_for_efa = selector.starts_with("efa_") || selector.starts_with("rdmap");
-    if (!is_for_efa) return devices;
-    std::string names;
-    for (const DeviceInfo& device : devices) names += ' ' + device.name;
-    refuse_setting("IFACE", selector, "the EFA devices here are" + names);
+    if (std::ranges::any_of(selection.unmatched, is_for_efa) ||
+        (selection.chosen.empty() && selection.unmatched.empty()))
+        refuse_setting("IFACE", selector, "the EFA devices here are " + to_string(choices));
+    std::vector<DeviceInfo> chosen;
+    chosen.reserve(devices.size());
+    for (const std::size_t index : selection.chosen) chosen.push_back(devices[index]);
+    return chosen.empty() ? devices : chosen;
 }
 
 std::optional<DeviceInfo> examine(ibv_device& device) {
@@ -152,7 +164,7 @@ std::vector<Placement> list_placements(const Settings& settings, const Placement
     std::vector<Placement> placements;
     for (const DeviceInfo& device : devices) {
         if ((!hints.domain_name || device.name == hints.domain_name) &&
-            (!hints.source || hints.source->gid == device.address.gid))
+            (!hints.source || hints.source->first.gid == device.address.gid))
             placements.push_back({device.name, device.address, device.address, device.nic,
                                   std::bind_front(open_device, device)});
     }

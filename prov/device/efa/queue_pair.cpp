@@ -24,9 +24,9 @@ EfaQueuePair::EfaQueuePair(const QueuePairContext& context, EfaDevice& device, s
     write_room_ = {queues_->unsolicited_writes()};
 }
 
-Link* EfaQueuePair::connect(const Address& peer) {
-    if (peer.transport != Transport::efa) return nullptr;
-    EfaLink& link = add_link(peer);
+Link* EfaQueuePair::connect(const Name& peer) {
+    if (peer.first.transport != Transport::efa) return nullptr;
+    EfaLink& link = add_link(peer.first);
     if (queues_->broken()) link.fail(Status::flushed);
     link.start_connecting();
     return &link;

@@ -12,7 +12,7 @@ public:
     EfaQueuePair(const QueuePairContext& context, EfaDevice& device, std::uint32_t qkey);
 
     const Address& address() const override { return shared_.address; }
-    Link* connect(const Address& peer) override;
+    Link* connect(const Name& peer) override;
     bool poll(Depth depth) override;
     Time arm() override { return std::min(queues_->arm(), shared_.timers.next()); }
     int descriptor() const override { return queues_->descriptor(); }

@@ -22,19 +22,20 @@ Descriptor take_pidfd(ReceivedGreeting& received, std::size_t required) {
 
 }  // namespace
 
-Link* ShmQueuePair::connect(const Address& peer) {
+Link* ShmQueuePair::connect(const Name& name) {
+    const Address& peer = name.first;
     if (peer.host != address_.host) return nullptr;
     ShmLink* link = nullptr;
     try {
         if (peer.same_endpoint(address_)) {
             link = &add_link(State::awaiting_welcome, {}, address_);
             link->loop_back(bell_memory_, context_.settings.single_copy, window_table());
-        } else if (Descriptor socket = connect_to(peer.place())) {
-            link = &add_link(State::awaiting_welcome, std::move(socket), peer);
+        } else if (Call call = connect_to(peer.place()); call.socket || call.busy) {
+            link = &add_link(State::awaiting_welcome, std::move(call.socket), peer);
             link->unsent_segment = create_shared_memory(sizeof(SharedSegment));
             link->map_segment(link->unsent_segment, connector);
             greet(*link);
-            link->watch_listener();
+            if (link->socket()) link->watch_listener();
         }
         return link;
     } catch (const std::exception& error) {
@@ -176,33 +177,48 @@ void ShmQueuePair::handle_confirmation(ShmLink& link) {
     drain(link);  // the peer may have rung already
 }
 
-// When a whole job connects at once, the kernel may want some greetings read before it takes more.
 void ShmQueuePair::greet(ShmLink& link) {
+    if (!link.socket()) return put_off(link);  // for as long as the backlog is full, as if it was silent
     std::vector<int> descriptors{bell_memory_.get()};
     if (link.unsent_segment) descriptors.push_back(link.unsent_segment.get());
     if (own_process_) descriptors.push_back(own_process_.get());
     const GreetingKind kind =
         link.state() == State::awaiting_welcome ? GreetingKind::hello : GreetingKind::welcome;
     const ShmGreeting greeting =
-        greeter_.sign(kind, link.peer(), ShmParameters{link.bell_bit(), window_table()},
+        greeter_.sign(kind, link.peer(), ShmParameters{link.bell_bit(), window_table(), alternates_},
                       bytes_of(address_at(link.peer().place())));
     if (send_greeting(link.socket(), {.greeting = greeting}, descriptors)) {
         link.unsent_segment = {};
         ungreeted_.remove(link);
     } else if (!link.Hook<Ungreeted>::linked()) {
-        const Duration timeout = context_.settings.timeout;
-        link.greet_by = Clock::now() + (timeout > 0s ? timeout / 2 : 5s);
-        ungreeted_.push_back(link);
-        shared_.has_chores = true;
+        put_off(link);
     } else if (Clock::now() > link.greet_by) {
         refuse(FI_EMFILE, "too many descriptors are in flight; raise ulimit -n");
     }
+}
+
+// When a whole job connects at once, the kernel wants some connections and greetings taken before it queues
+// more.
+void ShmQueuePair::put_off(ShmLink& link) {
+    const Duration timeout = context_.settings.timeout;
+    link.greet_by = Clock::now() + (timeout > 0s ? timeout / 2 : 5s);
+    if (!link.Hook<Ungreeted>::linked()) ungreeted_.push_back(link);
+    shared_.has_chores = true;
+}
+
+void ShmQueuePair::call_again(ShmLink& link) {
+    Call call = connect_to(link.peer().place());
+    if (!call.socket && !call.busy) refuse(FI_ECONNREFUSED, "it has stopped listening");
+    if (!call.socket) return;
+    link.take_socket(std::move(call.socket));
+    link.watch_listener();
 }
 
 void ShmQueuePair::greet_again() {
     if (Clock::now() < greet_again_at_) return;
     for (ShmLink& link : ungreeted_) {
         try {
+            if (!link.socket()) call_again(link);
             greet(link);
         } catch (const std::exception& error) {
             fail(link, Status::unsupported);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include "base/newer_linux.hpp"
 
 namespace srd::shm {
 namespace {
@@ -51,13 +52,12 @@ Descriptor listen_at(const Place& place) {
     return local_socket::listen_at(socket_name(place), SOCK_SEQPACKET, SOMAXCONN);
 }
 
-Descriptor connect_to(const Place& place) {
+Call connect_to(const Place& place) {
     Descriptor socket = local_socket::open(SOCK_SEQPACKET);
     const local_socket::Name name = socket_name(place);
-    if (uncancelled(::connect, socket.get(), name.get(), name.length) != 0 ||
-        !local_socket::same_user(socket))
-        return {};
-    return socket;
+    if (uncancelled(::connect, socket.get(), name.get(), name.length) != 0) return {.busy = errno == EAGAIN};
+    if (!local_socket::same_user(socket)) return {};
+    return {std::move(socket)};
 }
 
 pid_t process_at(const Descriptor& socket) { return local_socket::credentials_at(socket).pid; }

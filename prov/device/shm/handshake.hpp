@@ -16,8 +16,13 @@ namespace srd::shm {
 
 Descriptor listen_at(const Place& place);
 
+struct Call {
+    Descriptor socket;
+    bool busy = false;  // somebody is there, whose backlog is full
+};
+
 // These give no socket if there is nobody, or only another user. They throw when descriptors run out.
-Descriptor connect_to(const Place& place);
+Call connect_to(const Place& place);
 using local_socket::accept_from;
 
 // 0 if the process at the other end is not visible in our PID namespace.

@@ -67,6 +67,7 @@ static_assert(std::atomic<std::uint64_t>::is_always_lock_free,
 struct ShmParameters {
     std::uint64_t bell_bit = 0;      // what to set in the sender's Bell for this link
     std::uint64_t window_table = 0;  // in the sender's address space; 0 if it does not want single copies
+    Alternates alternates;
 };
 using ShmGreeting = SignedGreeting<ShmParameters>;
 
@@ -77,7 +78,7 @@ struct FirstMessage {
     std::uint32_t reserved = 0;
     ShmGreeting greeting;
 };
-static_assert(sizeof(FirstMessage) == 80 && WireFormat<FirstMessage>);
+static_assert(sizeof(FirstMessage) == 128 && WireFormat<FirstMessage>);
 
 // Lets the peer map a region. It carries the file of a MappedHeap.
 struct Grant {

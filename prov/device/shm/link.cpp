@@ -75,6 +75,7 @@ void ShmLink::meet(const ShmGreeting& greeting, const Descriptor& bell, Descript
     own_lane_.peer_signals = &peer_signals_->flags;
     peer_bell_bit_ = greeting.parameters.bell_bit;
     peer_ = greeting.sender;
+    peers_alternates_ = greeting.parameters.alternates;
     process_.id = process_at(socket_);
     process_.window_table = single_copy ? greeting.parameters.window_table : 0;
     abilities_.rdma_read = process_.id != 0 && process_.window_table != 0;
@@ -109,6 +110,11 @@ void ShmLink::loop_back(const Descriptor& bell, bool single_copy, std::uint64_t 
     peer_signals_ = own_signals_;
     meet({{peer_}, {bell_bit_, window_table}}, bell, {}, single_copy);
     state_ = State::up;
+}
+
+void ShmLink::take_socket(Descriptor socket) {
+    socket_ = std::move(socket);
+    shared_.watch(socket_, this);
 }
 
 void ShmLink::take_socket_of(ShmLink& other) {

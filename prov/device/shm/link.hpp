@@ -90,6 +90,7 @@ public:
     bool start(const Rdma& rdma) override;
     bool seal() override;
     void close() override;
+    Alternates peers_alternates() const override { return peers_alternates_; }
     LinkHealth health() const override { return {.device = "shm"}; }
 
     State state() const { return state_; }
@@ -107,6 +108,8 @@ public:
     bool take_confirmation();
     // Brings up a link to this very queue pair, which reads the ring that it writes.
     void loop_back(const Descriptor& bell, bool single_copy, std::uint64_t window_table);
+    // For one that found the listener's backlog full.
+    void take_socket(Descriptor socket);
     // Abandons our own attempt to connect in favour of the peer's, which `other` accepted.
     void take_socket_of(ShmLink& other);
 
@@ -199,6 +202,7 @@ private:
     std::uint64_t refused_at_ = 0;
 
     Address peer_;
+    Alternates peers_alternates_;
     std::uint64_t bell_bit_;
     std::uint64_t peer_bell_bit_ = 0;
     PeerProcess process_;

@@ -18,14 +18,15 @@ constexpr Duration copy_check_interval = 50us;
 
 }  // namespace
 
-ShmQueuePair::ShmQueuePair(const QueuePairContext& context, const Address& address)
+ShmQueuePair::ShmQueuePair(const QueuePairContext& context, const Name& name)
     : context_(context),
       shared_{context.stats, Descriptor(checked(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"))},
       bell_memory_(create_shared_memory(sizeof(Bell))),
       bell_mapping_(map_shared_memory(bell_memory_, sizeof(Bell))),
       bell_(*bell_mapping_.as<Bell>()),
-      address_(address),
-      listener_(listen_at(address.place())),
+      address_(name.first),
+      alternates_(name.alternates),
+      listener_(listen_at(address_.place())),
       own_process_(open_pidfd(::getpid())),
       spare_(duplicate(bell_memory_)) {
     shared_.watch(listener_, nullptr);

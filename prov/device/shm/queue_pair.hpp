@@ -15,11 +15,11 @@ namespace srd::shm {
 
 class ShmQueuePair final : public QueuePair {
 public:
-    // `address` is that of the endpoint's network queue pair, which makes it unique.
-    ShmQueuePair(const QueuePairContext& context, const Address& address);
+    // `name` is that of the endpoint's network queue pair, which makes it unique.
+    ShmQueuePair(const QueuePairContext& context, const Name& name);
 
     const Address& address() const override { return address_; }
-    Link* connect(const Address& peer) override;
+    Link* connect(const Name& name) override;
 
     bool poll(Depth depth) override;
     Time arm() override;
@@ -41,6 +41,8 @@ private:
     void handle_welcome(ShmLink& link, ReceivedGreeting& welcome);
     void handle_confirmation(ShmLink& link);
     void greet(ShmLink& link);
+    void call_again(ShmLink& link);
+    void put_off(ShmLink& link);
     void greet_again();
     void end_predecessors(const Address& proved);
     void drain_and_fail(ShmLink& link, Status status);
@@ -75,6 +77,7 @@ private:
     Time give_back_at_{};
 
     Address address_;
+    Alternates alternates_;
     Greeter greeter_{context_, address_, "shared-memory", layout_version};
     Descriptor listener_;
     Descriptor own_process_;

@@ -8,7 +8,7 @@ constexpr Duration max_lag = 200us;
 
 }  // namespace
 
-Network::Sent FaultyNetwork::send(const Place& to, PathIndex path, const Train& train) {
+Network::Sent FaultyNetwork::send(const Route& to, PathIndex path, const Train& train) {
     for (Train rest = train; !rest.empty();) {
         const Train datagram = rest.pop();
         if (!strikes(faults_.loss) && !forward(to, path, datagram)) return Sent::unreadable;
@@ -31,7 +31,7 @@ bool FaultyNetwork::strikes(double probability) {
     return true;
 }
 
-bool FaultyNetwork::forward(const Place& to, PathIndex path, const Train& datagram) try {
+bool FaultyNetwork::forward(const Route& to, PathIndex path, const Train& datagram) try {
     Duration lag = faults_.delay;
     if (strikes(faults_.reordering)) lag += Duration(1 + random_() % max_lag.count());
     if (lag == 0s) return inner_->send(to, path, datagram) != Sent::unreadable;

@@ -20,8 +20,10 @@ public:
     Time now() const override { return inner_->now(); }
     Place place() const override { return inner_->place(); }
     std::size_t receive_window() const override { return inner_->receive_window(); }
-    std::size_t datagram_size(const Place& to) const override { return inner_->datagram_size(to); }
-    Sent send(const Place& to, PathIndex path, const Train& train) override;
+    std::size_t datagram_size(const Route& to) const override { return inner_->datagram_size(to); }
+    std::vector<Way> ways_to(const Place& to) const override { return inner_->ways_to(to); }
+    void expect_refusals() override { inner_->expect_refusals(); }
+    Sent send(const Route& to, PathIndex path, const Train& train) override;
     bool receive(DatagramEvents& events, bool thorough) override;
     int descriptor() const override { return inner_->descriptor(); }
     bool use_only_descriptor() override { return inner_->use_only_descriptor(); }
@@ -29,14 +31,14 @@ public:
 
 private:
     struct Held {
-        Place to;
+        Route to;
         PathIndex path;
         std::vector<std::byte> datagram;
     };
 
     bool strikes(double probability);
     // False if the datagram cannot be read.
-    bool forward(const Place& to, PathIndex path, const Train& datagram);
+    bool forward(const Route& to, PathIndex path, const Train& datagram);
 
     std::unique_ptr<Network> inner_;
     Faults faults_;

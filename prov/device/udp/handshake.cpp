@@ -16,57 +16,85 @@ constexpr unsigned tries_on_first_path = 6;
 }  // namespace
 
 void UdpLink::start_connecting() {
-    send_greeting(UdpKind::hello);
+    send_hellos();
     expect_answer(shared_.network.now());
     mark_dirty();
 }
 
-bool UdpLink::on_challenge(Bytes body, Time now) {
+void UdpLink::send_hellos() {
+    while (Contact::Attempt* attempt = contact_->take_due()) {
+        const Trouble trouble = send_greeting(UdpKind::hello, attempt->way.route, attempt->challenge,
+                                              contact_->number_of(*attempt));
+        if (trouble != Trouble::none) contact_->on_trouble(*attempt, trouble, shared_.network.now());
+    }
+}
+
+void UdpLink::on_vain_hello(const Route& to, Trouble trouble, Time now) {
+    Contact::Attempt* const attempt = contact_->find(to);
+    if (!attempt) return;
+    contact_->on_trouble(*attempt, trouble, now);
+    send_hellos();
+    mark_dirty();
+    if (contact_->refused_at() <= now) fail(Status::no_destination);
+}
+
+bool UdpLink::on_challenge(const UdpHeader& header, Bytes body, Time now) {
     const auto challenge = take<Challenge>(body);
     if (!challenge || !body.empty()) return false;
-    if (state_ == State::connecting && std::exchange(peers_challenge_, *challenge) != *challenge) {
-        send_greeting(UdpKind::hello);
+    Contact::Attempt* const attempt =
+        state_ == State::connecting ? contact_->numbered(header.sequence) : nullptr;
+    if (attempt && contact_->on_challenge(*attempt, *challenge)) {
+        send_hellos();
         expect_answer(now);
     }
     return true;
 }
 
-void UdpLink::on_hello(const Place& route, const UdpHeader& header, const UdpGreeting& hello) {
+void UdpLink::on_hello(const Route& route, const UdpHeader& header, const UdpGreeting& hello) {
     if (state_ == State::connecting) {
-        route_ = route;
-        learn(header, hello);
+        learn(route, header, hello);
         enter(State::accepting);
         expect_answer(shared_.network.now());
     }
     if (state_ != State::accepting && state_ != State::up) return;
     answer_path_ = header.path;
-    peers_challenge_ = hello.parameters.asks;
-    send_greeting(UdpKind::welcome);
+    if (contact_) {
+        contact_->peers_nonce = hello.parameters.asks;
+        contact_->peers_attempt = header.sequence;
+    }
+    send_greeting(UdpKind::welcome, answer_route_, hello.parameters.asks, header.sequence);
 }
 
 bool UdpLink::on_welcome(const UdpHeader& header, Bytes body, Time now) {
-    const auto welcome = parse_greeting(header, body);
+    const auto welcome = UdpGreeting::parse(header, body);
     if (!welcome || welcome->parameters.answers != shared_.challenger.nonce(id_)) return false;
     if (state_ == State::connecting) {
-        const Status status = shared_.greeter.verify(GreetingKind::welcome, *welcome, bytes_of(header.from));
+        const Contact::Attempt* const attempt = contact_->numbered(header.sequence);
+        if (!attempt) return false;
+        const Status status = welcome->verify(shared_.greeter, GreetingKind::welcome, header.from);
         if (status != Status::ok) {
             fail(status);
             return false;
         }
-        learn(header, *welcome);
+        learn(attempt->way.route, header, *welcome);
         come_up();
     }
     if (state_ == State::up) ack_at_ = now;
     return true;
 }
 
-void UdpLink::learn(const UdpHeader& header, const UdpGreeting& greeting) {
+// It changes nothing if memory runs out.
+void UdpLink::learn(const Route& route, const UdpHeader& header, const UdpGreeting& greeting) {
+    rails_ = Rails::find(shared_.network, route, shared_.listings, greeting.listings);
     const Terms& terms = greeting.parameters;
+    answer_route_ = route;
     peer_id_ = header.from;
     peer_.qkey = greeting.sender.qkey;
+    contact_->peers_alternates = name_of(greeting.sender, greeting.listings).alternates;
     agreed_size_ = static_cast<std::uint16_t>(
-        std::clamp(std::min<std::size_t>(shared_.network.datagram_size(route_), terms.datagram_size),
+        std::clamp(std::min<std::size_t>(shared_.network.datagram_size(route), terms.datagram_size),
                    min_datagram_size, max_datagram_size));
+    if (rails_) (*rails_)[0].datagram_size = agreed_size_;
     answer_path_ = static_cast<PathIndex>(header.path % shared_.context.settings.paths);
     history_ = {.receive_window = terms.receive_window, .datagram_size = agreed_size_, .path = answer_path_};
     abilities_.packet_size = agreed_size_ - packet_overhead;
@@ -75,8 +103,9 @@ void UdpLink::learn(const UdpHeader& header, const UdpGreeting& greeting) {
 void UdpLink::come_up() {
     // No data of ours has built a queue yet, so this may be the only sight of the bare round trip.
     if (tries_ == 0) history_.round_trip.sample(shared_.network.now() - (probe_at_ - probe_interval_));
+    if (rails_) (*rails_)[0].round_trip = history_.round_trip;
     enter(State::up);
-    abilities_.leads_elsewhere = route_ != peer_.place();
+    contact_.reset();
     probe_at_ = never;
     silence_ = {};
     advanced_ = true;
@@ -93,44 +122,47 @@ void UdpLink::enter(State state) {
 // Every other try is from the first port, the only one that is sure to hear an answer.
 void UdpLink::repeat_handshake() {
     if (++tries_ > tries_on_first_path) answer_path_ = tries_ % 2 == 0 ? 0 : tries_ / 2;
-    if (state_ == State::connecting) send_greeting(UdpKind::hello);
-    if (state_ == State::accepting) send_greeting(UdpKind::welcome);
+    if (state_ == State::connecting) {
+        contact_->repeat(tries_);
+        send_hellos();
+    }
+    if (state_ == State::accepting)
+        trouble_ =
+            send_greeting(UdpKind::welcome, answer_route_, contact_->peers_nonce, contact_->peers_attempt);
     if (state_ == State::closing) send_close();
 }
 
-void UdpLink::send_greeting(UdpKind kind) {
+Trouble UdpLink::send_greeting(UdpKind kind, const Route& to, Challenge answer, std::uint32_t attempt) {
     const Network& network = shared_.network;
-    const Terms terms{.datagram_size = static_cast<std::uint32_t>(network.datagram_size(route_)),
+    const Terms terms{.datagram_size = static_cast<std::uint32_t>(network.datagram_size(to)),
                       .receive_window = static_cast<std::uint32_t>(network.receive_window()),
                       .asks = shared_.challenger.nonce(id_),
-                      .answers = peers_challenge_};
+                      .answers = answer};
     const GreetingKind signed_as = kind == UdpKind::hello ? GreetingKind::hello : GreetingKind::welcome;
-    send_control(make_header(kind), bytes_of(shared_.greeter.sign(signed_as, peer_, terms, bytes_of(id_))));
+    UdpGreeting::Binding binding;
+    std::array<std::byte, sizeof(UdpGreeting)> body;
+    MutableBytes rest = body;
+    put(rest,
+        shared_.greeter.sign(signed_as, peer_, terms, UdpGreeting::bind(binding, id_, shared_.listings)));
+    put_bytes(rest, std::as_bytes(std::span(shared_.listings)));
+    UdpHeader header = make_header(kind);
+    header.sequence = attempt;
+    return send_control(to, answer_path_, header, {body.data(), rest.data()});
 }
 
-void UdpLink::on_refusal(PathIndex path) {
-    // A NAT or a firewall refuses the source ports that it has not seen, so only the first can tell.
-    if (!(proven_paths_ >> path & 1)) {
-        answer_path_ = 0;
-        if (state_ == State::up) send_ack();
-        return;
-    }
-    const bool awaited = peer_.qkey == Address::any_qkey && shared_.context.awaits_services;
-    if (state_ != State::connecting || !awaited) fail(Status::no_destination);
-}
-
-void UdpLink::on_ending(const UdpHeader& header, Time now) {
+void UdpLink::on_ending(const Route& from, const UdpHeader& header, Time now) {
     const auto status = static_cast<Status>(header.sequence);
     if (state_ == State::up && header.kind == UdpKind::close) on_ack(header, {}, now);
     if (state_ == State::accepting && owner && header.kind == UdpKind::reset &&
         status == Status::remote_abort) {
         // We took an old hello for one that had crossed ours.
         peer_id_ = ConnectionId::none;
-        peers_challenge_ = Challenge::none;
         return enter(State::connecting);
     }
+    if (state_ == State::connecting && status == Status::no_destination)
+        return on_vain_hello(from, Trouble::another_endpoint, now);
     if (status == Status::feature_mismatch && header.kind == UdpKind::reset)
-        shared_.greeter.report_versions(route_, header.version, header.ack);
+        shared_.greeter.report_versions(answer_route_, header.version, header.ack);
     fail(status_from_peer(status));
 }
 
@@ -174,6 +206,10 @@ void UdpLink::send_close() {
     UdpHeader header = make_header(UdpKind::close);
     header.sequence = static_cast<std::uint32_t>(close_status_);
     send_control(header);
+    for (std::size_t rail = 0; rails_ && rail < rails_->size(); ++rail) {
+        const Route& to = (*rails_)[rail].route;
+        if (rails_->up()[rail] && to != answer_route_) send_control(to, 0, header, {});
+    }
 }
 
 }  // namespace srd::udp

@@ -38,7 +38,7 @@ void Inlet::on_received(const Place& from, std::size_t size, bool alone) {
 }
 
 void Inlet::open() {
-    const SocketAddress address(place_);
+    const SocketAddress address(place_, scope_);
     socket_ = open_socket(address.family());
     run_ = misfits_ = 0;
     retiring_ = false;
@@ -70,7 +70,7 @@ bool Inlet::receive(MutableBytes buffer, DatagramEvents& events) {
         count_misfit();
     else if (misfits_ > 0)
         --misfits_;
-    events.on_datagram(from.place(), buffer.first(size), Congestion::none);
+    events.on_datagram({from.place(), place_.socket}, buffer.first(size), Congestion::none);
     return true;
 }
 

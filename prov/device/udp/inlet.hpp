@@ -12,7 +12,8 @@ namespace srd::udp {
 class Inlet {
 public:
     // `receiver` is bound to `place`. Both outlive this.
-    Inlet(const Descriptor& receiver, const Place& place) : receiver_(receiver), place_(place) {}
+    Inlet(const Descriptor& receiver, const Route& place, unsigned scope)
+        : receiver_(receiver), place_(place), scope_(scope) {}
 
     bool is_open() const { return bool(socket_); }
     // For each read of the receiver that found something. `alone` is of one datagram with none before it.
@@ -34,7 +35,8 @@ private:
     void count_misfit();
 
     const Descriptor& receiver_;
-    const Place& place_;
+    const Route& place_;
+    unsigned scope_;
     Descriptor socket_;
     Place peer_;
     unsigned run_ = 0;  // of the peer's short datagrams

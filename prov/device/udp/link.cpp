@@ -8,6 +8,8 @@ namespace {
 
 constexpr Duration max_probe_interval = 200ms;
 constexpr Duration closing_patience = 100ms;
+// A peer whose program does not poll answers within less.
+constexpr Duration silence_to_doubt_rails = 2ms;
 constexpr std::size_t send_states_kept = 64;
 // However many peers are waited for, knocks keep to this pace on average.
 constexpr Duration knock_interval = 1ms;
@@ -33,8 +35,13 @@ bool UdpLinkContext::trim() {
     return all;
 }
 
-UdpLink::UdpLink(ConnectionId id, UdpLinkContext& shared, const Address& peer)
-    : shared_(shared), id_(id), peer_(peer), route_(peer.place()) {}
+UdpLink::UdpLink(ConnectionId id, UdpLinkContext& shared, const Address& peer,
+                 std::unique_ptr<Contact> contact)
+    : id_(id),
+      shared_(shared),
+      peer_(peer),
+      answer_route_(contact->first().way.route),
+      contact_(std::move(contact)) {}
 
 UdpLink::~UdpLink() {
     shared_.timers.cancel(*this);
@@ -56,12 +63,20 @@ void UdpLink::knock() {
     const Time now = shared_.network.now();
     if (now < shared_.next_knock) return;
     shared_.next_knock = std::max(shared_.next_knock, now - knock_burst * knock_interval) + knock_interval;
+    send_bare_ack();
+}
+
+// From the first port, the only one that is sure to hear a refusal or a reset.
+void UdpLink::send_bare_ack() {
+    answer_route_ = route();
     answer_path_ = 0;
     send_ack();
 }
 
 void UdpLink::flush(Time now) {
     report_advance();
+    if (rails_ && state_ == State::up) [[unlikely]]
+        tend_rails(now);
     if (state_ == State::up) {
         if (sending_) sending_->window.seal();
         if (sending_ && sending_->window.has_output() && !send_data(shared_.network.now())) {
@@ -86,12 +101,15 @@ void UdpLink::on_timer(Time now) {
         retry_at_ = never;
         advanced_ = true;
     }
+    if (state_ == State::connecting && contact_->refused_at() <= now) return fail(Status::no_destination);
     if (probe_at_ <= now) on_silence(now);
 }
 
 Time UdpLink::deadline() const {
+    if (state_ == State::connecting) return std::min(probe_at_, contact_->refused_at());
     if (state_ != State::up) return state_ == State::ended ? never : probe_at_;
-    return std::min({ack_at_, probe_at_, retry_at_, sending_ ? sending_->window.loss_deadline() : never});
+    return std::min({ack_at_, probe_at_, retry_at_, sending_ ? sending_->window.loss_deadline() : never,
+                     rails_ ? rails_->deadline() : never});
 }
 
 void UdpLink::on_silence(Time now) {
@@ -104,10 +122,8 @@ void UdpLink::on_silence(Time now) {
     if (state_ == State::up) {
         sending_->window.probe();
         send_data(now);
-        // The probe takes another port, and only the first hears of a peer that has restarted. This
-        // goes second, since the peer's socket may have room for one datagram only.
-        answer_path_ = 0;
-        send_ack();
+        send_bare_ack();  // second, since the peer's socket may have room for one datagram only
+        if (rails_ && silence_ >= silence_to_doubt_rails) rails_->doubt(now);
     } else {
         repeat_handshake();
     }
@@ -144,14 +160,14 @@ UdpHeader UdpLink::make_header(UdpKind kind) const {
     return header;
 }
 
-void UdpLink::send_control(UdpHeader header, Bytes body) {
-    const auto path = static_cast<PathIndex>(answer_path_ % shared_.context.settings.paths);
+Trouble UdpLink::send_control(const Route& to, PathIndex path, UdpHeader header, Bytes body) {
+    path = static_cast<PathIndex>(path % shared_.context.settings.paths);
     header.set_path(path);
     std::array<std::byte, sizeof(UdpHeader) + ReceiveWindow::max_bitmap_size> datagram;
     MutableBytes output = datagram;
     put(output, header);
     copy_bytes(output.data(), body.data(), body.size());
-    shared_.network.send(route_, path, {Bytes(datagram).first(sizeof header + body.size())});
+    return trouble_of(shared_.network.send(to, path, {Bytes(datagram).first(sizeof header + body.size())}));
 }
 
 void UdpLink::mark_dirty() {

@@ -4,6 +4,7 @@
 #include "base/list.hpp"
 #include "base/timer_heap.hpp"
 #include "device/udp/challenger.hpp"
+#include "device/udp/contact.hpp"
 #include "device/udp/hold_limit.hpp"
 #include "device/udp/receive_window.hpp"
 #include "device/udp/reply_habit.hpp"
@@ -17,8 +18,8 @@ class UdpLink;
 // What a link needs only while it is sending. Those that have been idle longest are freed.
 struct SendState : Hook<> {
     SendState(std::unique_ptr<SendState>& holder, SendHistory& history, SpareBlocks& blocks,
-              std::size_t paths)
-        : holder(holder), window(history, blocks, paths) {}
+              std::size_t paths, Rails* rails)
+        : holder(holder), window(history, blocks, paths, rails) {}
 
     std::unique_ptr<SendState>& holder;
     SendWindow window;
@@ -35,6 +36,7 @@ struct UdpLinkContext {
     QueuePairContext context;
     Network& network;
     Address address;
+    std::vector<Listing> listings;  // none for a lone address
     Greeter greeter{context, address, "UDP", wire_version};
     Challenger challenger;
     SpareBlocks blocks;
@@ -62,7 +64,7 @@ public:
     // does.
     enum class State : std::uint8_t { connecting, accepting, up, closing, ended };
 
-    UdpLink(ConnectionId id, UdpLinkContext& shared, const Address& peer);
+    UdpLink(ConnectionId id, UdpLinkContext& shared, const Address& peer, std::unique_ptr<Contact> contact);
     UdpLink(const UdpLink&) = delete;
     UdpLink& operator=(const UdpLink&) = delete;
     ~UdpLink();
@@ -77,6 +79,9 @@ public:
     void knock() override;
     bool seal() override;
     void close() override { close(Status::remote_abort); }
+    Alternates peers_alternates() const override { return contact_->peers_alternates; }
+    bool leads_to(const Place& place) const override;
+    Trouble trouble_at(const Gid& gid) const override;
     std::size_t path_capacity() const override;
     LinkHealth health() const override;
 
@@ -84,7 +89,11 @@ public:
     ConnectionId id() const { return id_; }
     ConnectionId peer_id() const { return peer_id_; }
     const Address& peer() const { return peer_; }
-    const Place& route() const { return route_; }
+    // Where datagrams go. A peer that listens on every interface may name another place.
+    const Route& route() const { return rails_ ? (*rails_)[rails_->leader()].route : answer_route_; }
+    bool is_trying(const Place& place) const {
+        return state_ == State::connecting && contact_->includes(place);
+    }
 
     // Raises pending events, and sends whatever is due.
     void flush(Time now);
@@ -93,37 +102,39 @@ public:
     // handshake.cpp
     void start_connecting();
     // Welcomes a peer that has proved itself, and receives at `route`.
-    void on_hello(const Place& route, const UdpHeader& header, const UdpGreeting& hello);
+    void on_hello(const Route& route, const UdpHeader& header, const UdpGreeting& hello);
     void come_up();
-    void on_refusal(PathIndex path);
+    void on_trouble(const Route& to, PathIndex path, Trouble trouble, Time now);
     // Tells the peer, which fails its operations with `status`, and ends when it has heard.
     void close(Status status);
     void fail(Status status);
 
     // receiving.cpp. False if the datagram is malformed.
-    bool on_datagram(const UdpHeader& header, Bytes body, Congestion congestion, Time now);
+    bool on_datagram(const Route& from, const UdpHeader& header, Bytes body, Congestion congestion, Time now);
     // Tells the peer to wait, and to repeat what we have not acknowledged.
     void hold_peer(Time by);
 
 private:
     // handshake.cpp
-    bool on_challenge(Bytes body, Time now);
+    bool on_challenge(const UdpHeader& header, Bytes body, Time now);
     bool on_welcome(const UdpHeader& header, Bytes body, Time now);
-    void on_ending(const UdpHeader& header, Time now);
+    void on_ending(const Route& from, const UdpHeader& header, Time now);
+    void on_vain_hello(const Route& to, Trouble trouble, Time now);
     // Closes the link and fails it, so that both the peer and the owner hear.
     void abort(Status status);
     void report_failure(Status status);
-    void learn(const UdpHeader& header, const UdpGreeting& greeting);
+    void learn(const Route& route, const UdpHeader& header, const UdpGreeting& greeting);
     void enter(State state);
     void repeat_handshake();
-    void send_greeting(UdpKind kind);
+    void send_hellos();
+    Trouble send_greeting(UdpKind kind, const Route& to, Challenge answer, std::uint32_t attempt);
     void send_close();
 
     // receiving.cpp
     bool on_data(const UdpHeader& header, Bytes frames, Congestion congestion, Time now);
     bool on_piece(const UdpHeader& header, Bytes body, Congestion congestion, Time now);
-    // False if some packet of the datagram has not been taken.
     void plan_ack(const UdpHeader& header, bool in_order, Time now);
+    // False if some packet of the datagram has not been taken.
     bool raise_packets(std::uint32_t sequence, Bytes frames);
     bool on_ack(const UdpHeader& header, Bytes bitmap, Time now);
     void on_held(Time now);
@@ -136,15 +147,25 @@ private:
     void send_full_batch();
     // False if a loan cannot be read. It stays unsent, so that the end of the poll finds the same.
     bool send_data(Time now);
-    Network::Sent send_in_pieces(PathIndex path, Train train);
+    Network::Sent send_in_pieces(const Route& to, PathIndex path, Train train);
     void send_size_probes();
     bool on_echo(std::size_t size, Time now);
     std::size_t size_limit() const;
     void set_datagram_size(std::size_t size, Time now);
 
+    // failover.cpp
+    bool on_rail_probe(const Route& from, UdpHeader header, Bytes body);
+    bool on_rail_echo(const UdpHeader& header, Bytes body, Time now);
+    void tend_rails(Time now);
+    void note_trouble(const Route& to, Trouble trouble, Time now);
+
     // link.cpp
     UdpHeader make_header(UdpKind kind) const;
-    void send_control(UdpHeader header, Bytes body = {});
+    void send_control(UdpHeader header, Bytes body = {}) {
+        send_control(answer_route_, answer_path_, header, body);
+    }
+    Trouble send_control(const Route& to, PathIndex path, UdpHeader header, Bytes body);
+    void send_bare_ack();
     void report_advance();
     void on_silence(Time now);
     void expect_answer(Time now);
@@ -153,15 +174,17 @@ private:
     void mark_dirty();
     void schedule();
 
+    ConnectionId id_;  // first, where it fills the Timer's padding
     UdpLinkContext& shared_;
-    ConnectionId id_;
-    ConnectionId peer_id_ = ConnectionId::none;
     Address peer_;
-    Place route_;  // where datagrams go: a peer that listens on every interface may name another
+    ConnectionId peer_id_ = ConnectionId::none;
+    Route answer_route_;  // the last that the peer has used, of those that we know
     State state_ = State::connecting;
     bool advanced_ = false;
+    Trouble trouble_ = Trouble::none;  // on a lone route, since the last ack
     Status close_status_ = Status::ok;
-    Challenge peers_challenge_ = Challenge::none;
+    std::unique_ptr<Contact> contact_;  // until it is up
+    std::unique_ptr<Rails> rails_;      // if there are several
 
     std::unique_ptr<SendState> sending_;
     SendHistory history_;

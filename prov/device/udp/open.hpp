@@ -7,13 +7,21 @@
 
 namespace srd::udp {
 
-// The interface that fits best, and the others if the hints want them. Throws if none does.
+// Best first. Throws if no interface fits.
 std::vector<Placement> list_placements(const Settings& settings, const PlacementHints& hints);
 
-// Opens a queue pair on a real socket. Port 0 takes any port. An unspecified GID listens on every interface,
-// and then the queue pair's name has `name_gid`. With a qkey, it takes over an earlier endpoint's name.
-std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Place& place,
-                                           const Gid& name_gid, std::uint32_t qkey = Address::any_qkey);
+// The addresses of an endpoint for which the program has chosen none, best first.
+std::vector<Interface> usual_addresses(const Settings& settings);
+
+// Opens a queue pair on real sockets, which has those addresses and is named for the first. It takes the
+// hint's port, and its qkey if it has one. With an unspecified GID there, it also listens on any other
+// address of their families.
+std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Address& hint,
+                                           std::span<const Interface> addresses);
+inline std::unique_ptr<QueuePair> open_queue_pair(const QueuePairContext& context, const Place& place,
+                                                  const Gid& gid) {
+    return open_queue_pair(context, address_at(place), std::array{Interface{.gid = gid}});
+}
 
 // For whoever checks a host or a path.
 struct SocketUse {

@@ -1,9 +1,9 @@
 #include "device/udp/outlets.hpp"
 
 #include <linux/filter.h>
-#include <netinet/udp.h>
 #include <sys/syscall.h>
 
+#include "base/newer_linux.hpp"
 #include "device/udp/socket_options.hpp"
 #include "device/udp/wire.hpp"
 
@@ -96,27 +96,30 @@ int Outlets::send_from(const Outlet& outlet, const SocketAddress& to, const Trai
 // The old socket goes first, so that this works with no descriptor to spare.
 void Outlets::renew(Outlet& outlet) {
     outlet = {.opened = true, .last_peer = outlet.last_peer, .run_to_connect = outlet.run_to_connect};
-    outlet.socket = &outlet == outlets_.data() ? open_twin() : open({place_.gid});
+    outlet.socket = &outlet == outlets_.data() ? open_twin()
+                                               : bind_any_port(SocketAddress({place_.gid}, scope_),
+                                                               PortParity::odd, [this] { return open(); });
 }
 
-Descriptor Outlets::open(const Place& place) const {
-    const SocketAddress address(place);
-    Descriptor socket = open_socket(address.family());
+Descriptor Outlets::open() const {
+    Descriptor socket = open_socket(SocketAddress(place_).family());
     // The kernel gives twice what it is asked for.
-    prepare_to_send(socket, place.gid, get_option(receiver_, SOL_SOCKET, SO_SNDBUF) / 2,
+    prepare_to_send(socket, place_.gid, get_option(receiver_, SOL_SOCKET, SO_SNDBUF) / 2,
                     dscp_of(receiver_, place_.gid));
     attach_zero(socket, SO_ATTACH_FILTER);  // nothing reads it, and errors need the room
-    if (place.qpn != 0) set_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
-    return ::bind(socket.get(), address.get(), address.size()) == 0 ? std::move(socket) : Descriptor();
+    return socket;
 }
 
 // Peers answer to the first path's port, so its next socket shares that, and the receiver still gets it all.
 Descriptor Outlets::open_twin() const {
-    set_option(receiver_, SOL_SOCKET, SO_REUSEPORT, 1);
-    Descriptor twin = open(place_);
+    const SocketAddress address(place_, scope_);
+    Descriptor twin = open();
+    for (const Descriptor* sharer : {&receiver_, &std::as_const(twin)})
+        set_option(*sharer, SOL_SOCKET, SO_REUSEPORT, 1);
+    const bool bound = ::bind(twin.get(), address.get(), address.size()) == 0;
     // The kernel may ask either socket whether to join datagrams.
     set_option(twin, SOL_UDP, UDP_GRO, get_option(receiver_, SOL_UDP, UDP_GRO));
-    if (attach_zero(twin, SO_ATTACH_REUSEPORT_CBPF)) return twin;
+    if (bound && attach_zero(twin, SO_ATTACH_REUSEPORT_CBPF)) return twin;
     set_option(receiver_, SOL_SOCKET, SO_REUSEPORT, 0);
     return {};
 }

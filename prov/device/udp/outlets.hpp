@@ -15,7 +15,8 @@ namespace srd::udp {
 class Outlets {
 public:
     // `receiver` is bound to `place` by the first send, and serves the first path. Both outlive this.
-    Outlets(const Descriptor& receiver, const Place& place) : receiver_(receiver), place_(place) {}
+    Outlets(const Descriptor& receiver, const Place& place, unsigned scope)
+        : receiver_(receiver), place_(place), scope_(scope) {}
 
     // Gives errno, or 0.
     int send(PathIndex path, const SocketAddress& to, const Train& train);
@@ -46,13 +47,14 @@ private:
     Outlet& choose(PathIndex path, const SocketAddress& to);
     int send_from(const Outlet& outlet, const SocketAddress& to, const Train& train);
     void renew(Outlet& outlet);
-    Descriptor open(const Place& place) const;
+    Descriptor open() const;
     Descriptor open_twin() const;
     // A bit for each outlet, and then one for the receiver.
     unsigned paths_with_errors() const;
 
     const Descriptor& receiver_;
     const Place& place_;
+    unsigned scope_;
     std::array<Outlet, max_paths> outlets_;  // opened when first used
     bool met_error_ = false;
 };

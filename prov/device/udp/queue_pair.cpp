@@ -19,31 +19,33 @@ constexpr Duration calm_time = 1s;
 constexpr std::uint64_t most_calm_packets = 4096;
 
 // Where the sender of a hello receives.
-Place route_of(const Place& from, const UdpHeader& header, const UdpGreeting& hello) {
-    return header.path == 0 ? from : Place{from.gid, hello.sender.qpn};
+Route route_of(const Route& from, const UdpHeader& header, const UdpGreeting& hello) {
+    return header.path == 0 ? from : Route({from.gid, hello.sender.qpn}, from.socket);
 }
 
 }  // namespace
 
 UdpQueuePair::UdpQueuePair(const QueuePairContext& context, std::unique_ptr<Network> network,
-                           const Address& name)
-    : network_(std::move(network)), shared_{context, *network_, name} {}
+                           const Address& address, std::vector<Listing> listings)
+    : network_(std::move(network)), shared_{context, *network_, address, std::move(listings)} {}
 
-Link* UdpQueuePair::connect(const Address& peer) {
-    if (peer.transport != Transport::udp || is_ipv4(peer.gid) != is_ipv4(address().gid)) return nullptr;
+Link* UdpQueuePair::connect(const Name& peer) {
+    if (peer.first.transport != Transport::udp) return nullptr;
+    auto contact = std::make_unique<Contact>(*network_, peer);
+    if (!contact->is_possible()) return nullptr;
     const auto offered = [&](const UdpLink& other) {
-        return other.state() == State::accepting && !other.owner && other.peer().same_endpoint(peer) &&
-               other.route() == peer.place();
+        return other.state() == State::accepting && !other.owner && other.peer().same_endpoint(peer.first) &&
+               contact->includes(other.route());
     };
-    if (UdpLink* begun = links_.find(peer.place(), offered)) return begun;
-    UdpLink& link = add_link(peer);
+    if (UdpLink* begun = links_.find(peer.first.place(), offered)) return begun;
+    UdpLink& link = add_link(peer.first, std::move(contact));
     link.start_connecting();
     return &link;
 }
 
-UdpLink& UdpQueuePair::add_link(const Address& peer) {
+UdpLink& UdpQueuePair::add_link(const Address& peer, std::unique_ptr<Contact> contact) {
     shared_.timers.reserve(links_.size() + 1);
-    return links_.add(shared_, peer);
+    return links_.add(shared_, peer, std::move(contact));
 }
 
 void UdpQueuePair::remove_link(UdpLink& link) {
@@ -121,7 +123,7 @@ void UdpQueuePair::say_goodbye() {
     links_.for_each([](UdpLink& link) { link.close(Status::no_destination); });
 }
 
-void UdpQueuePair::on_datagram(const Place& from, Bytes datagram, Congestion congestion) try {
+void UdpQueuePair::on_datagram(const Route& from, Bytes datagram, Congestion congestion) try {
     if (!std::exchange(now_is_fresh_, true)) now_ = network_->now();
     if (!route_datagram(from, datagram, congestion)) ++shared_.context.stats.udp_bad_datagrams;
 } catch (const std::bad_alloc&) {
@@ -129,17 +131,17 @@ void UdpQueuePair::on_datagram(const Place& from, Bytes datagram, Congestion con
 }
 
 // The datagram has not been acknowledged, so it will come again.
-void UdpQueuePair::hold_sender(const Place& from, Bytes datagram) {
+void UdpQueuePair::hold_sender(const Route& from, Bytes datagram) {
     const UdpHeader header = take<UdpHeader>(datagram).value_or(UdpHeader{});
     if (header.kind != UdpKind::hello) {
         if (UdpLink* link = links_.find(header.to)) link->hold_peer(now_);
-    } else if (const auto hello = parse_greeting(header, datagram)) {
+    } else if (const auto hello = UdpGreeting::parse(header, datagram)) {
         send_challenge(route_of(from, header, *hello), header, UdpHeader::no_memory);
     }
 }
 
 // False for a datagram that no correct peer of ours sent lately.
-bool UdpQueuePair::route_datagram(const Place& from, Bytes datagram, Congestion congestion) {
+bool UdpQueuePair::route_datagram(const Route& from, Bytes datagram, Congestion congestion) {
     const bool too_long = datagram.size() > max_datagram_size;
     const auto header = take<UdpHeader>(datagram);
     if (!header || too_long) return false;
@@ -151,33 +153,35 @@ bool UdpQueuePair::route_datagram(const Place& from, Bytes datagram, Congestion 
         send_reset(from, *header, Status::feature_mismatch);
         return false;
     }
-    if (header->kind > UdpKind::close) return false;
+    if (header->kind > UdpKind::rail_echo) return false;
     if (header->kind == UdpKind::hello) return on_hello(from, *header, datagram);
 
     const bool ending = header->kind == UdpKind::reset || header->kind == UdpKind::close;
     UdpLink* link = links_.find(header->to);
     if (link && header->kind == UdpKind::challenge)
-        return link->on_datagram(*header, datagram, congestion, now_);
+        return link->on_datagram(from, *header, datagram, congestion, now_);
     // A reset names no id of the peer's if it answers a hello, which says nothing of a link that has moved
     // on.
     if (link && link->peer_id() != header->from &&
         (link->peer_id() != ConnectionId::none || header->kind == UdpKind::reset))
         link = nullptr;
+    // It may have been meant for another host that has our address, whose link a reset would end.
+    if (!link && header->kind == UdpKind::rail_probe) return false;
     // A reset also confirms a close.
     if (header->kind == UdpKind::close || (!link && !ending)) send_reset(from, *header, Status::remote_abort);
     if (!link) return ending;
     if (link->state() == State::accepting && !ending) admit(*link);
     const bool was_connecting = link->state() == State::connecting;
-    const bool sound = link->on_datagram(*header, datagram, congestion, now_);
+    const bool sound = link->on_datagram(from, *header, datagram, congestion, now_);
     if (was_connecting && link->state() == State::up) end_predecessors(*link);
     return sound;
 }
 
-bool UdpQueuePair::on_hello(const Place& from, const UdpHeader& header, Bytes body) {
-    const auto hello = parse_greeting(header, body);
+bool UdpQueuePair::on_hello(const Route& from, const UdpHeader& header, Bytes body) {
+    const auto hello = UdpGreeting::parse(header, body);
     if (!hello) return false;
     const Address& peer = hello->sender;
-    const Place route = route_of(from, header, *hello);
+    const Route route = route_of(from, header, *hello);
 
     Greeter& greeter = shared_.greeter;
     if (leaving_ || !greeter.may_connect(*hello)) {
@@ -188,7 +192,7 @@ bool UdpQueuePair::on_hello(const Place& from, const UdpHeader& header, Bytes bo
         send_challenge(route, header);
         return true;
     }
-    if (const Status status = greeter.verify(GreetingKind::hello, *hello, bytes_of(header.from));
+    if (const Status status = hello->verify(greeter, GreetingKind::hello, header.from);
         status != Status::ok) {
         greeter.report_refusal(*hello, status);
         send_reset(route, header, status);
@@ -201,11 +205,19 @@ bool UdpQueuePair::on_hello(const Place& from, const UdpHeader& header, Bytes bo
         links_.find(peer.place(), [&](const UdpLink& other) { return other.peer_id() == header.from; });
     if (!link)
         link = links_.find(peer.place(), [&](const UdpLink& other) {
-            return other.state() == State::connecting && other.peer().same_endpoint(peer) &&
-                   other.route() == route;
+            return other.is_trying(route) && other.peer().same_endpoint(peer);
         });
-    if (!link && shared_.half_open < max_half_open) link = &add_link(peer);
-    if (link) link->on_hello(route, header, *hello);
+    if (link) {
+        link->on_hello(route, header, *hello);
+    } else if (shared_.half_open < max_half_open) {
+        UdpLink& added = add_link(peer, std::make_unique<Contact>(route));
+        try {
+            added.on_hello(route, header, *hello);
+        } catch (const std::bad_alloc&) {
+            remove_link(added);
+            throw;
+        }
+    }
     return true;
 }
 
@@ -221,21 +233,21 @@ void UdpQueuePair::admit(UdpLink& link) {
 // A peer can claim any address, but only its successor receives where another did.
 void UdpQueuePair::end_predecessors(const UdpLink& link) {
     const auto outdated = [&](const UdpLink& other) {
-        return other.state() == State::up && other.route() == link.route() &&
+        return other.state() == State::up && other.leads_to(link.route()) &&
                is_predecessor(other.peer(), link.peer());
     };
     while (UdpLink* old = links_.find(link.peer().place(), outdated)) old->fail(predecessor_status);
 }
 
-void UdpQueuePair::on_refusal(Bytes quoted) {
+void UdpQueuePair::on_trouble(const Route& to, Bytes quoted, Trouble trouble) {
     const auto header = take<UdpHeader>(quoted);
     UdpLink* link = header ? links_.find(header->from) : nullptr;
     // A hello from before the peer started says nothing of the link that has come up since.
-    if (link && link->peer_id() == header->to) link->on_refusal(header->path);
+    if (link && link->peer_id() == header->to) link->on_trouble(to, header->path, trouble, network_->now());
 }
 
-void UdpQueuePair::send_challenge(const Place& to, const UdpHeader& hello, std::uint8_t flags) {
-    UdpHeader header{.kind = UdpKind::challenge, .to = hello.from};
+void UdpQueuePair::send_challenge(const Route& to, const UdpHeader& hello, std::uint8_t flags) {
+    UdpHeader header{.kind = UdpKind::challenge, .to = hello.from, .sequence = hello.sequence};
     header.add(flags);
     const auto path = static_cast<PathIndex>(hello.path % shared_.context.settings.paths);
     header.set_path(path);
@@ -248,7 +260,7 @@ void UdpQueuePair::send_challenge(const Place& to, const UdpHeader& hello, std::
 }
 
 // No larger than any datagram that can cause it.
-void UdpQueuePair::send_reset(const Place& to, const UdpHeader& cause, Status status) {
+void UdpQueuePair::send_reset(const Route& to, const UdpHeader& cause, Status status) {
     const UdpHeader reset{.to = cause.from,
                           .from = cause.to,
                           .sequence = static_cast<std::uint32_t>(status),

@@ -11,11 +11,13 @@ namespace srd::udp {
 
 class UdpQueuePair final : public QueuePair, private DatagramEvents {
 public:
-    // `name` is our address. It differs from the network's place when that is every interface.
-    UdpQueuePair(const QueuePairContext& context, std::unique_ptr<Network> network, const Address& name);
+    // `address` differs from the network's place when that is every interface. The listings start with it.
+    UdpQueuePair(const QueuePairContext& context, std::unique_ptr<Network> network, const Address& address,
+                 std::vector<Listing> listings = {});
 
     const Address& address() const override { return shared_.address; }
-    Link* connect(const Address& peer) override;
+    Name name() const override { return name_of(shared_.address, shared_.listings); }
+    Link* connect(const Name& peer) override;
     bool poll(Depth depth) override {
         return (depth == Depth::thorough || polls_descriptor()) && move_datagrams(depth);
     }
@@ -29,15 +31,15 @@ private:
     [[gnu::noinline]] bool move_datagrams(Depth depth);
     bool gives_way();
     void trim_after_burst();
-    void on_datagram(const Place& from, Bytes datagram, Congestion congestion) override;
-    void on_refusal(Bytes quoted) override;
-    void hold_sender(const Place& from, Bytes datagram);
-    bool route_datagram(const Place& from, Bytes datagram, Congestion congestion);
-    bool on_hello(const Place& from, const UdpHeader& header, Bytes body);
-    void send_challenge(const Place& to, const UdpHeader& hello, std::uint8_t flags = 0);
-    void send_reset(const Place& to, const UdpHeader& cause, Status status);
+    void on_datagram(const Route& from, Bytes datagram, Congestion congestion) override;
+    void on_trouble(const Route& to, Bytes quoted, Trouble trouble) override;
+    void hold_sender(const Route& from, Bytes datagram);
+    bool route_datagram(const Route& from, Bytes datagram, Congestion congestion);
+    bool on_hello(const Route& from, const UdpHeader& header, Bytes body);
+    void send_challenge(const Route& to, const UdpHeader& hello, std::uint8_t flags = 0);
+    void send_reset(const Route& to, const UdpHeader& cause, Status status);
 
-    UdpLink& add_link(const Address& peer);
+    UdpLink& add_link(const Address& peer, std::unique_ptr<Contact> contact);
     void remove_link(UdpLink& link);
     void admit(UdpLink& link);
     void end_predecessors(const UdpLink& link);

@@ -22,10 +22,17 @@ bool well_framed(Bytes frames) {
 
 }  // namespace
 
-bool UdpLink::on_datagram(const UdpHeader& header, Bytes body, Congestion congestion, Time now) {
+bool UdpLink::on_datagram(const Route& from, const UdpHeader& header, Bytes body, Congestion congestion,
+                          Time now) {
     mark_dirty();
     const bool up = state_ == State::up;
-    if (up) answer_path_ = header.path;
+    const bool only_probes = header.kind == UdpKind::rail_probe || header.kind == UdpKind::rail_echo;
+    if (up && !only_probes) {
+        answer_path_ = header.path;
+        if (rails_ && from.gid != answer_route_.gid && rails_->includes(from.gid))
+            answer_route_.gid = from.gid;
+        if (from.gid == answer_route_.gid) answer_route_.socket = from.socket;
+    }
     if (header.flags & UdpHeader::no_memory) [[unlikely]]
         on_held(now);
     switch (header.kind) {
@@ -33,7 +40,7 @@ bool UdpLink::on_datagram(const UdpHeader& header, Bytes body, Congestion conges
     case UdpKind::piece: return !up || on_piece(header, body, congestion, now);
     case UdpKind::ack:
         return !up || (body.size() <= ReceiveWindow::max_bitmap_size && on_ack(header, body, now));
-    case UdpKind::challenge: return on_challenge(body, now);
+    case UdpKind::challenge: return on_challenge(header, body, now);
     case UdpKind::welcome: return on_welcome(header, body, now);
     case UdpKind::echo: return !up || (body.empty() && on_echo(header.sequence, now));
     case UdpKind::size_probe: {
@@ -42,9 +49,11 @@ bool UdpLink::on_datagram(const UdpHeader& header, Bytes body, Congestion conges
         if (up) send_control(echo);
         return true;
     }
+    case UdpKind::rail_probe: return on_rail_probe(from, header, body);
+    case UdpKind::rail_echo: return !up || on_rail_echo(header, body, now);
     case UdpKind::close:
     case UdpKind::reset:
-        if (body.empty()) on_ending(header, now);
+        if (body.empty()) on_ending(from, header, now);
         return body.empty();
     default: return false;
     }
@@ -147,6 +156,7 @@ bool UdpLink::on_ack(const UdpHeader& header, Bytes bitmap, Time now) {
     proven_paths_ = static_cast<std::uint16_t>(proven_paths_ | sending_->window.proven_paths());
     if (result == SendWindow::AckResult::progress) {
         advanced_ = true;
+        trouble_ = Trouble::none;
         probe_at_ = never;
         silence_ = {};
         if (sending_->window.awaits_ack()) expect_answer(now);

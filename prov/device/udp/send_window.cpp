@@ -13,25 +13,34 @@ constexpr Duration max_reordering = 5ms;
 
 // What one ack newly tells.
 struct SendWindow::Delivery {
+    struct OnRail {
+        void time(PathIndex path, Duration age) {
+            if (!(timed_paths >> path & 1) || age < round_trips[path]) round_trips[path] = age;
+            timed_paths |= 1U << path;
+        }
+
+        std::size_t footprint;
+        unsigned timed_paths;
+        std::array<Duration, max_paths> round_trips;  // of those paths
+    };
+
     explicit Delivery(bool saw_resend) : saw_resend(saw_resend) {}
 
-    void time(PathIndex path, Duration age) {
-        if (!(timed_paths >> path & 1) || age < round_trips[path]) round_trips[path] = age;
-        timed_paths |= 1U << path;
+    OnRail& on(RailIndex rail) {
+        if (!(rails >> rail & 1)) on_rails[rail].footprint = on_rails[rail].timed_paths = 0;
+        rails |= 1U << rail;
+        return on_rails[rail];
     }
 
     bool saw_resend;
     std::size_t footprint = 0;
     std::size_t count = 0;
-    unsigned timed_paths = 0;
-    std::array<Duration, max_paths> round_trips;  // of those paths
+    unsigned rails = 0;
+    std::array<OnRail, max_rails> on_rails;  // of those rails
 };
 
-SendWindow::SendWindow(SendHistory& history, SpareBlocks& blocks, std::size_t paths)
-    : history_(history),
-      store_(blocks),
-      congestion_(history.round_trip, history.receive_window, history.datagram_size),
-      paths_(history.round_trip, paths, history.path) {}
+SendWindow::SendWindow(SendHistory& history, SpareBlocks& blocks, std::size_t paths, Rails* rails)
+    : history_(history), store_(blocks), flows_(history, paths, rails) {}
 
 std::size_t SendWindow::footprint(const Datagram& datagram) {
     return std::max<std::size_t>(datagram.size, least_footprint);
@@ -41,7 +50,7 @@ MutableBytes SendWindow::reserve(std::size_t least, std::size_t most) {
     const std::size_t datagram_size = history_.datagram_size;
     if (open_size_ > 0 && open_size_ + sizeof(FrameLength) + least > datagram_size) seal(true);
     if (open_size_ == 0) {
-        if (outstanding_ >= congestion_.bytes() || datagrams_.size() >= max_span) return {};
+        if (outstanding_ >= flows_.window() || datagrams_.size() >= max_span) return {};
         datagrams_.make_room();
         open_ = store_.next(datagram_size);
     }
@@ -108,7 +117,11 @@ SendWindow::Batch SendWindow::next_batch(UdpHeader header, std::span<Loan, max_b
     while (datagrams_[index].state != wanted) ++index;
 
     const std::size_t segment_size = datagrams_[index].size;
-    Batch batch{.first = index, .path = paths_.current(), .earlier_sends = datagrams_[index].sends};
+    const auto [rail, room] = next_turn().value_or(Flows::Turn{});
+    Batch batch{.first = index,
+                .rail = rail,
+                .path = flows_[rail].paths.current(),
+                .earlier_sends = datagrams_[index].sends};
     if (resending && datagrams_[index].transmission > excused_)
         batch.vain_tries = std::max(batch.earlier_sends, unanswered_probes_);
     header.set_path(batch.path);
@@ -118,35 +131,40 @@ SendWindow::Batch SendWindow::next_batch(UdpHeader header, std::span<Loan, max_b
     for (; index < datagrams_.size() && batch.count < max_batch_datagrams; ++index) {
         const Datagram& datagram = datagrams_[index];
         if (datagram.state != wanted || datagram.bytes != start + size || datagram.size > segment_size) break;
-        if (index + 1 == datagrams_.size() && (prompt_ack_wanted_ || 2 * outstanding_ >= congestion_.bytes()))
+        const bool is_last = index + 1 == datagrams_.size();
+        if ((is_last && (prompt_ack_wanted_ || 2 * outstanding_ >= flows_.window())) ||
+            size + datagram.size >= room)
             header.add(UdpHeader::ack_now);
         header.sequence = static_cast<std::uint32_t>(history_.acknowledged + index);
         std::memcpy(datagram.bytes, &header, sizeof header);
         if (datagram.loan.size > 0) loans[loan_count++] = datagram.loan;
         size += datagram.size;
         ++batch.count;
-        if (datagram.size < segment_size || (resending && in_flight_ + size >= congestion_.bytes())) break;
+        if (datagram.size < segment_size || size >= room) break;
     }
     batch.train = {{start, size}, segment_size, loans.first(loan_count)};
     return batch;
 }
 
 void SendWindow::mark_sent(const Batch& batch, Time now) {
-    paths_.on_sent(batch.train.bytes.size(), in_flight_ > 0 && !probing_, now);
-    congestion_.on_sent(batch.train.bytes.size(), now);
+    Flow& flow = flows_[batch.rail];
+    flow.paths.on_sent(batch.train.bytes.size(), flow.in_flight > 0 && !probing_, now);
+    flow.congestion.on_sent(batch.train.bytes.size(), now);
     probing_ = false;
     for (std::size_t index = batch.first; index < batch.first + batch.count; ++index) {
         Datagram& datagram = datagrams_[index];
         if (datagram.sends == 0) {
             datagram.first_sent_at = now;
             datagram.first_path = batch.path;
+            datagram.first_rail = batch.rail;
         }
         if (datagram.sends < UINT8_MAX) ++datagram.sends;
         datagram.state = State::sent;
         datagram.sent_at = now;
         datagram.path = batch.path;
+        datagram.rail = batch.rail;
         datagram.transmission = ++transmissions_;
-        in_flight_ += footprint(datagram);
+        flow.in_flight += footprint(datagram);
     }
     if (batch.earlier_sends > 0) {
         lost_count_ -= batch.count;
@@ -185,55 +203,80 @@ SendWindow::AckResult SendWindow::on_ack(const UdpHeader& header, Bytes bitmap, 
 
 void SendWindow::deliver(Datagram& datagram, Delivery& delivery, Time now) {
     if (datagram.state == State::delivered) return;
+    Flow& flow = flows_[datagram.rail];
     if (datagram.state == State::lost)
         --lost_count_;
     else
-        in_flight_ -= footprint(datagram);
+        flow.in_flight -= footprint(datagram);
     datagram.state = State::delivered;
     delivery.footprint += footprint(datagram);
     ++delivery.count;
+    Delivery::OnRail& on_rail = delivery.on(datagram.rail);
+    on_rail.footprint += footprint(datagram);
 
     const Duration age = now - datagram.sent_at;
-    Newest& on_path = paths_.newest(datagram.path);
+    Newest& on_path = flow.paths.newest(datagram.path);
     if (datagram.sends == 1) {
-        delivery.time(datagram.path, age);
+        on_rail.time(datagram.path, age);
         if (datagram.transmission < on_path.transmission)
-            reordering_ = std::clamp(2 * (age - on_path.round_trip), reordering_, max_reordering);
+            flow.reordering = std::clamp(2 * (age - on_path.round_trip), flow.reordering, max_reordering);
     } else if (!delivery.saw_resend) {
         // The first copy arrived after all, which says nothing of later datagrams.
-        return delivery.time(datagram.first_path, now - datagram.first_sent_at);
-    } else if (age < history_.round_trip.least() / 2) {
+        return delivery.on(datagram.first_rail).time(datagram.first_path, now - datagram.first_sent_at);
+    } else if (age < flow.round_trip.least() / 2) {
         return;
     }
     if (datagram.transmission > on_path.transmission) on_path = {datagram.transmission, age};
+    if (datagram.transmission > flow.newest.transmission) flow.newest = on_path;
     if (datagram.transmission > newest_.transmission) {
         newest_ = on_path;
+        newest_rail_ = datagram.rail;
         history_.path = datagram.path;
     }
 }
 
 void SendWindow::learn(const Delivery& delivery, std::uint8_t marks, Time now) {
-    Duration shortest = Duration::max();
-    for (unsigned timed = delivery.timed_paths; timed != 0; timed &= timed - 1) {
-        const auto path = static_cast<PathIndex>(std::countr_zero(timed));
-        paths_.on_round_trip(path, delivery.round_trips[path], now);
-        shortest = std::min(shortest, delivery.round_trips[path]);
-    }
-    if (delivery.timed_paths != 0) {
-        proven_paths_ |= static_cast<std::uint16_t>(delivery.timed_paths);
-        history_.round_trip.sample(shortest);
-        congestion_.on_round_trip(shortest, now);
-    }
     if (delivery.count == 0) return;
     const auto new_marks = static_cast<std::uint8_t>(marks - std::exchange(history_.marks, marks));
     const std::size_t marked = std::min<std::size_t>(new_marks, delivery.count);
-    congestion_.on_delivered(delivery.footprint, delivery.footprint * marked / delivery.count, outstanding_);
+    for (unsigned rails = delivery.rails; rails != 0; rails &= rails - 1) {
+        const auto rail = static_cast<RailIndex>(std::countr_zero(rails));
+        const Delivery::OnRail& on_rail = delivery.on_rails[rail];
+        Flow& flow = flows_[rail];
+        Duration shortest{};
+        for (unsigned timed = on_rail.timed_paths; timed != 0; timed &= timed - 1) {
+            const auto path = static_cast<PathIndex>(std::countr_zero(timed));
+            const Duration sample = on_rail.round_trips[path];
+            flow.paths.on_round_trip(path, sample, now);
+            shortest = timed == on_rail.timed_paths ? sample : std::min(shortest, sample);
+        }
+        if (on_rail.timed_paths != 0) {
+            proven_paths_ |= static_cast<std::uint16_t>(on_rail.timed_paths);
+            flow.round_trip.sample(shortest);
+            flow.congestion.on_round_trip(shortest, now);
+        }
+        const bool is_alone = flows_.window() == flow.congestion.bytes();
+        flow.congestion.on_delivered(on_rail.footprint, on_rail.footprint * marked / delivery.count,
+                                     is_alone ? outstanding_ : flow.in_flight + on_rail.footprint);
+        flows_.on_delivered(rail, on_rail.footprint, shortest, now);
+    }
+    flows_.review(now);
+}
+
+// For a datagram that a later one has overtaken.
+Time SendWindow::overdue_at(const Datagram& datagram) {
+    Flow& flow = flows_[datagram.rail];
+    if (datagram.transmission > flow.newest.transmission)
+        return datagram.sent_at + flows_.patience_with(datagram.rail);
+    const Duration smoothed = flow.round_trip.smoothed();
+    const Time slack_until = datagram.sent_at + std::max(smoothed / 8, std::min(flow.reordering, smoothed));
+    const Newest& on_path = flow.paths.newest(datagram.path);
+    if (datagram.transmission < on_path.transmission) return slack_until + on_path.round_trip;
+    return slack_until + flow.newest.round_trip + (flow.paths.on_trial(datagram.path) ? 0s : smoothed);
 }
 
 void SendWindow::detect_losses(Time now) {
     loss_deadline_ = never;
-    const Duration smoothed = history_.round_trip.smoothed();
-    const Duration slack = std::max(smoothed / 8, std::min(reordering_, smoothed));
     for (std::size_t index = 0; index < first_unsent_; ++index) {
         Datagram& datagram = datagrams_[index];
         if (datagram.state != State::sent) continue;
@@ -241,23 +284,24 @@ void SendWindow::detect_losses(Time now) {
             if (datagram.sends == 1) break;  // and so were all that follow
             continue;
         }
-        const Newest& on_path = paths_.newest(datagram.path);
-        const bool overtaken = datagram.transmission < on_path.transmission;
-        const Duration patience = paths_.on_trial(datagram.path) ? 0s : smoothed;
-        const Time overdue_at =
-            datagram.sent_at + slack + (overtaken ? on_path.round_trip : newest_.round_trip + patience);
-        if (now < overdue_at) {
-            loss_deadline_ = std::min(loss_deadline_, overdue_at);
+        if (const Time time = overdue_at(datagram); now < time) {
+            loss_deadline_ = std::min(loss_deadline_, time);
             continue;
         }
-        if (!overtaken) paths_.on_vanished(datagram.path, now);
-        congestion_.on_loss(footprint(datagram), datagram.sent_at, now);
+        Flow& flow = flows_[datagram.rail];
+        if (datagram.transmission > flow.newest.transmission) {
+            flows_.on_overdue(datagram.rail, footprint(datagram), newest_rail_, now);
+        } else {
+            if (datagram.transmission >= flow.paths.newest(datagram.path).transmission)
+                flow.paths.on_vanished(datagram.path, now);
+            flow.congestion.on_loss(footprint(datagram), datagram.sent_at, now);
+        }
         declare_lost(datagram);
     }
 }
 
 void SendWindow::probe() {
-    paths_.on_silence();
+    flows_[flows_.lead()].paths.on_silence();
     ++unanswered_probes_;
     // A peer that lacks memory can best do without it for the oldest.
     if (Datagram* oldest = awaits_ack() ? &datagrams_.front() : nullptr;
@@ -270,17 +314,25 @@ void SendWindow::probe() {
 }
 
 void SendWindow::on_narrowed(Time now) {
-    congestion_.start_afresh(now);
-    paths_.pardon_all();
+    flows_.start_afresh(now);
     for (std::size_t index = 0; index < first_unsent_; ++index) {
         Datagram& datagram = datagrams_[index];
         if (datagram.state == State::sent && datagram.size > history_.datagram_size) declare_lost(datagram);
     }
 }
 
+void SendWindow::on_rails_changed(const RailSet& up, Time now) {
+    flows_.review(now);
+    for (std::size_t index = 0; index < first_unsent_ && up.any(); ++index) {
+        Datagram& datagram = datagrams_[index];
+        if (datagram.state == State::sent && !up[datagram.rail]) declare_lost(datagram);
+    }
+    excuse_losses();
+}
+
 void SendWindow::declare_lost(Datagram& datagram) {
     datagram.state = State::lost;
-    in_flight_ -= footprint(datagram);
+    flows_[datagram.rail].in_flight -= footprint(datagram);
     ++lost_count_;
 }
 

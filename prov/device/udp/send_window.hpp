@@ -3,25 +3,14 @@
 // loan early is a copy that needs no memory.
 //
 // A datagram is lost when one sent after it has arrived and it is overdue: by a little if they shared a path,
-// and by a round trip if not. When acks stop altogether, the newest datagram goes again as a loss probe, and
-// its ack exposes the rest.
+// and by a round trip or two if not. When acks stop altogether, the newest datagram goes again as a loss
+// probe, and its ack exposes the rest.
 #pragma once
 
-#include "device/udp/congestion.hpp"
 #include "device/udp/datagram_store.hpp"
-#include "device/udp/paths.hpp"
+#include "device/udp/flows.hpp"
 
 namespace srd::udp {
-
-// All that an idle link keeps of its sending half.
-struct SendHistory {
-    Sequence acknowledged = first_sequence;
-    RoundTrip round_trip;
-    std::uint32_t receive_window = 0;
-    std::uint16_t datagram_size = min_datagram_size;
-    PathIndex path = 0;
-    std::uint8_t marks = 0;
-};
 
 class SendWindow {
 public:
@@ -29,13 +18,14 @@ public:
         Train train;
         std::size_t first = 0;  // index among the unacknowledged
         std::size_t count = 0;
+        RailIndex rail = 0;
         PathIndex path = 0;
         unsigned earlier_sends = 0;
         // Those, or the probes that have gone unanswered, since each probe may take another datagram.
         unsigned vain_tries = 0;
     };
 
-    SendWindow(SendHistory& history, SpareBlocks& blocks, std::size_t paths);
+    SendWindow(SendHistory& history, SpareBlocks& blocks, std::size_t paths, Rails* rails = nullptr);
 
     // Packing, as in Link. Only reserve() allocates.
     MutableBytes reserve(std::size_t least, std::size_t most);
@@ -59,11 +49,9 @@ public:
     void seal() { seal(false); }
 
     // Sending: lost datagrams first. `header` is stamped on each, with its own sequence number.
-    bool has_output() const {
-        if (lost_count_ > 0) return probing_ || in_flight_ < congestion_.bytes();
-        return first_unsent_ < datagrams_.size();
-    }
-    Time paced_until() const { return congestion_.paced_until(); }
+    bool has_output() const { return next_turn().has_value(); }
+    // While it has output.
+    Time paced_until() { return flows_[next_turn().value_or(Flows::Turn{}).rail].congestion.paced_until(); }
     // Its train lists its loans in `loans`.
     Batch next_batch(UdpHeader header, std::span<Loan, max_batch_datagrams> loans);
     void mark_sent(const Batch& batch, Time now);
@@ -82,7 +70,12 @@ public:
     // The path takes smaller datagrams than it did, which explains the losses so far.
     void on_narrowed(Time now);
 
-    std::size_t congestion_window() const { return congestion_.bytes(); }
+    // What is on its way over a rail that is not up counts as lost.
+    void on_rails_changed(const RailSet& up, Time now);
+    void review_rails(Time now) { flows_.review(now); }
+
+    std::size_t congestion_window() const { return flows_.window(); }
+    std::size_t outstanding() const { return outstanding_; }
     // A bit for each that has reached the peer.
     std::uint16_t proven_paths() const { return proven_paths_; }
 
@@ -99,6 +92,8 @@ private:
         std::uint8_t sends;
         PathIndex path;
         PathIndex first_path;
+        RailIndex rail;
+        RailIndex first_rail;
     };
     struct Delivery;
 
@@ -106,9 +101,15 @@ private:
     std::size_t packet_offset() const {
         return std::max(open_size_, sizeof(UdpHeader)) + sizeof(FrameLength);
     }
+    std::optional<Flows::Turn> next_turn() const {
+        if (lost_count_ > 0) return probing_ ? Flows::Turn{flows_.lead(), 0} : flows_.choose(0, true);
+        if (first_unsent_ == datagrams_.size()) return std::nullopt;
+        return flows_.choose(datagrams_[first_unsent_].size, false);
+    }
     void seal(bool more_follows);
     void deliver(Datagram& datagram, Delivery& delivery, Time now);
     void learn(const Delivery& delivery, std::uint8_t marks, Time now);
+    Time overdue_at(const Datagram& datagram);
     void declare_lost(Datagram& datagram);
 
     SendHistory& history_;
@@ -116,8 +117,7 @@ private:
     Fifo<Datagram> datagrams_;  // sealed, from the first unacknowledged on
     std::size_t first_unsent_ = 0;
     std::size_t lost_count_ = 0;
-    std::size_t outstanding_ = 0;  // the footprint of all that is not delivered...
-    std::size_t in_flight_ = 0;    // ...and of the part that is sent and not lost
+    std::size_t outstanding_ = 0;  // the footprint of all that is not delivered
 
     std::byte* open_ = nullptr;
     std::size_t open_size_ = 0;  // 0 when no datagram is being packed
@@ -129,11 +129,10 @@ private:
 
     std::uint64_t transmissions_ = 0;
     std::uint64_t excused_ = 0;  // the transmissions up to this one
-    Newest newest_;
-    Duration reordering_{};
+    Newest newest_;              // on any rail...
+    RailIndex newest_rail_ = 0;  // ...and which
     Time loss_deadline_ = never;
-    CongestionWindow congestion_;
-    Paths paths_;
+    Flows flows_;
     std::uint16_t proven_paths_ = 0;
 };
 

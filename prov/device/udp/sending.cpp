@@ -19,6 +19,9 @@ constexpr std::size_t least_loan = 256 * KiB;
 constexpr std::size_t least_jumbo_loan = 16 * KiB;
 constexpr std::size_t jumbo_size = 4 * KiB;
 
+// With less in flight, another rail would not help.
+constexpr std::size_t bulk_size = 8 * KiB;
+
 constexpr Duration full_socket_pause = 20us;
 constexpr Duration no_memory_pause = 1ms;
 // A datagram that has been sent this often may be too large for its path.
@@ -30,8 +33,8 @@ constexpr unsigned sends_before_pieces = 3;
 MutableBytes UdpLink::make_room(std::size_t least, std::size_t most, std::uintptr_t) try {
     if (state_ != State::up) return {};
     if (!sending_) [[unlikely]] {
-        sending_ =
-            std::make_unique<SendState>(sending_, history_, shared_.blocks, shared_.context.settings.paths);
+        sending_ = std::make_unique<SendState>(sending_, history_, shared_.blocks,
+                                               shared_.context.settings.paths, rails_.get());
         shared_.send_states.push_back(*sending_);
         ++shared_.send_state_count;
     }
@@ -123,16 +126,24 @@ bool UdpLink::send_data(Time now) {
         const SendWindow::Batch batch = window.next_batch(make_header(UdpKind::data), loans);
         const std::size_t size = batch.train.segment_size;
         const bool suspect = batch.vain_tries >= sends_before_size_probes && size > min_datagram_size;
-        const Network::Sent sent =
-            (suspect && batch.vain_tries >= sends_before_pieces) || size > history_.datagram_size
-                ? send_in_pieces(batch.path, batch.train)
-                : shared_.network.send(route_, batch.path, batch.train);
+        const Rail* const rail = rails_ ? &(*rails_)[batch.rail] : nullptr;
+        const Route& to = rail ? rail->route : answer_route_;
+        const bool too_large = size > history_.datagram_size || (rail && size > rail->datagram_size);
+        const Network::Sent sent = too_large || (suspect && batch.vain_tries >= sends_before_pieces)
+                                       ? send_in_pieces(to, batch.path, batch.train)
+                                       : shared_.network.send(to, batch.path, batch.train);
         if (sent == Network::Sent::not_now || sent == Network::Sent::unreadable) {
             retry_at_ = now + full_socket_pause;
             return sent == Network::Sent::not_now;
         }
 
         window.mark_sent(batch, now);
+        if (const Trouble trouble = trouble_of(sent); trouble != Trouble::none) [[unlikely]]
+            note_trouble(to, trouble, now);
+        if (rail) {
+            rails_->on_sent(window.outstanding() >= bulk_size, now);
+            if (batch.rail != rails_->leader()) shared_.context.stats.udp_datagrams_spread += batch.count;
+        }
         if (batch.earlier_sends > 0) {
             resends_ = (resends_ + batch.count) & (UINT64_MAX >> 16);
             shared_.context.stats.udp_resends += batch.count;
@@ -151,7 +162,7 @@ bool UdpLink::send_data(Time now) {
     return true;
 }
 
-Network::Sent UdpLink::send_in_pieces(PathIndex path, Train train) {
+Network::Sent UdpLink::send_in_pieces(const Route& to, PathIndex path, Train train) {
     while (!train.empty()) {
         std::array<std::byte, max_datagram_size> datagram;
         Bytes whole = train.pop().copy_to(datagram);
@@ -168,7 +179,7 @@ Network::Sent UdpLink::send_in_pieces(PathIndex path, Train train) {
             put_bytes(output, whole.first(size));
             whole = whole.subspan(size);
         }
-        shared_.network.send(route_, path, {Bytes(pieces.data(), output.data()), min_datagram_size});
+        shared_.network.send(to, path, {Bytes(pieces.data(), output.data()), min_datagram_size});
     }
     return Network::Sent::yes;
 }
@@ -181,7 +192,7 @@ void UdpLink::send_size_probes() {
     std::size_t last = 0;
     for (const std::size_t size : SizeSearch::probe_sizes(size_limit())) {
         if (std::exchange(last, size) != size)
-            shared_.network.send(route_, history_.path, {Bytes(datagram).first(size)});
+            shared_.network.send(route(), history_.path, {Bytes(datagram).first(size)});
     }
 }
 
@@ -196,14 +207,14 @@ bool UdpLink::on_echo(std::size_t size, Time now) {
 }
 
 std::size_t UdpLink::size_limit() const {
-    return std::clamp<std::size_t>(shared_.network.datagram_size(route_), min_datagram_size, agreed_size_);
+    return std::clamp<std::size_t>(shared_.network.datagram_size(route()), min_datagram_size, agreed_size_);
 }
 
 void UdpLink::set_datagram_size(std::size_t size, Time now) {
     if (size == history_.datagram_size) return;
-    sending_->window.seal();
+    if (sending_) sending_->window.seal();
     const std::size_t before = std::exchange(history_.datagram_size, static_cast<std::uint16_t>(size));
-    if (size < before) {
+    if (sending_ && size < before) {
         sending_->size_search.on_narrowed(now);
         sending_->window.on_narrowed(now);
         ++shared_.context.stats.udp_mtu_reductions;

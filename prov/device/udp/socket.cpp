@@ -1,16 +1,15 @@
 #include "device/udp/socket.hpp"
 
-#include <linux/errqueue.h>
 #include <netinet/ip.h>
-#include <netinet/udp.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include <array>
 
 #include "base/log.hpp"
+#include "base/newer_linux.hpp"
 #include "base/random.hpp"
-#include "device/interfaces.hpp"
+#include "device/udp/icmp.hpp"
 #include "device/udp/socket_options.hpp"
 #include "device/udp/wire.hpp"
 
@@ -21,13 +20,6 @@ constexpr std::size_t buffer_size = 64 * KiB;  // what receive offload can join
 constexpr unsigned buffer_count = 8;
 constexpr unsigned inlet_reads_per_turn = 8;  // of the receiver
 constexpr unsigned max_reads_before_refusals = 256;
-
-Place bound_place(const Descriptor& socket) {
-    SocketAddress address;
-    socklen_t size = SocketAddress::capacity;
-    checked(::getsockname(socket.get(), address.get(), &size), "getsockname");
-    return address.place();
-}
 
 template <class Value>
 Value value_of(const cmsghdr* control) {
@@ -47,14 +39,11 @@ struct Annotations {
                 congestion = Congestion{IPTOS_ECN(value_of<std::uint8_t>(control)) == IPTOS_ECN_CE};
             else if (is(SOL_UDP, UDP_GRO))
                 segment_size = value_of<int>(control);
-            else if (is(SOL_IP, IP_RECVERR) || is(SOL_IPV6, IPV6_RECVERR))
-                refusal = value_of<sock_extended_err>(control).ee_errno == ECONNREFUSED;
         }
     }
 
     std::size_t segment_size = 0;  // if it has joined datagrams
     Congestion congestion = Congestion::none;
-    bool refusal = false;
 };
 
 // As recvmmsg. A poll is mostly this call, so it avoids libc's cancellation point, and the kernel's loop for
@@ -68,70 +57,86 @@ int receive_messages(const Descriptor& socket, std::span<mmsghdr> messages) {
     return size < 0 ? -1 : 1;
 }
 
-// Takes an ICMP error off the socket, if it has one. Gives how much a refusal quotes, and 0 for the rest.
-std::optional<std::size_t> take_error(const Descriptor& socket, MutableBytes quoted) {
-    iovec data{quoted.data(), quoted.size()};
-    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(sock_extended_err) + SocketAddress::capacity) + 64];
-    msghdr message{nullptr, 0, &data, 1, control, sizeof control};
-    const long size = ::syscall(SYS_recvmsg, socket.get(), &message, MSG_ERRQUEUE);
-    if (size < 0) return std::nullopt;
-    return Annotations(message).refusal ? size : 0;
-}
-
-// Any other error is as good as a loss.
 Network::Sent outcome_of(int error) {
     using Sent = Network::Sent;
-    return error == EAGAIN ? Sent::not_now : error == EFAULT ? Sent::unreadable : Sent::yes;
+    if (error == 0) [[likely]]
+        return Sent::yes;
+    switch (error) {
+    case EAGAIN: return Sent::not_now;
+    case EFAULT: return Sent::unreadable;
+    case EPERM:
+    case EACCES: return Sent::blocked;
+    case ENETDOWN:
+    case ENETUNREACH:
+    case EADDRNOTAVAIL: return Sent::no_route;
+    case ENOBUFS: return Sent::no_buffers;
+    default: return Sent::yes;  // and lost
+    }
 }
 
 }  // namespace
 
-Socket::Socket(const Place& place, PortRange ports, Offload offload, std::uint8_t dscp)
-    : socket_(open_socket(SocketAddress(place).family())),
+Socket::Socket(const Route& place, PortRange ports, Offload offload, std::uint8_t dscp,
+               const Interface& interface)
+    : interface_(interface),
+      place_(place),
+      socket_(open_bound(place.qpn != 0 ? PortRange{place.qpn, place.qpn} : ports, dscp)),
       segmenting_(offload == Offload::on),
       buffers_(buffer_count * buffer_size) {
-    checked(socket_.get(), "opening a UDP socket");
-    set_option(socket_, SOL_SOCKET, SO_RCVBUF, wanted_socket_buffer);
-    prepare_to_send(socket_, place.gid, wanted_socket_buffer, dscp);
+    place_.qpn = bound_place(socket_).qpn;
     // The kernel's figure includes its own overhead, which for a lone datagram is about as much again.
     receive_window_ = get_option(socket_, SOL_SOCKET, SO_RCVBUF) / 2;
-    if (is_ipv4(place.gid))
-        set_option(socket_, SOL_IP, IP_RECVTOS, 1);
-    else
-        set_option(socket_, SOL_IPV6, IPV6_RECVTCLASS, 1);
     if (offload == Offload::on) set_option(socket_, SOL_UDP, UDP_GRO, 1);
-    bind(place, place.qpn != 0 ? PortRange{place.qpn, place.qpn} : ports);
 }
 
-void Socket::bind(const Place& place, PortRange ports) {
+Descriptor Socket::open(std::uint8_t dscp) const {
+    Descriptor socket = open_socket(SocketAddress(place_).family());
+    checked(socket.get(), "opening a UDP socket");
+    set_option(socket, SOL_SOCKET, SO_RCVBUF, wanted_socket_buffer);
+    prepare_to_send(socket, place_.gid, wanted_socket_buffer, dscp);
+    if (is_ipv4(place_.gid))
+        set_option(socket, SOL_IP, IP_RECVTOS, 1);
+    else
+        set_option(socket, SOL_IPV6, IPV6_RECVTCLASS, 1);
+    if (interface_.index != 0) set_option(socket, SOL_IP, IP_FREEBIND, 1);
+    return socket;
+}
+
+Descriptor Socket::open_bound(PortRange ports, std::uint8_t dscp) const {
+    const auto address_with = [this](unsigned port) {
+        return SocketAddress({place_.gid, static_cast<std::uint16_t>(port)}, interface_.scope());
+    };
+    const std::string binding = "binding to " + to_string(place_.gid);
+    if (ports.first == 0) {
+        Descriptor socket = bind_any_port(address_with(0), PortParity::even, [&] { return open(dscp); });
+        checked(socket.get(), binding.c_str());
+        return socket;
+    }
+    Descriptor socket = open(dscp);
     const unsigned count = ports.last - ports.first + 1U;
     const unsigned start = unguessable<unsigned>() % count;  // so that ranks do not queue for the same ports
     for (unsigned tried = 0; tried < count; ++tried) {
-        const SocketAddress address(
-            {place.gid, static_cast<std::uint16_t>(ports.first + (start + tried) % count)});
-        if (::bind(socket_.get(), address.get(), address.size()) == 0) {
-            place_ = bound_place(socket_);
-            return;
-        }
-        if (errno != EADDRINUSE) checked(-1, concat("binding to ", to_string(address.place())).c_str());
+        const SocketAddress address = address_with(ports.first + (start + tried) % count);
+        if (::bind(socket.get(), address.get(), address.size()) == 0) return socket;
+        if (errno != EADDRINUSE) checked(-1, binding.c_str());
     }
     refuse(FI_EADDRINUSE, "no UDP port from ", ports.first, " to ", ports.last, " is free on ",
-           to_string(place.gid), "; choose another service or widen FI_SRD_PORTS");
+           to_string(place_.gid), "; choose another service or widen FI_SRD_PORTS");
 }
 
 Socket::Offload Socket::working_offload() {
     struct Count final : DatagramEvents {
-        void on_datagram(const Place&, Bytes datagram, Congestion) override {
+        void on_datagram(const Route&, Bytes datagram, Congestion) override {
             whole += datagram.size() == sizeof(UdpHeader);
         }
-        void on_refusal(Bytes) override {}
+        void on_trouble(const Route&, Bytes, Trouble) override {}
         int whole = 0;
     };
     static const Offload offload = [] {
         if (!route_to({ipv4_loopback, 1})) {  // nowhere to try it, so take the kernel's word
             return set_option(open_socket(AF_INET), SOL_UDP, UDP_SEGMENT, 0) ? Offload::on : Offload::off;
         }
-        Socket socket({ipv4_loopback}, {}, Offload::on);
+        Socket socket(Place{ipv4_loopback}, {}, Offload::on);
         const std::array<std::byte, 2 * sizeof(UdpHeader)> two{};
         if (socket.outlets_.send(0, SocketAddress(socket.place()), {two, sizeof(UdpHeader)}) == 0)
             wait_readable(socket.descriptor(), Clock::now() + 50ms);
@@ -144,12 +149,23 @@ Socket::Offload Socket::working_offload() {
     return offload;
 }
 
-std::size_t Socket::datagram_size(const Place& to) const {
-    const std::optional<KernelRoute> route = route_to(to);
+std::size_t Socket::datagram_size(const Route& to) const {
+    const std::optional<KernelRoute> route = route_to(to, interface_.scope());
     return route ? route->datagram_size : min_datagram_size;
 }
 
-Network::Sent Socket::send(const Place& to, PathIndex path, const Train& train) {
+std::vector<Way> Socket::ways_to(const Place& to) const {
+    if (is_ipv4(to.gid) != is_ipv4(place_.gid) || is_link_local(to.gid) != is_link_local(place_.gid))
+        return {};
+    const std::optional<KernelRoute> route = route_to(to, interface_.scope());
+    const Gid source = route && is_unspecified(place_.gid) ? route->source : place_.gid;
+    const Way::Reach reach = interface_.is_on_subnet(to.gid)    ? Way::Reach::on_subnet
+                             : route && route->source == source ? Way::Reach::routed
+                                                                : Way::Reach::detour;
+    return {{{to, place_.socket}, source, reach, route && route->source == to.gid}};
+}
+
+Network::Sent Socket::send(const Route& to, PathIndex path, const Train& train) {
     const SocketAddress address(to);
     if (train.lone()) return outcome_of(outlets_.send(path, address, train));
     Sent result = Sent::yes;
@@ -213,7 +229,7 @@ bool Socket::read_receiver(DatagramEvents& events, bool thorough) {
     }
     if (count > 0) inlet_.on_received(slots[0].from.place(), messages[0].msg_len, alone);
     for (int index = 0; index < count; ++index) {
-        const Place from = slots[index].from.place();
+        const Route from(slots[index].from.place(), place_.socket);
         Bytes rest(static_cast<const std::byte*>(slots[index].data.iov_base), messages[index].msg_len);
         const Annotations notes(messages[index].msg_hdr);
         const std::size_t longest = notes.segment_size > 0 ? notes.segment_size : rest.size();
@@ -232,12 +248,12 @@ bool Socket::receive_refusals(DatagramEvents& events) {
     errors_queued_ = false;
     const auto read_errors = [&](const Descriptor& socket) {
         std::array<std::byte, sizeof(UdpHeader)> quoted;
-        while (const std::optional<std::size_t> size = take_error(socket, quoted)) {
+        while (const std::optional<IcmpError> error = take_icmp_error(socket, quoted)) {
             found = true;
-            if (*size == 0) continue;
+            if (error->trouble == Trouble::none) continue;
             // What a peer sent before it went must be read before the news that it has gone.
             while (reads < max_reads_before_refusals && receive_datagrams(events, true)) ++reads;
-            events.on_refusal(Bytes(quoted).first(*size));
+            events.on_trouble({error->to, place_.socket}, error->quoted, error->trouble);
         }
     };
     outlets_.for_each_with_errors(read_errors);

@@ -44,4 +44,24 @@ inline void prepare_to_send(const Descriptor& socket, const Gid& gid, int buffer
     }
 }
 
+inline Place bound_place(const Descriptor& socket) {
+    SocketAddress address;
+    socklen_t size = SocketAddress::capacity;
+    ::getsockname(socket.get(), address.get(), &size);
+    return address.place();
+}
+
+// An outlet that got the port of a peer which has just died would swallow what the kernel should refuse. So
+// where the kernel chooses, outlets try for odd ports and endpoints for even ones.
+enum class PortParity { even, odd };
+
+// Binds what `open` gives to a port of the kernel's choice. If that fails, it is empty and errno says why.
+inline Descriptor bind_any_port(const SocketAddress& address, PortParity parity, auto open) {
+    for (int tries = 32;; --tries) {
+        Descriptor socket = open();
+        if (!socket || ::bind(socket.get(), address.get(), address.size()) != 0) return {};
+        if (PortParity{bound_place(socket).qpn % 2} == parity || tries == 0) return socket;
+    }
+}
+
 }  // namespace srd::udp

@@ -1,19 +1,25 @@
 // The datagrams of SRD over UDP. Any change here needs a new wire_version.
 //
-//   hello, welcome   UdpHeader  Greeting  Terms  Proof
+//   hello, welcome   UdpHeader  Greeting  Terms  Proof  Listing...
 //   challenge        UdpHeader  Challenge
 //   data             UdpHeader  { FrameLength  packet }...  [ zero padding ]
 //   piece            UdpHeader  Piece  part of what follows the header of a data datagram
 //   ack              UdpHeader  [ bitmap: bit i says that datagram ack + 1 + i has arrived ]
 //   size_probe       UdpHeader  zero padding
 //   echo             UdpHeader, with the size of a size probe in `sequence`
+//   rail_probe       UdpHeader, with the rail in `sequence`;  Challenge
+//   rail_echo        the same
 //   close            UdpHeader, with a Status in `sequence`
 //   reset            the same, and the protocol's version in `ack`
+//
+// A hello has the number of its attempt in `sequence`, and so have the challenge and the welcome that answer
+// it.
 #pragma once
 
 #include <cstdint>
 
 #include "device/greeting.hpp"
+#include "device/interfaces.hpp"
 #include "device/udp/network.hpp"
 
 namespace srd::udp {
@@ -45,7 +51,9 @@ enum class UdpKind : std::uint8_t {
     ack,
     size_probe,
     echo,
-    close
+    close,
+    rail_probe,
+    rail_echo,
 };
 
 // Every version keeps this layout and the numbers of `reset` and `hello`, so that a mismatch can be reported.
@@ -73,19 +81,64 @@ static_assert(sizeof(UdpHeader) == 20 && WireFormat<UdpHeader>);
 // A number that only someone who receives at a given place can have learnt.
 enum class Challenge : std::uint64_t { none = 0 };
 
-// What a greeting says of a link. Its proof is bound to the sender's connection id.
+// What a greeting says of a link. Its proof is bound to the sender's connection id and listings.
 struct Terms {
     std::uint32_t datagram_size = 0;   // the largest that the sender's route takes
     std::uint32_t receive_window = 0;  // bytes that the sender's socket can hold
     Challenge asks = Challenge::none;
     Challenge answers = Challenge::none;
 };
-using UdpGreeting = SignedGreeting<Terms>;
-static_assert(sizeof(UdpGreeting) == 80);
+static_assert(sizeof(SignedGreeting<Terms>) == 80);
 
-inline std::optional<UdpGreeting> parse_greeting(const UdpHeader& header, Bytes body) {
-    return header.from == ConnectionId::none ? std::nullopt : UdpGreeting::parse(body, Transport::udp);
+// One address of an endpoint that has several.
+struct Listing {
+    Gid gid;
+    std::uint32_t megabits;  // 0 if its interface does not say
+    std::uint16_t datagram_size;
+    std::uint8_t interface;  // the same for the addresses of one
+    InterfaceKind kind;
+};
+inline constexpr std::size_t max_listings = 16;
+
+inline Name name_of(const Address& address, std::span<const Listing> listings) {
+    Name name(address);
+    for (const Listing& listing : listings) {
+        if (listing.gid != address.gid) name.add_address(listing.gid);
+    }
+    return name;
 }
+
+// The body of a hello or a welcome.
+struct UdpGreeting : SignedGreeting<Terms> {
+    using Binding = std::array<std::byte, sizeof(ConnectionId) + max_listings * sizeof(Listing)>;
+
+    static std::optional<UdpGreeting> parse(const UdpHeader& header, Bytes body) {
+        const auto front =
+            SignedGreeting::parse(body.first(std::min(body.size(), sizeof(SignedGreeting))), Transport::udp);
+        if (!front || header.from == ConnectionId::none) return std::nullopt;
+        UdpGreeting greeting{*front};
+        for (body = body.subspan(sizeof *front); !body.empty();) {
+            const auto listing = take<Listing>(body);
+            if (!listing || listing->kind > InterfaceKind::loopback || is_unspecified(listing->gid) ||
+                is_multicast(listing->gid) || greeting.listings.size() == max_listings)
+                return std::nullopt;
+            greeting.listings.push_back(*listing);
+        }
+        return greeting;
+    }
+    static Bytes bind(Binding& room, ConnectionId sender, std::span<const Listing> listings) {
+        MutableBytes rest = room;
+        put(rest, sender);
+        put_bytes(rest, std::as_bytes(listings));
+        return {room.data(), rest.data()};
+    }
+    Status verify(const Greeter& greeter, GreetingKind kind, ConnectionId sender) const {
+        Binding room;
+        return greeter.verify(kind, *this, bind(room, sender, listings));
+    }
+
+    InlineVector<Listing, max_listings> listings;
+};
 
 using FrameLength = std::uint16_t;
 

@@ -11,7 +11,7 @@ namespace srd::test {
 // A shared-memory connector that claims an address, and holds its socket as a forked child would.
 class ForgedConnector {
 public:
-    ForgedConnector(const Address& own, Node& to) : socket_(shm::connect_to(to.address().place())) {
+    ForgedConnector(const Address& own, Node& to) : socket_(shm::connect_to(to.address().place()).socket) {
         const Descriptor bell = create_shared_memory(sizeof(shm::Bell));
         const Descriptor segment = create_shared_memory(sizeof(shm::SharedSegment));
         segment_ = map_shared_memory(segment, sizeof(shm::SharedSegment));

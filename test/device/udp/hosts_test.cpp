@@ -196,5 +196,26 @@ TEST_CASE("a hundred hosts that cannot be reached hold up no other peer", "[udp]
     CHECK(old.got_exactly(2000));
 }
 
+TEST_CASE("a survivor's further paths do not take the port of a peer that has died", "[udp][hosts]") {
+    if (!Wire::possible()) SKIP_BECAUSE("only root can make network namespaces");
+    GENERATE(range(0, 4));
+    Wire wire(false);
+    REQUIRE((std::ofstream("/proc/sys/net/ipv4/ip_local_port_range") << "40000 40039" << std::flush).good());
+    Node &node = wire.near_node(wire.gid(1)), &healthy = wire.near_node(wire.gid(1));
+    node.settings.paths = 12;
+    healthy.settings.paths = 1;
+    std::vector<Address> dead;
+    for (int count = 0; count < 4; ++count) {
+        Node& victim = wire.near_node(wire.gid(1));
+        dead.push_back(victim.address());
+        victim.queue_pair.reset();
+    }
+    REQUIRE(wire.deliver(node.connect(healthy.address()), 3000));
+    for (const Address& address : dead) {
+        const End& end = node.connect(address);
+        REQUIRE(wire.run_until([&] { return end.failure.has_value(); }));
+    }
+}
+
 }  // namespace
 }  // namespace srd::test

@@ -14,10 +14,10 @@ struct BusyPeer final : udp::DatagramEvents {
             receive_all();
         }
     }
-    void on_datagram(const Place&, Bytes datagram, udp::Congestion) override {
+    void on_datagram(const udp::Route&, Bytes datagram, udp::Congestion) override {
         received.push_back(take<std::uint32_t>(datagram).value_or(UINT32_MAX));
     }
-    void on_refusal(Bytes) override {}
+    void on_trouble(const udp::Route&, Bytes, Trouble) override {}
 
     void send(udp::Socket& from, std::size_t size) {
         Datagram datagram(size);
@@ -35,8 +35,8 @@ struct BusyPeer final : udp::DatagramEvents {
         return received == first_numbers(sent);
     }
 
-    udp::Socket socket{{ipv4_loopback}, {}, udp::Socket::working_offload()};
-    udp::Socket peer{{ipv4_loopback}, {}, udp::Socket::Offload::off};
+    udp::Socket socket{Place{ipv4_loopback}, {}, udp::Socket::working_offload()};
+    udp::Socket peer{Place{ipv4_loopback}, {}, udp::Socket::Offload::off};
     std::uint32_t sent = 0;
     Numbers received;
 };
@@ -56,7 +56,7 @@ TEST_CASE("a socket that is about to sleep first takes what its inlet holds", "[
 
 TEST_CASE("an inlet loses neither other peers' datagrams nor long ones", "[udp]") {
     BusyPeer rig;
-    udp::Socket other({ipv4_loopback}, {}, udp::Socket::Offload::off);
+    udp::Socket other(Place{ipv4_loopback}, {}, udp::Socket::Offload::off);
     const bool from_other = GENERATE(false, true);
     for (int round = 0; round < 500; ++round) {
         rig.send(rig.peer, 30);

@@ -360,7 +360,8 @@ TEST_CASE_METHOD(Pair, "a peer that claims another's place does not unseat it", 
         Bytes body = datagram;
         const auto header = take<udp::UdpHeader>(body).value_or(udp::UdpHeader{});
         if (header.kind != udp::UdpKind::hello) return;
-        const udp::Terms terms = take<udp::UdpGreeting>(body).value_or(udp::UdpGreeting{}).parameters;
+        const udp::Terms terms =
+            udp::UdpGreeting::parse(header, body).value_or(udp::UdpGreeting{}).parameters;
         MutableBytes output = MutableBytes(datagram).subspan(sizeof header);
         put(output, liar.sign(GreetingKind::hello, b.address(), terms, bytes_of(header.from)));
     };
@@ -390,10 +391,10 @@ TEST_CASE_METHOD(Pair, "a link narrows for a black hole, and widens when it has 
 }
 
 struct Sizes final : udp::DatagramEvents {
-    void on_datagram(const Place&, Bytes datagram, udp::Congestion) override {
+    void on_datagram(const udp::Route&, Bytes datagram, udp::Congestion) override {
         seen.push_back(datagram.size());
     }
-    void on_refusal(Bytes) override {}
+    void on_trouble(const udp::Route&, Bytes, Trouble) override {}
     std::vector<std::size_t> seen;
 };
 
@@ -403,7 +404,7 @@ TEST_CASE("a socket keeps datagrams apart, with offload, without it, and when it
     const Socket::Offload offload =
         GENERATE(as<bool>{}, 0, 1) ? Socket::working_offload() : Socket::Offload::off;
     const std::size_t whole = GENERATE(3, 140);
-    Socket from({ipv4_loopback}, {}, offload), to({ipv4_loopback}, {}, offload);
+    Socket from(Place{ipv4_loopback}, {}, offload), to(Place{ipv4_loopback}, {}, offload);
     std::vector<std::size_t> expected(whole, 100);
     expected.push_back(30);
     REQUIRE(from.send(to.place(), 0, {Datagram(whole * 100 + 30), 100}) != Socket::Sent::not_now);
@@ -419,17 +420,17 @@ TEST_CASE("a socket keeps datagrams apart, with offload, without it, and when it
 
 TEST_CASE("a socket reports congestion marks, and sends each path from a port of its own", "[udp]") {
     struct Arrivals final : udp::DatagramEvents {
-        void on_datagram(const Place& from, Bytes, udp::Congestion congestion) override {
+        void on_datagram(const udp::Route& from, Bytes, udp::Congestion congestion) override {
             ports.insert(from.qpn);
             marked += congestion == udp::Congestion::marked;
             ++count;
         }
-        void on_refusal(Bytes) override {}
+        void on_trouble(const udp::Route&, Bytes, Trouble) override {}
         std::set<std::uint16_t> ports;
         int marked = 0, count = 0;
     } arrivals;
-    udp::Socket from({ipv4_loopback}, {}, udp::Socket::Offload::off);
-    udp::Socket to({ipv4_loopback}, {}, udp::Socket::working_offload());
+    udp::Socket from(Place{ipv4_loopback}, {}, udp::Socket::Offload::off);
+    udp::Socket to(Place{ipv4_loopback}, {}, udp::Socket::working_offload());
     int sent = 0;
     const auto send = [&](udp::PathIndex path) {
         from.send(to.place(), path, {Datagram(30)});

@@ -206,6 +206,11 @@ inline constexpr std::uint32_t modify_counter = number(counter, 2);
 inline constexpr std::array served{query_port_speed, query_counters, attach_counter,  register_dma_buffer,
                                    query_region,     create_counter, destroy_counter, modify_counter};
 
+// The attributes of register_dma_buffer.
+namespace dma_buffer {
+enum : std::uint16_t { handle, pd_handle, offset, length, iova, fd, access_flags, resp_lkey, resp_rkey };
+}
+
 // Where a counter keeps one of its words.
 struct Location {
     static constexpr std::uint32_t in_dma_buffer = 0;

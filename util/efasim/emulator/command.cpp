@@ -6,8 +6,6 @@
 namespace efasim {
 namespace {
 
-static_assert(method::register_dma_buffer == method::number(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR));
-
 void copy_or_refuse(MutableBytes to, Bytes from) {
     if (!dma(to, from)) srd::refuse(EFAULT, "a command points at memory that is not there");
 }

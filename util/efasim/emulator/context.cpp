@@ -141,17 +141,17 @@ void UserContext::register_region(const Command& command) {
 void UserContext::register_dma_buffer(const Command& command) {
     if (!Config::current().has(Feature::dma_buf)) refuse(EOPNOTSUPP, "this kernel registers no dma-buf");
     const ib_uverbs_reg_mr request{
-        .start = command.value(UVERBS_ATTR_REG_DMABUF_MR_OFFSET),
-        .length = command.value(UVERBS_ATTR_REG_DMABUF_MR_LENGTH),
-        .hca_va = command.value(UVERBS_ATTR_REG_DMABUF_MR_IOVA),
-        .pd_handle = static_cast<std::uint32_t>(command.value(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE)),
-        .access_flags = static_cast<std::uint32_t>(command.value(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS))};
-    const auto file = static_cast<int>(command.value(UVERBS_ATTR_REG_DMABUF_MR_FD));
+        .start = command.value(method::dma_buffer::offset),
+        .length = command.value(method::dma_buffer::length),
+        .hca_va = command.value(method::dma_buffer::iova),
+        .pd_handle = static_cast<std::uint32_t>(command.value(method::dma_buffer::pd_handle)),
+        .access_flags = static_cast<std::uint32_t>(command.value(method::dma_buffer::access_flags))};
+    const auto file = static_cast<int>(command.value(method::dma_buffer::fd));
     const std::uint32_t key =
         regions_.add(find(domains_, request.pd_handle), request, file, nic_.locked_bytes());
-    command.give_handle(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, key);
-    command.give_output(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, key);
-    command.give_output(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, key);
+    command.give_handle(method::dma_buffer::handle, key);
+    command.give_output(method::dma_buffer::resp_lkey, key);
+    command.give_output(method::dma_buffer::resp_rkey, key);
 }
 
 // No interconnect is known to lead to any memory.

@@ -19,7 +19,7 @@ void note_new_process() { own_thread = 0; }
 bool dma(MutableBytes to, Bytes from) {
     if (from.empty()) return true;
     const iovec target{to.data(), from.size()}, source{const_cast<std::byte*>(from.data()), from.size()};
-    if (own_thread == 0) own_thread = ::gettid();
+    if (own_thread == 0) own_thread = static_cast<pid_t>(::syscall(SYS_gettid));
     // Not through libc, where a sanitizer would take the device's access for the program's.
     const long copied = ::syscall(SYS_process_vm_readv, own_thread, &target, 1UL, &source, 1UL, 0UL);
     if (copied >= 0 || errno == EFAULT) return copied == std::ssize(from);

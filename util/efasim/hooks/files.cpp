@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
@@ -89,19 +90,19 @@ int stat_place(int directory, const char* path, int flags, auto* status, auto st
     return result;
 }
 
-int stat_path(const char* path, struct stat* status) {
-    return stat_place(AT_FDCWD, path, 0, status, [&](auto to) { return NEXT(stat)(to, status); });
+// These go to the kernel, since before glibc 2.33 there is no stat() to pass the call to.
+int stat_at(int directory, const char* path, struct stat* status, int flags) {
+    return stat_place(directory, path, flags, status, [&](auto to) {
+        return static_cast<int>(::syscall(SYS_newfstatat, directory, to, status, flags));
+    });
 }
+int stat_path(const char* path, struct stat* status) { return stat_at(AT_FDCWD, path, status, 0); }
 int stat_link(const char* path, struct stat* status) {
-    return stat_place(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, status,
-                      [&](auto to) { return NEXT(lstat)(to, status); });
+    return stat_at(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
 }
 int stat_file(int file, struct stat* status) {
-    return stat_place(file, "", 0, status, [&](auto) { return NEXT(fstat)(file, status); });
-}
-int stat_at(int directory, const char* path, struct stat* status, int flags) {
-    return stat_place(directory, path, flags, status,
-                      [&](auto to) { return NEXT(fstatat)(directory, to, status, flags); });
+    return stat_place(file, "", 0, status,
+                      [&](auto) { return static_cast<int>(::syscall(SYS_fstat, file, status)); });
 }
 
 // With no buffer, it allocates one.

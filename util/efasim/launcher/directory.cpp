@@ -9,6 +9,7 @@
 
 #include <csignal>
 
+#include "base/newer_linux.hpp"
 #include "base/random.hpp"
 #include "host/config.hpp"
 #include "process.hpp"

@@ -57,7 +57,7 @@ void add_condition(Fault& fault, std::string_view text, unsigned hosts) {
         if (fault.at == 0) reject(value, "a request's number, counted from 1");
     } else if (name == "rate") {
         fault.rate = parse::probability(value).value_or(0);
-        if (fault.rate == 0) reject(value, "a probability above 0, such as 5% or 0.05");
+        if (fault.rate == 0) reject(value, "a probability above 0, such as 5%, 100% or 0.05");
     } else if (name == "op") {
         fault.operations = operations_named(value);
     } else if (name == "host" || name == "peer") {

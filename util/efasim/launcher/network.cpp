@@ -5,23 +5,25 @@
 
 #include <random>
 
-#include "device/interfaces.hpp"
+#include "device/selector.hpp"
 #include "process.hpp"
 
 namespace efasim {
 namespace {
 
 std::uint32_t address_of(const std::string& selector) {
-    std::string choices;
-    for (const srd::Interface& interface : srd::list_interfaces()) {
-        if (!srd::is_ipv4(interface.gid)) continue;
-        std::uint32_t address = 0;
-        std::memcpy(&address, &interface.gid[12], sizeof address);
-        if (srd::selects(selector, interface)) return ntohl(address);
-        choices += srd::concat(' ', interface.name, " (", srd::to_string(interface.gid), ')');
-    }
-    srd::refuse(ENODEV, "no interface that is up has an IPv4 address and matches '", selector,
-                "'; --iface can choose from:", choices.empty() ? " none (try: ip link set lo up)" : choices);
+    std::vector<srd::Interface> choices = srd::list_interfaces();
+    std::erase_if(choices, [](const srd::Interface& it) {
+        return !srd::is_ipv4(it.gid) || (it.kind == srd::InterfaceKind::loopback && !it.ready);
+    });
+    const srd::Selection selection = srd::select(selector, choices);
+    if (selection.chosen.empty() || !selection.unmatched.empty())
+        srd::refuse(ENODEV, "no interface that is up has an IPv4 address and matches '", selector,
+                    "'; --iface can choose from: ",
+                    choices.empty() ? "none (try: ip link set lo up)" : srd::to_string(choices));
+    std::uint32_t address = 0;
+    std::memcpy(&address, &choices[selection.chosen.front()].gid[12], sizeof address);
+    return ntohl(address);
 }
 
 // From 127.2.0.0 to 127.254.255.255. The hosts' names have those just below.

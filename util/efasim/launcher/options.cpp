@@ -24,7 +24,8 @@ using OptionReader = std::function<bool(const std::string&)>;
 CLI::Option* add(CLI::App& app, const std::string& name, const std::string& form, const std::string& meaning,
                  const std::string& expected, const OptionReader& read) {
     const auto apply = [=](const std::string& text) {
-        if (!read(text)) throw CLI::ValidationError(name, "'" + text + "' is not " + expected);
+        if (!read(std::string(parse::unquote(text))))
+            throw CLI::ValidationError(name, "'" + text + "' is not " + expected);
     };
     return app.add_option_function<std::string>(name, apply, meaning)->type_name(form);
 }
@@ -43,10 +44,12 @@ CLI::Option* add_number(CLI::App& app, const std::string& name, const std::strin
 }
 
 void add_probability(CLI::App& app, const std::string& name, const std::string& meaning, double& value) {
-    add(app, name, "P%", meaning, "a probability such as 5% or 0.05", [&value](const std::string& text) {
-        value = parse::probability(text).value_or(-1);
-        return value >= 0;
-    })->default_str(srd::concat(100 * value, '%'));
+    add(app, name, "P%", meaning, "a probability such as 5%, 100% or 0.05",
+        [&value](const std::string& text) {
+            value = parse::probability(text).value_or(-1);
+            return value >= 0;
+        })
+        ->default_str(srd::concat(100 * value, '%'));
 }
 
 // Sets the bit of each name in a list.
@@ -55,8 +58,8 @@ void add_set(CLI::App& app, const std::string& name, const std::string& meaning,
     const std::string choices = CLI::detail::join(names, ", ");
     add(app, name, "LIST", meaning + ": " + choices, "a list of " + choices,
         [&bits, names](const std::string& text) {
-            return std::ranges::all_of(CLI::detail::split(text, ','), [&](const std::string& word) {
-                const auto found = std::ranges::find(names, parse::lowercase(parse::trim(word)));
+            return std::ranges::all_of(parse::list(text), [&](std::string_view word) {
+                const auto found = std::ranges::find(names, parse::lowercase(word));
                 bits |= 1U << (found - names.begin());
                 return found != names.end();
             });
@@ -65,7 +68,7 @@ void add_set(CLI::App& app, const std::string& name, const std::string& meaning,
 
 bool read_generation(const std::string& text, Config& config) {
     const std::array names{"none", "read", "write"};
-    const auto found = std::find(names.begin(), names.end(), parse::lowercase(parse::trim(text)));
+    const auto found = std::find(names.begin(), names.end(), parse::lowercase(text));
     config.generation = static_cast<unsigned>(found - names.begin());
     return found != names.end();
 }
@@ -76,8 +79,7 @@ void add_profile(CLI::App& app, Config& config) {
         profiles(), [](const Profile& profile) { return profile.name; }, ", ");
     add(app, "--profile", "NAME", "The instance type: " + names, "a profile: " + names,
         [&](const std::string& text) {
-            const auto found =
-                std::ranges::find(profiles(), parse::lowercase(parse::trim(text)), &Profile::name);
+            const auto found = std::ranges::find(profiles(), parse::lowercase(text), &Profile::name);
             if (found == profiles().end()) return false;
             config.profile_index = found - profiles().begin();
             config.generation = found->generation;
@@ -93,13 +95,16 @@ void add_host_options(CLI::App& app, LaunchOptions& options) {
     add_profile(app, config);
     add_number(app, "--hosts", "Hosts, named host0 and so on; mpirun finds them", config.hosts, 1,
                Config::max_hosts);
-    app.add_option("--on", options.host, "Within a launch, run the command on that host")->type_name("HOST");
+    app.add_option("--on", options.host, "Within a launch, run the command on that host")
+        ->type_name("HOST")
+        ->transform(tool::word());
     add_number(app, "--devices", "Devices of each host, in place of the profile's", config.devices, 0,
                Config::max_devices)
         ->default_str("");
     app.add_option("--iface", options.interface,
                    "To reach other machines: an interface's name, IPv4 address or subnet")
-        ->type_name("WHICH");
+        ->type_name("WHICH")
+        ->transform(tool::word());
 }
 
 void add_device_options(CLI::App& app, Config& config) {
@@ -119,8 +124,7 @@ void add_device_options(CLI::App& app, Config& config) {
     add(app, "--max-locked", "SIZE|unlimited",
         "Memory that a process's regions may pin, in place of ulimit -l", "unlimited or a size such as 8MiB",
         [&](const std::string& text) {
-            config.max_locked =
-                parse::lowercase(parse::trim(text)) == "unlimited" ? UINT64_MAX : parse::size(text);
+            config.max_locked = parse::lowercase(text) == "unlimited" ? UINT64_MAX : parse::size(text);
             return config.max_locked.has_value();
         });
     add(app, "--command-time", "TIME", "What each verbs command takes", "a time such as 100us, up to 10s",
@@ -128,8 +132,15 @@ void add_device_options(CLI::App& app, Config& config) {
             config.command_time = parse::duration(text).value_or(srd::Duration::max());
             return config.command_time <= std::chrono::seconds(10);
         });
-    add_number(app, "--timeout-ms", "Silence before status 13 or 15; 0 is for ever", config.timeout_ms, 0,
-               86'400'000);
+    add(app, "--timeout-ms", "N", "Silence before status 13 or 15; 0 is for ever",
+        "whole milliseconds or a time such as 1.5s, up to a day",
+        [&](const std::string& text) {
+            const std::optional<srd::Duration> time = parse::milliseconds(text);
+            config.timeout_ms = static_cast<std::uint32_t>(
+                std::chrono::ceil<std::chrono::milliseconds>(time.value_or(srd::Duration())).count());
+            return time.has_value();
+        })
+        ->default_str(std::to_string(config.timeout_ms));
 }
 
 void add_fault_options(CLI::App& app, LaunchOptions& options) {
@@ -141,7 +152,7 @@ void add_fault_options(CLI::App& app, LaunchOptions& options) {
                 if (config.fault_count == Config::max_faults)
                     throw std::invalid_argument(
                         srd::concat("a launch has at most ", Config::max_faults, " faults"));
-                config.fault_table[config.fault_count++] = read(text);
+                config.fault_table[config.fault_count++] = read(std::string(parse::unquote(text)));
                 options.report.faults.push_back(text);
             } catch (const std::invalid_argument& error) {
                 throw CLI::ValidationError(name, error.what());
@@ -175,9 +186,10 @@ void add_report_options(CLI::App& app, LaunchOptions& options) {
         "a list of " + kinds,
         [&](const std::string& text) {
             return std::ranges::all_of(
-                CLI::detail::split(text.empty() ? "any" : text, ','), [&](const auto& word) {
-                    const auto found = std::ranges::find(traffic_kinds(), parse::lowercase(parse::trim(word)),
-                                                         &TrafficKind::name);
+                parse::list(parse::list(text).empty() ? "any" : std::string_view(text)),
+                [&](const auto& word) {
+                    const auto found =
+                        std::ranges::find(traffic_kinds(), parse::lowercase(word), &TrafficKind::name);
                     if (found != traffic_kinds().end()) report.required_traffic.push_back(*found);
                     return found != traffic_kinds().end();
                 });

@@ -89,13 +89,13 @@ void detour_object(fid& object) {
     }
 }
 
-// A plugin may have brought libfabric in for itself alone, where RTLD_NEXT does not look.
+// RTLD_NEXT does not see a libfabric that a plugin has brought in for itself alone. Before glibc 2.36 it also
+// gives the oldest version, which calls us back.
 decltype(&fi_fabric) libfabrics_own() {
-    void* found = ::dlsym(RTLD_NEXT, "fi_fabric");
-    if (void* const library = found ? nullptr : ::dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD)) {
-        found = ::dlsym(library, "fi_fabric");
-        ::dlclose(library);
-    }
+    void* const library = ::dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!library) return nullptr;
+    void* const found = ::dlsym(library, "fi_fabric");
+    ::dlclose(library);
     return reinterpret_cast<decltype(&fi_fabric)>(found);
 }
 
