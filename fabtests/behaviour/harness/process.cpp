@@ -1,5 +1,6 @@
 #include "harness/process.hpp"
 
+#include <dlfcn.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -7,9 +8,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 
 namespace {
@@ -73,7 +76,24 @@ size_t memory_of(pid_t pid, const std::string& field) {
     fail("process " + std::to_string(pid) + " has no " + field);
 }
 
+// Before LLVM 18, ASan does not lock its allocator across a fork, so a child can inherit a lock that a thread
+// held. Threads mostly take those as they start. The limit is for tests that keep one busy on purpose.
+static void let_threads_settle() {
+    if (!dlsym(RTLD_DEFAULT, "__asan_init")) return;
+    const auto self = std::filesystem::read_symlink("/proc/thread-self").filename();
+    const auto is_running = [&](const std::filesystem::directory_entry& task) {
+        std::string status;
+        std::getline(std::ifstream(task.path() / "stat"), status);
+        return task.path().filename() != self && status.find(") S ") == std::string::npos;
+    };
+    const auto deadline = Clock::now() + std::chrono::seconds(2);
+    while (std::ranges::any_of(std::filesystem::directory_iterator("/proc/self/task"), is_running) &&
+           Clock::now() < deadline)
+        usleep(200);
+}
+
 pid_t spawn(const std::function<void()>& body) {
+    let_threads_settle();
     fflush(nullptr);  // Or a child that calls exit() prints our buffered output again.
     const pid_t pid = fork();
     if (pid < 0) fail("cannot fork");
