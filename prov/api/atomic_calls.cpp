@@ -201,19 +201,21 @@ constinit fi_ops_atomic atomic_ops{
     .compwritevalid = guarded<valid<AtomicForm::compare>>,
 };
 
-constinit fi_ops_atomic atomic_queries{sizeof(fi_ops_atomic),
-                                       unsupported,
-                                       unsupported,
-                                       unsupported,
-                                       unsupported,
-                                       unsupported,
-                                       unsupported,
-                                       unsupported,
-                                       unsupported,
-                                       unsupported,
-                                       unsupported,
-                                       guarded<valid<AtomicForm::base>>,
-                                       guarded<valid<AtomicForm::fetch>>,
-                                       guarded<valid<AtomicForm::compare>>};
+constinit fi_ops_atomic atomic_queries{
+    .size = sizeof(fi_ops_atomic),
+    .write = unsupported,
+    .writev = unsupported,
+    .writemsg = unsupported,
+    .inject = unsupported,
+    .readwrite = unsupported,
+    .readwritev = unsupported,
+    .readwritemsg = unsupported,
+    .compwrite = unsupported,
+    .compwritev = unsupported,
+    .compwritemsg = unsupported,
+    .writevalid = guarded<valid<AtomicForm::base>>,
+    .readwritevalid = guarded<valid<AtomicForm::fetch>>,
+    .compwritevalid = guarded<valid<AtomicForm::compare>>,
+};
 
 }  // namespace srd::api

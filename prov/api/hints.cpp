@@ -14,15 +14,17 @@ constexpr std::uint64_t remote_caps = FI_RMA | FI_ATOMIC;
 constexpr std::uint64_t message_directions = FI_SEND | FI_RECV;
 constexpr std::uint64_t remote_directions = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 constexpr std::uint64_t domain_caps = FI_LOCAL_COMM | FI_REMOTE_COMM;
-constexpr std::uint64_t of_both_sides = message_caps | remote_caps | FI_TRIGGER | FI_HMEM;
+constexpr std::uint64_t kinds = message_caps | remote_caps;
+constexpr std::uint64_t operations = kinds | message_directions | remote_directions;
+constexpr std::uint64_t of_both_sides = kinds | FI_TRIGGER | FI_HMEM;
 constexpr std::uint64_t transmit_caps =
     of_both_sides | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX;
 constexpr std::uint64_t of_no_side = domain_caps | FI_AV_USER_ID | FI_SHARED_AV;
 constexpr std::uint64_t receive_caps = ~(transmit_caps | of_no_side) | of_both_sides;
 
 constexpr std::uint64_t datagram_caps = FI_MSG | message_directions | domain_caps | FI_SOURCE | FI_MULTI_RECV;
-constexpr std::uint64_t connected_caps = message_caps | remote_caps | message_directions | remote_directions |
-                                         domain_caps | FI_MULTI_RECV | FI_FENCE | FI_TRIGGER | FI_RMA_EVENT;
+constexpr std::uint64_t connected_caps =
+    operations | domain_caps | FI_MULTI_RECV | FI_FENCE | FI_TRIGGER | FI_RMA_EVENT;
 constexpr std::uint64_t rdm_caps = connected_caps | FI_SOURCE | FI_DIRECTED_RECV | FI_NAMED_RX_CTX;
 constexpr std::uint64_t directed_caps =
     FI_DIRECTED_RECV | compat::tagged_directed_recv | compat::exact_directed_recv;
@@ -83,19 +85,16 @@ std::uint64_t answer_caps(const fi_info& hints, const fi_ep_attr& endpoint, std:
     const std::uint64_t of_sides = or_empty(hints.tx_attr).caps | or_empty(hints.rx_attr).caps;
     std::uint64_t caps = within(hints.caps, possible, "caps");
     within(of_sides, possible, "tx_attr->caps or rx_attr->caps");
-    if (!(caps & (message_caps | remote_caps)))
-        caps |= caps ? offered & (message_caps | remote_caps) : offered;
+    if (!(caps & kinds)) caps |= caps ? offered & kinds : offered;
     // A side cannot add a kind of operation, but programs name its other capabilities there alone.
-    caps = with_directions(caps) |
-           (of_sides & ~(message_caps | remote_caps | message_directions | remote_directions));
+    caps = with_directions(caps) | (of_sides & ~operations);
     need(!(caps & FI_SOURCE_ERR) || (caps & FI_SOURCE), "FI_SOURCE_ERR without FI_SOURCE");
     return caps | domain_caps;
 }
 
 std::uint64_t caps_of_side(std::uint64_t wanted, std::uint64_t endpoint) {
-    if (!(wanted & (message_caps | remote_caps))) wanted |= endpoint & (message_caps | remote_caps);
-    constexpr std::uint64_t narrowed = message_caps | remote_caps | message_directions | remote_directions;
-    return endpoint & (with_directions(wanted) | ~narrowed);
+    if (!(wanted & kinds)) wanted |= endpoint & kinds;
+    return endpoint & (with_directions(wanted) | ~operations);
 }
 
 std::uint64_t answer_order(const fi_info& hints, fi_ep_type type) {

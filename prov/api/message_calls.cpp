@@ -150,27 +150,31 @@ ssize_t post_message(const Call& call, uint64_t direction, const fi_msg_tagged& 
     return post_described(call, direction, message);
 }
 
-constinit fi_ops_msg shared_message_ops{sizeof(fi_ops_msg),
-                                        guarded_quick<recv<SharedCall>>,
-                                        guarded_quick<recvv<SharedCall>>,
-                                        guarded_quick<with_flags<fi_msg, FI_RECV, SharedCall>>,
-                                        unsupported,
-                                        unsupported,
-                                        unsupported,
-                                        unsupported,
-                                        unsupported,
-                                        unsupported};
+constinit fi_ops_msg shared_message_ops{
+    .size = sizeof(fi_ops_msg),
+    .recv = guarded_quick<recv<SharedCall>>,
+    .recvv = guarded_quick<recvv<SharedCall>>,
+    .recvmsg = guarded_quick<with_flags<fi_msg, FI_RECV, SharedCall>>,
+    .send = unsupported,
+    .sendv = unsupported,
+    .sendmsg = unsupported,
+    .inject = unsupported,
+    .senddata = unsupported,
+    .injectdata = unsupported,
+};
 
-constinit fi_ops_tagged shared_tagged_ops{sizeof(fi_ops_tagged),
-                                          guarded_quick<trecv<SharedCall>>,
-                                          guarded_quick<trecvv<SharedCall>>,
-                                          guarded_quick<with_flags<fi_msg_tagged, FI_RECV, SharedCall>>,
-                                          unsupported,
-                                          unsupported,
-                                          unsupported,
-                                          unsupported,
-                                          unsupported,
-                                          unsupported};
+constinit fi_ops_tagged shared_tagged_ops{
+    .size = sizeof(fi_ops_tagged),
+    .recv = guarded_quick<trecv<SharedCall>>,
+    .recvv = guarded_quick<trecvv<SharedCall>>,
+    .recvmsg = guarded_quick<with_flags<fi_msg_tagged, FI_RECV, SharedCall>>,
+    .send = unsupported,
+    .sendv = unsupported,
+    .sendmsg = unsupported,
+    .inject = unsupported,
+    .senddata = unsupported,
+    .injectdata = unsupported,
+};
 
 constinit fi_ops_msg message_ops{
     .size = sizeof(fi_ops_msg),

@@ -148,14 +148,16 @@ int reject_request(fid_pep* object, fid* handle, const void* data, std::size_t s
     return 0;
 }
 
-constinit fi_ops_ep passive_ops{sizeof(fi_ops_ep),
-                                unsupported,
-                                guarded<get_passive_option>,
-                                guarded<set_passive_option>,
-                                unsupported,
-                                unsupported,
-                                unsupported,
-                                unsupported};
+constinit fi_ops_ep passive_ops{
+    .size = sizeof(fi_ops_ep),
+    .cancel = unsupported,
+    .getopt = guarded<get_passive_option>,
+    .setopt = guarded<set_passive_option>,
+    .tx_ctx = unsupported,
+    .rx_ctx = unsupported,
+    .rx_size_left = unsupported,
+    .tx_size_left = unsupported,
+};
 
 constinit fi_ops_cm listening_ops{
     .size = sizeof(fi_ops_cm),

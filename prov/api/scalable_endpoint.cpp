@@ -48,16 +48,18 @@ constinit fi_ops_ep scalable_ops{
     .tx_size_left = unsupported,
 };
 
-constinit fi_ops_cm scalable_name_ops{sizeof(fi_ops_cm),
-                                      guarded<set_name<ScalableEndpoint>>,
-                                      guarded<get_name<ScalableEndpoint>>,
-                                      unsupported,
-                                      unsupported,
-                                      unsupported,
-                                      unsupported,
-                                      unsupported,
-                                      unsupported,
-                                      unsupported};
+constinit fi_ops_cm scalable_name_ops{
+    .size = sizeof(fi_ops_cm),
+    .setname = guarded<set_name<ScalableEndpoint>>,
+    .getname = guarded<get_name<ScalableEndpoint>>,
+    .getpeer = unsupported,
+    .connect = unsupported,
+    .listen = unsupported,
+    .accept = unsupported,
+    .reject = unsupported,
+    .shutdown = unsupported,
+    .join = unsupported,
+};
 
 }  // namespace
 

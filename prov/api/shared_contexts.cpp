@@ -45,14 +45,16 @@ int set_shared_option(fid* object, int level, int name, const void* buffer, std:
     return 0;
 }
 
-constinit fi_ops_ep shared_context_ops{sizeof(fi_ops_ep),
-                                       guarded<cancel_shared>,
-                                       guarded<get_shared_option>,
-                                       guarded<set_shared_option>,
-                                       unsupported,
-                                       unsupported,
-                                       unsupported,
-                                       unsupported};
+constinit fi_ops_ep shared_context_ops{
+    .size = sizeof(fi_ops_ep),
+    .cancel = guarded<cancel_shared>,
+    .getopt = guarded<get_shared_option>,
+    .setopt = guarded<set_shared_option>,
+    .tx_ctx = unsupported,
+    .rx_ctx = unsupported,
+    .rx_size_left = unsupported,
+    .tx_size_left = unsupported,
+};
 constinit fi_ops_cm no_name_ops{sizeof(fi_ops_cm), unsupported, unsupported, unsupported, unsupported,
                                 unsupported,       unsupported, unsupported, unsupported, unsupported};
 
