@@ -83,6 +83,7 @@ core_sources = files(
   'rdm/rendezvous.cpp',
   'rdm/reporter.cpp',
   'rdm/sender.cpp',
+  'rdm/sender_ending.cpp',
   'rdm/session.cpp',
   'rdm/shared_receives.cpp',
   'rdm/target.cpp',

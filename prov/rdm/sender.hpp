@@ -229,6 +229,27 @@ private:
     Index<Queued, Unsent, ContextKey> unsent_;
 };
 
+// Every request ends in one of these two, or in withdraw().
+
+[[gnu::always_inline]] inline void Sender::destroy(Pending& request) {
+    if (!request.queued) [[likely]]
+        return pools_.pending_.destroy(request);
+    auto& queued = static_cast<Queued&>(request);
+    leave_backlog(queued);
+    if (queued.lease) queued.lease.release(*channel_.context().deferred);
+    pools_.queued_.destroy(queued);
+}
+
+[[gnu::always_inline]] inline void Sender::finish(Pending& request, Status status) {
+    Reporter& reporter = channel_.context().reporter;
+    if (!request.reported) [[likely]]
+        status == Status::ok ? reporter.transmitted(request.report)
+                             : reporter.failed(request.report, status, channel_.peer());
+    if (--request.count == 0) return destroy(request);
+    ++request.number;
+    --pools_.repeats_;
+}
+
 template <Way way>
 [[gnu::always_inline]] inline MutableBytes Sender::reserve_now(const Request& request, std::size_t headers,
                                                                Bytes payload, Bytes more) {
