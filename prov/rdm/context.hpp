@@ -26,12 +26,14 @@ struct RequestOrder {
 };
 
 struct Context {
-    Context(const Settings& settings, Alarm& alarm) : settings(settings), activity(alarm) {}
+    Context(const Settings& settings, const PeerTable& peers, Alarm& alarm)
+        : settings(settings), peers(peers), activity(alarm) {}
 
     const Settings& settings;
+    const PeerTable& peers;
     Stats stats;
     Activity activity;
-    Reporter reporter{stats};
+    Reporter reporter{stats, peers};
     Deferred* deferred = nullptr;
     StashPool stashes;
     std::unique_ptr<Overflow> spare_overflow;  // so that a channel has one even when memory has run out

@@ -12,7 +12,7 @@ Session& session_of(Link& link) { return *static_cast<Session*>(link.owner); }
 }  // namespace
 
 Endpoint::Endpoint(const Settings& settings, const RegionTable& regions, Alarm& alarm, const Options& options)
-    : context_(settings, alarm),
+    : context_(settings, peers_, alarm),
       queue_pairs_(options.open_queue_pairs(
           {.events = *this,
            .settings = settings,
@@ -28,7 +28,6 @@ Endpoint::Endpoint(const Settings& settings, const RegionTable& regions, Alarm& 
       shared_(context_, peers_, regions, options.job_key),
       backlog_limit_(options.backlog_limit) {
     context_.guards_regions = options.open_to_strangers && !options.job_key && options.program_chooses_keys;
-    context_.reporter.name_peers_by(peers_);
     context_.datagrams = options.datagrams;
     context_.order = options.order;
     context_.overseer = options.overseer;

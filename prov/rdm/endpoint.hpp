@@ -189,8 +189,8 @@ private:
     std::size_t open_operations() const;
     std::uint64_t operations_so_far() const;
 
-    Context context_;
     PeerTable peers_;
+    Context context_;
     QueuePairs queue_pairs_;
     Session::Shared shared_;
     Datagrams datagrams_{context_, peers_, shared_.receiver};

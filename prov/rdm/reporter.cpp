@@ -96,7 +96,7 @@ void Reporter::received(const Report& report, std::size_t capacity, const Peer& 
 }
 
 void Reporter::tell_of_failure(const Peer& peer, Status status) noexcept try {
-    const PeerText text = text_of(name_of(peer), troubles_);
+    const PeerText text = text_of(peers_.name_of(peer), troubles_);
     log::warn(text.data(), ": ", srd::describe(status).cause);
     if (troubles_ != Troubles{} && !std::exchange(has_told_, true))
         log::tell_user(concat("srd: cannot reach ", text.data(), "; srd-info --connect checks the paths"));
@@ -109,7 +109,7 @@ void Reporter::failed(const Report& report, Status status, const Peer& peer) {
                  {.error = srd::describe(status).error,
                   .status = status,
                   .peer = peer.address,
-                  .alternates = name_of(peer).alternates,
+                  .alternates = peers_.name_of(peer).alternates,
                   .troubles = peer.address == explained_ ? troubles_ : Troubles{}});
 }
 
@@ -136,7 +136,7 @@ void Reporter::push_from(const Report& report, const Peer& from) {
     if (bound_.unknown_source_is_error && !from.inserted())
         return bound_.receive_queue->push(
             completion_for(report, &from),
-            {.error = FI_EADDRNOTAVAIL, .peer = from.address, .alternates = name_of(from).alternates});
+            {.error = FI_EADDRNOTAVAIL, .peer = from.address, .alternates = peers_.name_of(from).alternates});
     bound_.receive_queue->push(completion_for(report, &from));
 }
 

@@ -31,7 +31,7 @@ inline constexpr std::uint64_t releases_buffer = 1ULL << 60;
 
 class Reporter {
 public:
-    explicit Reporter(Stats& stats) : stats_(stats) {}
+    Reporter(Stats& stats, const PeerTable& peers) : stats_(stats), peers_(peers) {}
 
     // `count_open` gives no less than the operations that have been admitted and have not ended. A queue that
     // was bound before keeps its room.
@@ -79,13 +79,11 @@ public:
             counter->add_successes(1);
     }
 
-    void name_peers_by(const PeerTable& peers) { peers_ = &peers; }
-    Name name_of(const Peer& peer) const { return peers_ ? peers_->name_of(peer) : peer.address; }
     // For the failures with that peer that follow: what stood in the way to each of its addresses.
     void explain(const Peer& peer, auto trouble_at) {
         explained_ = peer.address;
         troubles_ = {};
-        for (Trouble* trouble = troubles_.data(); const Gid& gid : name_of(peer).addresses())
+        for (Trouble* trouble = troubles_.data(); const Gid& gid : peers_.name_of(peer).addresses())
             *trouble++ = trouble_at(gid);
     }
     void forget_explanation() { troubles_ = {}; }
@@ -123,7 +121,7 @@ private:
     Bindings bound_;
     bool silent_ = false;
     Stats& stats_;
-    const PeerTable* peers_ = nullptr;
+    const PeerTable& peers_;
     Address explained_;
     Troubles troubles_{};
     bool has_told_ = false;

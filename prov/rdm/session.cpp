@@ -169,7 +169,7 @@ void Session::on_notice(const wire::Header& header, Bytes data) {
     wire::require(context().overseer && data.size() <= wire::max_notice_size, "a notice is out of place");
     if (context().closing || failed()) return;
     try {
-        context().overseer->on_notice(context().reporter.name_of(peer()), wire::Notice{header.detail}, data);
+        context().overseer->on_notice(context().peers.name_of(peer()), wire::Notice{header.detail}, data);
     } catch (const std::bad_alloc&) {
         fail(Status::internal_error);
     }

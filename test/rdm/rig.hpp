@@ -168,7 +168,7 @@ struct Rig {
     fi_cq_tagged_entry last{};
     AddressTable addresses;
     PeerTable peers;
-    Context context{settings, alarm};
+    Context context{settings, peers, alarm};
     FakeRegistrar registrar;
     FakeLink link;
     Peer peer{loopback_address(1), addresses.insert(loopback_address(1))};
