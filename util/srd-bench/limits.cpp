@@ -219,18 +219,18 @@ public:
         or_fail(connect(socket_.get(), generic, length), "connect a UDP socket");
     }
 
-    void set(int level, int option, std::size_t value) {
-        const int narrow = static_cast<int>(value);
-        or_fail(setsockopt(socket_.get(), level, option, &narrow, sizeof narrow), "set a UDP option",
-                Exit::unavailable);
+    // Turns GSO and GRO on, and gives the most that one send then takes.
+    std::size_t use_bursts() {
+        constexpr std::size_t max_segments = 64;
+        const std::size_t segment = datagram_size();
+        set(SOL_UDP, UDP_SEGMENT, segment);
+        set(SOL_UDP, UDP_GRO, 1);
+        set(SOL_SOCKET, SO_RCVBUF, MiB);
+        return std::min(max_datagram / segment, max_segments) * segment;
     }
 
-    std::size_t get(int level, int option) {
-        int value = 0;
-        socklen_t length = sizeof value;
-        or_fail(getsockopt(socket_.get(), level, option, &value, &length), "read a UDP option");
-        return value;
-    }
+    std::size_t datagram_size() const { return std::min(get(IPPROTO_IP, IP_MTU) - headers, max_datagram); }
+    std::size_t capacity() const { return get(SOL_SOCKET, SO_RCVBUF) / 2; }  // the rest is for overhead
 
     void send(std::span<const std::byte> buffer) {
         or_fail(::send(socket_.get(), buffer.data(), buffer.size(), 0), "send a datagram");
@@ -244,30 +244,59 @@ public:
     }
 
 private:
+    static constexpr std::size_t headers = 28, max_datagram = 65535 - headers;
+
+    void set(int level, int option, std::size_t value) {
+        const int narrow = static_cast<int>(value);
+        or_fail(setsockopt(socket_.get(), level, option, &narrow, sizeof narrow), "set a UDP option",
+                Exit::unavailable);
+    }
+
+    std::size_t get(int level, int option) const {
+        int value = 0;
+        socklen_t length = sizeof value;
+        or_fail(getsockopt(socket_.get(), level, option, &value, &length), "read a UDP option");
+        return value;
+    }
+
     srd::Descriptor socket_;
 };
 
 class UdpLatency final : public Workload {
 public:
-    UdpLatency(const Role& role, in_addr address) : Workload(role), socket_(role.partner, address) {}
+    UdpLatency(const Role& role, in_addr address)
+        : Workload(role),
+          socket_(role.partner, address),
+          burst_(role.job.size > socket_.datagram_size() ? socket_.use_bursts() : role.job.size) {}
 
     void lead(std::uint64_t iterations, Laps& laps) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
-            socket_.send(payload_.outgoing(i));
+            send(i);
             laps.mark();
-            socket_.receive(payload_.incoming(i));
+            receive(i);
         }
     }
 
     void follow(std::uint64_t iterations) override {
         for (std::uint64_t i = 0; i < iterations; ++i) {
-            socket_.receive(payload_.incoming(i));
-            socket_.send(payload_.outgoing(i));
+            receive(i);
+            send(i);
         }
     }
 
 private:
+    void send(std::uint64_t message) {
+        in_pieces(payload_.outgoing(message), burst_,
+                  [&](std::span<std::byte> piece) { socket_.send(piece); });
+    }
+
+    void receive(std::uint64_t message) {
+        for (auto rest = payload_.incoming(message); !rest.empty();)
+            rest = rest.subspan(socket_.receive(rest));
+    }
+
     UdpSocket socket_;
+    std::size_t burst_;
 };
 
 // Full GSO bursts into a GRO socket. The receiver's byte count, in shared memory, holds the sender
@@ -275,15 +304,10 @@ private:
 class UdpBandwidth final : public Limit {
 public:
     UdpBandwidth(const Role& role, SharedBuffers& shared, in_addr address)
-        : Limit(role, shared), socket_(role.partner, address) {
-        constexpr std::size_t headers = 28, max_datagram = 65535 - headers, max_segments = 64;
-        const std::size_t segment = std::min(socket_.get(IPPROTO_IP, IP_MTU) - headers, max_datagram);
-        burst_ = std::min(max_datagram / segment, max_segments) * segment;
-        socket_.set(SOL_UDP, UDP_SEGMENT, segment);
-        socket_.set(SOL_UDP, UDP_GRO, 1);
-        socket_.set(SOL_SOCKET, SO_RCVBUF, MiB);
-        in_flight_ = std::max(burst_, socket_.get(SOL_SOCKET, SO_RCVBUF) / 2);  // the rest is for overhead
-    }
+        : Limit(role, shared),
+          socket_(role.partner, address),
+          burst_(socket_.use_bursts()),
+          in_flight_(std::max(burst_, socket_.capacity())) {}
 
     void lead(std::uint64_t iterations, Laps&) override {
         for (std::uint64_t message = 0; message < iterations * window; ++message)

@@ -64,6 +64,7 @@ srd_bench_tests = {
   'sweep, plot and hostile text': [find_program('check-reports'), srd_bench],
   'threads': [find_program('check-threads'), srd_bench],
   'baseline': [find_program('check-baseline'), srd_bench],
+  'limits between namespaces': [find_program('check-limits'), srd_bench],
   'UCX': [find_program('check-ucx'), srd_bench],
   'MTU with a leading zero': [refusal, '2', srd_bench, 'rate', '--namespaces', '--mtu', '070000'],
   'absent UCX': [refusal, '2', srd_bench, 'compare', '--ucx', '/no/such/program'],

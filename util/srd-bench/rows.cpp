@@ -141,8 +141,11 @@ std::vector<Row> limit_rows(bool one_host) {
     const auto stream = [](const char* name, Test test, std::uint64_t size) {
         return row(name, Metric::bandwidth, test, size);
     };
+    const auto udp_latency = [](std::uint64_t size) {
+        return row("Raw UDP latency", Metric::mean_time, Test::udp_latency, size);
+    };
     if (!one_host)
-        return {row("Raw UDP latency", Metric::mean_time, Test::udp_latency, 8),
+        return {udp_latency(8), udp_latency(4 * KiB), udp_latency(64 * KiB),
                 stream("Raw UDP with GSO and GRO", Test::udp_bandwidth, MiB),
                 stream("Raw TCP", Test::tcp_bandwidth, MiB)};
     return {row("Cache-line latency", Metric::mean_time, Test::cache_line, 8),
