@@ -206,7 +206,7 @@ TEST_CASE("fi_cq_strerror has words for any status, with no err_data", "[cq]") {
 TEST_CASE_METHOD(Pair, "at every completion level the buffer is the sender's again", "[cq][levels]") {
     const uint64_t level =
         GENERATE(as<uint64_t>(), 0, FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE);
-    for (const size_t size : {small, medium, 200 * KiB, large}) {
+    for (const size_t size : {small, medium, 300 * KiB, large}) {
         CAPTURE(level, size);
         Buffer out = pattern(size), in(size);
         b.receive(in);

@@ -7,7 +7,7 @@
 namespace {
 
 // Copied, borrowed on a jumbo path, the longest that goes unasked, and by rendezvous.
-constexpr std::array lent_sizes{small, 5 * KiB, medium, 64 * KiB, 200 * KiB};
+constexpr std::array lent_sizes{small, 5 * KiB, medium, 64 * KiB, 256 * KiB, 300 * KiB};
 constexpr size_t lent_count = 2 * lent_sizes.size();
 
 // A pattern in pages of its own. Its address is the context of its operation.

@@ -239,7 +239,7 @@ TEST_CASE_METHOD(Pair, "cancelling a receive that has matched gives exactly one 
 
 TEST_CASE_METHOD(Pair, "a message longer than its receive is truncated", "[truncation]") {
     const bool expected = GENERATE(true, false);
-    for (const size_t size : {small, medium, 200 * KiB, large}) {
+    for (const size_t size : {small, medium, 300 * KiB, large}) {
         for (const size_t room : {size_t{0}, size_t{10}, size - 1}) {
             CAPTURE(expected, size, room);
             Buffer out = pattern(size), in(size);

@@ -232,6 +232,22 @@ TEST_CASE_METHOD(Pair, "the queues take as many operations as they advertise", "
     CHECK(sink == word);
 }
 
+TEST_CASE_METHOD(Pair, "a message waits for its receive from 64 KiB on, but over UDP from 256",
+                 "[messages]") {
+    deliver(a, to_b, b);
+    const size_t longest = (a.stat("udp_packets_sent") > 0 ? 256 : 64) * KiB;
+    for (const size_t more : {0, 1}) {
+        Buffer out = pattern(longest + more), in(out.size());
+        a.send(out, to_b);
+        deliver(a, to_b, b);
+        CHECK(a.stat("rendezvous_sent") == more);
+        b.receive(in);
+        b.done(&in);
+        a.done(&out);
+        CHECK(in == out);
+    }
+}
+
 TEST_CASE_METHOD(Pair, "unexpected messages are held at their real size", "[messages]") {
     Buffer eager = pattern(small), rendezvous = pattern(large), first(small), second(large);
     a.send(eager, to_b);

@@ -24,13 +24,13 @@ TEST_CASE("the RMA orders are granted when hinted, for any size", "[orders][info
 TEST_CASE("overlapping reads, writes and atomics of any size take effect in the order of posting",
           "[orders]") {
     Pair pair({.mr_mode = EACH_MR_MODE, .order = rma_orders});
-    Buffer memory = pattern(256 * KiB), model = memory;
+    Buffer memory = pattern(384 * KiB), model = memory;
     const Region region(pair.b, memory);
     REQUIRE(works(pair.a, pair.to_b, pair.b));
     std::mt19937 random(16);
     std::deque<Buffer> buffers, expected;
     for (int step = 0; step < 60; ++step) {
-        const size_t size = std::array<size_t, 5>{8, 400, 2 * KiB, 30 * KiB, 200 * KiB}[random() % 5];
+        const size_t size = std::array<size_t, 5>{8, 400, 2 * KiB, 30 * KiB, 300 * KiB}[random() % 5];
         const size_t offset = random() % 32 * 8;
         const Remote place = region.at(pair.to_b) + offset;
         if (random() % 2) {

@@ -146,7 +146,7 @@ TEST_CASE("every form of write lands where it should", "[rma]") {
     Pair pair({.mr_mode = EACH_MR_MODE});
     for (const RmaForm form :
          {RmaForm::plain, RmaForm::vector, RmaForm::msg, RmaForm::with_data, RmaForm::msg_with_data}) {
-        for (const size_t size : {size_t{0}, size_t{1}, small, medium, 200 * KiB, large}) {
+        for (const size_t size : {size_t{0}, size_t{1}, small, medium, 300 * KiB, large}) {
             check_write(pair, form, size);
         }
     }
@@ -163,7 +163,7 @@ TEST_CASE("every form of read fetches what it should", "[rma]") {
     Buffer memory = pattern(large + margin);
     const Region region(pair.b, memory, FI_REMOTE_READ);
     for (const RmaForm form : {RmaForm::plain, RmaForm::vector, RmaForm::msg}) {
-        for (const size_t size : {size_t{0}, size_t{1}, small, medium, 200 * KiB, large}) {
+        for (const size_t size : {size_t{0}, size_t{1}, small, medium, 300 * KiB, large}) {
             CAPTURE(form, size);
             Buffer in(size);
             POST(read(form, pair.a, in, region.at(pair.to_b) + margin));

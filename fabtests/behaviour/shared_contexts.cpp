@@ -109,9 +109,9 @@ TEST_CASE("a shared receive whose endpoint closes amid its message is cancelled"
     Process sender;
     Sharing sharing;
     sender.run([name = name_of(sharing.endpoints[0])](Child& child) {
-        child.node.send(child.message = Buffer(200 * KiB), child.node.insert(name));
+        child.node.send(child.message = Buffer(300 * KiB), child.node.insert(name));
     });
-    Buffer in(200 * KiB);
+    Buffer in(300 * KiB);
     const fi_msg_tagged probe{.context = context(1)};
     until(
         [&] { return fi_trecvmsg(sharing.receives, &probe, FI_PEEK) == 0 && sharing.node.next().err == 0; });

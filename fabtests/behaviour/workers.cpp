@@ -370,7 +370,7 @@ TEST_CASE_METHOD(HookedLanes, "reading a counter that no endpoint has drives the
 
 TEST_CASE_METHOD(TwoLanes, "a region closes while the threads of other workers use it",
                  "[threads][workers][regions][bad input]") {
-    const size_t size = GENERATE(+small, 100 * KiB);
+    const size_t size = GENERATE(+small, 300 * KiB);
     for (int round = 0; round < 4; ++round) {
         Buffer memory(2 * size + small);
         Region region(node, memory);

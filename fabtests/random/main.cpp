@@ -50,7 +50,7 @@ private:
         return choices.begin()[below(choices.size())];
     }
 
-    size_t any_size() { return one_of<size_t>({0, 8, 8, 64, 100, 1500, 20'000, 70'000, 150'000}); }
+    size_t any_size() { return one_of<size_t>({0, 8, 8, 64, 100, 1500, 20'000, 70'000, 300'000}); }
     fi_addr_t any_peer() { return rarely() ? one_of<fi_addr_t>({3, 4, 1000, FI_ADDR_UNSPEC}) : below(3); }
     uint64_t any_flags(std::initializer_list<uint64_t> usual) {
         return one_of(usual) | (below(12) == 0 ? FI_TRIGGER : 0) | (rarely() ? uint64_t{1} << below(64) : 0);

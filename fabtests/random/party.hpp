@@ -34,7 +34,7 @@ struct Operation {
 class Party {
 public:
     static constexpr uint64_t region_key = 1;
-    static constexpr size_t region_size = 200'000;
+    static constexpr size_t region_size = 400'000;
     static constexpr size_t queue_size = 512;
 
     // Repeats each step for as long as it runs out of memory.

@@ -95,6 +95,8 @@ struct Abilities {
     bool lossy = false;
     // The link fails when the peer's process ends, even if nothing is sent.
     bool sees_death = false;
+    // A round trip takes as long as a few hundred KiB take to copy, and no RDMA would save that copy.
+    bool slow_round_trips = false;
 };
 
 // For whoever watches a job. What a device does not know is 0.

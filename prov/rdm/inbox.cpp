@@ -190,7 +190,7 @@ void Inbox::begin_closing() {
     for (Unexpected& message : unexpected_) {
         if (!channel().can_reply()) break;  // the rest fail at the goodbye
         const bool kept =
-            (message.head.flags & wire::rendezvous) && message.head.length <= wire::max_eager_size;
+            (message.head.flags & wire::rendezvous) && message.head.length <= wire::usual_eager_size;
         if (kept || (message.head.flags & wire::receipt_on_match && message.stored == message.head.length))
             release(message, Status::no_destination);
     }

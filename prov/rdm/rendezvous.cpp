@@ -55,7 +55,8 @@ bool Source::has_window(const Link& link, const Buffers& buffers) {
 
 // Each packet would cost an accelerator's side a copy by the device, which takes as long as the read.
 bool Source::is_long(const Link& link, const Buffers& buffers, std::size_t headers) {
-    return buffers.size() > wire::max_eager_size ||
+    return buffers.size() >
+               (link.abilities().slow_round_trips ? wire::max_eager_size : wire::usual_eager_size) ||
            (buffers.accelerator() && headers + buffers.size() > link.abilities().packet_size &&
             has_window(link, buffers));
 }
@@ -240,7 +241,7 @@ bool Sink::advance(std::size_t&) {
 
 // Has the link choose a method, once. False if earlier fetches must end first.
 bool Sink::plan() {
-    if (!remote_ || method_ || wanted() <= wire::max_eager_size) return true;
+    if (!remote_ || method_ || wanted() <= wire::usual_eager_size) return true;
     Link& link = channel().link();
     method_ = link.begin_fetch(wanted());
     if (method_ == FetchMethod::push) remote_ = {};

@@ -28,8 +28,8 @@ namespace srd::rdm::wire {
 
 inline constexpr std::uint8_t version = 2;
 
-// Longer payloads go by rendezvous.
-inline constexpr std::size_t max_eager_size = 64 * KiB;
+// Longer payloads go by rendezvous: on most links, and on those with slow round trips.
+inline constexpr std::size_t usual_eager_size = 64 * KiB, max_eager_size = 256 * KiB;
 // A write up to this size is one packet, and its bytes land in ascending order.
 inline constexpr std::size_t max_ordered_write_size = 1024;
 inline constexpr std::size_t max_ranges = 4;

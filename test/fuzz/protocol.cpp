@@ -13,7 +13,7 @@
 namespace srd::fuzz {
 namespace {
 
-constexpr std::size_t beyond_eager = rdm::wire::max_eager_size + 1000;
+constexpr std::size_t beyond_eager = rdm::wire::usual_eager_size + 1000;
 constexpr std::byte filler{0x5a};
 enum Qpn : std::uint16_t { first = 1, second, bystander };
 

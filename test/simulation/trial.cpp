@@ -323,7 +323,7 @@ private:
     Model model_;
     const Duration timeout_ = Settings().timeout;
     const Family family_ = dice_.one_of({Family::ipv4, Family::ipv6});
-    const std::size_t largest_ = dice_.one_of({2 * KiB, 20 * KiB, 200 * KiB});
+    const std::size_t largest_ = dice_.one_of({2 * KiB, 20 * KiB, 300 * KiB});
     // How often an allocation fails, outside the spells in which most do.
     const double usual_want_ = dice_.one_of({0.0, 0.0, 0.02, 0.2});
     bool calm_ = false;

@@ -41,7 +41,9 @@ UdpLink::UdpLink(ConnectionId id, UdpLinkContext& shared, const Address& peer,
       shared_(shared),
       peer_(peer),
       answer_route_(contact->first().way.route),
-      contact_(std::move(contact)) {}
+      contact_(std::move(contact)) {
+    abilities_.slow_round_trips = true;
+}
 
 UdpLink::~UdpLink() {
     shared_.timers.cancel(*this);
