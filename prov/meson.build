@@ -153,6 +153,8 @@ endif
 
 # A wide load of fields that were just stored one by one waits for the whole store queue, and so for a peer's cache.
 speed_args = cpp.get_supported_arguments('-fno-tree-slp-vectorize', '-fno-plt', '-mprfchw')
+# Where GCC knows a copy to be under 8 KiB it uses `rep movsq`, which can take three times as long as libc's.
+speed_args += cpp.get_supported_arguments('-mstringop-strategy=libcall')
 
 # What is inlined depends on what shares a translation unit, so an optimised provider is always built file by file.
 by_file = not unity or get_option('optimization') in ['2', '3']
