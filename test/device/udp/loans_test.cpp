@@ -96,9 +96,9 @@ struct Lending : Pair {
 TEST_CASE("a link borrows long payloads, and shorter ones on a jumbo path", "[udp]") {
     const bool jumbo = GENERATE(false, true);
     const Lending pair(1, jumbo ? udp::max_datagram_size : 1472);
-    const LentBuffer buffer(0, 256 * KiB);
+    const LentBuffer buffer(0, 4 * MiB);
     CHECK(pair.link().borrows(buffer.slice()));
-    CHECK(pair.link().borrows(buffer.slice().first(64 * KiB)) == jumbo);
+    CHECK(pair.link().borrows(buffer.slice().first(2 * MiB)) == jumbo);
     CHECK(pair.link().borrows(buffer.slice().first(16 * KiB)) == jumbo);
     CHECK_FALSE(pair.link().borrows(buffer.slice().first(4 * KiB)));
 }
