@@ -10,7 +10,7 @@
 
 namespace {
 
-constexpr size_t heap_size = 2 * MiB + 24;
+constexpr size_t heap_size = 3 * MiB + 24;  // which tells its mapping from a link's
 constexpr const char* own_accesses = "shm_mapped_accesses";
 
 struct MappedHeap {

@@ -17,9 +17,11 @@
 
 namespace srd {
 
-inline constexpr std::size_t ring_capacity = 256 * KiB;
-// A writer that turns back here never touches the rest, which then takes no memory.
-inline constexpr std::size_t narrow_ring_capacity = 32 * KiB;
+// More than a core's own cache. A line has left the reader's by its next lap, so the writer need not take it
+// from there, which on some CPUs halves its speed.
+inline constexpr std::size_t ring_capacity = MiB;
+// A writer that turns back at one of these never touches the rest, which then takes no memory.
+inline constexpr std::size_t narrow_ring_capacity = 32 * KiB, wide_ring_capacity = 256 * KiB;
 
 struct RingControl {
     // Two lines apart, since CPUs fetch lines in pairs.
@@ -88,8 +90,8 @@ public:
     RingWriter() = default;
     RingWriter(std::byte* ring, const RingControl& control) : next_(ring), control_(&control) {}
 
-    bool wide() const { return limit_ == ring_capacity; }
-    void widen() { limit_ = ring_capacity; }
+    bool wide() const { return limit_ > narrow_ring_capacity; }
+    void widen(std::size_t capacity) { limit_ = std::max(limit_, capacity); }
     // Once all is consumed. Gives the memory that is no longer needed, which may be zeroed.
     MutableBytes narrow() {
         limit_ = narrow_ring_capacity;

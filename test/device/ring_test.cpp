@@ -43,9 +43,10 @@ struct Ring {
 };
 
 TEST_CASE_METHOD(Ring, "a ring keeps records whole and in order over many laps", "[shm]") {
-    const bool wide = GENERATE(false, true);
-    if (wide) writer.widen();
-    const std::size_t largest = wide ? RingWriter::largest_packet : RingWriter::largest_narrow_packet;
+    const std::size_t capacity = GENERATE(+narrow_ring_capacity, +wide_ring_capacity, +ring_capacity);
+    writer.widen(capacity);
+    const std::size_t largest =
+        writer.wide() ? RingWriter::largest_packet : RingWriter::largest_narrow_packet;
     std::mt19937 random(1);
     std::deque<std::pair<std::size_t, int>> unread;
     const auto check_oldest = [&] {
@@ -53,7 +54,7 @@ TEST_CASE_METHOD(Ring, "a ring keeps records whole and in order over many laps",
         REQUIRE(packet_is(unread.front().first, unread.front().second));
         unread.pop_front();
     };
-    for (int step = 0; step < 5000; ++step) {
+    for (int step = 0; step < 12000; ++step) {
         const std::size_t size = 1 + random() % (step % 2 ? largest : 100);
         if (random() % 4 != 0 && write(size, step, step % 3 ? 0 : random() % cache_line)) {
             unread.emplace_back(size, step);
@@ -74,7 +75,8 @@ TEST_CASE_METHOD(Ring, "a ring keeps records whole and in order over many laps",
     }
     CHECK(writer.position() > 10 * ring_capacity);
     const auto untouched = [](std::byte byte) { return byte == std::byte{0}; };
-    CHECK(std::all_of(bytes + narrow_ring_capacity, bytes + ring_capacity, untouched) == !wide);
+    CHECK_FALSE(std::all_of(bytes + capacity / 2, bytes + capacity, untouched));
+    CHECK(std::all_of(bytes + capacity, bytes + ring_capacity, untouched));
 }
 
 TEST_CASE_METHOD(Ring, "a skew starts a packet at any place in a cache line", "[shm]") {

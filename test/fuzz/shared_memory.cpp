@@ -208,7 +208,7 @@ void rings(Input& input) {
             control.consumed =
                 input.flag() ? input.any<std::uint64_t>() : writer.position() + input.any<std::int16_t>();
             break;
-        case 4: writer.widen(); break;
+        case 4: writer.widen(input.one_of({wide_ring_capacity, ring_capacity})); break;
         default: check(!writer.consumed(writer.position() + 1), "what was never written is not consumed");
         }
     }

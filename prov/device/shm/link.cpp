@@ -8,8 +8,9 @@
 namespace srd::shm {
 namespace {
 
-// Bounds the memory of a queue pair that streams to very many peers.
-constexpr unsigned max_wide_rings = 16;
+// These bound the memory of a queue pair that streams to many peers. Its first rings get their whole
+// capacity, and more of them fill the caches together.
+constexpr unsigned max_wide_rings = 16, max_whole_rings = 2;
 // What one poll copies for a link.
 constexpr std::size_t rdma_size = 2 * MiB;
 // A seal is rare and must not be wrong, so it has a wider margin still.
@@ -56,6 +57,7 @@ void ShmLink::watch_listener() {
 
 void ShmLink::map_segment(const Descriptor& memory, LinkEnd side) {
     segment_ = map_shared_memory(memory, sizeof(SharedSegment));
+    ::madvise(segment_.as<void>(), sizeof(SharedSegment), MADV_NOHUGEPAGE);  // most of it is never touched
     SharedSegment& segment = *segment_.as<SharedSegment>();
     const std::size_t other = 1 - side;
     writer() = RingWriter(segment.rings[side], segment.controls[side]);
@@ -137,7 +139,7 @@ MutableBytes ShmLink::make_room(std::size_t least, std::size_t most, std::uintpt
     if (most >= long_payload_size) {
         carried_bulk_ = true;
         if (!writer().wide() && shared_.wide_rings < max_wide_rings) {
-            writer().widen();
+            writer().widen(shared_.wide_rings < max_whole_rings ? ring_capacity : wide_ring_capacity);
             shared_.wide.push_back(*this);
             ++shared_.wide_rings;
         }

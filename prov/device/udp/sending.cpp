@@ -14,7 +14,7 @@ constexpr Duration batch_time = 20us;
 constexpr unsigned batches_per_turn = 3;
 
 // The kernel takes about as long over a datagram's two iovecs as we do to copy 1.5 KB within the cache. So in
-// Ethernet's datagrams a loan pays only for a payload whose copy would not stay there.
+// Ethernet's datagrams a loan pays only for a payload that is not in the cache.
 constexpr std::size_t least_loan = 4 * MiB;
 constexpr std::size_t least_jumbo_loan = 16 * KiB;
 constexpr std::size_t jumbo_size = 4 * KiB;

@@ -158,6 +158,19 @@ TEST_CASE("a ring gives back what bulk data took, and still works", "[shm]") {
     stream();
 }
 
+TEST_CASE("only a queue pair's first rings of bulk data take much memory", "[shm]") {
+    Cluster cluster(shm_device);
+    Node& node = cluster.add();
+    std::deque<ForgedLink> links;
+    for (std::size_t index = 0; index < 17; ++index) {
+        Link& link = *links.emplace_back(cluster, node).end->link;
+        std::size_t held = 0;
+        for (; !link.reserve(4 * KiB, 4 * KiB).empty(); held += 4 * KiB) link.commit(4 * KiB);
+        const std::size_t capacity = index < 2 ? MiB : index < 16 ? 256 * KiB : 32 * KiB;
+        CHECK((held > capacity / 2 && held <= capacity));
+    }
+}
+
 TEST_CASE("a grant that is malformed is dropped, and its link goes on", "[shm]") {
     Cluster cluster(shm_device);
     Node& node = cluster.add();

@@ -133,7 +133,7 @@ void LocalLink::wake_peer_for(std::uint32_t what) {
 
 srd::MutableBytes LocalLink::make_room(std::size_t least, std::size_t most, std::uintptr_t /*like*/) {
     if (closed_ || theirs_->ending.load(std::memory_order_relaxed) != srd::Status::ok) return {};
-    if (most > srd::RingWriter::largest_narrow_packet) writer_.widen();
+    if (most > srd::RingWriter::largest_narrow_packet) writer_.widen(srd::wide_ring_capacity);
     if (check_at_ == srd::never) check_at_ = Clock::now() + silence_check_interval;
     const srd::MutableBytes room = writer_.reserve(least, most);
     if (room.empty()) {
