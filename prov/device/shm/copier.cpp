@@ -14,8 +14,8 @@ namespace {
 
 constexpr std::uint8_t copies_per_trial = 127, copies_per_quick_trial = 7;
 
-// A trial sees only the writer's time.
-constexpr float handicap(Stores stores) { return stores == Stores::non_temporal ? 2 : 1; }
+// A trial sees only the writer's time. This is about what it takes the reader to go to memory, in ns a byte.
+constexpr float handicap(Stores stores) { return stores == Stores::non_temporal ? 0.05F : 0; }
 
 #ifdef __x86_64__
 constexpr bool stores_differ = true;
@@ -63,7 +63,7 @@ std::optional<Stores> StoreChoice::next_trial() {
 }
 
 void StoreChoice::record(Stores stores, float ns_per_byte) {
-    const float sample = ns_per_byte * handicap(stores);
+    const float sample = ns_per_byte + handicap(stores);
     float& cost = costs_[static_cast<std::size_t>(stores)];
     // An interruption can only lengthen a sample, so a short one counts for more.
     cost = cost == 0       ? sample

@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "base/bytes.hpp"
+#include "device/ring.hpp"
 
 namespace srd::shm {
 
@@ -19,14 +19,17 @@ void copy_with(Stores stores, std::byte* to, Bytes from);
 // For copies of about one size.
 class StoreChoice {
 public:
+    // Trials begin after a lap of the ring, since the first has page faults.
+    explicit StoreChoice(std::size_t size) : until_trial_(static_cast<std::uint16_t>(ring_capacity / size)) {}
+
     Stores best() const { return best_; }
     // Counts a copy, and gives the stores to time on it, if it is to be a trial.
     std::optional<Stores> next_trial();
     void record(Stores stores, float ns_per_byte);
 
 private:
-    std::array<float, 3> costs_{};   // 0 until measured
-    std::uint8_t until_trial_ = 64;  // the first lap of a ring has page faults
+    std::array<float, 3> costs_{};  // 0 until measured
+    std::uint16_t until_trial_;
     std::uint8_t quick_trials_ = 12;
     Stores tried_ = Stores::ordinary;
     Stores best_ = Stores::string;
@@ -37,7 +40,7 @@ public:
     void copy(std::byte* to, Bytes from);
 
 private:
-    std::array<StoreChoice, 3> by_size_;  // from 2 KiB, doubling
+    std::array<StoreChoice, 3> by_size_{StoreChoice(2 * KiB), StoreChoice(4 * KiB), StoreChoice(8 * KiB)};
 };
 
 }  // namespace srd::shm

@@ -24,7 +24,7 @@ TEST_CASE("each kind of store copies exactly its bytes, however they lie in thei
 }
 
 TEST_CASE("a link finds the cheapest stores, and changes its mind when the ranks move", "[shm]") {
-    StoreChoice choice;
+    StoreChoice choice(16 * KiB);
     // Gives how many copies were trials.
     const auto copy = [&](int copies, std::array<float, 3> costs) {
         int trials = 0;
@@ -44,6 +44,19 @@ TEST_CASE("a link finds the cheapest stores, and changes its mind when the ranks
     CHECK(choice.best() == Stores::non_temporal);
     copy(2000, near);
     CHECK(choice.best() == Stores::ordinary);
+    // A source that is not in the cache slows them all, and costs the reader nothing.
+    copy(5000, {0.28F, 0.28F, 0.17F});
+    CHECK(choice.best() == Stores::non_temporal);
+    copy(5000, {0.06F, 0.06F, 0.045F});
+    CHECK(choice.best() != Stores::non_temporal);
+}
+
+TEST_CASE("a link times no copy in its ring's first lap", "[shm]") {
+    const std::size_t size = GENERATE(2 * KiB, 8 * KiB);
+    StoreChoice choice(size);
+    std::size_t copied = size;
+    while (!choice.next_trial()) copied += size;
+    CHECK(copied == ring_capacity);
 }
 
 TEST_CASE("a link fetches mostly by the fastest method, and notices when that changes", "[shm]") {
