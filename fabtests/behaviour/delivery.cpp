@@ -13,6 +13,7 @@ Setting tiny_budget() { return {"FI_SRD_UNEXPECTED_BYTES", "8K"}; }
 Setting brief_timeout() { return {"FI_SRD_TIMEOUT_MS", std::to_string(brief.count())}; }
 
 constexpr size_t inject_size = 3000;
+constexpr size_t more_than_a_ring = 400;
 
 // The first half brings the throttle about, and the second meets it.
 void inject_many(Node& node, fi_addr_t peer, size_t count) {
@@ -68,7 +69,7 @@ TEST_CASE("injects that no receive takes are handed over before their sender end
 }
 
 TEST_CASE("a close waits for a receiver that is stopped for a while", "[delivery][long]") {
-    constexpr size_t count = 200;
+    constexpr size_t count = more_than_a_ring;
     Process sender, receiver;
     sender.run([name = receiver.name()](Child& child) {
         child.parent = child.node.insert(name);
@@ -96,7 +97,7 @@ TEST_CASE("a close gives up on a receiver that stays silent", "[delivery][long]"
     Node node;
     const fi_addr_t address = receiver.connect(node);
     receiver.stop();
-    for (size_t i = 0; i < 200; ++i)
+    for (size_t i = 0; i < more_than_a_ring; ++i)
         POST(fi_tinject(node.ep, pattern(inject_size, i).data(), inject_size, address, i));
     const std::string host = node.host();
     const CapturedStderr told;

@@ -20,7 +20,7 @@ namespace stress {
 namespace {
 
 constexpr unsigned messages_per_round = 4;
-constexpr unsigned size_bits = 18;
+constexpr unsigned size_bits = 19;
 // Each rank has a slot in every region: a word that it adds to, and room for its writes.
 constexpr std::size_t slot_size = sizeof(std::uint64_t) + (1 << size_bits);
 constexpr Duration board_interval = 20ms;
