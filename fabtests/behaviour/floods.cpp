@@ -6,7 +6,7 @@
 namespace {
 
 // What docs/limits.md promises for one sender, with the default budget.
-constexpr size_t payload_bound = 32 * MiB + 4 * MiB + 512 * KiB;
+constexpr size_t payload_bound = 32 * MiB + 4 * MiB + 128 * KiB;
 constexpr size_t memory_bound = 128 * MiB;
 
 // Message i has tag i, and its bytes start at a place of their own in one pattern.
