@@ -39,14 +39,14 @@ public:
     }
 
     const ibv_sge& memory() const { return offer_.memory; }
-    bool ends_within(srd::Duration patience) const {
+    bool succeeds_within(srd::Duration patience) const {
         siginfo_t ending{};
         for (const srd::Time limit = srd::Clock::now() + patience;
              ending.si_pid == 0 && srd::Clock::now() < limit;) {
             std::this_thread::sleep_for(1ms);
             ::waitid(P_PID, pid_, &ending, WEXITED | WNOHANG | WNOWAIT);
         }
-        return ending.si_pid != 0;
+        return ending.si_code == CLD_EXITED && ending.si_status == 0;
     }
     void stop() const {
         ::kill(pid_, SIGSTOP);

@@ -5,6 +5,7 @@
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 
@@ -258,20 +259,46 @@ TEST_CASE("a child does not keep its parent's queue pair alive", "[driver]") {
     CHECK(a.poll(1s).value_or(Outcome{}).status == 9);
 }
 
-TEST_CASE("a signal handler may close the device, whatever it interrupts", "[driver]") {
-    static Node* interrupted = nullptr;
-    for (int round = 0; round < 5; ++round) {
+TEST_CASE("a signal handler may close devices at any point of a poll", "[driver]") {
+    static std::array<int, 500> devices;
+    static std::atomic<std::size_t> closed;
+    Node a;
+    const Child child(a, [](Node& node) {
+        std::signal(SIGALRM, [](int /*signal*/) {
+            if (closed < devices.size()) ::close(devices[closed++]);
+        });
+        for (int round = 0; round < 10; ++round) {
+            for (int& device : devices) device = ::open("/dev/infiniband/uverbs0", O_RDWR);
+            closed = 0;
+            ::ualarm(50, 50);
+            while (closed < devices.size()) node.poll(0s);
+            ::ualarm(0, 0);
+            for (const int device : devices) {
+                struct stat status {};
+                if (::open("/", O_RDONLY) != device || ::fstat(device, &status) != 0 ||
+                    !S_ISDIR(status.st_mode))
+                    ::_exit(1);
+            }
+            for (const int file : devices) ::close(file);
+        }
+    });
+    CHECK(child.succeeds_within(20s));
+}
+
+TEST_CASE("a device that a signal handler has closed takes its queue pairs with it", "[driver]") {
+    static std::atomic<int> device;
+    for (int round = 0; round < 20; ++round) {
         Node a;
         const Child child(a, [](Node& node) {
-            interrupted = &node;
-            std::signal(SIGALRM, [](int /*signal*/) {
-                ::close(interrupted->context->cmd_fd);
-                ::_exit(0);
-            });
-            ::ualarm(2000, 0);
-            for (;;) node.poll(1s);
+            const Node polled;
+            device = node.context->cmd_fd;
+            std::signal(SIGALRM, [](int /*signal*/) { ::close(device.exchange(-1)); });
+            ::ualarm(50, 0);
+            while (device >= 0) polled.poll(0s);
+            sleep_on(node);
         });
-        CHECK(child.ends_within(5s));
+        REQUIRE(a.send({a.buffer(8)}) == 0);
+        REQUIRE(a.poll(2s).value_or(Outcome{}).status == 9);
     }
 }
 

@@ -22,8 +22,9 @@ std::atomic_ref<std::uint8_t> entry_for(int descriptor) {
 }
 
 std::atomic<EmulatedNic*> current = nullptr;
-// A thread that comes again while this is set is in a signal handler, and must not wait for itself.
-constinit thread_local bool visiting [[gnu::tls_model("initial-exec")]] = false;
+// Set from before a thread takes the lock until it has given it back. One that comes again meanwhile is in a
+// signal handler, and must not wait for itself.
+constinit thread_local std::atomic<bool> visiting [[gnu::tls_model("initial-exec")]] = false;
 
 constinit thread_local bool forking = false;
 
@@ -57,8 +58,8 @@ void ask_for_prompt_wakeups() {
 class EmulatedNic::Visit {
 public:
     explicit Visit(EmulatedNic& nic) : nic_(nic) { enter(nic); }
-    // For a lock that is held already.
-    Visit(EmulatedNic& nic, std::adopt_lock_t /*held*/) : nic_(nic) { visiting = true; }
+    // After try_enter().
+    Visit(EmulatedNic& nic, std::adopt_lock_t /*held*/) : nic_(nic) {}
     ~Visit() {
         leave(nic_);
         errno = programs_errno_;
@@ -81,6 +82,12 @@ public:
         ++nic.visitors_waiting_;
         nic.mutex_.lock();
         --nic.visitors_waiting_;
+    }
+    static bool try_enter(EmulatedNic& nic) {
+        visiting = true;
+        if (nic.visitors_waiting_ == 0 && nic.mutex_.try_lock()) return true;
+        visiting = false;
+        return false;
     }
     static void leave(EmulatedNic& nic) {
         nic.mutex_.unlock();
@@ -156,16 +163,21 @@ void EmulatedNic::execute(int descriptor, std::uint64_t ioctl_argument) {
 }
 
 void EmulatedNic::close(int descriptor) {
-    if (visiting || ::getpid() != process_) return;  // the child of a vfork() shares our memory
-    std::unique_ptr<Engine> stopped;                 // joins its thread once the lock is free
-    Visit visit(*this);
+    if (::getpid() != process_) return;  // the child of a vfork() shares our memory
     entry_for(descriptor) = 0;
-    contexts_.erase(descriptor);
+    if (visiting) return;             // the engine's thread does the rest
+    std::unique_ptr<Engine> stopped;  // joins its thread once the lock is free
+    Visit visit(*this);
+    forget_closed_contexts();
     await_departures(visit);
     if (!contexts_.empty() || !engine_) return;
     departing_.clear();
     engine_->pace.hand_over();
     stopped = std::move(engine_);
+}
+
+void EmulatedNic::forget_closed_contexts() {
+    std::erase_if(contexts_, [](const auto& entry) { return !is_device(entry.first); });
 }
 
 // The program may exit as soon as we return, and a device would still deliver its verdicts.
@@ -238,6 +250,7 @@ void EmulatedNic::run(Engine& engine) try {
         while (visitors_waiting_ > 0) srd::pause_for(20us);
         std::unique_lock lock(mutex_);
         if (engine_.get() != &engine) return;
+        forget_closed_contexts();
         const Time start = Clock::now();
         engine.poller.look(start);
         if (work(start)) {
@@ -322,7 +335,7 @@ void EmulatedNic::before_poll(Call call) noexcept try {
     if (visiting) return;
     bool idle = true;
     // Whoever has the lock is doing the work.
-    if (visitors_waiting_ == 0 && mutex_.try_lock()) {
+    if (Visit::try_enter(*this)) {
         const Visit visit(*this, std::adopt_lock);
         if (EmulatedCq* const queue = queue_of(call, "polling")) queue->before_poll(call.object);
         if (!engine_) return;

@@ -64,6 +64,7 @@ private:
     UserContext* context_of(Call call, const char* name, const char* object);
     EmulatedCq* queue_of(Call call, const char* name);
     void for_each_queue_pair(auto action);
+    void forget_closed_contexts();
     void await_departures(Visit& visit);
 
     static void before_exit();
