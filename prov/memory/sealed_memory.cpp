@@ -21,4 +21,10 @@ Mapping map_shared_memory(const Descriptor& memory, std::size_t size) {
     return Mapping(size, memory.get());
 }
 
+Mapping map_sparse_memory(const Descriptor& memory, std::size_t size) {
+    Mapping mapping = map_shared_memory(memory, size);
+    ::madvise(mapping.as<void>(), size, MADV_NOHUGEPAGE);
+    return mapping;
+}
+
 }  // namespace srd

@@ -56,8 +56,7 @@ void ShmLink::watch_listener() {
 }
 
 void ShmLink::map_segment(const Descriptor& memory, LinkEnd side) {
-    segment_ = map_shared_memory(memory, sizeof(SharedSegment));
-    ::madvise(segment_.as<void>(), sizeof(SharedSegment), MADV_NOHUGEPAGE);  // most of it is never touched
+    segment_ = map_sparse_memory(memory, sizeof(SharedSegment));
     SharedSegment& segment = *segment_.as<SharedSegment>();
     const std::size_t other = 1 - side;
     writer() = RingWriter(segment.rings[side], segment.controls[side]);

@@ -45,7 +45,7 @@ void LocalLink::greet(const srd::Address& own) {
 }
 
 void LocalLink::map(const srd::Descriptor& memory, std::size_t side) {
-    segment_ = srd::map_shared_memory(memory, sizeof(Segment));
+    segment_ = srd::map_sparse_memory(memory, sizeof(Segment));
     Segment& segment = *segment_.as<Segment>();
     ours_ = &segment.signals[side];
     theirs_ = &segment.signals[1 - side];
