@@ -5,8 +5,9 @@
 
 namespace {
 
-// What docs/limits.md promises for one sender, with the default budget.
-constexpr size_t payload_bound = 32 * MiB + 4 * MiB + 128 * KiB;
+// What docs/limits.md promises for one sender, with the default budget. One message may straddle the budget,
+// and one the credit.
+constexpr size_t payload_bound(size_t size) { return 32 * MiB + 4 * MiB + 2 * std::max(size, 64 * KiB); }
 constexpr size_t memory_bound = 128 * MiB;
 
 // Message i has tag i, and its bytes start at a place of their own in one pattern.
@@ -125,7 +126,7 @@ void check_bounded(size_t size, size_t count) {
     Flood flood(size, count);
     flood.offer();
     CHECK(flood.receiver.stat("peers_throttled") > 0);
-    CHECK(flood.receiver.stat("unexpected_bytes") <= payload_bound);
+    CHECK(flood.receiver.stat("unexpected_bytes") <= payload_bound(size));
     flood.check_that_others_pass();
     flood.check_that_all_arrive();
     CHECK(flood.peak_cost() <= memory_bound);
@@ -144,6 +145,10 @@ TEST_CASE("100,000 small unexpected messages cost the receiver at most 64 MiB", 
 
 TEST_CASE("a million unexpected messages stay within the budget, and block nobody else", "[flood]") {
     check_bounded(small, 1'000'000);
+}
+
+TEST_CASE("the longest messages that are sent unasked stay within the budget", "[flood]") {
+    check_bounded(over_shm() || over_efa() ? 64 * KiB : 256 * KiB, 8000);
 }
 
 TEST_CASE("the size that the allocator rounds up most stays within the budget", "[flood][slow]") {
