@@ -13,6 +13,7 @@ efasim_test = executable(
   'misuse_test.cpp',
   'talk_test.cpp',
   'transfers_test.cpp',
+  get_option('b_sanitize') == 'none' ? 'heap_test.cpp' : [], # a sanitizer has its own malloc
   include_directories: include_directories('../../util/efasim'),
   dependencies: [catch, efasim_verbs, libefa, efasim_headers, threads],
   override_options: ['optimization=0'],

@@ -52,6 +52,7 @@ EmulatedCq::EmulatedCq(int file, const Shape& shape, std::shared_ptr<EventChanne
       channel_(std::move(channel)),
       cookie_(cookie) {
     ring_.doorbell().store(sequence_mask << sequence_shift);  // not armed
+    staged_.reserve(shape.depth);
 }
 
 bool EmulatedCq::has_caught_up(std::uint32_t doorbell) const {

@@ -5,8 +5,8 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "base/log.hpp"
 #include "base/signals.hpp"
+#include "report.hpp"
 
 namespace efasim {
 namespace {
@@ -30,11 +30,6 @@ constinit thread_local bool forking = false;
 
 void refuse_in_handler() {
     if (visiting) srd::refuse(EINTR, "a signal handler has interrupted the device");
-}
-
-[[noreturn]] void give_up(const std::exception& error) {
-    srd::log::tell_user(srd::concat("efasim: the device has failed: ", error.what()));
-    std::abort();
 }
 
 // The thread often shares a core with a program that spins, and has to get in front of it.

@@ -1,5 +1,7 @@
 #include "report.hpp"
 
+#include <cstdio>
+
 #include "base/log.hpp"
 #include "host/ledger.hpp"
 
@@ -35,6 +37,15 @@ void report_line(Misuse kind, const std::string& line) {
 void report_line(Advice kind, const std::string& line) {
     static constinit std::array<bool, 16> given{};
     if (!std::exchange(given.at(static_cast<std::size_t>(kind)), true)) tell(line);
+}
+
+void give_up(const std::exception& error) {
+    std::fprintf(stderr, "efasim: host %u, process %d (%s): the device has failed: %s\n",
+                 Config::current().host, ::getpid(), program_invocation_short_name,
+                 dynamic_cast<const std::bad_alloc*>(&error)
+                     ? "it lives in the process's heap, which is full; see ulimit -v"
+                     : error.what());
+    std::abort();
 }
 
 std::string name_of_peer(DeviceId device, std::uint16_t qpn) {

@@ -35,6 +35,13 @@ void advise(Advice kind, const Parts&... parts) {
     report_line(kind, srd::concat(parts...));
 }
 
+// For what a device could not have met, and has no status for. It needs no memory.
+[[noreturn]] void give_up(const std::exception& error);
+// For what cannot be undone, and so must not be tried again.
+auto or_give_up(auto action) try { return action(); } catch (const std::exception& error) {
+    give_up(error);
+}
+
 // "queue pair 3 of host 1"
 std::string name_of_peer(DeviceId device, std::uint16_t qpn);
 

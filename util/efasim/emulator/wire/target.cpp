@@ -2,8 +2,11 @@
 
 #include <infiniband/verbs.h>
 
+#include "emulator/report.hpp"
+
 namespace efasim {
 
+// What it needs is allocated first, since the network offers the packet again if that fails.
 void Target::on_request(Peer& peer, const Packet& packet, const Fragment& fragment) {
     if (packet.operation == Opcode::read) {
         peer.reads.push_back({packet});
@@ -12,14 +15,16 @@ void Target::on_request(Peer& peer, const Packet& packet, const Fragment& fragme
         return;
     }
     const bool whole = fragment.size() == packet.remote.length;
+    peer.notices.make_room();
     Arrival alone;
     Arrival& arrival = whole ? alone : peer.arrivals[packet.id];
-    arrival.bytes += fragment.size();
     if (arrival.status == Status::ok) arrival.status = absorb(arrival, packet, fragment);
+    arrival.bytes += fragment.size();
     if (arrival.bytes < packet.remote.length) return;
 
+    const Bytes message = whole ? fragment.bytes() : Bytes(arrival.message);
     if (arrival.status == Status::ok)
-        arrival.status = owner_->deliver(packet, whole ? fragment.bytes() : Bytes(arrival.message));
+        arrival.status = or_give_up([&] { return owner_->deliver(packet, message); });
     if (!(packet.flags & Packet::datagram)) peer.answer(packet, arrival.status);
     if (!whole) peer.arrivals.erase(packet.id);
 }

@@ -121,13 +121,15 @@ Peer& Wire::add_peer(srd::Link& link, const srd::Place& place) {
 }
 
 // The three kinds of output take turns, so that a long transfer holds up neither of the others.
-void Wire::transmit(Peer& peer) {
+void Wire::transmit(Peer& peer) try {
     for (bool moved = true; moved;) {
         moved = peer.send_notice();
         moved |= target_.send_read_data(peer);
         moved |= initiator_.send_request(peer);
     }
     if (peer.process == 0) network_due_ = {};
+} catch (const std::exception& error) {
+    give_up(error);
 }
 
 bool Wire::on_accept(srd::Link& link, const srd::Address& address) {
@@ -146,17 +148,19 @@ bool Wire::on_packet(srd::Link& link, Bytes bytes) {
         target_.on_request(peer, *packet, *fragment);
         transmit(peer);
     } else {
-        initiator_.on_answer(peer, *packet, *fragment);
+        or_give_up([&] { initiator_.on_answer(peer, *packet, *fragment); });
     }
     return true;
 }
 
-void Wire::on_failure(srd::Link& link, Status status) {
+void Wire::on_failure(srd::Link& link, Status status) try {
     const Peer& peer = *static_cast<Peer*>(link.owner);
     initiator_.on_failure(peer, explain(peer, status));
     if (const auto route = routes_.find(peer.place); route != routes_.end() && route->second == &peer)
         routes_.erase(route);
     peers_.erase(&link);
+} catch (const std::exception& error) {
+    give_up(error);
 }
 
 // Gives the status that a device would have, and tells the user of a cause that lies with the emulator.
