@@ -1,5 +1,6 @@
 // Far more messages than the receiver has receives for, measured by what they cost its process.
 #include <cstring>
+#include <fstream>
 
 #include "harness/harness.hpp"
 
@@ -9,6 +10,17 @@ namespace {
 // and one the credit.
 constexpr size_t payload_bound(size_t size) { return 32 * MiB + 4 * MiB + 2 * std::max(size, 64 * KiB); }
 constexpr size_t memory_bound = 128 * MiB;
+
+// EFA's packet buffers, which have a bound of their own and never shrink. They alone are kept from a fork.
+size_t packet_buffers_of(pid_t process) {
+    std::ifstream areas("/proc/" + std::to_string(process) + "/smaps");
+    size_t total = 0, resident = 0;
+    for (std::string line; over_efa() && std::getline(areas, line);) {
+        if (line.starts_with("Rss:")) resident = std::stoul(line.substr(4)) * KiB;
+        if (line.starts_with("VmFlags:") && line.find(" dc") != std::string::npos) total += resident;
+    }
+    return total;
+}
 
 // Message i has tag i, and its bytes start at a place of their own in one pattern.
 struct Messages {
@@ -94,15 +106,19 @@ public:
         CHECK(sender_.stat(over_shm() ? "shm_packets_sent" : packets_sent()) >= messages_.count);
     }
 
-    size_t peak_cost() const { return memory_of(receiver.pid(), "VmHWM") - resident_before_; }
+    size_t peak_cost() const { return memory("VmHWM") - resident_before_; }
     void check_that_memory_comes_back() const {
-        until([&] { return memory_of(receiver.pid(), "VmRSS") < resident_before_ + 8 * MiB; });
+        until([&] { return memory("VmRSS") < resident_before_ + 8 * MiB; });
     }
     bool all_sent() const { return sent_ == messages_.count; }
 
     Process receiver{{.wait = FI_WAIT_UNSPEC}};
 
 private:
+    size_t memory(const char* figure) const {
+        return memory_of(receiver.pid(), figure) - packet_buffers_of(receiver.pid());
+    }
+
     // Without a poll between them, as fast as they are accepted. True once all are.
     bool send_more() {
         for (; !all_sent(); ++sent_) {
@@ -117,7 +133,7 @@ private:
     Messages messages_;
     Node sender_{{.selective = true}};
     fi_addr_t to_receiver_ = receiver.connect(sender_);
-    size_t resident_before_ = memory_of(receiver.pid(), "VmRSS");
+    size_t resident_before_ = memory("VmRSS");
     size_t unexpected_before_ = receiver.stat("unexpected_messages");
     size_t sent_ = 0;
 };

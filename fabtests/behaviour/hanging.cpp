@@ -28,6 +28,7 @@ void* map_memory_that_hangs(size_t size) {
 }  // namespace
 
 TEST_CASE("a sender that hangs in mid-copy times out, and holds up nothing else", "[hardship]") {
+    if (over_efa()) SKIP_BECAUSE("pinning would hang first, before anything is sent");
     // Long enough that the message is announced before its sender comes to that page.
     constexpr size_t size = 20 * MiB;
     static void* hanging;

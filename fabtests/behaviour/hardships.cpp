@@ -151,6 +151,8 @@ TEST_CASE("a job works with each optional system call refused", "[hardship]") {
         {"Unix sockets", SYS_socket, EAFNOSUPPORT, 0, AF_UNIX},
     }));
     CAPTURE(refusal.name);
+    if (over_efa() && (refusal.call == SYS_memfd_create || refusal.value == AF_UNIX))
+        SKIP_BECAUSE("efasim itself needs memfd_create and Unix sockets");
     // A fresh program, since this one has found out what the kernel has.
     CHECK(reap(spawn([&] {
               forbid(refusal);
@@ -168,7 +170,7 @@ TEST_CASE("what a confined job does", "[hardship][confined]") {
         node.done(&fetched);
     }
     std::thread([&] { node.stat("atomics"); }).join();  // which takes the lock's bias away
-    CHECK(node.stat("shm_packets_sent") + node.stat("udp_packets_sent") > 600);
+    CHECK(node.stat("shm_packets_sent") + node.stat(packets_sent()) > 600);
     peer.kill();
     CHECK(peer_left(try_write(node, remote, small)));
 }
@@ -256,6 +258,7 @@ TEST_CASE("a greeting waits while its user has too many descriptors in flight", 
 
 TEST_CASE("a process that runs out of memory says so, holds its senders back, and loses nothing",
           "[hardship]") {
+    if (over_efa()) SKIP_BECAUSE("efasim's device shares the heap, and cannot always do without");
     constexpr size_t size = 64 * KiB, count = 2048;  // More than the allocator has in reserve.
     constexpr Duration timeout = 500ms;
     const Setting budget("FI_SRD_UNEXPECTED_BYTES", "1GiB"),
@@ -309,6 +312,7 @@ TEST_CASE("a process that runs out of memory says so, holds its senders back, an
 }
 
 TEST_CASE("traffic gets through socket buffers that hold next to nothing", "[hardship]") {
+    if (over_efa()) SKIP_BECAUSE("EFA has no sockets");
     Process peer;
     Node node;
     const fi_addr_t address = peer.connect(node);

@@ -2,6 +2,7 @@
 #include "two_hosts.hpp"
 
 TEST_CASE("transfers between hosts follow the path's MTU, over IPv4 and IPv6", "[hardship][hosts]") {
+    if (over_efa()) SKIP_BECAUSE("EFA does not use the host's interfaces");
     SKIP_WITHOUT_NAMESPACES();
     const bool ipv6 = GENERATE(false, true);
     CAPTURE(ipv6);

@@ -124,6 +124,7 @@ std::optional<uint64_t> descriptors_watched() {
 
 TEST_CASE("a call that lacks descriptors or address space says so, keeps nothing, and works later",
           "[hardship][resources]") {
+    if (over_efa()) SKIP_BECAUSE("efasim keeps descriptors of its own in the process");
     const auto resource = GENERATE(RLIMIT_NOFILE, RLIMIT_AS);
     CHECK(reap(spawn([&] {
               const bool files = resource == RLIMIT_NOFILE;

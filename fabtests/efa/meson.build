@@ -54,6 +54,8 @@ endforeach
 
 test('threads-efa', efasim, args: [rough_host, '--', behaviour, '[threads]'], suite: 'threads', kwargs: efa_test)
 test('idle-efa', efasim, args: ['--', behaviour, '[idle]'], suite: 'extended', kwargs: efa_test)
+test('flood-efa', efasim, args: ['--', behaviour, '[flood]~[slow]'], suite: 'extended', kwargs: efa_test)
+test('hardship-efa', efasim, args: ['--', behaviour, '[hardship]'], suite: 'extended', kwargs: efa_test)
 # The emulated device stops with its process, and so needs its usual timeout to outlast that.
 test('long-efa', efasim, args: ['--', behaviour, '[long]'], suite: 'extended', kwargs: efa_test)
 test(
