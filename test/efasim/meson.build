@@ -58,7 +58,15 @@ foreach name : ['discovery', 'hosts', 'launcher', 'processes', 'traffic']
     kwargs: in_efasim_suite + {'is_parallel': true, 'depends': [efasim, efasim_probe, efasim_test]},
   )
 endforeach
-benchmark('efasim speed', with_prefix, args: ['SRD_FABTESTS', files('speed')], timeout: 600, depends: efasim, suite: 'efasim')
+benchmark(
+  'efasim speed',
+  with_prefix,
+  args: ['SRD_FABTESTS', files('speed')],
+  env: in_efasim_suite['env'],
+  depends: efasim,
+  suite: 'efasim',
+  timeout: 600,
+)
 test('efasim ibv_devinfo', find_program('./devinfo'), kwargs: in_efasim_suite)
 foreach name, args : {
   'device on a newer rdma-core': ['SRD_LIBFABRIC', files('with-libraries'), efasim_test],
