@@ -114,16 +114,25 @@ TEST_CASE("an armed queue raises one event, and no wake-up is lost", "[driver]")
     CHECK(!has_event(b, 0s));
 }
 
-TEST_CASE("a queue that is not armed again raises no event, however it is polled", "[driver]") {
-    auto [a, b] = Pair();
-    ibv_cq* queue = ibv_cq_ex_to_cq(b.cq.get());
-    void* context = nullptr;
-    REQUIRE(ibv_req_notify_cq(queue, 0) == 0);
-    for (const bool armed : {true, false, false}) {
-        REQUIRE(b.receive({b.buffer(8)}) + a.send({a.buffer(8)}) + a.status() == 0);
-        REQUIRE(has_event(b, armed ? 5s : 20ms) == armed);
-        if (armed && ibv_get_cq_event(b.channel.get(), &queue, &context) == 0) ibv_ack_cq_events(queue, 1);
-        REQUIRE(b.status() == 0);
+TEST_CASE("a queue raises no event unless it is armed, however it is polled", "[driver]") {
+    const bool armed_once = GENERATE(true, false);
+    // Polls often find the device in this thread's hands.
+    const Node other;
+    const std::jthread rival([&](const std::stop_token& stop) {
+        for (ibv_port_attr port{}; !stop.stop_requested();) ibv_query_port(other.context.get(), 1, &port);
+    });
+    for (int round = 0; round < 20; ++round) {
+        auto [a, b] = Pair();
+        ibv_cq* queue = ibv_cq_ex_to_cq(b.cq.get());
+        void* context = nullptr;
+        if (armed_once) REQUIRE(ibv_req_notify_cq(queue, 0) == 0);
+        for (const bool armed : {armed_once, false, false}) {
+            REQUIRE(b.receive({b.buffer(8)}) + a.send({a.buffer(8)}) + a.status() == 0);
+            REQUIRE(has_event(b, armed ? 5s : 2ms) == armed);
+            if (armed && ibv_get_cq_event(b.channel.get(), &queue, &context) == 0)
+                ibv_ack_cq_events(queue, 1);
+            REQUIRE(b.status() == 0);
+        }
     }
 }
 

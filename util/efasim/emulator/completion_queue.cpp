@@ -53,6 +53,7 @@ EmulatedCq::EmulatedCq(int file, const Shape& shape, std::shared_ptr<EventChanne
       cookie_(cookie) {
     ring_.doorbell().store(sequence_mask << sequence_shift);  // not armed
     staged_.reserve(shape.depth);
+    if (channel_) guessing_.emplace();
 }
 
 bool EmulatedCq::has_caught_up(std::uint32_t doorbell) const {
@@ -68,7 +69,7 @@ void EmulatedCq::publish() {
     // A poll overwrites the doorbell's arm bit, perhaps before we have seen it. So unless we see the calls,
     // any doorbell that has caught up with our events arms the queue.
     const std::uint32_t doorbell = ring_.doorbell().load(std::memory_order_acquire);
-    if (has_caught_up(doorbell)) armed_ |= (doorbell & arm_bit) || !sees_calls_;
+    if (has_caught_up(doorbell)) armed_ |= (doorbell & arm_bit) || guessing_;
     // An entry that was there before the arming counts, unless an event has told of it.
     const bool news =
         written || (static_cast<std::uint16_t>(doorbell - produced_) != 0 && produced_ != told_of_);
@@ -80,7 +81,7 @@ void EmulatedCq::publish() {
 }
 
 void EmulatedCq::before_poll(std::uint32_t number) {
-    sees_calls_ = true;
+    guessing_.reset();
     // Polls are told of only through a doorbell, in 16 bits.
     if (shape_.depth > UINT16_MAX / 2 || !Config::current().has(Feature::cq_events)) return;
     const auto since_doorbell =
@@ -89,6 +90,11 @@ void EmulatedCq::before_poll(std::uint32_t number) {
     if (waiting > shape_.depth && !std::exchange(overrun_, true))
         report(Misuse::overrun, "polling completion queue ", number, ": ", waiting,
                " completions overran its ", shape_.depth, " entries, and some are lost");
+}
+
+void EmulatedCq::after_arming() {
+    guessing_.reset();
+    armed_ |= has_caught_up(ring_.doorbell());
 }
 
 // Like the device, it overwrites entries that the program has been too slow to poll.

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "abi.hpp"
@@ -52,12 +53,22 @@ public:
     void before_poll(std::uint32_t number);
     // libefa rings no doorbell for a batch that ends on an empty queue.
     void after_draining() { drained_at_ = produced_; }
-    void after_arming() { armed_ |= has_caught_up(ring_.doorbell()); }
+    void after_arming();
+    // Whether some queue would take the doorbell of a poll that it missed for an arming. It needs no lock.
+    static bool awaits_polls() { return Guessing::queues > 0; }
 
     // Gives the number of events that the program has read, all of which it must acknowledge.
     std::uint32_t stop_events();
 
 private:
+    // A queue with a channel is in this state until it has seen one of the program's calls.
+    struct Guessing {
+        Guessing() { ++queues; }
+        Guessing(const Guessing&) = delete;
+        ~Guessing() { --queues; }
+        static inline constinit std::atomic<unsigned> queues = 0;
+    };
+
     // Whether the program had read all our events when it rang.
     bool has_caught_up(std::uint32_t doorbell) const;
     void write(CompletionEntry completion);
@@ -72,7 +83,7 @@ private:
     std::uint32_t events_ = 0;
     std::uint32_t told_of_ = 0;  // entries, by the last event
     bool armed_ = false;
-    bool sees_calls_ = false;
+    std::optional<Guessing> guessing_;
     bool overrun_ = false;
 };
 

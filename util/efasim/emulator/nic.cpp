@@ -53,7 +53,7 @@ void ask_for_prompt_wakeups() {
 class EmulatedNic::Visit {
 public:
     explicit Visit(EmulatedNic& nic) : nic_(nic) { enter(nic); }
-    // After try_enter().
+    // For a lock that has been entered.
     Visit(EmulatedNic& nic, std::adopt_lock_t /*held*/) : nic_(nic) {}
     ~Visit() {
         leave(nic_);
@@ -329,8 +329,10 @@ void EmulatedNic::after_post(Call call) noexcept try {
 void EmulatedNic::before_poll(Call call) noexcept try {
     if (visiting) return;
     bool idle = true;
-    // Whoever has the lock is doing the work.
-    if (Visit::try_enter(*this)) {
+    // Whoever has the lock is doing the work, so a poll waits only if its queue may have to hear of it.
+    const bool waits = call.descriptor >= 0 && EmulatedCq::awaits_polls();
+    if (waits) Visit::enter(*this);
+    if (waits || Visit::try_enter(*this)) {
         const Visit visit(*this, std::adopt_lock);
         if (EmulatedCq* const queue = queue_of(call, "polling")) queue->before_poll(call.object);
         if (!engine_) return;
