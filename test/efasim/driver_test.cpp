@@ -128,7 +128,7 @@ TEST_CASE("a queue raises no event unless it is armed, however it is polled", "[
         if (armed_once) REQUIRE(ibv_req_notify_cq(queue, 0) == 0);
         for (const bool armed : {armed_once, false, false}) {
             REQUIRE(b.receive({b.buffer(8)}) + a.send({a.buffer(8)}) + a.status() == 0);
-            REQUIRE(has_event(b, armed ? 5s : 2ms) == armed);
+            REQUIRE(has_event(b, armed ? 5s : 20ms) == armed);
             if (armed && ibv_get_cq_event(b.channel.get(), &queue, &context) == 0)
                 ibv_ack_cq_events(queue, 1);
             REQUIRE(b.status() == 0);
